@@ -1,0 +1,1 @@
+"""Koordinator's vocabulary as typed values. No I/O."""

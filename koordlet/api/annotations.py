@@ -1,0 +1,95 @@
+"""The JSON held in pods' and nodes' annotations."""
+
+from collections.abc import Mapping
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, field
+
+from koordlet.api import limits
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.api.decode import E, Shape, decode, parse_choice
+from koordlet.api.errors import InputError
+from koordlet.api.quantity import Amounts
+from koordlet.api.text import parse_json
+
+T = TypeVar("T")
+_MOST_LISTED = 100
+
+
+class NumaShare(Shape, frozen=True):
+    node: Annotated[int, Meta(ge=0, le=1023)] = 0
+    resources: Amounts = field(default_factory=Amounts)
+
+
+class ResourceStatus(Shape, frozen=True):
+    """The CPUs and NUMA nodes that an allocator chose for a pod."""
+
+    cpuset: CpuSet = NO_CPUS
+    numa_node_resources: tuple[NumaShare, ...] = ()
+
+
+class Requirements(Shape, frozen=True):
+    requests: Amounts = field(default_factory=Amounts)
+    limits: Amounts = field(default_factory=Amounts)
+    restart_policy: str = ""  # "Always" makes an init container a sidecar
+
+
+class ExtendedResourceSpec(Shape, frozen=True):
+    """What each container asks for. The runtime knows nothing of extended resources."""
+
+    containers: dict[str, Requirements] = field(default_factory=dict)
+    init_containers: dict[str, Requirements] = field(default_factory=dict)  # in starting order
+
+    def __post_init__(self) -> None:
+        """Totals cost containers times resources, and a tenant must not be able to stall hooks."""
+        listed = [*self.containers.values(), *self.init_containers.values()]
+        names = {name for one in listed for name in (*one.requests, *one.limits)}
+        if len(listed) > _MOST_LISTED or len(names) > _MOST_LISTED:
+            raise InputError(f"expected at most {_MOST_LISTED} containers, and as many resources")
+
+
+class NodeReservation(Shape, frozen=True):
+    resources: Amounts = field(default_factory=Amounts)
+    reserved_cpus: CpuSet = NO_CPUS  # beats resources.cpu
+    apply_policy: str = ""  # for the scheduler
+
+
+class SystemQosResource(Shape, frozen=True):
+    cpuset: CpuSet = NO_CPUS
+    cpuset_exclusive: bool = True
+
+
+def parse_annotation(
+    annotations: Mapping[str, str], key: str, kind: type[T], warnings: list[str]
+) -> T | None:
+    """The annotation's value, or None if it is absent. Raises InputError if it is malformed."""
+    if not (text := annotations.get(key, "").strip()):
+        return None
+    unknown: list[str] = []
+    try:
+        if len(text) > limits.ANNOTATION_CHARACTERS:
+            raise InputError(f"it is larger than {limits.ANNOTATION_CHARACTERS >> 10} KiB")
+        value = decode(parse_json(text), kind, unknown)
+    except InputError as error:
+        raise InputError(f"annotation {key}: {error}") from None
+    warnings += (f"annotation {key}: {warning}" for warning in unknown)
+    return value
+
+
+def read_annotation(
+    annotations: Mapping[str, str], key: str, kind: type[T], warnings: list[str]
+) -> T | None:
+    """As `parse_annotation`, for tenants' input: a malformed one costs only itself."""
+    try:
+        return parse_annotation(annotations, key, kind, warnings)
+    except InputError as error:
+        warnings.append(f"{error}; the annotation is ignored")
+        return None
+
+
+def read_label(labels: Mapping[str, str], key: str, kind: type[E], warnings: list[str]) -> E | None:
+    try:
+        return parse_choice(labels[key], kind) if labels.get(key) else None
+    except InputError as error:
+        warnings.append(f"label {key}: {error}; the label is ignored")
+        return None

@@ -1,0 +1,74 @@
+"""A partition table: the groups of GPUs that work well together."""
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import Any
+
+from koordlet.api.decode import Shape, decode
+from koordlet.api.devices import Minor
+from koordlet.api.errors import InputError, quote
+from koordlet.api.quantity import Quantity, format_bytes
+from koordlet.api.text import parse_json, without_comments
+
+# The 1.6 release post puts `"NVLINK": {...}` straight into a list, which is not JSON.
+_BARE_WRAPPER = re.compile(r'\[\s*"\w+"\s*:')
+_INNERMOST_OBJECT = re.compile(r"\{[^{}]*\}")
+_MISSING_COMMA = re.compile(r'(?<=[\w"\]])(?=\s*\n\s*")')
+
+
+class PartitionPolicy(StrEnum):
+    HONOR = "Honor"
+    PREFER = "Prefer"
+
+
+class Partition(Shape, frozen=True):
+    minors: tuple[Minor, ...]
+    gpu_link_type: str = ""
+    ring_bus_bandwidth: Quantity | None = None
+    allocation_score: int = 0  # higher is better
+
+
+def parse_partitions(text: str, warnings: list[str]) -> tuple[Partition, ...]:
+    plain = without_comments(text)
+    if _BARE_WRAPPER.search(plain):
+        entries = [_MISSING_COMMA.sub(",", one) for one in _INNERMOST_OBJECT.findall(plain)]
+        return tuple(decode(parse_json(entry), Partition, warnings) for entry in entries)
+    partitions = []
+    for size, listed in decode(parse_json(text), dict[str, Any]).items():
+        for entry in _unwrap(listed):
+            partition = decode(entry, Partition, warnings, size)
+            if str(len(set(partition.minors))) != size or len(partition.minors) != int(size):
+                minors = list(partition.minors)
+                raise InputError(
+                    f"{quote(size)}: expected that many different minors, got {minors}"
+                )
+            partitions.append(partition)
+    return tuple(partitions)
+
+
+def _unwrap(value: Any) -> Iterator[Any]:
+    """The entries under a size, whether or not they are grouped by link type."""
+    if isinstance(value, list):
+        for one in value:
+            yield from _unwrap(one)
+    elif isinstance(value, dict) and value and all(map(_holds_objects, value.values())):
+        yield from _unwrap(list(value.values()))
+    else:
+        yield value
+
+
+def _holds_objects(value: Any) -> bool:
+    return all(isinstance(one, dict) for one in (value if isinstance(value, list) else [value]))
+
+
+def partitions_json(partitions: Iterable[Partition]) -> dict[str, list[dict[str, Any]]]:
+    table: dict[str, list[dict[str, Any]]] = {}
+    for one in sorted(partitions, key=lambda one: len(one.minors)):
+        entry = {"minors": list(one.minors), "gpuLinkType": one.gpu_link_type}
+        if one.ring_bus_bandwidth:
+            entry["ringBusBandwidth"] = format_bytes(one.ring_bus_bandwidth)
+        table.setdefault(str(len(one.minors)), []).append(
+            {**entry, "allocationScore": one.allocation_score}
+        )
+    return table

@@ -1,0 +1,162 @@
+"""All that the operator has said about a node, and the file that says it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, TypeVar
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from koordlet.api import keys
+from koordlet.api.annotations import NodeReservation, SystemQosResource, parse_annotation
+from koordlet.api.bandwidth import Bits
+from koordlet.api.colocation import (
+    Amplification,
+    Colocation,
+    NodeMetricSpec,
+    Normalization,
+    Ratio,
+    ThirdParties,
+)
+from koordlet.api.decode import decode, overlay, parse_choice
+from koordlet.api.devices import DeviceInfo, DeviceSpec
+from koordlet.api.errors import InputError, quote, suggest
+from koordlet.api.manifest import Manifest, json_texts, parse_manifests
+from koordlet.api.partitions import Partition, PartitionPolicy, parse_partitions
+from koordlet.api.placement import NodeBindPolicy, NumaPolicy, Scoring
+from koordlet.api.slo import NodeSlo
+from koordlet.api.slo_config import SLO_KEYS, config_for_node, slo_for_node
+from koordlet.api.slo_defaults import completed
+
+T = TypeVar("T")
+
+_USUAL_KEYS = ("apiVersion", "kind", "metadata", "status", "immutable", "binaryData")
+_GPU_LABELS = (keys.GPU_VENDOR, keys.GPU_MODEL, keys.GPU_DRIVER_VERSION)
+POLICY_KINDS = ("NodeSLO", "ConfigMap", "Node", "Device")
+_Share = Annotated[float, Meta(ge=0, le=100)]
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    slo: NodeSlo = field(default_factory=lambda: completed(NodeSlo(), []))  # with defaults
+    labels: Mapping[str, str] = field(default_factory=dict)
+    reservation: NodeReservation = field(default_factory=NodeReservation)
+    system: SystemQosResource = field(default_factory=SystemQosResource)
+    numa_policy: NumaPolicy = NumaPolicy.NONE
+    bind_policy: NodeBindPolicy = NodeBindPolicy.NONE
+    numa_strategy: Scoring | None = None
+    cpu_amplification: float = 1
+    devices: tuple[DeviceInfo, ...] = ()
+    device_labels: Mapping[str, str] = field(default_factory=dict)
+    partitions: tuple[Partition, ...] = ()
+    partition_policy: PartitionPolicy | None = None
+    colocation: Colocation = field(default_factory=Colocation)
+    normalization: Normalization = field(default_factory=Normalization)
+    third_parties: ThirdParties = field(default_factory=ThirdParties)
+    annotated_ratio: float | None = None  # of CPU normalization
+    annotated_bandwidth: int | None = None  # it beats totalNetworkBandwidth
+    warnings: tuple[str, ...] = ()
+    sources: tuple[Manifest, ...] = field(default=(), compare=False)  # what it was read from
+
+
+def parse_policy(data: bytes) -> Policy:
+    manifests = parse_manifests(data, POLICY_KINDS)
+    for manifest in manifests:
+        if manifest.kind not in POLICY_KINDS:
+            hint = suggest(manifest.kind, POLICY_KINDS)
+            expected = "expected NodeSLO, ConfigMap, Node or Device"
+            raise InputError(f"kind: {expected}, got {quote(manifest.kind)}{hint}")
+    return policy_of(manifests)
+
+
+def policy_of(manifests: Iterable[Manifest]) -> Policy:
+    """A NodeSLO beats the ConfigMap. The Node and the Device give labels and annotations."""
+    found: dict[str, Manifest] = {}
+    warnings: list[str] = []
+    for manifest in manifests:
+        if (first := found.setdefault(manifest.kind, manifest)) is not manifest:
+            raise InputError(f"expected one {manifest.kind}, got {first} and {manifest}")
+        known = (*_USUAL_KEYS, "data" if manifest.kind == "ConfigMap" else "spec")
+        for key in map(str, manifest.body):
+            if key not in known:
+                warnings.append(f"{key}: unknown key of {manifest}, ignored{suggest(key, known)}")
+
+    node = found.get("Node")
+    labels, notes = (node.labels, node.annotations) if node else ({}, {})
+    config = found.get("ConfigMap")
+    data = json_texts(config.body.get("data") or {}, "data") if config else {}
+    slo = slo_for_node(data, labels, warnings)
+    if node_slo := found.get("NodeSLO"):
+        slo = decode(node_slo.body.get("spec") or {}, NodeSlo, warnings, "spec")
+        if data.keys() & SLO_KEYS:
+            warnings.append(f"{config}'s strategies are not used, because there is a NodeSLO")
+    colocation = _colocation(data, labels, notes, found.get("NodeMetric"), warnings)
+    normalization = config_for_node(Normalization, data, labels, warnings)
+    is_normalized = _read(labels, keys.NORMALIZATION_ENABLED, partial(decode, kind=bool))
+    if (
+        config_for_node(Amplification, data, labels, warnings).enable
+        and keys.AMPLIFICATION not in notes
+    ):
+        warnings.append("resource amplification needs the cluster role, or koord-manager")
+    third_parties = parse_annotation(notes, keys.THIRD_PARTY_ALLOCATIONS, ThirdParties, warnings)
+    reservation = parse_annotation(notes, keys.NODE_RESERVATION, NodeReservation, warnings)
+    system = parse_annotation(notes, keys.SYSTEM_QOS_RESOURCE, SystemQosResource, warnings)
+    ratios = parse_annotation(notes, keys.AMPLIFICATION, dict[str, float], warnings) or {}
+
+    device = found.get("Device")
+    spec = decode(device.body.get("spec") or {}, DeviceSpec, warnings, "spec") if device else None
+    either_labels = {**labels, **(device.labels if device else {})}
+    either_notes = {**notes, **(device.annotations if device else {})}
+    table = _read(either_notes, keys.GPU_PARTITIONS, partial(parse_partitions, warnings=warnings))
+    return Policy(
+        completed(slo, warnings),
+        labels,
+        reservation or NodeReservation(),
+        system or SystemQosResource(),
+        _read(labels, keys.NUMA_POLICY, NumaPolicy.parse) or NumaPolicy.NONE,
+        _read(labels, keys.CPU_BIND_POLICY, partial(parse_choice, kind=NodeBindPolicy))
+        or NodeBindPolicy.NONE,
+        _read(labels, keys.NUMA_STRATEGY, Scoring.parse),
+        min(max(1, ratios.get(keys.CPU, 1)), 1000),
+        spec.devices if spec else (),
+        {key: either_labels[key] for key in _GPU_LABELS if key in either_labels},
+        table or (),
+        _read(
+            either_labels, keys.GPU_PARTITION_POLICY, partial(parse_choice, kind=PartitionPolicy)
+        ),
+        colocation,
+        overlay(normalization, Normalization(enable=is_normalized)),
+        third_parties or ThirdParties(),
+        _read(notes, keys.NORMALIZATION_RATIO, partial(decode, kind=Ratio)),
+        _read(notes, keys.NETWORK_BANDWIDTH, Bits.parse),
+        tuple(warnings),
+        tuple(found.values()),
+    )
+
+
+def _colocation(
+    data: Mapping[str, str],
+    labels: Mapping[str, str],
+    notes: Mapping[str, str],
+    node_metric: Manifest | None,
+    warnings: list[str],
+) -> Colocation:
+    """The ConfigMap's, then the Node's annotation, then its labels, then the NodeMetric's spec."""
+    policy = config_for_node(Colocation, data, labels, warnings)
+    own = parse_annotation(notes, keys.COLOCATION_STRATEGY, Colocation, warnings)
+    policy = overlay(policy, own or Colocation())
+    for key, name in keys.COLOCATION_RATIOS.items():
+        share: float | None = _read(labels, key, partial(decode, kind=_Share))
+        if share is not None:
+            policy = replace(policy, **{name: round(share * 100)})
+    said = node_metric.body.get("spec") if node_metric else None
+    spec = decode(said or {}, NodeMetricSpec, warnings, "spec")
+    return overlay(policy, spec.metric_collect_policy.as_colocation())
+
+
+def _read(entries: Mapping[str, str], key: str, parse: Callable[[str], T]) -> T | None:
+    try:
+        return parse(entries[key]) if entries.get(key, "").strip() else None
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None

@@ -1,0 +1,87 @@
+"""What a pod holds. The ledger stores these as they are, so their field names are a format."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+from koordlet.api import keys
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.api.devices import DeviceType, VfName
+from koordlet.api.placement import ExclusivePolicy, NumaPolicy
+from koordlet.api.quantity import format_amounts
+
+
+class _Stored(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    pass
+
+
+class Grant(_Stored, frozen=True):
+    """A device, or a share of one."""
+
+    type: DeviceType
+    id: str
+    minor: int
+    resources: dict[str, int]
+    vfs: dict[str, int] = field(default_factory=dict)  # their minors, by PCI address
+    whole_switch: bool = False  # other devices of its type on its switch are kept from others
+
+
+class Allocation(_Stored, frozen=True):
+    title: str
+    local: bool = True  # else a scheduler's annotations named it
+    cpus: CpuSet = NO_CPUS
+    exclusive: bool = False  # not even best-effort work runs on its CPUs
+    repels: ExclusivePolicy = ExclusivePolicy.NONE
+    policy: NumaPolicy = NumaPolicy.NONE
+    numa: dict[int, dict[str, int]] = field(default_factory=dict)  # its share of each node
+    devices: tuple[Grant, ...] = ()
+    reason: str = ""  # how its CPUs were chosen
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.cpus or self.numa or self.devices)
+
+    def nodes_with(self, resources: tuple[str, ...]) -> CpuSet:
+        return CpuSet.of(n for n, share in self.numa.items() if any(map(share.get, resources)))
+
+    @property
+    def memory_nodes(self) -> CpuSet:
+        """Empty unless its memory was counted. Huge pages must be in reach too."""
+        if not (nodes := self.nodes_with(keys.ANY_MEMORY)):
+            return NO_CPUS
+        pages = {name for one in self.numa.values() for name in one if keys.HUGEPAGES in name}
+        return nodes | self.nodes_with(tuple(pages))
+
+
+Ledger = Mapping[str, Allocation]  # by pod UID
+
+
+def results_json(allocation: Allocation | None) -> dict[str, Any]:
+    """The values of the two result annotations, as koord-scheduler would write them."""
+    status: dict[str, Any] = {}
+    devices: dict[str, list[dict[str, Any]]] = {}
+    if allocation and allocation.cpus:
+        status["cpuset"] = str(allocation.cpus)
+    if allocation and allocation.numa:
+        status["numaNodeResources"] = [
+            {"node": node, "resources": format_amounts(share)}
+            for node, share in sorted(allocation.numa.items())
+        ]
+    for grant in allocation.devices if allocation else ():
+        entry: dict[str, Any] = {"minor": grant.minor, "id": grant.id}
+        entry["resources"] = format_amounts(grant.resources)
+        if grant.vfs:
+            names = [VfName(bus_id, minor) for bus_id, minor in grant.vfs.items()]
+            entry["extension"] = {"vfs": msgspec.to_builtins(names)}
+        devices.setdefault(grant.type, []).append(entry)
+    return {"resourceStatus": status, "deviceAllocated": devices}
+
+
+def result_annotations(allocation: Allocation | None) -> dict[str, str | None]:
+    """None for one that has nothing to say."""
+    values = zip(keys.RESULTS, results_json(allocation).values(), strict=True)
+    return {key: json.dumps(own, separators=(",", ":")) if own else None for key, own in values}

@@ -1,0 +1,105 @@
+"""A node's GPUs, NICs and other devices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from koordlet.api import keys
+from koordlet.api.devices import WHOLE, DeviceType
+from koordlet.api.partitions import Partition
+
+NVIDIA = "nvidia"
+NVIDIA_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+NVIDIA_CONTROL = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+RDMA_CONTROL = "/dev/infiniband/rdma_cm"
+ANYWHERE = -1  # the NUMA node of a device that is as near to one as to any other
+
+# What a whole device has, beside a GPU's memory in bytes.
+WHOLE_DEVICE: Mapping[DeviceType, Mapping[str, int]] = {
+    DeviceType.GPU: {keys.GPU_CORE: WHOLE, keys.GPU_RATIO: WHOLE},
+    DeviceType.RDMA: {keys.RDMA: WHOLE},
+    DeviceType.FPGA: {keys.FPGA: WHOLE},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFile:
+    """A character device. On a node that is only described, its numbers are not known."""
+
+    path: str
+    major: int = 0
+    minor: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Vf:
+    """An SR-IOV virtual function."""
+
+    bus_id: str
+    minor: int = -1
+    labels: Mapping[str, str] = field(default_factory=dict)
+    files: tuple[DeviceFile, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    type: DeviceType
+    id: str  # a UUID or a PCI address, which outlasts any renumbering
+    minor: int
+    resources: Mapping[str, int]
+    node: int = ANYWHERE
+    switch: str = ""  # its PCIe switch, or failing that its root complex
+    bus_id: str = ""
+    name: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    vfs: tuple[Vf, ...] = ()
+    files: tuple[DeviceFile, ...] = ()
+    visible_as: str = ""  # how the vendor's runtime must be told of it, if not by its minor
+    cdi_name: str = ""
+    fault: str = ""  # why it is unhealthy
+    withheld: str = ""  # why it is not allocated, though it may be healthy
+    plugin: str = ""  # the resource under which a device plugin serves it
+
+    def __str__(self) -> str:
+        return f"{self.type.upper()} {self.minor}"
+
+    @property
+    def obstacle(self) -> str:
+        """Why no pod can be given it, if none can."""
+        if self.plugin:
+            return f"belongs to the {self.plugin} device plugin"
+        return f"is unhealthy: {self.fault}" if self.fault else self.withheld
+
+
+@dataclass(frozen=True, slots=True)
+class Isolation:
+    """The host's files for HAMi-core."""
+
+    library: str = "/usr/local/vgpu/libvgpu.so"
+    lock_dir: str = "/tmp/vgpulock"
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    devices: tuple[Device, ...] = ()  # by type, then minor
+    labels: Mapping[str, str] = field(default_factory=dict)  # the GPUs' vendor, model and driver
+    partitions: tuple[Partition, ...] = ()
+    honor_partitions: bool = False
+    control_files: Mapping[DeviceType, tuple[DeviceFile, ...]] = field(default_factory=dict)
+    gpu_variable: str = NVIDIA_VARIABLE  # names a container's cards to the vendor's runtime
+    isolation: Isolation = field(default_factory=Isolation)
+    warnings: tuple[str, ...] = ()
+    is_scanned: bool = False  # until then, having no devices means nothing
+
+    @cached_property
+    def by_type(self) -> dict[DeviceType, tuple[Device, ...]]:
+        return {kind: tuple(d for d in self.devices if d.type is kind) for kind in DeviceType}
+
+    @cached_property
+    def _index(self) -> dict[tuple[DeviceType, str | int], Device]:
+        return {(d.type, name): d for d in self.devices for name in (d.minor, d.id)}
+
+    def find(self, kind: DeviceType, identity: str, minor: int) -> Device | None:
+        """By identity; by minor only if there is none."""
+        return self._index.get((kind, identity or minor))

@@ -1,0 +1,37 @@
+"""What the kubelet has decided for itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.api.placement import NumaPolicy
+
+
+@dataclass(frozen=True, slots=True)
+class KubeletCpus:
+    """What its CPU manager has handed out."""
+
+    shared: CpuSet = NO_CPUS  # the rest; empty unless its policy is `static`
+    pinned: Mapping[str, Mapping[str, CpuSet]] = field(default_factory=dict)  # by UID, then name
+
+    def of_pod(self, uid: str) -> CpuSet:
+        return CpuSet.union(self.pinned.get(uid, {}).values())
+
+
+@dataclass(frozen=True, slots=True)
+class KubeletConfig:
+    numa_policy: NumaPolicy = NumaPolicy.NONE
+    numa_per_pod: bool = False
+    static_cpus: bool = False
+    full_cores_only: bool = False
+    reserved_cpus: CpuSet = NO_CPUS
+    reserved_millis: int = 0  # with the static policy and no list, the first cores
+
+
+@dataclass(frozen=True, slots=True)
+class PluginDevices:
+    """Device plugins' own ids for their devices."""
+
+    served: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource
+    given: Mapping[str, Mapping[str, frozenset[str]]] = field(default_factory=dict)  # by UID first
+    nodes: Mapping[str, CpuSet] = field(default_factory=dict)  # where a pod's are, if it said

@@ -1,0 +1,27 @@
+"""What is wanted of the network."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from koordlet.api.bandwidth import Asked, Direction, NetClass
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A pod or a host application."""
+
+    owner: str
+    title: str
+    cgroups: tuple[str, ...]
+    net_class: NetClass
+    sandbox: str = ""  # empty on the host's network
+    pid: int = 0  # the sandbox's, if it has a process
+    limits: Mapping[Direction, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Shaping:
+    classes: Mapping[Direction, Mapping[NetClass, Asked]] = field(default_factory=dict)
+    total: int = 0  # for each uplink; 0 is its speed
+    members: tuple[Member, ...] = ()  # with no classes, only those that have limits
+    by_terway: bool = False

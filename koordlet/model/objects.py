@@ -1,0 +1,302 @@
+"""A node as Kubernetes objects, a NodeResourceTopology and a Device, in both directions."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from koordlet.api import keys
+from koordlet.api.annotations import NodeReservation, SystemQosResource, parse_annotation
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.api.decode import Shape, decode
+from koordlet.api.devices import DeviceInfo, DeviceType
+from koordlet.api.errors import InputError, quote
+from koordlet.api.manifest import Manifest
+from koordlet.api.partitions import PartitionPolicy, partitions_json
+from koordlet.api.placement import NumaPolicy
+from koordlet.api.quantity import Amounts, format_amount, format_amounts
+from koordlet.model.device import (
+    NVIDIA,
+    NVIDIA_CONTROL,
+    NVIDIA_VARIABLE,
+    RDMA_CONTROL,
+    WHOLE_DEVICE,
+    Device,
+    DeviceFile,
+    Inventory,
+    Vf,
+)
+from koordlet.model.kubelet import KubeletConfig, KubeletCpus
+from koordlet.model.node import NodeState
+from koordlet.model.topology import Cpu, Topology
+
+Json = dict[str, Any]
+TOPOLOGY_KIND = "NodeResourceTopology"
+_Id = Annotated[int, Meta(ge=0, le=16383)]
+
+
+class _CpuDetail(Shape, frozen=True):
+    id: _Id = 0
+    core: int = 0
+    socket: int = 0
+    node: _Id = 0
+
+
+class _CpuTopology(Shape, frozen=True):
+    detail: tuple[_CpuDetail, ...] = ()
+
+
+class _CpuManager(Shape, frozen=True):
+    policy: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+    reserved_cpus: CpuSet = NO_CPUS
+
+
+class _PodCpus(Shape, frozen=True):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    cpuset: CpuSet = NO_CPUS
+    managed_by_kubelet: bool = False
+
+
+class _ZoneResource(Shape, frozen=True):
+    name: str
+    capacity: str = ""
+    allocatable: str = ""
+
+
+class _Zone(Shape, frozen=True):
+    name: str
+    type: str = "Node"
+    resources: tuple[_ZoneResource, ...] = ()
+
+
+# --- Reading ---
+
+
+@lru_cache(maxsize=64)  # a cluster has few kinds of machine
+def _read_cpus(topology: str, l3_caches: str) -> tuple[Cpu, ...]:
+    notes = {keys.CPU_TOPOLOGY: topology, keys.L3_CACHES: l3_caches}
+    listed = parse_annotation(notes, keys.CPU_TOPOLOGY, _CpuTopology, [])
+    if not listed or not listed.detail:
+        raise InputError(f"annotation {keys.CPU_TOPOLOGY}: missing; `koordlet topology` writes it")
+    details = sorted(listed.detail, key=lambda one: one.id)
+    if len({one.id for one in details}) < len(details):
+        raise InputError(f"annotation {keys.CPU_TOPOLOGY}: a CPU id is listed twice")
+    caches = parse_annotation(notes, keys.L3_CACHES, tuple[CpuSet, ...], []) or ()
+    l3_of = {cpu: number for number, cache in enumerate(caches) for cpu in cache}
+    cores: dict[tuple[int, int, int], int] = {}
+    return tuple(
+        Cpu(
+            one.id,
+            cores.setdefault((one.socket, one.node, one.core), len(cores)),
+            one.socket,
+            one.node,
+            l3_of.get(one.id, len(caches) + one.socket),
+        )
+        for one in details
+    )
+
+
+def read_topology(manifest: Manifest) -> Topology:
+    notes = manifest.annotations
+    cpus = _read_cpus(notes.get(keys.CPU_TOPOLOGY, ""), notes.get(keys.L3_CACHES, ""))
+    resources = {}
+    for zone in decode(manifest.body.get("zones") or [], tuple[_Zone, ...], path="zones"):
+        if zone.type.lower() == "node" or zone.name.startswith("node-"):
+            if not (number := zone.name.removeprefix("node-")).isdecimal():
+                raise InputError(f'zones: expected a name such as "node-0", got {quote(zone.name)}')
+            amounts = {one.name: one.allocatable or one.capacity or 0 for one in zone.resources}
+            amounts.pop(keys.CPU, None)  # the list of CPUs tells more
+            resources[int(number)] = dict(decode(amounts, Amounts, path=f"zones.{zone.name}"))
+    return Topology(cpus, resources)
+
+
+def with_reported_settings(node: NodeState, manifest: Manifest) -> NodeState:
+    """Add what a NodeResourceTopology says of the kubelet and of CPUs that are set aside."""
+    notes, path = manifest.annotations, "topologyPolicies"
+    policies = decode(manifest.body.get(path) or [], tuple[str, ...], path=path)
+    manager = parse_annotation(notes, keys.CPU_MANAGER_POLICY, _CpuManager, []) or _CpuManager()
+    config = KubeletConfig(
+        decode(policies[0], NumaPolicy, path=path) if policies else NumaPolicy.NONE,
+        any(policy.endswith("PodLevel") for policy in policies),
+        manager.policy == "static",
+        manager.options.get("full-pcpus-only") == "true",
+        manager.reserved_cpus,
+    )
+    theirs = parse_annotation(notes, keys.POD_CPU_ALLOCS, tuple[_PodCpus, ...], []) or ()
+    pinned = {one.uid or one.name: {"": one.cpuset} for one in theirs}
+    policy = node.policy
+    if policy.reservation == NodeReservation():
+        said = parse_annotation(notes, keys.NODE_RESERVATION, NodeReservation, [])
+        policy = replace(policy, reservation=said or policy.reservation)
+    if policy.system == SystemQosResource():
+        system = parse_annotation(notes, keys.SYSTEM_QOS_RESOURCE, SystemQosResource, [])
+        policy = replace(policy, system=system or policy.system)
+    return replace(node, policy=policy, kubelet=KubeletCpus(pinned=pinned), kubelet_config=config)
+
+
+def read_devices(infos: tuple[DeviceInfo, ...], labels: Mapping[str, str]) -> Inventory:
+    """A Device object names no files, so they are taken to be the usual ones."""
+    is_nvidia = labels.get(keys.GPU_VENDOR, NVIDIA) == NVIDIA
+    devices: dict[tuple[int, int], Device] = {}
+    for info in infos:
+        key = list(DeviceType).index(info.type), info.minor
+        if key in devices or (info.id and any(info.id == one.id for one in devices.values())):
+            raise InputError(f"spec.devices: {info.type} {info.minor} repeats a minor or an id")
+        is_card = info.type is DeviceType.GPU and is_nvidia
+        notes = (condition.message or condition.reason for condition in info.conditions)
+        devices[key] = Device(
+            info.type,
+            info.id or f"{info.type}-{info.minor}",
+            info.minor,
+            {**WHOLE_DEVICE[info.type], **info.resources},
+            bus_id=info.topology.bus_id if info.topology else "",
+            name=labels.get(keys.GPU_MODEL, "") if info.type is DeviceType.GPU else "",
+            vfs=tuple(Vf(vf.bus_id, vf.minor) for group in info.vf_groups for vf in group.vfs),
+            files=(DeviceFile(f"/dev/nvidia{info.minor}"),) if is_card else (),
+            fault="" if info.health else next(filter(None, notes), "its `health` is not true"),
+        )
+    control = {
+        DeviceType.GPU: tuple(map(DeviceFile, NVIDIA_CONTROL)) if is_nvidia else (),
+        DeviceType.RDMA: (DeviceFile(RDMA_CONTROL),),
+    }
+    return Inventory(
+        tuple(devices[key] for key in sorted(devices)),
+        control_files=control,
+        gpu_variable=NVIDIA_VARIABLE if is_nvidia else "",
+    )
+
+
+# --- Writing ---
+
+
+def timestamp(now: datetime) -> str:
+    return f"{now:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def topology_object(node: NodeState, name: str) -> Json:
+    topology, pools, config = node.host.topology, node.pools, node.kubelet_config
+    manager: Json = {"policy": "static" if config.static_cpus else "none"}
+    if config.full_cores_only:
+        manager["options"] = {"full-pcpus-only": "true"}
+    if pools.kubelet_reserved:
+        manager["reservedCPUs"] = str(pools.kubelet_reserved)
+    notes: Json = {
+        keys.CPU_TOPOLOGY: {
+            "detail": [
+                {"id": cpu.id, "core": cpu.core, "socket": cpu.socket, "node": cpu.node}
+                for cpu in topology.cpus
+            ]
+        },
+        keys.L3_CACHES: list(map(str, topology.l3s.values())),
+        keys.CPU_MANAGER_POLICY: manager,
+        keys.SHARED_POOLS: _by_zone(pools.shared, topology),
+        keys.BE_SHARED_POOLS: _by_zone(pools.best_effort, topology),
+        keys.POD_CPU_ALLOCS: [
+            {"uid": uid, "cpuset": str(node.kubelet.of_pod(uid)), "managedByKubelet": True}
+            for uid in node.kubelet.pinned
+        ],
+    }
+    if (cpu := node.host.cpu_info).model:
+        notes[keys.CPU_BASIC_INFO] = {
+            "cpuModel": cpu.model,
+            "hyperThreadEnabled": topology.threads_per_core > 1,
+            "turboEnabled": cpu.turbo,
+            "catL3CbmMask": cpu.l3_mask,
+            "vendorID": cpu.vendor,
+        }
+    if pools.reserved:
+        notes[keys.NODE_RESERVATION] = {"reservedCPUs": str(pools.reserved)}
+    if pools.system:
+        exclusive = node.policy.system.cpuset_exclusive
+        notes[keys.SYSTEM_QOS_RESOURCE] = {
+            "cpuset": str(pools.system),
+            "cpusetExclusive": exclusive,
+        }
+    scope = "PodLevel" if config.numa_per_pod else "ContainerLevel"
+    return {
+        "apiVersion": "topology.node.k8s.io/v1alpha1",
+        "kind": TOPOLOGY_KIND,
+        "metadata": _metadata(name, {"app.kubernetes.io/managed-by": "Koordinator"}, notes),
+        "topologyPolicies": [config.numa_policy + scope * (config.numa_policy != NumaPolicy.NONE)],
+        "zones": [_zone(n, topology) for n in sorted({*topology.nodes, *topology.resources})],
+    }
+
+
+def _by_zone(pool: CpuSet, topology: Topology) -> list[Json]:
+    return [
+        {"socket": socket, "node": node, "cpuset": str(cpus)}
+        for socket, on_socket in topology.sockets.items()
+        for node, on_node in topology.nodes.items()
+        if (cpus := pool & on_socket & on_node)
+    ]
+
+
+def _zone(node: int, topology: Topology) -> Json:
+    amounts = {keys.CPU: 1000 * len(topology.nodes.get(node, NO_CPUS))}
+    amounts |= topology.resources.get(node, {})
+    resources = [
+        {"name": name}
+        | dict.fromkeys(("capacity", "allocatable", "available"), format_amount(name, amount))
+        for name, amount in amounts.items()
+    ]
+    return {"name": f"node-{node}", "type": "Node", "resources": resources}
+
+
+def device_object(node: NodeState, name: str, now: datetime) -> Json:
+    """A device plugin's cards are left out, so that no scheduler hands them out twice."""
+    inventory = node.inventory
+    labels, notes = dict(inventory.labels), {}
+    if inventory.partitions:
+        policy = PartitionPolicy.HONOR if inventory.honor_partitions else PartitionPolicy.PREFER
+        labels[keys.GPU_PARTITION_POLICY] = policy.value
+        notes[keys.GPU_PARTITIONS] = partitions_json(inventory.partitions)
+    entries = [_entry(d, node.host.topology, now) for d in inventory.devices if not d.plugin]
+    return {
+        "apiVersion": "scheduling.koordinator.sh/v1alpha1",
+        "kind": "Device",
+        "metadata": _metadata(name, labels, notes),
+        "spec": {"devices": entries},
+    }
+
+
+def _entry(device: Device, topology: Topology, now: datetime) -> Json:
+    entry: Json = {"type": device.type.value, "id": device.id, "minor": device.minor}
+    entry["health"] = not device.obstacle
+    if device.obstacle:
+        reason = "Unhealthy" if device.fault else "Withheld"
+        entry["conditions"] = [
+            {
+                "type": "Healthy",
+                "status": "False",
+                "lastTransitionTime": timestamp(now),
+                "reason": reason,
+                "message": device.fault or f"it {device.withheld}",
+            }
+        ]
+    if device.labels:
+        entry["labels"] = dict(device.labels)
+    entry["resources"] = format_amounts(device.resources)
+    entry["topology"] = {
+        "socketID": topology.socket_of_node.get(device.node, -1),
+        "nodeID": device.node,
+        "pcieID": device.switch,
+        "busID": device.bus_id,
+    }
+    groups: dict[str, Json] = {}
+    for vf in device.vfs:
+        blank = {"labels": dict(vf.labels)} if vf.labels else {}
+        group = groups.setdefault(json.dumps(vf.labels, sort_keys=True), {**blank, "vfs": []})
+        group["vfs"].append({"minor": vf.minor, "busID": vf.bus_id})
+    return entry | ({"vfGroups": list(groups.values())} if groups else {})
+
+
+def _metadata(name: str, labels: Mapping[str, str], notes: Json) -> Json:
+    texts = {key: json.dumps(value, separators=(",", ":")) for key, value in notes.items() if value}
+    return {"name": name, "labels": dict(labels), "annotations": texts}

@@ -1,0 +1,128 @@
+"""A plan: every value that koordlet wants, and why. Hooks, the writer and `explain` share it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from koordlet.model.device import DeviceFile
+from koordlet.model.feature import Feature
+from koordlet.model.knob import NOT_IN_FILES, ON_TASKS, Control, Value
+from koordlet.model.pod import Container
+
+# The owners of the plans that are not a pod's or a host application's.
+HOST = "host"  # what is set outside all cgroups, or on their root
+NODE = "node"  # the kubelet's tiers
+SUPPRESSION = "suppression"  # the besteffort directory's share of the CPU
+PROTECTION = "protection"  # the memory protection that cgroups pass down to their children
+CACHES = "caches"  # the resctrl groups
+ABOVE_PODS = (HOST, CACHES, SUPPRESSION, NODE, PROTECTION)
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    knob: Control
+    value: Value
+    feature: Feature
+    reason: str
+    withheld: str = ""  # why it is not applied, if it is not
+    is_routine: bool = False  # it follows a pool or a measurement, and is not worth a log line
+    # For a value that is only for the moment, the one that goes into the runtime's spec instead.
+    lasting: Value | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    source: str
+    destination: str
+    read_only: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Injection:
+    """What a container can be given only at its creation."""
+
+    PARTS: ClassVar = ("env", "devices", "mounts", "cdi")
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    devices: tuple[DeviceFile, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    cdi: tuple[str, ...] = ()
+    reason: str = ""
+    obstacle: str = ""  # why it cannot be given, so that a new container must be refused
+
+
+def injection_json(injection: Injection) -> dict[str, Any]:
+    return {
+        "env": dict(injection.env),
+        "devices": [file.path for file in injection.devices],
+        "mounts": [{"source": m.source, "destination": m.destination} for m in injection.mounts],
+        "cdiDevices": list(injection.cdi),
+    }
+
+
+@dataclass(slots=True)
+class Wishes:
+    """What one policy wants for one pod."""
+
+    pod: list[Setting] = field(default_factory=list)
+    sandbox: list[Setting] = field(default_factory=list)
+    containers: dict[str, list[Setting]] = field(default_factory=dict)  # by container id
+    injections: dict[str, Injection] = field(default_factory=dict)  # by container id
+    missed: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # a running container's id, and what
+    warnings: list[str] = field(default_factory=list)
+    refusal: str = ""  # why its containers must not start
+
+    def add(self, container_id: str, setting: Setting) -> None:
+        self.containers.setdefault(container_id, []).append(setting)
+
+
+class Level(StrEnum):
+    HOST = "host"
+    TIER = "tier"
+    POD = "pod"
+    SANDBOX = "sandbox"
+    CONTAINER = "container"
+    APPLICATION = "application"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """One cgroup's settings, at most one a knob."""
+
+    level: Level
+    name: str
+    cgroup: str
+    settings: tuple[Setting, ...]
+    container: Container | None = None
+
+    @property
+    def applied(self) -> list[Setting]:
+        return [setting for setting in self.settings if not setting.withheld]
+
+    @property
+    def on_files(self) -> list[Setting]:
+        return [one for one in self.settings if not (one.withheld or one.knob in NOT_IN_FILES)]
+
+    @property
+    def on_tasks(self) -> list[Setting]:
+        return [one for one in self.settings if one.knob in ON_TASKS and not one.withheld]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """It lists all of its owner's live cgroups, parents first, even those with no settings."""
+
+    owner: str  # a pod's UID, a host application's title, or one of ABOVE_PODS
+    title: str
+    groups: tuple[Group, ...] = ()
+    warnings: tuple[str, ...] = ()
+    injections: Mapping[str, Injection] = field(default_factory=dict)  # by container id
+    missed: Mapping[str, list[str]] = field(default_factory=dict)  # what only a restart can give
+    refusal: str = ""
+    volumes: Mapping[str, str] = field(default_factory=dict)  # their paths on the host, by name
+
+    def group(self, cgroup: str | None) -> Group | None:
+        return next((group for group in self.groups if group.cgroup == cgroup), None)

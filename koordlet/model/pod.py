@@ -1,0 +1,302 @@
+"""A pod, as far as this node needs to know it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+
+from koordlet.api import keys
+from koordlet.api.annotations import (
+    ExtendedResourceSpec,
+    Requirements,
+    ResourceStatus,
+    read_annotation,
+    read_label,
+)
+from koordlet.api.asks import NOTHING, Asks, read_asks
+from koordlet.api.classes import KubeQos, Priority, Qos, default_qos, priority_class
+from koordlet.api.devices import DeviceAllocated, Hints, IsolationProvider, Joint, PartitionSpec
+from koordlet.api.placement import NumaSpec, ResourceSpec
+from koordlet.model import layout
+from koordlet.model.allocation import Allocation
+from koordlet.model.knob import MAX_SHARES, MIN_SHARES, PERIOD_US, Knob, Value, Values, amount
+
+
+class Role(Enum):
+    INIT = auto()
+    SIDECAR = auto()  # an init container that keeps running
+    MAIN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerSpec:
+    """What a container asks for, whether or not it exists yet."""
+
+    name: str
+    role: Role
+    requests: Mapping[str, int]
+    limits: Mapping[str, int]
+    volumes: Mapping[str, str] = field(default_factory=dict)  # their names, by where it has them
+
+    @classmethod
+    def of(cls, name: str, asked: Requirements, *, init: bool) -> "ContainerSpec":
+        sidecar = asked.restart_policy.lower() == "always"
+        role = Role.MAIN if not init else Role.SIDECAR if sidecar else Role.INIT
+        return cls(name, role, {**asked.limits, **asked.requests}, asked.limits)
+
+
+def pod_total(specs: Sequence[ContainerSpec], need: Callable[[ContainerSpec], int]) -> int:
+    """Kubernetes' rule for what a pod needs at its peak.
+
+    Init containers run one at a time, each beside the sidecars that started before it.
+    """
+    sidecars = main = peak = 0
+    for spec in specs:
+        if spec.role is Role.INIT:
+            peak = max(peak, sidecars + need(spec))
+        elif spec.role is Role.SIDECAR:
+            sidecars += need(spec)
+        else:
+            main += need(spec)
+    return max(peak, sidecars + main)
+
+
+def total_requests(specs: Sequence[ContainerSpec]) -> dict[str, int]:
+    def total(name: str) -> int:
+        return pod_total(specs, lambda spec: spec.requests.get(name, 0))
+
+    return {name: total(name) for name in {name: None for one in specs for name in one.requests}}
+
+
+@dataclass(frozen=True, slots=True)
+class Outfit:
+    """What a container got at its creation, and cannot get later."""
+
+    env: Mapping[str, str] = field(default_factory=dict)  # only what concerns devices
+    devices: frozenset[str] = frozenset()  # their paths
+    privileged: bool = False
+    # From our stamps: its pod's allocation, and each value asked for beside the one we gave.
+    allocation: Allocation | None = None
+    replaced: Mapping[Knob, tuple[Value, Value]] = field(default_factory=dict)
+    mounts: Mapping[str, str] = field(default_factory=dict)  # their sources, by destination
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """A container that the runtime has created and that has not exited."""
+
+    id: str
+    name: str
+    cgroup: str | None
+    requested: Values  # what the kubelet asked the runtime for
+    spec: Values  # what the runtime has stored, which includes our replies
+    period_us: int = PERIOD_US
+    outfit: Outfit = field(default_factory=Outfit)
+    is_new: bool = False  # it is being created, so anything can still be set
+
+
+CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own priority classes begin here
+EXPECTED = "expected"  # the id of a sandbox that is yet to be made
+
+
+@dataclass(frozen=True, slots=True)
+class Sandbox:
+    id: str
+    cgroup: str | None
+    running: bool = True
+    has_network: bool = False  # a namespace of its own, rather than the host's
+    pid: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Placing:
+    """How a pod wants its CPUs and devices chosen, and what a scheduler has chosen."""
+
+    cpus: ResourceSpec = field(default_factory=ResourceSpec)
+    numa: NumaSpec = field(default_factory=NumaSpec)
+    hints: Hints = field(default_factory=Hints)
+    joint: Joint = field(default_factory=Joint)
+    partition: PartitionSpec | None = None
+    isolation: IsolationProvider | None = None
+    status: ResourceStatus = field(default_factory=ResourceStatus)
+    allocated: DeviceAllocated = field(default_factory=DeviceAllocated)
+    # With results that a node wrote back. They tell what the pod had, and ask for nothing.
+    as_written_back: "Placing | None" = field(default=None, compare=False)
+
+    @property
+    def has_results(self) -> bool:
+        devices = self.allocated.gpu or self.allocated.rdma or self.allocated.fpga
+        return bool(self.status.cpuset or self.status.numa_node_resources or devices)
+
+
+PLACING: dict[str, tuple[str, type[Any]]] = {
+    keys.RESOURCE_SPEC: ("cpus", ResourceSpec),
+    keys.NUMA_TOPOLOGY_SPEC: ("numa", NumaSpec),
+    keys.DEVICE_HINT: ("hints", Hints),
+    keys.DEVICE_JOINT: ("joint", Joint),
+    keys.GPU_PARTITION_SPEC: ("partition", PartitionSpec),
+    keys.RESOURCE_STATUS: ("status", ResourceStatus),
+    keys.DEVICE_ALLOCATED: ("allocated", DeviceAllocated),
+}
+_NO_PLACING = Placing()
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    parent: str | None  # the cgroup that the runtime puts its containers in
+    kube_qos: KubeQos
+    qos_label: Qos | None = None
+    priority: Priority = Priority.PROD
+    specs: tuple[ContainerSpec, ...] = ()  # init containers first, in starting order
+    requests: Mapping[str, int] = field(default_factory=dict)  # the pod's, at its peak
+    placing: Placing = _NO_PLACING
+    requested: Values = field(default_factory=dict)  # the kubelet's totals
+    warnings: tuple[str, ...] = ()  # about its labels and annotations
+    sandboxes: Mapping[str, Sandbox] = field(default_factory=dict)
+    containers: Mapping[str, Container] = field(default_factory=dict)
+    is_static: bool = False  # the kubelet has it from a file, and the API server only a mirror
+    is_listed: bool = False  # its labels, annotations and requests are the API server's
+    asks: Asks = NOTHING
+    priority_value: int = 0  # spec.priority, if it is known
+    is_standalone: bool = False  # one container of Docker's or nerdctl's, which CRI does not list
+    skips_hooks: bool = False  # its label asks proxies to leave its calls alone
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def qos(self) -> Qos:
+        return default_qos(self.qos_label, self.kube_qos)
+
+    @property
+    def is_best_effort(self) -> bool:
+        """Whatever its label, a pod in the besteffort directory shares that directory's fate."""
+        return self.qos_label is Qos.BE or self.kube_qos is KubeQos.BEST_EFFORT
+
+    @property
+    def cgroup(self) -> str | None:
+        """The pod's own cgroup, if it has one."""
+        return self.parent if self.parent and layout.belongs_to(self.parent, self.uid) else None
+
+    @property
+    def kubepods(self) -> layout.Kubepods | None:
+        place = layout.locate(self.parent) if self.parent else None
+        return place[0] if place else None
+
+    @property
+    def is_expected(self) -> bool:
+        """All that is known of it is that it is about to have a sandbox."""
+        return self.sandboxes.keys() == {EXPECTED}
+
+    @property
+    def running(self) -> bool:
+        return any(sandbox.running for sandbox in self.sandboxes.values())
+
+
+def make_pod(
+    *,
+    uid: str,
+    namespace: str,
+    name: str,
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str],
+    parent: str | None,
+    requested: Values,
+    priority: int = 0,
+) -> Pod:
+    """Read a pod's labels and annotations. Whatever is malformed becomes a warning."""
+    warnings: list[str] = []
+    qos_label = read_label(labels, keys.QOS_CLASS, Qos, warnings)
+    priority_label = read_label(labels, keys.PRIORITY_CLASS, Priority, warnings)
+    placing = _placing(labels, annotations, warnings)
+    listed = read_annotation(
+        annotations, keys.EXTENDED_RESOURCE_SPEC, ExtendedResourceSpec, warnings
+    )
+    asks = read_asks(labels, annotations, warnings)
+    kube_qos = _kube_qos(parent, requested)
+    specs = _specs(listed) if listed else ()
+    return Pod(
+        uid,
+        namespace,
+        name,
+        parent,
+        kube_qos,
+        qos_label,
+        priority_class(priority_label, priority, default_qos(qos_label, kube_qos)),
+        specs,
+        with_runtimes_figures(total_requests(specs), requested),
+        placing,
+        requested,
+        tuple(warnings),
+        is_static=annotations.get(keys.CONFIG_SOURCE, "api") != "api",
+        asks=asks,
+        priority_value=priority,
+        skips_hooks=labels.get(keys.SKIP_HOOKS) == "true",
+    )
+
+
+def informed(pod: Pod, listed: Pod) -> Pod:
+    """The runtime's pod, with what the API server knows better."""
+    return replace(
+        pod,
+        qos_label=listed.qos_label,
+        priority=listed.priority,
+        specs=listed.specs,
+        requests=listed.requests,
+        placing=listed.placing,
+        warnings=listed.warnings,
+        is_listed=True,
+        asks=listed.asks.after(pod.asks),
+        priority_value=listed.priority_value,
+    )
+
+
+def _placing(
+    labels: Mapping[str, str], annotations: Mapping[str, str], warnings: list[str]
+) -> Placing:
+    said = {"isolation": read_label(labels, keys.GPU_ISOLATION, IsolationProvider, warnings)}
+    for key, (name, kind) in PLACING.items():
+        if key in annotations:
+            said[name] = read_annotation(annotations, key, kind, warnings)
+    given: dict[str, Any] = {name: value for name, value in said.items() if value is not None}
+    placing = Placing(**given) if given else _NO_PLACING
+    if keys.ALLOCATED_BY not in annotations:
+        return placing
+    return replace(
+        placing, status=ResourceStatus(), allocated=DeviceAllocated(), as_written_back=placing
+    )
+
+
+def with_runtimes_figures(requests: Mapping[str, int], requested: Values) -> dict[str, int]:
+    """Add the CPU request, which shares give exactly, and for memory the limit."""
+    figures = dict(requests)
+    if (shares := amount(requested, Knob.CPU_SHARES)) > MIN_SHARES:
+        figures[keys.CPU] = -(-shares * 1000 // 1024)
+    if shares == MAX_SHARES:  # 256 CPUs or more
+        limit = amount(requested, Knob.CPU_QUOTA) * 1000 // PERIOD_US
+        figures[keys.CPU] = max(figures[keys.CPU], requests.get(keys.CPU) or limit)
+    if memory := amount(requested, Knob.MEMORY_LIMIT):
+        figures.setdefault(keys.MEMORY, memory)
+    return figures
+
+
+def _specs(listed: ExtendedResourceSpec) -> tuple[ContainerSpec, ...]:
+    return tuple(
+        ContainerSpec.of(name, asked, init=init)
+        for init, containers in ((True, listed.init_containers), (False, listed.containers))
+        for name, asked in containers.items()
+    )
+
+
+def _kube_qos(parent: str | None, requested: Values) -> KubeQos:
+    """NRI has no field for it, but the tier that holds the pod tells."""
+    if parent and (place := layout.locate(parent)):
+        return place[1]
+    # No kubelet made this pod. Call it best-effort only if it expressly asks for nothing.
+    asks = amount(requested, Knob.CPU_QUOTA) or amount(requested, Knob.MEMORY_LIMIT)
+    least = requested.get(Knob.CPU_SHARES) == MIN_SHARES
+    return KubeQos.BEST_EFFORT if least and not asks else KubeQos.BURSTABLE

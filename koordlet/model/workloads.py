@@ -1,0 +1,228 @@
+"""Pods from their manifests, as the kubelet would hand them to the runtime."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from koordlet.api import keys
+from koordlet.api.annotations import Requirements
+from koordlet.api.classes import KubeQos
+from koordlet.api.decode import Shape, decode
+from koordlet.api.errors import InputError
+from koordlet.api.manifest import Manifest, to_manifest
+from koordlet.api.quantity import Amounts
+from koordlet.model.knob import Knob, Value, Values, quota_for, shares_for
+from koordlet.model.layout import Kubepods
+from koordlet.model.pod import (
+    Container,
+    ContainerSpec,
+    Outfit,
+    Pod,
+    Sandbox,
+    make_pod,
+    pod_total,
+    total_requests,
+)
+
+KUBEPODS = Kubepods("/kubepods")
+# For each kind, the way from the object to its template's owner, and the key that counts pods.
+WORKLOADS: Mapping[str, tuple[tuple[str, ...], str]] = {
+    **dict.fromkeys(
+        ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"),
+        (("spec",), "replicas"),
+    ),
+    "DaemonSet": (("spec",), ""),
+    "Job": (("spec",), "parallelism"),
+    "CronJob": (("spec", "jobTemplate", "spec"), "parallelism"),
+    "PodTemplate": ((), ""),
+}
+_PRIORITIES = {"koord-prod": 9000, "koord-mid": 7000, "koord-batch": 5000, "koord-free": 3000}
+_COUNTED = (*keys.ANY_DEVICE, keys.CPU, keys.MEMORY)
+_Count = Annotated[int, Meta(ge=0, le=1000)]
+
+
+class _Variable(Shape, frozen=True):
+    name: str
+    value: str = ""
+
+
+class _Security(Shape, frozen=True):
+    privileged: bool = False
+
+
+class _VolumeMount(Shape, frozen=True):
+    name: str = ""
+    mount_path: str = ""
+
+
+class _Container(Shape, frozen=True):
+    name: str = ""
+    resources: Requirements = field(default_factory=Requirements)
+    restart_policy: str = ""
+    env: tuple[_Variable, ...] = ()
+    security_context: _Security = field(default_factory=_Security)
+    volume_mounts: tuple[_VolumeMount, ...] = ()
+
+
+class _Spec(Shape, frozen=True):
+    containers: tuple[_Container, ...]
+    init_containers: tuple[_Container, ...] = ()
+    resources: Requirements = field(default_factory=Requirements)  # the pod's own, if it has them
+    overhead: Amounts = field(default_factory=Amounts)
+    priority: int = 0
+    priority_class_name: str = ""
+    host_network: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Described:
+    pod: Pod
+    phase: str  # empty unless it came from a cluster
+    manifest: Manifest
+
+    @property
+    def is_finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+def pods_of(manifest: Manifest, default_name: str) -> Iterator[Described]:
+    name = manifest.name or default_name
+    if manifest.kind == "Pod":
+        yield _describe(replace(manifest, name=name), "spec")
+        return
+    way, counter = WORKLOADS.get(manifest.kind, (("spec",), "replicas"))
+    owner = manifest.body
+    for depth, key in enumerate(way, 1):
+        owner = decode(owner.get(key) or {}, dict[str, Any], path=".".join(way[:depth]))
+    path = ".".join((*way, "template"))
+    template = to_manifest("Pod", decode(owner.get("template") or {}, dict[str, Any], path=path))
+    count: int = decode(owner.get(counter, 1), _Count, path=".".join((*way, counter)))
+    for number in range(count):
+        own = name if count == 1 else f"{name}-{number}"
+        yield _describe(replace(template, name=own, namespace=manifest.namespace), f"{path}.spec")
+
+
+def listed_pod(manifest: Manifest) -> Pod:
+    """One that is in a cluster.
+
+    Its annotation can give it Batch or Mid limits, but no CPUs, memory or devices: neither the
+    scheduler nor any quota would have counted them.
+    """
+    is_static = keys.CONFIG_MIRROR in manifest.annotations
+    pod = _describe(manifest, "spec", () if is_static else _COUNTED).pod
+    uid = manifest.annotations.get(keys.CONFIG_MIRROR, pod.uid)
+    return replace(pod, uid=uid, parent=None, sandboxes={}, containers={}, is_static=is_static)
+
+
+def has_pods(manifest: Manifest) -> bool:
+    """Also true of others' workloads that are shaped like a Deployment."""
+    spec = manifest.body.get("spec")
+    template = spec.get("template") if isinstance(spec, dict) else None
+    inner = template.get("spec") if isinstance(template, dict) else None
+    is_alike = isinstance(inner, dict) and "containers" in inner
+    return manifest.kind == "Pod" or manifest.kind in WORKLOADS or is_alike
+
+
+def _describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> Described:
+    spec = decode(manifest.body.get("spec") or {}, _Spec, path=path)
+    listed = [(one, True) for one in spec.init_containers] + [(c, False) for c in spec.containers]
+    entries = {one.name or f"container-{n}": (one, init) for n, (one, init) in enumerate(listed)}
+    if len(entries) < len(listed):
+        raise InputError(f"{path}: two containers have the same name")
+    plain = [_container_spec(name, one, init) for name, (one, init) in entries.items()]
+
+    namespace = manifest.namespace or "default"
+    metadata = manifest.body.get("metadata") or {}
+    uid = str(metadata.get("uid") or f"{namespace}_{manifest.name}")
+    whole = ContainerSpec.of("", spec.resources, init=False)
+    counted = [whole] if whole.requests else plain
+    parent = f"{KUBEPODS.tier(_kube_qos(counted))}/pod{uid}"
+    pod = make_pod(
+        uid=uid,
+        namespace=namespace,
+        name=manifest.name,
+        labels=manifest.labels,
+        annotations=manifest.annotations,
+        parent=parent,
+        requested=_values(total_requests(counted), _total_limits(counted)),
+        priority=spec.priority or _PRIORITIES.get(spec.priority_class_name, 0),
+    )
+    specs = tuple(_with_annotated(one, pod.specs, spec_only) for one in plain)
+    requests = total_requests(specs) | dict(whole.requests)
+    for name in spec.overhead.keys() & requests.keys():
+        requests[name] += spec.overhead[name]
+
+    containers = {}
+    for own, (entry, _) in zip(plain, entries.values(), strict=True):
+        values = _values(own.requests, own.limits)
+        outfit = Outfit(
+            {v.name: v.value for v in entry.env}, privileged=entry.security_context.privileged
+        )
+        containers[own.name] = Container(
+            own.name, own.name, f"{parent}/{own.name}", values, values, outfit=outfit, is_new=True
+        )
+    stray = [key for key in ("annotations", "labels") if key in manifest.body]
+    pod = replace(
+        pod,
+        specs=specs,
+        requests=requests,
+        warnings=(
+            *pod.warnings,
+            *(f"{key} are ignored: indent them under metadata" for key in stray),
+        ),
+        sandboxes={uid: Sandbox(uid, None, has_network=not spec.host_network)},
+        containers=containers,
+    )
+    status = decode(manifest.body.get("status") or {}, dict[str, Any], path="status")
+    return Described(pod, str(status.get("phase", "")), manifest)
+
+
+def _container_spec(name: str, container: _Container, init: bool) -> ContainerSpec:
+    asked = container.resources
+    requirements = Requirements(asked.requests, asked.limits, container.restart_policy)
+    volumes = {mount.mount_path: mount.name for mount in container.volume_mounts}
+    return replace(ContainerSpec.of(name, requirements, init=init), volumes=volumes)
+
+
+def _with_annotated(
+    own: ContainerSpec, annotated: tuple[ContainerSpec, ...], spec_only: Collection[str]
+) -> ContainerSpec:
+    """A static pod can ask for extended resources only in its annotation."""
+
+    def merged(more: Mapping[str, int], amounts: Mapping[str, int]) -> dict[str, int]:
+        return {**{name: n for name, n in more.items() if name not in spec_only}, **amounts}
+
+    more = next((one for one in annotated if one.name == own.name), own)
+    requests, limits = merged(more.requests, own.requests), merged(more.limits, own.limits)
+    return replace(own, requests=requests, limits=limits)
+
+
+def _kube_qos(specs: list[ContainerSpec]) -> KubeQos:
+    pairs = [
+        (spec.requests.get(name), spec.limits.get(name))
+        for spec in specs
+        for name in (keys.CPU, keys.MEMORY)
+    ]
+    if not any(request or limit for request, limit in pairs):
+        return KubeQos.BEST_EFFORT
+    equal = all(limit and request == limit for request, limit in pairs)
+    return KubeQos.GUARANTEED if equal else KubeQos.BURSTABLE
+
+
+def _total_limits(specs: list[ContainerSpec]) -> dict[str, int]:
+    def total(name: str) -> int:
+        return pod_total(specs, lambda spec: spec.limits[name])
+
+    names = (keys.CPU, keys.MEMORY)
+    return {name: total(name) for name in names if all(s.limits.get(name) for s in specs)}
+
+
+def _values(requests: Mapping[str, int], limits: Mapping[str, int]) -> Values:
+    values: dict[Knob, Value] = {Knob.CPU_SHARES: shares_for(requests.get(keys.CPU, 0))}
+    if millis := limits.get(keys.CPU):
+        values[Knob.CPU_QUOTA] = quota_for(millis)
+    if memory := limits.get(keys.MEMORY):
+        values[Knob.MEMORY_LIMIT] = memory
+    return values
