@@ -1,0 +1,63 @@
+"""Give a host application what a pod of its class would get."""
+
+from koordlet.api.classes import Qos
+from koordlet.model import layout
+from koordlet.model.applications import Application
+from koordlet.model.feature import Feature
+from koordlet.model.knob import Knob
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting
+from koordlet.qos import (
+    best_effort,
+    block_io,
+    caches,
+    core_sched,
+    identity,
+    memory,
+    network,
+    suppression,
+)
+
+
+def decide(application: Application, node: NodeState) -> list[Setting]:
+    """Where two want the same knob, the later wins."""
+    tier, name = suppression.tier_of(node), f"host-{application.said.name}"
+    is_in_tier = tier is not None and layout.is_within(application.cgroup, tier)
+    settings = [*_cpuset(application, node), *identity.settings_for(application, node)]
+    if application.qos is Qos.BE:
+        settings += [] if is_in_tier else [best_effort.LEAST_WEIGHT]
+        settings += suppression.settings_for(application.cgroup, settings, node)
+    return [
+        *settings,
+        *core_sched.settings_for(application, name, node),
+        *memory_settings(application, node),
+        *memory.oom_score(application.asks.oom_score),
+        *caches.settings_for(application, name, node),
+        *block_io.settings_for(application, node, is_in_tier=is_in_tier),
+        *network.class_settings(application, node),
+        *network.class_id(application, node),
+    ]
+
+
+def memory_settings(application: Application, node: NodeState) -> list[Setting]:
+    if (policy := memory.policy_for(application, node)) is None:
+        return []
+    request = application.said.strategy.memory_request or 0
+    return [
+        *memory.settings_for(application, policy, request, 0, node),
+        *memory.page_cache(policy, 0, node),
+    ]
+
+
+def _cpuset(application: Application, node: NodeState) -> list[Setting]:
+    """It is touched only to keep it off someone's CPUs."""
+    pools = node.pools
+    if application.qos is Qos.SYSTEM:
+        cpus, reason = pools.system, "the node's system CPUs"
+    elif application.qos is Qos.BE:
+        cpus, reason = pools.best_effort, f"the best-effort pool: {pools.best_effort_reason}"
+    else:
+        cpus, reason = pools.shared, f"the shared pool: {pools.shared_reason}"
+    if not cpus or cpus == node.host.cpus:
+        return []
+    return [Setting(Knob.CPUSET_CPUS, cpus, Feature.CPUSET, reason, is_routine=True)]

@@ -1,0 +1,106 @@
+"""Block I/O: limits and weights by disk, and the cost controller that weights depend on.
+
+Disks go by the names that were said. The writer finds their numbers.
+"""
+
+from collections.abc import Iterator
+
+from koordlet.api.classes import Qos
+from koordlet.api.slo import BlkioQos, Block, BlockType, IoConfig
+from koordlet.model.feature import Feature
+from koordlet.model.knob import IO_LIMITS, Keyed, Knob, knob_of
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting, Wishes
+from koordlet.model.pod import Pod
+from koordlet.qos import suppression
+from koordlet.qos.tenant import Tenant, class_of, for_whole
+
+_LIMITS = {
+    Knob.READ_BPS: "read_bps",
+    Knob.WRITE_BPS: "write_bps",
+    Knob.READ_IOPS: "read_iops",
+    Knob.WRITE_IOPS: "write_iops",
+}
+_LEAST_LIMIT, _MOST_IOPS = 2, 2**32 - 2  # the kernel's
+_MODEL = {
+    "rbps": "model_read_bps",
+    "rseqiops": "model_read_seq_iops",
+    "rrandiops": "model_read_rand_iops",
+    "wbps": "model_write_bps",
+    "wseqiops": "model_write_seq_iops",
+    "wrandiops": "model_write_rand_iops",
+}
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    is_in_tier = suppression.is_in_tier(pod, node)
+    wishes = for_whole(pod, settings := settings_for(pod, node, is_in_tier=is_in_tier))
+    if node.host.cgroup_version == 1:  # whose limits do not reach down to children
+        settings = [*(decide_tier(node) if is_in_tier else ()), *settings]
+        limits = [one for one in settings if knob_of(one.knob) in IO_LIMITS]
+        for container_id in pod.containers if limits else ():
+            wishes.containers[container_id] = [*wishes.containers.get(container_id, ()), *limits]
+    return wishes
+
+
+def settings_for(tenant: Tenant, node: NodeState, *, is_in_tier: bool = False) -> list[Setting]:
+    """The besteffort directory has class BE's limits for all that is in it, except on volumes."""
+    of_class, own = class_of(tenant, node).blkio_qos, tenant.asks.blkio or BlkioQos()
+    blocks = list(of_class.blocks or ()) if of_class.enable else []
+    if is_in_tier and tenant.qos is Qos.BE:
+        blocks = [block for block in blocks if block.type is BlockType.POD_VOLUME]
+    settings = [s for block in blocks for s in _settings(block, f"class {tenant.qos} has")]
+    if own.enable is not False:
+        settings += (s for block in own.blocks or () for s in _settings(block, "it asks for"))
+    return settings
+
+
+def decide_tier(node: NodeState) -> list[Setting]:
+    said = node.policy.slo.resource_qos_strategy.be_class.blkio_qos
+    blocks = (one for one in said.blocks or () if one.type is not BlockType.POD_VOLUME)
+    return [s for block in blocks if said.enable for s in _settings(block, "class BE has")]
+
+
+def decide_root(node: NodeState) -> list[Setting]:
+    said = node.policy.slo.resource_qos_strategy.cgroup_root.blkio_qos
+    return [s for block in said.blocks or () if said.enable for s in _cost(block)]
+
+
+def _disk(block: Block) -> str:
+    is_device = block.type in (None, BlockType.DEVICE)
+    return block.name if is_device else f"{block.type}:{block.name}"
+
+
+def _settings(block: Block, whose: str) -> Iterator[Setting]:
+    reason = f"{whose} blkioQOS on {block.name}"
+    for knob, name in _LIMITS.items():
+        if limit := getattr(block.io_cfg, name):
+            limit = max(min(limit, _MOST_IOPS) if name.endswith("iops") else limit, _LEAST_LIMIT)
+            yield Setting(Keyed(knob, _disk(block)), limit, Feature.BLOCK_IO, reason)
+    if weight := block.io_cfg.io_weight_percent:
+        yield Setting(Keyed(Knob.IO_WEIGHT, _disk(block)), weight, Feature.BLOCK_IO, reason)
+
+
+def _cost(block: Block) -> Iterator[Setting]:
+    said, reason = block.io_cfg, f"cgroupRoot has blkioQOS on {block.name}"
+    qos = (
+        f"enable=1 ctrl=user rpct={_or(said.read_latency_percent, 95)}.00"
+        f" rlat={_or(said.read_latency, 3000)} wpct={_or(said.write_latency_percent, 95)}.00"
+        f" wlat={_or(said.write_latency, 3000)}"
+    )
+    yield Setting(Keyed(Knob.IO_COST_QOS, _disk(block)), qos, Feature.BLOCK_IO, reason)
+    model, lack = _model(said)
+    yield Setting(Keyed(Knob.IO_COST_MODEL, _disk(block)), model, Feature.BLOCK_IO, reason, lack)
+
+
+def _model(said: IoConfig) -> tuple[str, str]:
+    if not said.enable_user_model:
+        return "ctrl=auto", ""
+    figures = {key: getattr(said, name) or 0 for key, name in _MODEL.items()}
+    text = " ".join(f"{key}={figure}" for key, figure in figures.items())
+    lack = "enableUserModel needs all six of the model's figures"
+    return f"ctrl=user {text}", "" if all(figures.values()) else lack
+
+
+def _or(said: int | None, default: int) -> int:
+    return default if said is None else said

@@ -1,0 +1,53 @@
+"""Shares of the last-level cache and of memory bandwidth: a class's, or a tenant's own."""
+
+from koordlet.api.classes import Qos
+from koordlet.api.slo import OwnResctrl, Slice
+from koordlet.model.feature import Feature
+from koordlet.model.knob import Knob
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting, Wishes
+from koordlet.model.pod import Pod
+from koordlet.model.resctrl import CLASS_GROUPS, OWN_PREFIX, CacheShare, Span
+from koordlet.qos.tenant import Tenant, for_whole
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    return for_whole(pod, settings_for(pod, pod.uid, node))
+
+
+def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
+    settings, of_class = [], _class_share(tenant.qos, node)
+    if of_class:
+        reason = f"class {tenant.qos} has resctrlQOS"
+        settings.append(Setting(Knob.CACHE_SHARE, of_class, Feature.CLASS_CACHE, reason))
+    if (own := tenant.asks.resctrl) and own != OwnResctrl():
+        usual = of_class or CacheShare("")
+        share = CacheShare(
+            OWN_PREFIX + "".join(c if c.isalnum() or c in "-_." else "_" for c in unique),
+            _span(own.llc.schemata) or usual.cache,
+            own.mb.schemata.percent or usual.bandwidth,
+            {one.cache_id: span for one in own.llc.schemata_per_cache if (span := _span(one))},
+            {one.cache_id: one.percent for one in own.mb.schemata_per_cache if one.percent},
+            of_class if node.options.gates.allow(Feature.CLASS_CACHE.gate) else None,
+        )
+        settings.append(Setting(Knob.CACHE_SHARE, share, Feature.OWN_CACHE, "it asks for its own"))
+    return settings
+
+
+def class_shares(node: NodeState) -> list[CacheShare]:
+    if not node.options.gates.allow(Feature.CLASS_CACHE.gate):
+        return []
+    return [share for name in CLASS_GROUPS if (share := _class_share(Qos(name), node))]
+
+
+def _class_share(qos: Qos, node: NodeState) -> CacheShare | None:
+    """SYSTEM work stays in the default group, with the host's."""
+    said = node.policy.slo.resource_qos_strategy.of(qos).resctrl_qos
+    if not said.enable or qos is Qos.SYSTEM:
+        return None
+    span = said.cat_range_start_percent or 0, said.cat_range_end_percent or 100
+    return CacheShare((Qos.LSR if qos is Qos.LSE else qos).value, span, said.mba_percent or 100)
+
+
+def _span(one: Slice) -> Span | None:
+    return (one.range[0], one.range[1]) if one.range else None

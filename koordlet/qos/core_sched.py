@@ -1,0 +1,75 @@
+"""Core scheduling: tasks of different groups never run on one core's threads at the same time.
+
+A class that expels is a group apart from the rest of its own. Best-effort work is idle, or has
+the least weight, so it loses the core whenever such a service wants one of its threads.
+"""
+
+from koordlet.api.classes import Qos
+from koordlet.api.slo import CorePolicy, CpuPolicy
+from koordlet.model.feature import Feature
+from koordlet.model.knob import Knob
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting, Wishes
+from koordlet.model.pod import Pod
+from koordlet.qos.tenant import Tenant, cpu_class_of, for_whole
+
+NO_COOKIE = ""
+
+
+def is_policy(node: NodeState) -> bool:
+    return node.policy.slo.resource_qos_strategy.policies.cpu_policy is CpuPolicy.CORE_SCHED
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    wishes = for_whole(pod, settings_for(pod, pod.uid, node))
+    if lack := unmet(pod, node):
+        wishes.warnings.append(lack)
+        if node.options.refuses_unisolated and node.host.topology.threads_per_core > 1:
+            wishes.refusal = lack
+    return wishes
+
+
+def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
+    """`unique` names the tenant's group if it is to be alone. No label can spell these names."""
+    asks, of_class = tenant.asks, cpu_class_of(tenant, node)
+    by_policy = is_policy(node) and bool(of_class.enable)
+    if tenant.qos is Qos.SYSTEM or not (by_policy or _is_heard(tenant, node)):
+        return []
+    if asks.core_policy is CorePolicy.NONE:
+        return [Setting(Knob.CORE_GROUP, NO_COOKIE, Feature.CORE_SCHED, "its policy is none")]
+    if asks.core_policy is CorePolicy.EXCLUSIVE:
+        group, reason = f"({unique})", "it shares a core with nobody"
+    elif asks.core_group:
+        group, reason = asks.core_group, f"it shares cores only with group {asks.core_group}"
+    else:
+        group, reason = "(default)", f"class {tenant.qos} has core scheduling; it names no group"
+    expels = by_policy and of_class.core_expeller
+    if asks.cpu and asks.cpu.core_expeller is not None and not isinstance(tenant, Pod):
+        expels = asks.cpu.core_expeller
+    if expels:
+        group, reason = f"{group}/expeller", f"{reason}, and expels others from its core"
+    return [Setting(Knob.CORE_GROUP, group, Feature.CORE_SCHED, reason)]
+
+
+def unmet(tenant: Tenant, node: NodeState) -> str:
+    """Says so, if it asks to be isolated and cannot be."""
+    if not _asks_isolation(tenant):
+        return ""
+    if tenant.qos is Qos.SYSTEM:
+        cause = "SYSTEM work gets no cookie"
+    elif gate := node.options.gates.obstacle(*Feature.CORE_SCHED.gates):
+        cause = f"the {gate} gate is off"
+    elif not settings_for(tenant, "", node):
+        cause = "beside Koordinator, the policy must turn coreSched on for its class"
+    else:
+        cause = node.host.missing.get(Knob.CORE_GROUP, "")
+    return f"it asks for core isolation, and has none: {cause}" if cause else ""
+
+
+def _asks_isolation(tenant: Tenant) -> bool:
+    policy = tenant.asks.core_policy
+    return policy is CorePolicy.EXCLUSIVE or bool(tenant.asks.core_group and policy is None)
+
+
+def _is_heard(tenant: Tenant, node: NodeState) -> bool:
+    return _asks_isolation(tenant) and not node.options.gates.cautious

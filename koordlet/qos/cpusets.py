@@ -1,0 +1,93 @@
+"""Which CPUs each container runs on. The first rule that fits decides:
+
+1. The kubelet pinned the container: it stays the kubelet's.
+2. The pod was allocated CPUs: those, with no quota.
+3. It was allocated NUMA nodes: the pod's pool on those nodes.
+4. A SYSTEM pod on a node with system CPUs: those.
+5. The pod's pool: the best-effort one for BE, else the shared one.
+"""
+
+from koordlet.api import keys
+from koordlet.api.classes import Qos
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.model.allocation import Allocation
+from koordlet.model.feature import Feature
+from koordlet.model.knob import UNLIMITED, Knob
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting, Wishes
+from koordlet.model.pod import Pod
+
+_NOTHING = Allocation("")
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    wishes = Wishes()
+    by_kubelet = node.kubelet.pinned.get(pod.uid, {})
+    held = node.ledger.get(pod.uid, _NOTHING)
+    if pinned := _pinned_cpus(pod, held, node, wishes.warnings):
+        cpuset = Setting(Knob.CPUSET_CPUS, pinned, Feature.CPUSET, held.reason)
+    elif pooled := _pool(pod, held, node, wishes.warnings):
+        cpuset = pooled
+    else:
+        return wishes
+
+    settings = [cpuset]
+    if pinned and not node.options.keep_pinned_quota:
+        reason = "the cpuset is the limit; a quota would only throttle"
+        settings.append(Setting(Knob.CPU_QUOTA, UNLIMITED, Feature.CPUSET, reason))
+        wishes.pod.append(settings[-1])
+    # Only leaves get a cpuset. A narrowed parent would make cgroup v1 refuse to start any
+    # container that asks for more, whether or not we are there to adjust it.
+    wishes.sandbox.append(cpuset)
+    for container in pod.containers.values():
+        if container.name not in by_kubelet:
+            wishes.containers[container.id] = list(settings)
+    return wishes
+
+
+def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> CpuSet:
+    """The part of the pod's allocation that is still free to be its own."""
+    if pod.uid in node.kubelet.pinned:
+        named, by_kubelet = pod.placing.status.cpuset, node.kubelet.of_pod(pod.uid)
+        if named and named != by_kubelet:
+            conflict = f"names CPUs {named}, but the kubelet pinned this pod to {by_kubelet}"
+            warnings.append(f"annotation {keys.RESOURCE_STATUS}: {conflict}; the kubelet wins")
+        return NO_CPUS
+    pools = node.pools
+    if not (lost := held.cpus - pools.pinnable):
+        return held.cpus
+    for why, cpus in (
+        ("not available on this node", lost - node.host.cpus),
+        ("pinned to another pod by the kubelet", pools.kubelet),
+        ("reserved for the node", pools.reserved),
+        ("kept for SYSTEM pods", pools.system),
+    ):
+        if lost & cpus:
+            warnings.append(f"its CPUs {lost & cpus} are {why}, and are left out")
+            lost -= cpus
+    return held.cpus & pools.pinnable
+
+
+def _pool(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> Setting | None:
+    pools = node.pools
+    if pod.qos is Qos.BE:
+        name, cpus, why = "best-effort pool", pools.best_effort, pools.best_effort_reason
+    else:
+        name, cpus, why = "shared pool", pools.shared, pools.shared_reason
+
+    if held.numa and (nodes := held.nodes_with(keys.ANY_CPU)):
+        if cpus & (local := node.host.topology.cpus_of(nodes)):
+            origin = f"chosen by {held.policy}" if held.local else "named by resource-status"
+            reason = f"the {name} on NUMA nodes {nodes}, {origin}"
+            return Setting(Knob.CPUSET_CPUS, cpus & local, Feature.CPUSET, reason)
+        warnings.append(f"the {name} has no CPUs on NUMA nodes {nodes}; using all of it")
+    if pod.qos is Qos.SYSTEM and pools.system:
+        return Setting(Knob.CPUSET_CPUS, pools.system, Feature.CPUSET, "the node's system CPUs")
+    if not cpus:
+        warnings.append(f"the {name} is empty ({why}), so the pod runs on {pools.last_resort}")
+        cpus, why = pools.last_resort, "it is empty, and these CPUs are the least harmful"
+    # A pod that knows nothing of Koordinator is touched only to keep it off someone's CPUs,
+    # and the kubelet's static policy already keeps it off those that the kubelet pinned.
+    if pod.qos_label is None and cpus == node.host.cpus - pools.kubelet:
+        return None
+    return Setting(Knob.CPUSET_CPUS, cpus, Feature.CPUSET, f"the {name}: {why}", is_routine=True)

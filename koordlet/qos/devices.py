@@ -1,0 +1,193 @@
+"""Put a pod's devices into the containers that asked for them, and into no others.
+
+An environment variable is not enough. systemd rebuilds a container's device rules from its spec,
+so access lasts only if the device files are in the spec too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from koordlet.api import keys
+from koordlet.api.devices import WHOLE, DeviceType
+from koordlet.model.allocation import Grant
+from koordlet.model.device import NVIDIA_VARIABLE, Device, DeviceFile
+from koordlet.model.feature import Feature
+from koordlet.model.node import Mode, NodeState
+from koordlet.model.plan import Injection, Mount, Wishes
+from koordlet.model.pod import Container, Pod
+from koordlet.qos.dealing import Hand, deal
+
+_NO_CARDS = "void"  # NVIDIA's runtime then acts as plain runc
+_HAMI_LOCK_DIR = "/tmp/vgpulock"  # where the library looks, inside the container
+_OTHERS = {DeviceType.RDMA: keys.RDMA, DeviceType.FPGA: keys.FPGA}
+
+
+@dataclass(slots=True)
+class _Draft:
+    env: dict[str, str] = field(default_factory=dict)
+    files: list[DeviceFile] = field(default_factory=list)
+    mounts: list[Mount] = field(default_factory=list)
+    cdi: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    wishes, allocation = Wishes(), node.ledger.get(pod.uid)
+    grants = allocation.devices if allocation else ()
+    if not grants and not node.inventory.devices:
+        return wishes
+    allow = node.options.gates.allow
+    cards = [g for g in grants if g.type is DeviceType.GPU and allow(Feature.GPU.gate)]
+    hands = _hands(pod, cards)
+
+    for container in pod.containers.values():
+        draft = _Draft()
+        if hand := hands.get(container.name):
+            _add_cards(draft, hand, pod, container, node)
+        for kind, resource in _OTHERS.items():
+            is_allowed = kind is not DeviceType.RDMA or allow(Feature.RDMA.gate)
+            if is_allowed and _is_for(container, resource, pod):
+                _add_others(draft, [grant for grant in grants if grant.type is kind], node)
+        # It was created with this allocation, so any difference is only news about the devices.
+        settled = bool(draft.reasons and container.outfit.allocation)
+        if not hand:
+            _hide_cards(draft, pod, container, node, holds_cards=bool(cards))
+        if draft.reasons:
+            injection = wishes.injections[container.id] = _finish(draft, node)
+            if not (container.is_new or settled):
+                wishes.missed += ((container.id, what) for what in _missed(injection, container))
+    wishes.warnings += _troubles(grants, node)
+    return wishes
+
+
+# A pod that was adopted while running may hold devices that we know of no request for. All of
+# its containers have had them, so all go on having them.
+
+
+def _hands(pod: Pod, cards: Sequence[Grant]) -> dict[str, Hand]:
+    if not cards:
+        return {}
+    names = (container.name for container in pod.containers.values())
+    return deal(pod.specs, cards) or dict.fromkeys(names, Hand.of_all(cards))
+
+
+def _is_for(container: Container, resource: str, pod: Pod) -> bool:
+    askers = [spec.name for spec in pod.specs if spec.requests.get(resource)]
+    return container.name in askers or not askers
+
+
+def _find(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> list[tuple[Grant, Device]]:
+    found = []
+    for grant in grants:
+        if device := node.inventory.find(grant.type, grant.id, grant.minor):
+            found.append((grant, device))
+        else:
+            draft.obstacles.append(_gone(grant))
+    return found
+
+
+def _add_cards(draft: _Draft, hand: Hand, pod: Pod, container: Container, node: NodeState) -> None:
+    inventory, found = node.inventory, _find(draft, hand.grants, node)
+    cards = [card for _, card in found]
+    draft.reasons.append(f"it asked for GPUs, and has {', '.join(map(str, cards)) or 'none'}")
+    if inventory.gpu_variable:
+        names = (card.visible_as or str(card.minor) for card in cards)
+        draft.env[inventory.gpu_variable] = ",".join(names)
+    draft.files += (file for card in cards for file in card.files)
+    draft.files += inventory.control_files.get(DeviceType.GPU, ())
+    if node.runtime_takes_cdi:
+        draft.cdi += (card.cdi_name for card in cards if card.cdi_name)
+
+    if pod.placing.isolation and hand.ratio < WHOLE and found:
+        isolation = inventory.isolation
+        draft.reasons.append(f"{pod.placing.isolation} holds it to its share")
+        draft.obstacles += filter(None, [isolation.problem])
+        sizes = (hand.memory_of(g, card.resources.get(keys.GPU_MEMORY, 0)) for g, card in found)
+        if memory := min(sizes):
+            draft.env["CUDA_DEVICE_MEMORY_LIMIT"] = str(memory)
+        if hand.core:
+            draft.env["CUDA_DEVICE_SM_LIMIT"] = str(hand.core)
+        preloads = container.outfit.env.get("LD_PRELOAD", "").replace(":", " ").split()
+        draft.env["LD_PRELOAD"] = ":".join(dict.fromkeys([isolation.library, *preloads]))
+        draft.mounts.append(Mount(isolation.library, isolation.library, read_only=True))
+        draft.mounts.append(Mount(isolation.lock_dir, _HAMI_LOCK_DIR, read_only=False))
+
+
+def _add_others(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> None:
+    for grant, device in _find(draft, grants, node):
+        if grant.vfs:  # then it must not be able to open the NIC itself
+            draft.files += (
+                file for vf in device.vfs if vf.bus_id in grant.vfs for file in vf.files
+            )
+            draft.reasons.append(f"it has VF {', '.join(grant.vfs)} of {device}")
+        else:
+            draft.files += device.files
+            draft.reasons.append(f"it has {device}")
+    if grants:
+        draft.files += node.inventory.control_files.get(grants[0].type, ())
+        draft.reasons += draft.obstacles
+
+
+def _hide_cards(
+    draft: _Draft, pod: Pod, container: Container, node: NodeState, *, holds_cards: bool
+) -> None:
+    """CUDA images say "all", and NVIDIA's runtime would obey."""
+    options, said = node.options, container.outfit.env.get(NVIDIA_VARIABLE, "")
+    if said in ("", "none", _NO_CARDS) or container.outfit.privileged:
+        return
+    cards = node.inventory.by_type[DeviceType.GPU]
+    plugins = {card.plugin for card in cards}
+    given = node.plugins.given.get(pod.uid, ())
+    if said != "all" and any(name in plugins or name.startswith("nvidia.com/") for name in given):
+        return
+    in_charge = holds_cards or options.local_allocation or options.own_devices is Mode.ON
+    ours = any(not card.plugin and not card.withheld for card in cards)
+    is_nvidia = node.inventory.gpu_variable == NVIDIA_VARIABLE
+    if in_charge and ours and is_nvidia and options.gates.allow(Feature.GPU.gate):
+        draft.env[NVIDIA_VARIABLE] = _NO_CARDS
+        draft.reasons.append("it was given no GPU")
+
+
+def _finish(draft: _Draft, node: NodeState) -> Injection:
+    ceded = node.options.ceded
+    return Injection(
+        {} if "env" in ceded else draft.env,
+        () if "devices" in ceded else tuple(dict.fromkeys(draft.files)),
+        () if "mounts" in ceded else tuple(draft.mounts),
+        () if "cdi" in ceded else tuple(draft.cdi),
+        "; ".join(draft.reasons),
+        "; ".join(draft.obstacles),
+    )
+
+
+def _missed(injection: Injection, container: Container) -> list[str]:
+    outfit = container.outfit
+    lacking = [
+        f"{key}={text}" for key, text in injection.env.items() if outfit.env.get(key) != text
+    ]
+    # With the right variable, NVIDIA's runtime has added the cards, out of the spec's sight.
+    by_runtime = NVIDIA_VARIABLE in injection.env
+    lacking += (
+        file.path
+        for file in injection.devices
+        if file.path not in outfit.devices and not (by_runtime and "/nvidia" in file.path)
+    )
+    return lacking
+
+
+def _troubles(grants: Sequence[Grant], node: NodeState) -> list[str]:
+    troubles = []
+    for grant in grants:
+        if (device := node.inventory.find(grant.type, grant.id, grant.minor)) is None:
+            troubles.append(_gone(grant))
+        elif device.fault or device.plugin:
+            troubles.append(f"its {device} {device.obstacle}")
+        elif device.files:  # else the node is only described, and no file is known
+            bare = (vf for vf in device.vfs if vf.bus_id in grant.vfs and not vf.files)
+            troubles += (f"its VF {vf.bus_id} has no uverbs device to give" for vf in bare)
+    return troubles
+
+
+def _gone(grant: Grant) -> str:
+    return f"its {grant.type.upper()} {grant.id or grant.minor} is not found on this node"

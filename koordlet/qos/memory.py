@@ -1,0 +1,152 @@
+"""Memory QoS: protect what was requested, slow down growth near the limit, choose OOM victims."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from koordlet.api import keys
+from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.decode import overlay
+from koordlet.api.quantity import format_bytes
+from koordlet.api.slo import MemoryMode, MemoryQos
+from koordlet.model import layout
+from koordlet.model.capacity import allocatable
+from koordlet.model.feature import Feature
+from koordlet.model.knob import MAX_BYTES, Knob, amount
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting, Wishes
+from koordlet.model.pod import Pod, pod_total
+from koordlet.qos.tenant import Tenant, class_of
+
+PROTECTIONS = (Knob.MEMORY_MIN, Knob.MEMORY_LOW)
+_PAGE = 4096
+# Written as they are said. Each has a default for services and one for BE, where its file exists.
+_VERBATIM: Mapping[str, tuple[Knob, int | None, int | None]] = {
+    "oom_kill_group": (Knob.OOM_GROUP, None, None),
+    "wmark_ratio": (Knob.WMARK_RATIO, 95, 95),
+    "wmark_scale_permill": (Knob.WMARK_SCALE, 20, 20),
+    "wmark_min_adj": (Knob.WMARK_MIN_ADJ, -25, 50),
+    "priority": (Knob.MEMORY_PRIORITY, None, None),
+    "priority_enable": (Knob.PRIORITY_OOM, None, None),
+}
+_KEYS = dict(zip(MemoryQos.__struct_fields__, MemoryQos.__struct_encode_fields__, strict=True))
+
+
+def policy_for(tenant: Tenant, node: NodeState) -> MemoryQos | None:
+    own, of_class = tenant.asks.memory, class_of(tenant, node).memory_qos
+    if own is None:
+        return of_class if of_class.enable else None
+    if own.policy is MemoryMode.NONE or own.enable is False:
+        return None
+    return overlay(of_class if of_class.enable or own.policy else MemoryQos(), own)
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    if (policy := policy_for(pod, node)) is None:
+        return Wishes()
+    wishes, specs = Wishes(), {spec.name: spec for spec in pod.specs}
+    for one in pod.containers.values():
+        spec, limit = specs.get(one.name), amount(one.requested, Knob.MEMORY_LIMIT)
+        limit = (_memory_in(spec.limits, pod) if spec else 0) or limit
+        request = _memory_in(spec.requests, pod) if spec else 0
+        request = request or (limit if pod.kube_qos is KubeQos.GUARANTEED else 0)
+        wishes.containers[one.id] = settings_for(pod, policy, request, limit, node)
+    if pod.cgroup:
+        limits = [_memory_in(spec.limits, pod) for spec in pod.specs]
+        limit = amount(pod.requested, Knob.MEMORY_LIMIT) or (sum(limits) if all(limits) else 0)
+        wishes.pod += protection_of(pod, node)
+        wishes.pod += [*_verbatim(pod, policy, node), *page_cache(policy, limit, node)]
+    return wishes
+
+
+def settings_for(
+    tenant: Tenant, policy: MemoryQos, request: int, limit: int, node: NodeState
+) -> list[Setting]:
+    """For a container or a host application."""
+    settings = [*_protection(policy, request), *_verbatim(tenant, policy, node)]
+    most = min(limit or allocatable(keys.MEMORY, node), MAX_BYTES)
+    if (percent := policy.throttling_percent) and most > request:
+        high = max(request + (most - request) * percent // 100, _PAGE)
+        span = f"from its request, {format_bytes(request)}, to {format_bytes(most)}"
+        reason = f"throttlingPercent is {percent}, of the way {span}"
+        settings.append(Setting(Knob.MEMORY_HIGH, high, Feature.MEMORY, reason))
+    return settings
+
+
+def protection_of(pod: Pod, node: NodeState) -> list[Setting]:
+    if (policy := policy_for(pod, node)) is None:
+        return []
+    request = pod_total(pod.specs, lambda spec: _memory_in(spec.requests, pod))
+    if pod.kube_qos is KubeQos.GUARANTEED:
+        request = max(request, amount(pod.requested, Knob.MEMORY_LIMIT))
+    return list(_protection(policy, request))
+
+
+def passed_down(owners: Iterable[tuple[str, Iterable[Setting]]]) -> dict[str, list[Setting]]:
+    """A cgroup is protected only as far as each one above it is. So those get the sums."""
+    sums: dict[str, Counter[Knob]] = {}
+    for cgroup, settings in owners:
+        for one in settings:
+            if one.knob in PROTECTIONS and isinstance(one.value, int):
+                for above in layout.ancestors(cgroup):
+                    sums.setdefault(above, Counter())[Knob(one.knob)] += one.value
+    reason = "the sum of what is protected below it"
+    return {
+        cgroup: [
+            Setting(knob, min(total, MAX_BYTES), Feature.MEMORY, reason, is_routine=True)
+            for knob, total in totals.items()
+        ]
+        for cgroup, totals in sorted(sums.items())
+        if cgroup != "/"
+    }
+
+
+def decide_oom_scores(pod: Pod, node: NodeState) -> Wishes:
+    wishes, by_name = Wishes(), pod.asks.oom_scores or {}
+    if not by_name and pod.asks.oom_score is None:
+        return wishes
+    for one in pod.containers.values():
+        wishes.containers[one.id] = oom_score(by_name.get(one.name, pod.asks.oom_score))
+    return wishes
+
+
+def oom_score(score: int | None) -> list[Setting]:
+    if score is None:
+        return []
+    return [Setting(Knob.OOM_SCORE, score, Feature.OOM_SCORE, f"it asks for {score}")]
+
+
+def _memory_in(amounts: Mapping[str, int], pod: Pod) -> int:
+    names = [keys.BATCH_MEMORY] * (pod.qos is Qos.BE) + [keys.MEMORY, keys.MID_MEMORY]
+    return min(next(filter(None, map(amounts.get, names)), 0), MAX_BYTES)
+
+
+def _protection(policy: MemoryQos, request: int) -> Iterator[Setting]:
+    hard, soft = policy.min_limit_percent or 0, policy.low_limit_percent or 0
+    for knob, percent in ((Knob.MEMORY_MIN, hard), (Knob.MEMORY_LOW, soft and max(soft, hard))):
+        if size := request * percent // 100:
+            reason = f"{percent}% of its request, {format_bytes(request)}"
+            yield Setting(knob, size, Feature.MEMORY, reason)
+
+
+def _verbatim(tenant: Tenant, policy: MemoryQos, node: NodeState) -> Iterator[Setting]:
+    for name, (knob, for_services, for_best_effort) in _VERBATIM.items():
+        value, verb = getattr(policy, name), "is"
+        if value is None and knob not in node.host.missing and tenant.qos is not Qos.SYSTEM:
+            value, verb = for_best_effort if tenant.qos is Qos.BE else for_services, "defaults to"
+        if value is not None:
+            yield Setting(knob, value, Feature.MEMORY, f"{_KEYS[name]} {verb} {value}")
+
+
+def page_cache(policy: MemoryQos, limit: int, node: NodeState) -> list[Setting]:
+    if not policy.page_cache_enable:
+        return []
+    most = min(limit or allocatable(keys.MEMORY, node), MAX_BYTES)
+    size = policy.page_cache_limit_size
+    size = most * (policy.page_cache_limit_percent or 0) // 100 if size is None else min(size, most)
+    values = {
+        Knob.PAGE_CACHE_ENABLE: 1,
+        Knob.PAGE_CACHE_SIZE: size,
+        Knob.PAGE_CACHE_SYNC: int(bool(policy.page_cache_reclaim_sync)),
+    }
+    reason = f"its page cache is held to {format_bytes(size)}"
+    return [Setting(knob, value, Feature.MEMORY, reason) for knob, value in values.items()]

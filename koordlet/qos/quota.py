@@ -1,0 +1,137 @@
+"""The one place where a CPU quota is composed.
+
+    the limit, the kubelet's or a batch one ─> normalized ─> raised by burst ─> cut by suppression
+
+Each step starts from the pod's spec, never from a file, so none can compound. The last two are
+for the moment only, and stay out of the runtime's spec.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from koordlet.api import keys
+from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.slo import BurstStrategy, SuppressPolicy
+from koordlet.model.capacity import normalization_ratio
+from koordlet.model.feature import Feature
+from koordlet.model.knob import (
+    MAX_QUOTA_US,
+    MIN_QUOTA_US,
+    UNLIMITED,
+    Knob,
+    amount,
+    quota_for,
+)
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting, Wishes
+from koordlet.model.pod import Pod
+from koordlet.qos import bursting, suppression
+
+
+@dataclass(frozen=True, slots=True)
+class _Quota:
+    base: int  # UNLIMITED, or what holds when nothing is steering
+    now: int
+    reason: str
+    feature: Feature | None = None  # of the last step; None while it is the kubelet's
+
+    @classmethod
+    def first(cls, settings: Iterable[Setting], by_kubelet: int) -> "_Quota":
+        for one in settings:
+            if one.knob is Knob.CPU_QUOTA and not one.withheld and isinstance(one.value, int):
+                return cls(one.value, one.value, one.reason, one.feature)
+        limit = by_kubelet or UNLIMITED
+        reason = f"its limit is {limit // 100}m" if by_kubelet else "it has no limit"
+        return cls(limit, limit, reason)
+
+    def then(self, feature: Feature, now: int, why: str, *, lasts: bool = False) -> "_Quota":
+        if now == self.now:
+            return self
+        return _Quota(now if lasts else self.base, now, f"{self.reason}; {why}", feature)
+
+    def settings(self) -> list[Setting]:
+        if not self.feature:
+            return []
+        setting = Setting(Knob.CPU_QUOTA, self.now, self.feature, self.reason)
+        is_steered = self.now != self.base
+        return [replace(setting, is_routine=True, lasting=self.base) if is_steered else setting]
+
+
+def ratio_on(node: NodeState) -> float:
+    """koord-manager's word, if it is there, and else the policy's."""
+    own = None if node.options.gates.cautious else normalization_ratio(node)
+    return own or node.policy.annotated_ratio or 1
+
+
+def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
+    wishes, ratio, burst = Wishes(), ratio_on(node), bursting.strategy_for(pod, node)
+    if burst and not node.options.gates.allow(Feature.BURST.gate):
+        burst = None
+    if pod.asks.burst and not burst and pod.asks.burst.policy != "none":
+        cause = "it is for LS pods, and needs a policy and the CPUBurst gate"
+        wishes.warnings.append(f"annotation {keys.CPU_BURST}: ignored, because {cause}")
+    is_cut = pod.is_best_effort and suppression.policy_on(node) is SuppressPolicy.CFS_QUOTA
+    if ratio == 1 and not (burst or is_cut):
+        return wishes
+
+    is_pinned = pod.uid in node.kubelet.pinned or bool((h := node.ledger.get(pod.uid)) and h.cpus)
+    is_service = pod.qos_label is Qos.LS or (pod.qos_label is None and not is_pinned)
+    normalizes = is_service and node.options.gates.allow(Feature.NORMALIZATION.gate)
+
+    def lasting(settings: Iterable[Setting], by_kubelet: int) -> _Quota:
+        quota = _Quota.first(settings, by_kubelet)
+        if quota.base > 0 and (normalizes or quota.feature is Feature.BATCH_RESOURCE):
+            value = min(max(math.ceil(round(quota.base / ratio, 3)), MIN_QUOTA_US), MAX_QUOTA_US)
+            why = f"divided by the normalization ratio {ratio:g}"
+            quota = quota.then(Feature.NORMALIZATION, value, why, lasts=True)
+        if is_cut and node.host.cgroup_version == 1 and suppression.is_in_tier(pod, node):
+            why = "lifted, because cgroup v1 allows no quota above the besteffort directory's"
+            quota = quota.then(Feature.SUPPRESSION, UNLIMITED, why, lasts=True)
+        return quota
+
+    quotas, bursts, steering = [], 0, node.steering
+    for one in pod.containers.values():
+        quota = lasting(so_far.containers.get(one.id, ()), amount(one.requested, Knob.CPU_QUOTA))
+        own = _kernel_burst(quota.base, burst)
+        if burst and burst.policy in bursting.BY_QUOTA and quota.base > 0:
+            boost = max(steering.boosts.get(one.cgroup or "", 0), quota.base)
+            boost = min(boost, bursting.ceiling(quota.base, burst))
+            quota = quota.then(Feature.BURST, boost, "raised, because it was being throttled")
+        if is_cut and (cut := suppression.share_of(one.cgroup, node)):
+            allowed = min(quota_for(cut[0]), quota.now if quota.now > 0 else MAX_QUOTA_US)
+            quota = quota.then(Feature.SUPPRESSION, allowed, cut[1])
+        wishes.containers[one.id] = quota.settings() + _burst_settings(own, burst)
+        quotas.append(quota)
+        bursts += own
+
+    if (by_kubelet := _pods_limit(pod)) or so_far.pod:
+        whole = lasting(so_far.pod, by_kubelet)
+        if whole.base > 0:
+            now = min(whole.base + sum(max(q.now - q.base, 0) for q in quotas), MAX_QUOTA_US)
+            whole = whole.then(Feature.BURST, now, "raised with its containers'")
+        wishes.pod = whole.settings() + _burst_settings(min(bursts, whole.base), burst)
+    return wishes
+
+
+def _pods_limit(pod: Pod) -> int:
+    """As the kubelet wrote it. It drops a pinned pod's, and most runtimes tell us of no resize."""
+    limits = [amount(one.requested, Knob.CPU_QUOTA) for one in pod.containers.values()]
+    said = amount(pod.requested, Knob.CPU_QUOTA)
+    is_known = all(limits) if limits else pod.kube_qos is not KubeQos.GUARANTEED
+    return max(said, sum(limits)) if said and is_known and pod.cgroup else 0
+
+
+def _kernel_burst(base: int, strategy: BurstStrategy | None) -> int:
+    """Mainline refuses more than the quota. The runtime may write the base again at any time."""
+    if not (strategy and strategy.policy in bursting.BY_KERNEL and base > 0):
+        return 0
+    return min(base * (strategy.cpu_burst_percent or 0) // 100, base)
+
+
+def _burst_settings(burst: int, strategy: BurstStrategy | None) -> list[Setting]:
+    if not strategy or burst <= 0:
+        return []
+    percent = strategy.cpu_burst_percent or 0
+    reason = f"cpuBurstPercent is {percent}" + ", and the kernel allows 100" * (percent > 100)
+    return [Setting(Knob.CPU_BURST, burst, Feature.BURST, reason)]

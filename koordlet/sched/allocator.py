@@ -1,0 +1,156 @@
+"""The allocator's verbs: admit a new pod, adopt a running one, and mend or revise an allocation."""
+
+import dataclasses
+from itertools import islice
+
+from msgspec.structs import replace
+
+from koordlet.api import keys
+from koordlet.api.classes import Qos
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.api.errors import RefusedError
+from koordlet.model.allocation import Allocation
+from koordlet.model.node import Mode, NodeState
+from koordlet.model.pod import Pod
+from koordlet.sched import local, results
+from koordlet.sched.request import cpu_want, device_wants, request_of
+from koordlet.sched.wants import InvalidRequestError, Want
+
+_MOST_OBJECTIONS = 5
+_UNCHANGED = "its allocation has not followed its change"
+
+
+def admit(pod: Pod, node: NodeState) -> Allocation | None:
+    """None if the pod needs nothing. Raises RefusedError if it cannot have what it needs."""
+    if (earlier := pod.placing.as_written_back) and not node.options.local_allocation:
+        pod = dataclasses.replace(pod, placing=earlier)  # the scheduler now counts on these
+    if pod.placing.has_results:
+        wants = device_wants(pod, node)
+        _check_isolation(pod, wants, node)
+        if objections := _objections(pod, wants, node):
+            raise RefusedError("; ".join(objections.values()))
+        return _as_annotated(pod, wants, node)
+    if not node.options.local_allocation:
+        unmet = (f"the pod requests {want}" for want in device_wants(pod, node))
+        note = ", but no scheduler named any, and --local-allocation is off"
+        return replace(_blank(pod), warnings=tuple(text + note for text in unmet))
+    request = request_of(pod, node)
+    if request.is_empty:
+        return None
+    _check_isolation(pod, request.devices, node)
+    return local.allocate(_blank(pod), request, node)
+
+
+def adopt(pod: Pod, node: NodeState, *, has_devices: bool = True) -> Allocation | None:
+    """As `admit`, for a pod that is running already: what it has is never taken away.
+
+    Devices that it names wrongly and does not yet have are not given to it, though.
+    """
+    if not pod.placing.has_results:
+        return admit(pod, node)
+    try:
+        wants = device_wants(pod, node)
+    except InvalidRequestError:
+        wants = ()
+    objections = _objections(pod, wants, node)
+    if keys.DEVICE_ALLOCATED in objections and not has_devices:
+        raise RefusedError(objections[keys.DEVICE_ALLOCATED])
+    allocation = _as_annotated(pod, wants, node)
+    kept = tuple(f"{one}; kept, since the pod was running" for one in objections.values())
+    return replace(allocation, warnings=allocation.warnings + kept)
+
+
+def mend(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
+    """Pin a pod anew if some of its CPUs have gone. `node` is without this allocation.
+
+    Its devices and its memory cannot move, so it stays on its NUMA nodes. If there is no room,
+    nothing changes, and the cpuset policy reports the CPUs that it has lost.
+    """
+    if not allocation.cpus or allocation.cpus <= node.pools.shared:
+        return allocation
+    if pod.uid in node.kubelet.pinned:
+        numa = {zone: {**share, keys.CPU: 0} for zone, share in allocation.numa.items()}
+        return replace(allocation, cpus=NO_CPUS, numa=numa)
+    try:
+        if not (allocation.local and (want := cpu_want(pod, node))):
+            return allocation
+        cpus = local.repin(want, allocation, node)
+    except RefusedError:
+        return allocation
+    lost = allocation.cpus - node.pools.shared
+    reason = f"allocated again, by {want.manner}, since CPUs {lost} could not be kept"
+    return _on_cpus(allocation, cpus, reason, node)
+
+
+def revise(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
+    """Follow a running pod that was resized or annotated anew. `node` is without this allocation.
+
+    Its CPUs may change. Its devices cannot, and it never loses its pinning.
+    """
+    warnings = [warning for warning in allocation.warnings if not warning.startswith(_UNCHANGED)]
+    try:
+        held = {grant.type for grant in allocation.devices}
+        if allocation.local and (lacking := {w.type for w in device_wants(pod, node)} - held):
+            warnings.append(f"{_UNCHANGED}: a running pod cannot be given a {min(lacking).upper()}")
+        allocation = _with_cpus_revised(allocation, pod, node)
+    except RefusedError as error:
+        warnings.append(f"{_UNCHANGED}: {error}")
+    exclusive = pod.qos is Qos.LSE if pod.qos in (Qos.LSE, Qos.LSR) else allocation.exclusive
+    return replace(allocation, exclusive=exclusive, warnings=tuple(warnings))
+
+
+def _with_cpus_revised(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
+    if not allocation.local:
+        if (named := results.named_cpus(pod, node)) in (NO_CPUS, allocation.cpus):
+            return allocation
+        if objection := next(results.status_objections(pod, node), ""):
+            raise RefusedError(f"annotation {keys.RESOURCE_STATUS}: {objection}")
+        return replace(allocation, cpus=named, numa=results.named_shares(pod))
+    if not (want := cpu_want(pod, node)) or want.count == len(allocation.cpus):
+        return allocation
+    reason = f"resized from {len(allocation.cpus)} CPUs, by {want.manner}"
+    return _on_cpus(allocation, local.resize(want, allocation, node), reason, node)
+
+
+def _on_cpus(allocation: Allocation, cpus: CpuSet, reason: str, node: NodeState) -> Allocation:
+    numa = {zone: dict(share) for zone, share in allocation.numa.items()}
+    for zone, share in numa.items():
+        share[keys.CPU] = 1000 * len(cpus & node.host.topology.cpus_of(CpuSet.of([zone])))
+    return replace(allocation, cpus=cpus, numa=numa, reason=reason)
+
+
+def _blank(pod: Pod) -> Allocation:
+    return Allocation(pod.title, exclusive=pod.qos is Qos.LSE)
+
+
+def _as_annotated(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> Allocation:
+    ours = node.options.own_devices is not Mode.OFF
+    grants = results.named_grants(pod, wants, node) if ours else ()
+    unmet = (want for want in wants if all(grant.type is not want.type for grant in grants))
+    return replace(
+        _blank(pod),
+        local=False,
+        cpus=results.named_cpus(pod, node),
+        repels=pod.placing.cpus.preferred_cpu_exclusive_policy,
+        numa=results.named_shares(pod),
+        devices=grants,
+        reason="pinned by resource-status",
+        warnings=tuple(f"the pod requests {want}, and its scheduler named none" for want in unmet),
+    )
+
+
+def _objections(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> dict[str, str]:
+    """What is wrong with each annotation that has something wrong."""
+    found = {keys.RESOURCE_STATUS: results.status_objections(pod, node)}
+    if node.options.own_devices is not Mode.OFF:
+        found[keys.DEVICE_ALLOCATED] = results.device_objections(pod, wants, node)
+    texts = {
+        key: "; ".join(islice(all_of_them, _MOST_OBJECTIONS)) for key, all_of_them in found.items()
+    }
+    return {key: f"annotation {key}: {text}" for key, text in texts.items() if text}
+
+
+def _check_isolation(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> None:
+    problem = node.inventory.isolation.problem
+    if pod.placing.isolation and problem and any(want.is_share for want in wants):
+        raise RefusedError(f"the pod asks for {pod.placing.isolation} isolation, but {problem}")

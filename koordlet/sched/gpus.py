@@ -1,0 +1,100 @@
+"""Which GPUs belong together: by the partition table, else by the PCIe and NUMA tree."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from koordlet.api.devices import DeviceType, PartitionChoice, PartitionSpec, Scope
+from koordlet.api.partitions import Partition
+from koordlet.model.device import ANYWHERE, Device
+from koordlet.sched.free import Free
+from koordlet.sched.wants import Want
+
+Pool = list[Device]  # any cards of it go together; the first are best
+Rank = list[Pool]  # pools that are equally well connected, the best packing first
+
+
+def is_bound_to_table(want: Want, spec: PartitionSpec | None, free: Free) -> bool:
+    return not want.is_share and (spec is not None or free.node.inventory.honor_partitions)
+
+
+def ranks(want: Want, spec: PartitionSpec | None, cards: Pool, free: Free) -> Iterator[Rank]:
+    """`cards` are those that could each take their part of the request, in order of score."""
+    required = want.hint.required_topology_scope
+    if want.is_share:
+        yield [cards]
+        return
+    by_minor = {card.minor: card for card in cards}
+    for tier in _tiers(want.count, spec or PartitionSpec(), free):
+        pools = [[by_minor[m] for m in p.minors] for p in tier if by_minor.keys() >= set(p.minors)]
+        yield [pool for pool in pools if want.count == 1 or _is_one_scope(pool, required)]
+    if is_bound_to_table(want, spec, free):
+        return
+
+    by_minor_order = sorted(cards, key=lambda card: card.minor)
+    for scope in (Scope.SWITCH, Scope.NUMA_NODE, Scope.MACHINE):
+        groups: dict[object, Pool] = {}
+        for card in by_minor_order:
+            if (name := _scope_name(card, scope)) is not None:
+                groups.setdefault(name, []).append(card)
+        roomy = [pool for pool in groups.values() if len(pool) >= want.count]
+        yield sorted(roomy, key=lambda pool: _tree_order(pool[0], scope, free))
+        if scope is required and want.count > 1:
+            return
+
+
+def _scope_name(card: Device, scope: Scope) -> object:
+    """None if it is not known."""
+    if scope is Scope.SWITCH:
+        return (card.node, card.switch) if card.switch else None
+    if scope is Scope.NUMA_NODE:
+        return None if card.node == ANYWHERE else card.node
+    return 0
+
+
+def _is_one_scope(pool: Pool, scope: Scope) -> bool:
+    names = {_scope_name(card, scope) for card in pool}
+    return len(names) == 1 and None not in names
+
+
+def _tree_order(card: Device, scope: Scope, free: Free) -> tuple[int, int, str]:
+    return -partly_used(card, free, scope), card.node, card.switch
+
+
+def partly_used(card: Device, free: Free, scope: Scope = Scope.SWITCH) -> int:
+    """How many scopes on the way to a card have a card in use. Filling those keeps others whole."""
+    on_switch = scope is Scope.SWITCH and (card.type, card.switch) in free.used_switches
+    return on_switch + ((card.type, card.node) in free.used_nodes)
+
+
+def _tiers(size: int, spec: PartitionSpec, free: Free) -> Iterator[list[Partition]]:
+    """The table's entries of one size, by score. Within a score, those that spoil least first."""
+    table = free.node.inventory.partitions
+    entries = sorted((p for p in table if len(p.minors) == size), key=lambda p: -p.allocation_score)
+    if not entries:
+        return
+    gpus = free.node.inventory.by_type[DeviceType.GPU]
+    unused = {card.minor for card in gpus if free.is_unused(card) and not card.obstacle}
+    best = [p for p in _best_of_each_size(table) if len(p.minors) >= max(size, 2)]
+    intact = [(set(p.minors), _worth(p)) for p in best if unused.issuperset(p.minors)]
+
+    def spoilt(partition: Partition) -> int:
+        return sum(worth for minors, worth in intact if not minors.isdisjoint(partition.minors))
+
+    least = spec.ring_bus_bandwidth or 0
+    for _, tier in groupby(entries, key=lambda p: p.allocation_score):
+        yield sorted((p for p in tier if (p.ring_bus_bandwidth or 0) >= least), key=spoilt)
+        if spec.allocate_policy is PartitionChoice.RESTRICTED:
+            return
+
+
+def _best_of_each_size(table: Sequence[Partition]) -> list[Partition]:
+    top: dict[int, int] = {}
+    for one in table:
+        top[len(one.minors)] = max(top.get(len(one.minors), 0), one.allocation_score)
+    return [one for one in table if one.allocation_score == top[len(one.minors)]]
+
+
+def _worth(partition: Partition) -> int:
+    """1 for a pair, and a hundred times as much at each doubling."""
+    doublings = len(partition.minors).bit_length() - 2
+    return int(100**doublings) * max(partition.allocation_score, 1)

@@ -1,0 +1,96 @@
+"""The devices as the allocator sees them: what was found, with the operator's and plugins' say."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from koordlet.api import keys
+from koordlet.api.devices import DeviceInfo, DeviceType
+from koordlet.api.partitions import Partition, PartitionPolicy
+from koordlet.model.device import ANYWHERE, NVIDIA, Device, Inventory
+from koordlet.model.kubelet import PluginDevices
+from koordlet.model.node import Mode, NodeState
+
+_HOPPER_MODELS = ("H100", "H800", "H20")
+_HOPPER_TABLE = tuple(
+    Partition(tuple(range(first, first + size)), "NVLink", allocation_score=1)
+    for size in (1, 2, 4, 8)
+    for first in range(0, 8, size)
+)
+
+
+def effective_inventory(node: NodeState) -> Inventory:
+    found, policy = node.discovered, node.policy
+    labels = {**found.labels, **policy.device_labels}
+    is_hopper = labels.get(keys.GPU_MODEL) in _HOPPER_MODELS
+    built_in = _HOPPER_TABLE if is_hopper and labels.get(keys.GPU_VENDOR, NVIDIA) == NVIDIA else ()
+    honor = policy.partition_policy and policy.partition_policy is PartitionPolicy.HONOR
+
+    said = {(info.type, info.id or info.minor): info for info in policy.devices}
+    served = dict(node.plugins.served) if node.options.own_devices is Mode.AUTO else {}
+    for given in node.plugins.given.values():  # a plugin that has left may have left pods behind
+        served.update({name: ids | served.get(name, frozenset()) for name, ids in given.items()})
+    devices = []
+    for device in found.devices:
+        if info := said.get((device.type, device.id)) or said.get((device.type, device.minor)):
+            device = _as_the_operator_says(device, info)
+        if device.node not in (zones := node.host.topology.nodes):
+            device = replace(device, node=min(zones) if len(zones) == 1 else ANYWHERE)
+        if node.options.own_devices is Mode.OFF:
+            device = replace(device, withheld="is left to others by --own-devices=off")
+        devices.append(_without_plugins(device, served, found) if served else device)
+    return replace(
+        found,
+        devices=tuple(devices),
+        labels=labels,
+        partitions=policy.partitions or found.partitions or built_in,
+        honor_partitions=found.honor_partitions if honor is None else bool(honor),
+    )
+
+
+def _as_the_operator_says(device: Device, info: DeviceInfo) -> Device:
+    """Only the operator knows labels, and a virtual machine may hide its real topology."""
+    labels = {vf.bus_id: group.labels for group in info.vf_groups for vf in group.vfs}
+    vfs = tuple(replace(vf, labels=labels.get(vf.bus_id, vf.labels)) for vf in device.vfs)
+    device = replace(device, labels={**device.labels, **info.labels}, vfs=vfs)
+    if place := info.topology:
+        node = device.node if place.node_id == ANYWHERE else place.node_id
+        device = replace(device, node=node, switch=place.pcie_id or device.switch)
+    return device
+
+
+def _without_plugins(
+    device: Device, served: Mapping[str, frozenset[str]], found: Inventory
+) -> Device:
+    for resource, ids in served.items():
+        # A GPU plugin that names no cards is restarting. Then, or if we cannot tell which cards
+        # it means, all of them may be in use.
+        vague = device.type is DeviceType.GPU and _is_for_gpus(resource, found)
+        vague = vague and not (ids and all(_names_any(one, found.devices) for one in ids))
+        if vague or any(_names(one, device) for one in ids):
+            return replace(device, plugin=resource)
+        if device.vfs:
+            device = replace(device, vfs=tuple(vf for vf in device.vfs if vf.bus_id not in ids))
+    return device
+
+
+def _is_for_gpus(resource: str, found: Inventory) -> bool:
+    domain, _, name = resource.partition("/")
+    is_mig = name.startswith("mig-")  # those cards are withheld already
+    vendor = found.labels.get(keys.GPU_VENDOR, NVIDIA).lower()
+    return (resource in keys.WHOLE_GPUS or domain == f"{vendor}.com") and not is_mig
+
+
+def _names(plugin_id: str, device: Device) -> bool:
+    """Plugins that share a card add a suffix to its UUID, such as "::3"."""
+    return plugin_id == device.bus_id or (
+        plugin_id.startswith(device.id) and not plugin_id[len(device.id) :][:1].isalnum()
+    )
+
+
+def _names_any(plugin_id: str, devices: Iterable[Device]) -> bool:
+    return any(_names(plugin_id, device) for device in devices)
+
+
+def plugin_devices_of(uid: str, plugins: PluginDevices, devices: Iterable[Device]) -> list[Device]:
+    ids = {one for given in plugins.given.get(uid, {}).values() for one in given}
+    return [device for device in devices if any(_names(one, device) for one in ids)]

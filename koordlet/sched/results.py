@@ -1,0 +1,134 @@
+"""Check a scheduler's annotations. Anyone who can make a pod can write them."""
+
+from collections.abc import Iterator, Sequence
+
+from koordlet.api import keys
+from koordlet.api.classes import Qos
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.api.devices import AllocatedDevice, DeviceType
+from koordlet.api.quantity import format_amount
+from koordlet.model.allocation import Grant
+from koordlet.model.device import WHOLE_DEVICE, Device
+from koordlet.model.node import NodeState
+from koordlet.model.pod import Pod
+from koordlet.sched.free import Free
+from koordlet.sched.request import joint_types, node_bind_policy, pins_cpus
+from koordlet.sched.wants import Want, describe
+
+
+def named_cpus(pod: Pod, node: NodeState) -> CpuSet:
+    return pod.placing.status.cpuset if pins_cpus(pod, node) else NO_CPUS
+
+
+def named_shares(pod: Pod) -> dict[int, dict[str, int]]:
+    shares: dict[int, dict[str, int]] = {}
+    for share in pod.placing.status.numa_node_resources:
+        total = shares.setdefault(share.node, {})
+        total.update({name: total.get(name, 0) + n for name, n in share.resources.items()})
+    return shares
+
+
+def _entries(pod: Pod, kind: DeviceType) -> tuple[AllocatedDevice, ...]:
+    entries: tuple[AllocatedDevice, ...] = getattr(pod.placing.allocated, kind)
+    return entries
+
+
+def named_grants(pod: Pod, wants: Sequence[Want], node: NodeState) -> tuple[Grant, ...]:
+    """Each is charged at least what the request comes to, whatever the annotation says."""
+    grants, by_type = [], {want.type: want for want in wants}
+    for kind in DeviceType:
+        for entry in _entries(pod, kind):
+            device = node.inventory.find(kind, entry.id, entry.minor)
+            charge = dict(entry.resources or WHOLE_DEVICE[kind])
+            if device and kind in by_type:
+                charge = by_type[kind].charge(device)
+            identity, minor = (device.id, device.minor) if device else (entry.id, entry.minor)
+            vfs = {vf.bus_id: vf.minor for vf in entry.extension.vfs}
+            grants.append(Grant(kind, identity, minor, charge, vfs))
+    return tuple(grants)
+
+
+def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
+    """What is wrong with the CPUs and NUMA nodes that the pod names."""
+    pools, millis = node.pools, pod.requests.get(keys.CPU, 0)
+    if named := named_cpus(pod, node):
+        if pod.qos not in (Qos.LSE, Qos.LSR) and not node_bind_policy(node):
+            yield f"only LSE and LSR pods get CPUs of their own, and this one is {pod.qos}"
+        if len(named) > -(-millis // 1000):
+            yield f"it names {len(named)} CPUs for a request of {format_amount(keys.CPU, millis)}"
+        for why, cpus in (
+            ("do not exist here", named - node.host.cpus),
+            ("are pinned to another pod by the kubelet", pools.kubelet),
+            ("are reserved", pools.reserved | pools.kubelet_reserved),
+            ("are kept for SYSTEM pods", pools.system - pools.pinnable),
+            *((f"are held by {other.title}", other.cpus) for other in node.ledger.values()),
+        ):
+            if named.mask & cpus.mask:
+                yield f"CPUs {named & cpus} {why}"
+
+    shares, topology = named_shares(pod), node.host.topology
+    if unknown := CpuSet.of(shares.keys() - topology.nodes.keys() - topology.resources.keys()):
+        yield f"NUMA nodes {unknown} do not exist here"
+    for name in {name: None for share in shares.values() for name in share}:
+        total, asked = sum(s.get(name, 0) for s in shares.values()), pod.requests.get(name, 0)
+        # The runtime does not tell a memory request; only the pod's limit, if it has one.
+        if total > asked and (asked or name != keys.MEMORY):
+            request = format_amount(name, asked)
+            yield f"it names {describe({name: total})} for a request of {request}"
+
+
+def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Iterator[str]:
+    free, by_type = Free(node), {want.type: want for want in wants}
+    joint = joint_types(pod, tuple(wants))
+    found = {
+        kind: [node.inventory.find(kind, one.id, one.minor) for one in _entries(pod, kind)]
+        for kind in DeviceType
+    }
+    for kind, devices in found.items():
+        want, count = by_type.get(kind), len(devices)
+        if devices and want is None:
+            yield f"it names {count} {kind.upper()}, and the pod requests none"
+        if not devices or want is None:
+            continue
+        most = count if want.every_one else want.count
+        if kind in joint[1:]:  # a follower gets one on each of the leaders' switches
+            most = max(most, len({leader.switch for leader in found[joint[0]] if leader}))
+        if count > most:
+            yield f"it names {count} {kind.upper()} for a request of {want}"
+        seen = set()
+        for entry, device in zip(_entries(pod, kind), devices, strict=True):
+            if device is None:
+                yield f"{kind.upper()} {entry.id or entry.minor} does not exist here"
+            elif device.id in seen:
+                yield f"it names {device} twice"
+            else:
+                seen.add(device.id)
+                yield from _entry_objections(entry, device, want, free)
+
+
+def _entry_objections(
+    entry: AllocatedDevice, device: Device, want: Want, free: Free
+) -> Iterator[str]:
+    charge = want.charge(device)
+    if excess := {name: n for name, n in entry.resources.items() if n > charge.get(name, 0)}:
+        yield f"it names {describe(excess)} of {device} for a request of {want}"
+    if device.obstacle:
+        yield f"{device} {device.obstacle}"
+    elif not free.has_room(device, charge):
+        holders = (
+            other.title
+            for other in free.node.ledger.values()
+            if any(free.node.inventory.find(g.type, g.id, g.minor) is device for g in other.devices)
+        )
+        yield f"{device} has {describe(free.left_on(device))} left" + "".join(
+            f", and is held by {title}" for title in holders
+        )
+    if want.hint.selector and not want.hint.selector.matches(device.labels):
+        yield f"{device} does not match the pod's selector"
+    if len(entry.extension.vfs) > 1:
+        yield f"it names {len(entry.extension.vfs)} VFs of {device}, and a request gets one"
+    for vf in entry.extension.vfs:
+        if all(vf.bus_id != own.bus_id for own in device.vfs):
+            yield f"{device} has no VF {vf.bus_id} to give"
+        elif vf.bus_id in free.taken_vfs:
+            yield f"VF {vf.bus_id} is held by another pod"
