@@ -1,0 +1,383 @@
+"""The node's state, and what happens when it changes.
+
+Everything here runs on the event loop and only decides. What may block goes to the writer's
+thread, and a hook waits for that only where the container's first instruction depends on it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol
+
+from koordlet.api import keys
+from koordlet.api.classes import Qos
+from koordlet.api.errors import RefusedError
+from koordlet.collectors.metrics import Metrics
+from koordlet.engine import features, nesting, node_plans, planner, silent_ends, state
+from koordlet.engine.journal import Journal, Place
+from koordlet.engine.ledger import LedgerFile
+from koordlet.engine.link import Channel, Link
+from koordlet.engine.notices import Notices
+from koordlet.engine.placement import Placement
+from koordlet.engine.pods import Pods
+from koordlet.engine.reconciler import Reconciler
+from koordlet.engine.writer import Writer
+from koordlet.host.watch import Watch
+from koordlet.model.allocation import Allocation
+from koordlet.model.applications import applications_on
+from koordlet.model.feature import Feature
+from koordlet.model.knob import Knob, Values
+from koordlet.model.kubelet import PluginDevices
+from koordlet.model.node import NodeState
+from koordlet.model.plan import NODE, PROTECTION, SUPPRESSION, Injection, Plan
+from koordlet.model.pod import Container, Pod, informed, with_runtimes_figures
+from koordlet.model.steering import Steering, Suppression
+from koordlet.qos import memory, suppression
+
+log = logging.getLogger(__name__)
+
+# The kubelet clears cpu.idle through systemd and then writes a weight, which would fail if we
+# had put cpu.idle back in between.
+_TIER_QUIET_S = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Creation:
+    """What to change in a new container's spec."""
+
+    values: Values = field(default_factory=dict)
+    injection: Injection | None = None
+    allocation: Allocation | None = None  # to stamp on it
+
+
+class PodSource(Protocol):
+    """Knows pods better than the runtime does: their requests, and changes to their labels."""
+
+    def find(self, pod: Pod) -> Pod | None: ...
+
+    def find_active(self, namespace: str, name: str) -> Pod | None:
+        """One that is neither finished nor being deleted."""
+
+    async def fetch(self, pod: Pod) -> None:
+        """Try to have it ready for `find`, for as long as a hook can wait. With no UID, by name."""
+
+
+class Engine:
+    def __init__(
+        self,
+        node: NodeState,
+        writer: Writer,
+        ledger_file: LedgerFile,
+        notices: Notices,
+        metrics: Metrics,
+    ) -> None:
+        self.node = replace(node, steering=Steering(boosts=_boosts_in(writer.journal)))
+        self.pods = Pods(writer.journal.entries())
+        self.writer = writer
+        self.ledger_file = ledger_file
+        self.notices = notices
+        self.metrics = metrics
+        self.placement = Placement()
+        self.source: PodSource | None = None
+        self.reconciler = Reconciler(self._job_for, metrics)
+        self.link = Link()
+        self.knows_pods = False  # until then, a pod that we do not know may still be there
+        self.caught_up = False
+        self.pass_due = asyncio.Event()
+        self.network_due = asyncio.Event()  # the network has a writer of its own
+        self.network_done = asyncio.Event()
+        self.tier_watch = Watch(_TIER_QUIET_S)
+        self._plugins = node.plugins  # as the kubelet has them, with pods that are long gone
+        earlier = (entry.owner for entry in writer.journal.entries())  # the policy may have changed
+        self.reconciler.mark([*node_plans.owners(node), *filter(node_plans.is_owner, earlier)])
+
+    def unready(self) -> str:
+        """Why the node is not yet in line with the runtime, if it is not."""
+        problem = self.node.rival or ("" if self.is_without_runtime else self.link.problem)
+        return problem or ("" if self.caught_up else "bringing pods into line")
+
+    @property
+    def is_without_runtime(self) -> bool:
+        return not self.knows_pods and features.has_only_applications(self.node)
+
+    def owners(self) -> list[str]:
+        return [*node_plans.owners(self.node), *self.pods.uids()]
+
+    @property
+    def revision(self) -> int:
+        return self.pods.revision
+
+    @property
+    def runtime_name(self) -> str:
+        return self.link.name.lower()
+
+    def running_pods(self) -> Iterator[Pod]:
+        """As of now, however long the caller takes over them."""
+        return iter(self.pods.running(self.node.options.cgroup_root or "/"))
+
+    # --- The operator, the kubelet and the machine ---
+
+    def learn(self, **news: Any) -> None:
+        """Take new values for some of NodeState's fields."""
+        if any(getattr(self.node, name) != value for name, value in news.items()):
+            if news.get("policy", self.node.policy) != self.node.policy:
+                log.info("the policy has changed")
+            node = self.placement.mend(self.pods.get, state.derive(replace(self.node, **news)))
+            if node.options != self.node.options and self.knows_pods:  # who allocates has changed
+                node = self.placement.rebuild(self.running_pods(), node)
+            self._adopt(self.placement.retry(self.pods.get, node), everyone=True)
+
+    def relist(self, uid: str) -> None:
+        """The source has news of a pod."""
+        old = self.pods.get(uid)
+        if old and (pod := self._informed(old)) != old:
+            self.reconciler.mark([self.pods.put(pod).uid])
+            if pod.running and planner.is_ours(pod.parent, self.node):
+                self._adopt(self.placement.revise(pod, self.node))
+
+    @property
+    def turned_away(self) -> Mapping[str, str]:
+        return self.placement.turned_away
+
+    def set_plugins(self, plugins: PluginDevices) -> None:
+        self._plugins, given = plugins, plugins.given
+        if self.knows_pods and given:
+            given = {pod.uid: given[pod.uid] for pod in self.running_pods() if pod.uid in given}
+        self.learn(plugins=replace(plugins, given=given))
+
+    # --- The governors ---
+
+    def suppress(self, new: Suppression | None) -> None:
+        node, old = self.node, self.node.steering.suppression
+        self.node = replace(node, steering=replace(node.steering, suppression=new))
+        if new != old:
+            alone = (pod.uid for pod in suppression.cut_alone(self.pods, node))
+            hosted = (one.title for one in applications_on(node) if one.qos is Qos.BE)
+            self.reconciler.mark_first(SUPPRESSION, *hosted, *alone)
+
+    def boost(self, boosts: Mapping[str, int]) -> None:
+        if changed := {cgroup for cgroup, _ in boosts.items() ^ self.node.steering.boosts.items()}:
+            self.node = replace(self.node, steering=replace(self.node.steering, boosts=boosts))
+            self.reconciler.mark(
+                pod.uid
+                for pod in self.pods
+                if any(one.cgroup in changed for one in pod.containers.values())
+            )
+
+    # --- The runtime ---
+
+    def synchronize(self, channel: Channel, name: str, version: str, pods: Iterable[Pod]) -> None:
+        """Take the runtime's full list. The writes that follow from it happen later."""
+        self.reconciler.mark(self.pods.uids())
+        self.pods.replace_all(map(self._informed, pods))
+        self.link.connected(channel, name, version)
+        self.metrics.connections.inc()
+        self.knows_pods, self.caught_up = True, False
+        self.placement.refusals.clear()  # so that nothing is placed before the ledger is squared
+        self.node = replace(self.node, runtime_takes_cdi=self.link.takes_cdi)
+        self.set_plugins(self._plugins)
+        self._adopt(self.placement.rebuild(self.running_pods(), self.node), everyone=True)
+        containers = [one for pod in self.pods for one in pod.containers.values()]
+        self.reconciler.worker.submit(self.writer.speller.learn, containers)
+        self.pass_due.set()
+
+    async def ask_about(self, pod: Pod) -> None:
+        """A hook may come before the watch that would have told us of its pod."""
+        if self.source and not (pod.is_listed or pod.is_static):
+            await self.source.fetch(pod)
+
+    def _informed(self, pod: Pod) -> Pod:
+        listed = self.source.find(pod) if self.source else None
+        return informed(pod, listed) if listed else pod
+
+    def sandbox_started(self, pod: Pod) -> Pod:
+        """Allocate early, so that others are leaving its CPUs while its containers are made."""
+        pod = self.pods.add_sandbox(self._informed(pod))
+        self._pod_changed(pod.uid)
+        if pod.kubepods and not self.node.host.kubepods and planner.is_ours(pod.parent, self.node):
+            self.pass_due.set()
+        return pod
+
+    def sandbox_stopped(self, pod: Pod, sandbox_id: str) -> None:
+        self._pod_changed(self.pods.set_running(pod, sandbox_id, False).uid)
+
+    def sandbox_removed(self, pod: Pod, sandbox_id: str) -> None:
+        self.pods.remove_sandbox(pod, sandbox_id)
+        self._pod_changed(pod.uid)
+
+    async def look_for_silent_ends(self, off_loop: Callable[..., Awaitable[Any]]) -> None:
+        if self.link.channel is Channel.NRI and (pods := silent_ends.suspects(self.pods)):
+            for sandbox_id in await off_loop(silent_ends.among, pods, self.writer.kernel) or ():
+                if pod := self.pods.by_sandbox(sandbox_id):
+                    self.sandbox_removed(pod, sandbox_id)
+
+    def sandbox_updated(self, pod: Pod, requested: Values) -> None:
+        self.reconciler.mark([self.pods.put(replace(pod, requested=requested)).uid])
+
+    async def create_container(self, pod: Pod, sandbox_id: str, container: Container) -> Creation:
+        """Raises RefusedError if the container must not start."""
+        await self.ask_about(pod)
+        if pod.uid in self.placement.refusals:  # what it needs may be free after all
+            await self.look_for_silent_ends(self.reconciler.hurry)
+        pod = self.pods.get(pod.uid) or pod
+        if not pod.running:  # CRI-O lists a sandbox that has no process like a stopped one
+            pod = self.pods.set_running(pod, sandbox_id, True)
+        # crictl need not give pod totals.
+        if not (pod.is_listed or pod.requested or keys.CPU in pod.requests):
+            pod = replace(pod, requests=with_runtimes_figures(pod.requests, container.requested))
+        pod = self.pods.set_container(pod, container := replace(container, is_new=True))
+        self._place(pod)
+        plan = self.plan(pod)
+        if self.node.is_passive:
+            return Creation()
+        injection = plan.injections.get(container.id)
+        obstacle = plan.refusal or (injection and injection.obstacle)
+        if refusal := self.placement.refusals.get(pod.uid) or obstacle:
+            self.pods.remove_container(pod, container.id)
+            self.metrics.refusals.inc()
+            self.placement.turned_away[pod.uid] = refusal
+            raise RefusedError(refusal)
+        self.placement.turned_away.pop(pod.uid, None)
+        allocation = self.node.ledger.get(pod.uid)
+        return Creation(await self._reply(plan, container), injection, allocation)
+
+    async def update_container(self, pod: Pod, seen: Container, request: Values) -> Values:
+        """Returns what to change in the kubelet's request."""
+        old = self.pods.observe_container(pod, seen).containers[seen.id]
+        new = replace(old, requested={**old.requested, **request}, spec={**old.spec, **request})
+        pod = self.pods.set_container(pod, new)
+        if old.requested.get(Knob.CPU_QUOTA) == new.requested.get(Knob.CPU_QUOTA):
+            return await self._reply(self.plan(pod), new)
+        # The kernel would refuse a new quota that is below the burst, or a raised child's.
+        self.boost({key: n for key, n in self.node.steering.boosts.items() if key != new.cgroup})
+        return await self._reply(self.plan(pod), new, must_wait=True)
+
+    async def start_container(self, pod: Pod, seen: Container) -> None:
+        """The container's cgroup exists and its command has not run: our last chance."""
+        plan = self.plan(self.pods.observe_container(pod, seen))
+        ready, group = self.writer.readiness.get(pod.uid), plan.group(seen.cgroup)
+        if ready and group and ready.leaves_nothing_to_write(plan, group):
+            self.reconciler.mark([pod.uid])
+        elif self._writes(plan):
+            await self.reconciler.hurry(self.writer.converge, plan)
+        if pod.asks.network:
+            self.network_due.set()
+            self.network_done.clear()
+            await self.reconciler.within_deadline(self.network_done.wait())
+
+    def container_updated(self, pod: Pod, seen: Container) -> None:
+        """The runtime has just written the container's whole spec over our direct writes."""
+        plan = self.plan(self.pods.observe_container(pod, seen))
+        if (group := plan.group(seen.cgroup)) and not self.node.is_passive:
+            self.reconciler.after_reply(self.writer.specs.note, plan, group)
+        self.reconciler.mark([pod.uid])
+
+    def container_stopped(self, pod: Pod, container_id: str) -> None:
+        if container_id in pod.containers:
+            self.pods.remove_container(pod, container_id)
+            self.reconciler.mark([pod.uid])
+
+    async def _reply(self, plan: Plan, container: Container, *, must_wait: bool = False) -> Values:
+        group = plan.group(container.cgroup)
+        if group is None or not self._writes(plan):
+            return {}
+        wanted = planner.reply_for(group, self.node)
+        ready = self.writer.readiness.get(plan.owner)
+        if ready and not must_wait and ready.has_room_for({**container.spec, **wanted}):
+            self.reconciler.after_reply(self.writer.specs.note, plan, group, wanted)
+            reply: Values | None = wanted
+        else:
+            reply = await self.reconciler.hurry(self.writer.prepare_reply, plan, group, wanted)
+        if reply is None:
+            # The pod's cgroup may not be ready, and v1 fails a container that does not fit in it.
+            risky = nesting.RULES if self.node.host.cgroup_version == 1 else {}
+            reply = {knob: value for knob, value in wanted.items() if knob not in risky}
+        if current := self.pods.get(plan.owner):
+            self.pods.set_container(current, replace(container, spec={**container.spec, **reply}))
+        return reply
+
+    # --- Deciding ---
+
+    def plan(self, pod: Pod) -> Plan:
+        plan = planner.plan_pod(pod, self.node)
+        if about_placing := self.placement.warnings(pod):
+            plan = replace(plan, warnings=(*about_placing, *plan.warnings))
+        can_help = self.link.gives_devices and not (pod.is_standalone or pod.skips_hooks)
+        return self.notices.take(plan, may_restart=can_help and not self.node.is_passive)
+
+    def _writes(self, plan: Plan) -> bool:
+        """Whether the writer has, or may have had, anything to do for this plan."""
+        wants = any(group.settings for group in plan.groups)
+        return not self.node.is_passive and (wants or self.writer.journal.knows(plan.owner))
+
+    def _pod_changed(self, uid: str) -> None:
+        """An allocation lasts from a pod's first sandbox until its last one stops."""
+        self.reconciler.mark_first(uid)
+        if (pod := self.pods.get(uid)) and pod.running:
+            self._place(pod)
+            return
+        if (node := self.placement.release(uid, self.node)) is not self.node:
+            self._adopt(self.placement.retry(self.pods.get, node))
+        if uid in self._plugins.given:
+            self.set_plugins(self._plugins)
+
+    def _place(self, pod: Pod) -> None:
+        if pod.uid in self._plugins.given:
+            self.set_plugins(self._plugins)
+        if planner.is_ours(pod.parent, self.node):
+            self._adopt(self.placement.place(pod, self.node))
+
+    def _adopt(self, node: NodeState, *, everyone: bool = False) -> None:
+        """Make a node state ours, and have the plans that it may change applied."""
+        old, self.node = self.node, node
+        if node.ledger is not old.ledger:
+            changed = [uid for uid, now in node.ledger.items() if now is not old.ledger.get(uid)]
+            self.reconciler.mark(changed)
+            loop = asyncio.get_running_loop()
+            loop.call_soon(self.ledger_file.save, node.ledger)  # after the reply, for the GIL
+            loop.call_soon(self.notices.log_changes, old.ledger, node.ledger)
+        if (node.pools.shared, node.pools.best_effort) != (old.pools.shared, old.pools.best_effort):
+            pools = node.pools
+            log.info("the shared pool is %s; best-effort, %s", pools.shared, pools.best_effort)
+        if everyone or node.pools != old.pools:
+            self.reconciler.mark_first(*node_plans.owners(node), *node_plans.owners(old))
+            self.reconciler.mark(self.pods.uids())
+
+    def _job_for(self, owner: str) -> Callable[[], None] | None:
+        if owner == NODE or not node_plans.is_owner(owner):
+            self.network_due.set()
+        if node_plans.is_owner(owner):
+            return self._job_above_pods(owner)
+        if (pod := self.pods.get(owner)) and pod.is_expected:
+            return None  # it may turn out to be running, with values that must stay
+        plan = self.plan(pod) if pod else self.notices.take(Plan(owner, f"pod {owner}"))
+        if self.writer.journal.knows(PROTECTION) or (pod and memory.policy_for(pod, self.node)):
+            self.reconciler.mark([PROTECTION])  # which adds up the pods'
+        return partial(self.writer.converge, plan) if not pod or self._writes(plan) else None
+
+    def _job_above_pods(self, owner: str) -> Callable[[], None] | None:
+        if owner == PROTECTION and not (self.knows_pods or self.is_without_runtime):
+            return None
+        plan = self.notices.take(node_plans.plan_for(owner, self.node, self.running_pods()))
+        if owner == NODE and not self.node.is_passive:
+            return None if self.tier_watch.busy else partial(self._converge_node, plan)
+        return partial(self.writer.converge, plan) if self._writes(plan) else None
+
+    def _converge_node(self, plan: Plan) -> None:
+        cgroups = self.writer.cgroups
+        self.tier_watch.aim(
+            f"{cgroups.directory(group.cgroup, knob)}/{cgroups.dialect.file(knob)}"
+            for group in plan.groups
+            if any(setting.knob is Knob.CPU_IDLE for setting in group.applied)
+            for knob in (Knob.CPU_IDLE, Knob.CPU_SHARES)
+        )
+        self.writer.converge(plan)
+
+
+def _boosts_in(journal: Journal) -> dict[str, int]:
+    """Raised quotas stay raised across a restart. Planning holds each to its legal range."""
+    raised = (one for one in journal.about(Knob.CPU_QUOTA) if one.feature == Feature.BURST)
+    quotas = {one.cgroup: one.ours[0].split()[0] for one in raised if one.place is Place.FILE}
+    return {cgroup: int(text) for cgroup, text in quotas.items() if text.isdecimal()}

@@ -1,0 +1,82 @@
+"""What every runtime's account of a pod comes down to, whatever its protocol. Pure."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from koordlet.api import keys
+from koordlet.api.cpuset import CpuSet
+from koordlet.api.errors import InputError
+from koordlet.engine import stamps
+from koordlet.model import layout
+from koordlet.model.knob import Knob, Value, Values, quota_from_period
+from koordlet.model.pod import Outfit, Pod, make_pod
+
+_PLUGIN_SOCKETS = "/var/lib/kubelet/device-plugins"  # whatever the kubelet's own directory is
+_DEVICE_VARIABLE = re.compile("^CUDA_DEVICE_|^LD_PRELOAD$|_DEVICES$")
+
+
+def pod_of(
+    sandbox_id: str,
+    identity: tuple[str, str, str],
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str],
+    parent: str,
+    requested: Values,
+) -> Pod:
+    """`identity` is its UID, namespace and name, which crictl lets a pod go without."""
+    uid, namespace, name = identity
+    return make_pod(
+        uid=uid or sandbox_id,
+        namespace=namespace or "default",
+        name=name or sandbox_id[:12],
+        labels=ours(labels),
+        annotations=ours(annotations),
+        parent=layout.resolve(parent),
+        requested=requested,
+    )
+
+
+def ours(entries: Mapping[str, str]) -> dict[str, str]:
+    """Others' annotations can run to 256 KiB a pod; do not even copy them."""
+    return {key: entries[key] for key in entries if keys.DOMAIN in key or key == keys.CONFIG_SOURCE}
+
+
+def values_of(shares: int, quota: int, period_us: int, memory: int, cpus: str, mems: str) -> Values:
+    """As in CRI, zero means "not set"."""
+    values: dict[Knob, Value] = {}
+    if shares > 0:
+        values[Knob.CPU_SHARES] = shares
+    if quota:
+        values[Knob.CPU_QUOTA] = quota_from_period(quota, period_us)
+    if memory:
+        values[Knob.MEMORY_LIMIT] = memory
+    for knob, text in ((Knob.CPUSET_CPUS, cpus), (Knob.CPUSET_MEMS, mems)):
+        with suppress(InputError):  # the runtime will refuse it itself
+            if text:
+                values[knob] = CpuSet.parse(text)
+    return values
+
+
+def outfit_of(
+    env: Iterable[str],
+    devices: Iterable[str],
+    mounts: Mapping[str, str],
+    annotations: Mapping[str, str],
+    pods_annotations: Mapping[str, str],
+    *,
+    privileged: bool,
+) -> Outfit:
+    """`mounts` has their sources, by destination.
+
+    A device plugin counts as privileged: hidden from the cards, it could never claim them.
+    """
+    variables = (one.partition("=") for one in env)
+    return Outfit(
+        {key: text for key, _, text in variables if _DEVICE_VARIABLE.search(key)},
+        frozenset(devices),
+        privileged or any(source.rstrip("/") == _PLUGIN_SOCKETS for source in mounts.values()),
+        stamps.allocation(annotations, pods_annotations),
+        stamps.replaced(annotations, pods_annotations),
+        {place: source for place, source in mounts.items() if source.startswith("/")},
+    )

@@ -1,0 +1,58 @@
+"""Tell the operator what plans and the ledger have to say, once each."""
+
+import logging
+from collections.abc import Callable
+
+from koordlet.model.allocation import Allocation, Ledger
+from koordlet.model.plan import Plan
+
+log = logging.getLogger(__name__)
+
+Restart = Callable[[str, str], None]  # takes a container's id and a title for logs; must not block
+
+
+class Notices:
+    def __init__(self, restart: Restart | None = None) -> None:
+        """With `restart`, containers that missed their devices are restarted too."""
+        self._restart = restart
+        self._warned: dict[str, tuple[str, ...]] = {}
+        self._missed: dict[str, dict[str, bool]] = {}  # by owner and container: was it restarted?
+
+    @property
+    def missed_containers(self) -> int:
+        return sum(map(len, self._missed.values()))
+
+    def take(self, plan: Plan, *, may_restart: bool = True) -> Plan:
+        before = self._warned.pop(plan.owner, ())
+        for warning in plan.warnings:
+            if warning not in before:
+                log.warning("%s: %s", plan.title, warning)
+        if plan.warnings:
+            self._warned[plan.owner] = plan.warnings
+
+        dealt_with = self._missed.pop(plan.owner, {})
+        for container_id in plan.missed:
+            is_done = dealt_with.get(container_id, False)
+            # A container that would only be refused is better left running.
+            injection = plan.injections.get(container_id)
+            is_hopeless = injection and injection.obstacle
+            if self._restart and may_restart and not (is_done or is_hopeless):
+                self._restart(container_id, plan.title)
+                is_done = True
+            self._missed.setdefault(plan.owner, {})[container_id] = is_done
+        return plan
+
+    def log_changes(self, old: Ledger, new: Ledger) -> None:
+        for uid in old.keys() - new.keys():
+            log.info("%s: released %s", old[uid].title, _summary(old[uid]))
+        for uid, allocation in new.items():
+            if allocation is not old.get(uid):
+                origin = "is allocated" if allocation.local else "has from its scheduler"
+                log.info("%s: %s %s", allocation.title, origin, _summary(allocation))
+
+
+def _summary(allocation: Allocation) -> str:
+    parts = [f"CPUs {allocation.cpus}"] if allocation.cpus else []
+    parts += (f"a share of NUMA node {node}" for node in sorted(allocation.numa))
+    parts += (f"{grant.type.upper()} {grant.minor}" for grant in allocation.devices)
+    return ", ".join(parts)

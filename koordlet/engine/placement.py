@@ -1,0 +1,111 @@
+"""When the allocator is asked, and what is done with its answers. No I/O."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from koordlet.api.errors import RefusedError
+from koordlet.engine.state import book
+from koordlet.model.allocation import Allocation
+from koordlet.model.device import NVIDIA_VARIABLE
+from koordlet.model.node import NodeState
+from koordlet.model.pod import Pod
+from koordlet.sched import allocator
+
+log = logging.getLogger(__name__)
+
+
+class Placement:
+    """Each method returns the node with its new ledger."""
+
+    def __init__(self) -> None:
+        self.refusals: dict[str, str] = {}  # why a pod lacks what it needs, by UID
+        self.turned_away: dict[str, str] = {}  # why its last new container was refused, by UID
+        self.notes: dict[str, tuple[str, ...]] = {}  # about pods that were admitted with nothing
+
+    def place(self, pod: Pod, node: NodeState) -> NodeState:
+        """Allocate for a pod, unless that has been done. A refusal holds nothing."""
+        if pod.uid in node.ledger:
+            return node
+        self._forget(pod.uid)
+        outfits = [one.outfit for one in pod.containers.values() if not one.is_new]
+        try:
+            if outfits:
+                has_devices = any(one.devices or NVIDIA_VARIABLE in one.env for one in outfits)
+                allocation = allocator.adopt(pod, node, has_devices=has_devices)
+            else:
+                allocation = allocator.admit(pod, node)
+        except RefusedError as error:
+            self.refusals[pod.uid] = str(error)
+            return node
+        except Exception as error:  # fail open, and spare the other pods
+            log.debug("%s: the allocator failed", pod.title, exc_info=True)
+            self.notes[pod.uid] = (f"internal fault in the allocator: {error!r}",)
+            return node
+        if allocation is None:
+            return node
+        if allocation.is_empty:
+            self.notes[pod.uid] = allocation.warnings
+        return book(node, pod.uid, allocation)
+
+    def revise(self, pod: Pod, node: NodeState) -> NodeState:
+        """For a pod whose labels, annotations or requests have changed."""
+        held = node.ledger.get(pod.uid)
+        if held is None or not pod.containers:
+            return self.place(pod, self.release(pod.uid, node) if held else node)
+        revised = allocator.revise(held, pod, book(node, pod.uid, None))
+        return node if revised == held else book(node, pod.uid, revised)
+
+    def release(self, uid: str, node: NodeState) -> NodeState:
+        self._forget(uid)
+        self.turned_away.pop(uid, None)
+        return book(node, uid, None) if uid in node.ledger else node
+
+    def retry(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
+        """For pods that run without what they need. The kubelet retries those that were refused."""
+        for pod in map(find, list(self.refusals)):
+            if pod and pod.containers:
+                node = self.place(pod, node)
+        return node
+
+    def mend(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
+        """Move pods off CPUs that have gone offline, been set aside, or been given twice."""
+        taken = 0
+        for uid, allocation in list(node.ledger.items()):
+            is_sound = allocation.cpus <= node.pools.pinnable and not allocation.cpus.mask & taken
+            if not is_sound and (pod := find(uid)):
+                mended = allocator.mend(allocation, pod, book(node, uid, None))
+                if mended != allocation:
+                    node, allocation = book(node, uid, mended), mended
+            taken |= allocation.cpus.mask
+        return node
+
+    def rebuild(self, pods: Iterable[Pod], node: NodeState) -> NodeState:
+        """Square the ledger with the runtime's full list of running pods."""
+        running = {pod.uid: pod for pod in pods}
+        for uid in {*node.ledger, *self.refusals, *self.turned_away, *self.notes} - running.keys():
+            node = self.release(uid, node)
+        for pod in running.values():
+            if pod.uid not in node.ledger and (stamped := _stamped(pod)):
+                log.info("%s: its allocation is recovered from its containers", pod.title)
+                node = book(node, pod.uid, stamped)
+        # What pods have already is booked before anything is handed out.
+        order = sorted(
+            running.values(), key=lambda p: (not p.placing.has_results, not p.containers)
+        )
+        for pod in order:
+            node = self.place(pod, node)
+        return self.mend(running.get, node)
+
+    def warnings(self, pod: Pod) -> tuple[str, ...]:
+        if refusal := self.refusals.get(pod.uid):
+            running = any(not container.is_new for container in pod.containers.values())
+            return (f"{'it runs without an allocation' if running else 'refused'}: {refusal}",)
+        return self.notes.get(pod.uid, ())
+
+    def _forget(self, uid: str) -> None:
+        self.refusals.pop(uid, None)
+        self.notes.pop(uid, None)
+
+
+def _stamped(pod: Pod) -> Allocation | None:
+    return next(filter(None, (one.outfit.allocation for one in pod.containers.values())), None)

@@ -1,0 +1,200 @@
+"""What `explain` and `doctor` print, as JSON values. The keys are public."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from koordlet.api.errors import RefusedError, suggest
+from koordlet.engine import features, node_plans, planner
+from koordlet.engine.engine import Engine
+from koordlet.engine.link import Link
+from koordlet.engine.network.shaper import Shaper
+from koordlet.engine.reading import Reading
+from koordlet.model import layout
+from koordlet.model.allocation import results_json
+from koordlet.model.applications import PREFIX, Application, applications_on
+from koordlet.model.feature import Feature, FeatureStatus
+from koordlet.model.knob import ON_NETWORK
+from koordlet.model.node import NodeState
+from koordlet.model.plan import (
+    ABOVE_PODS,
+    CACHES,
+    NODE,
+    PROTECTION,
+    SUPPRESSION,
+    Group,
+    Plan,
+    Setting,
+    injection_json,
+)
+from koordlet.model.pod import Pod
+from koordlet.qos import eviction
+
+Json = dict[str, Any]
+HOST_TITLE = "host"  # `explain host` is about what is set outside all pods
+
+
+async def explain(engine: Engine, shaper: Shaper, title: str) -> Json:
+    """A name alone is a pod's in the default namespace, or else a host application's."""
+    node, in_full = engine.node, title if "/" in title else f"default/{title}"
+    applications = {one.title: one for one in applications_on(node)}
+    if pods := [pod for pod in engine.pods if pod.title == in_full]:
+        return await _explain_pod(engine, shaper, sorted(pods, key=lambda pod: pod.running)[-1])
+    if application := applications.get(title) or applications.get(PREFIX + title):
+        return await _explain_application(engine, shaper, application)
+    if title == HOST_TITLE:
+        plans = [node_plans.plan_for(owner, node, engine.running_pods()) for owner in ABOVE_PODS]
+        plans = [plan for plan in plans if plan.owner != CACHES]
+        return {
+            "kind": "Host",
+            "name": title,
+            **await _outcome(engine, shaper, plans, node_warnings(node)),
+        }
+    if engine.link.problem and not engine.is_without_runtime:
+        raise RefusedError(f"no pod {in_full} is known: {engine.link.problem}")
+    hint = suggest(in_full, [*(pod.title for pod in engine.pods), *applications])
+    raise RefusedError(f"no pod {in_full} on this node{hint}")
+
+
+async def _explain_pod(engine: Engine, shaper: Shaper, pod: Pod) -> Json:
+    node, plan = engine.node, engine.plan(pod)
+    warnings, allocation = (
+        [*plan.warnings, *features.unmet_requests(node)],
+        node.ledger.get(pod.uid),
+    )
+    if not (is_ours := planner.is_ours(pod.parent, node)):
+        warnings.append(
+            f"left alone: it is outside --kubelet-cgroup-root {node.options.cgroup_root}"
+        )
+    if engine.link.problem:
+        warnings.append(f"this may be out of date: {engine.link.problem}")
+    plans = [*_above(pod.parent, engine), plan] if is_ours and pod.parent else [plan]
+    return {
+        "kind": "Pod",
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "uid": pod.uid,
+        "running": pod.running,
+        "qosClass": pod.qos,
+        "qosClassLabelled": pod.qos_label is not None,
+        "kubeQosClass": pod.kube_qos,
+        "priorityClass": pod.priority,
+        "admitted": not (plan.refusal or pod.uid in engine.placement.refusals),
+        "evictableBy": eviction.gates_for(pod, node),
+        "allocatedBy": allocation and ("node" if allocation.local else "scheduler"),
+        **results_json(allocation),
+        "injections": [
+            {
+                "name": pod.containers[container_id].name,
+                **injection_json(injection),
+                "reason": injection.reason,
+                "missed": plan.missed.get(container_id, []),
+            }
+            for container_id, injection in plan.injections.items()
+        ],
+        **await _outcome(engine, shaper, plans, warnings),
+    }
+
+
+async def _explain_application(engine: Engine, shaper: Shaper, one: Application) -> Json:
+    plan = node_plans.plan_application(one, engine.node)
+    warnings = [*plan.warnings, *features.unmet_requests(engine.node)]
+    return {
+        "kind": "HostApplication",
+        "name": one.said.name,
+        "cgroup": one.cgroup or None,
+        "qosClass": one.qos,
+        "priorityClass": one.said.priority,
+        **await _outcome(engine, shaper, [*_above(one.cgroup, engine), plan], warnings),
+    }
+
+
+def _above(cgroup: str, engine: Engine) -> list[Plan]:
+    """What is set on the cgroups that hold this one."""
+    owners, node = (NODE, SUPPRESSION, PROTECTION), engine.node
+    plans = (node_plans.plan_for(owner, node, engine.running_pods()) for owner in owners)
+    return [
+        replace(plan, groups=tuple(g for g in plan.groups if layout.is_within(cgroup, g.cgroup)))
+        for plan in plans
+    ]
+
+
+async def _outcome(engine: Engine, shaper: Shaper, plans: list[Plan], warnings: list[str]) -> Json:
+    def read() -> list[Json]:
+        return [_row(*found) for plan in plans for found in engine.writer.read_back(plan)]
+
+    rival, rows = engine.node.rival, await engine.reconciler.worker.run(read)
+    for plan in plans:
+        for group, setting in ((g, s) for g in plan.groups for s in g.settings):
+            if setting.knob in ON_NETWORK:
+                rows.append(_row(group, setting, await shaper.read_back(plan, setting)))
+    return {
+        "dryRun": engine.node.is_passive,
+        "settings": rows,
+        "warnings": warnings + [f"nothing is applied: {rival}"] * bool(rival),
+    }
+
+
+def _row(group: Group, setting: Setting, reading: Reading) -> Json:
+    return {
+        "level": group.level,
+        "name": group.name,
+        "cgroup": group.cgroup,
+        "file": reading.file,
+        "wanted": reading.wanted,
+        "actual": reading.actual,
+        "enforced": reading.in_step and not setting.withheld,
+        "feature": setting.feature,
+        "reason": setting.reason,
+        "problem": setting.withheld or reading.problem,
+    }
+
+
+def node_warnings(node: NodeState) -> list[str]:
+    plans = (node_plans.plan_for(owner, node) for owner in node_plans.owners(node))
+    named = (
+        f"{plan.title}: {text}" if plan.owner.startswith(PREFIX) else text
+        for plan in plans
+        for text in plan.warnings
+    )
+    return list(dict.fromkeys(named))
+
+
+def diagnose(
+    node: NodeState,
+    link: Link,
+    others: Iterable[FeatureStatus],
+    faults: Mapping[Feature, str] | None = None,
+) -> Json:
+    host, kubepods = node.host, node.host.kubepods
+    return {
+        "runtime": {
+            "name": link.runtime.strip(),
+            "channel": link.channel,
+            "problem": link.problem,
+            "isNeeded": not features.has_only_applications(node),
+        },
+        "cgroups": {
+            "version": host.cgroup_version,
+            "kubepods": kubepods and kubepods.path,
+            "driver": kubepods and ("systemd" if kubepods.systemd else "cgroupfs"),
+            "origin": host.kubepods_origin,
+            "systemdVersion": host.systemd_version,
+        },
+        "cpus": {
+            "all": str(host.cpus),
+            "shared": str(node.pools.shared),
+            "bestEffort": str(node.pools.best_effort),
+        },
+        "features": [
+            {
+                "feature": status.feature,
+                "enforced": status.enforced,
+                "mechanism": status.mechanism,
+                "reason": status.reason,
+                "remedy": status.remedy,
+            }
+            for status in (*features.statuses(node, link.problem, faults), *others)
+        ],
+        "warnings": node_warnings(node),
+    }

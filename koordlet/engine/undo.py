@@ -1,0 +1,79 @@
+"""Put back everything in a journal."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from koordlet.engine.journal import Entry, Place
+from koordlet.engine.network.writer import NetworkWriter
+from koordlet.engine.writer import MAKING_ROOM, Writer
+from koordlet.model.network import Shaping
+from koordlet.model.plan import ABOVE_PODS, Plan
+from koordlet.model.resctrl import format_schemata
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    pod: str
+    cgroup: str
+    file: str
+    value: str  # the file's text now
+    note: str = ""
+
+
+@dataclass(slots=True)
+class Undone:
+    restored: list[Outcome] = field(default_factory=list)
+    changed_by_others: list[Outcome] = field(default_factory=list)
+    failed: list[Outcome] = field(default_factory=list)  # still in the journal
+    until_restart: list[Outcome] = field(default_factory=list)  # still in a container's spec
+
+
+def undo_all(writer: Writer) -> Undone:
+    entries = writer.journal.entries()
+    before = {entry.key: _read(writer, entry) for entry in entries}
+    titles = {entry.owner: entry.title for entry in entries}
+    # On cgroup v1, a pod's quota may not fit until the besteffort directory's is gone.
+    for owner in dict.fromkeys([*ABOVE_PODS, *(titles.keys() - {MAKING_ROOM}), MAKING_ROOM]):
+        writer.converge(Plan(owner, titles.get(owner, "node")))
+
+    def outcome(entry: Entry, note: str = "") -> Outcome:
+        file, now = writer.cgroups.dialect.label(entry.control), _read(writer, entry)
+        return Outcome(entry.title, entry.cgroup, file, (now or "").replace("\n", " "), note)
+
+    undone = Undone()
+    for entry in entries:
+        was = before[entry.key]
+        if entry.place in (Place.TASKS, Place.GROUP) and writer.journal.get(entry.key):
+            problems = writer.marks.problems.get(entry.owner, {}).values()
+            undone.failed.append(outcome(entry, next(iter(problems), "it is still in use")))
+        elif was is None:
+            continue  # its container has ended
+        elif entry.place is Place.SPEC:
+            undone.until_restart.append(outcome(entry, f"{entry.knob} = {entry.ours[0]}"))
+        elif failure := writer.failure(entry.owner, entry.cgroup, entry.control):
+            undone.failed.append(outcome(entry, f"cannot write {failure.text}: {failure.cause}"))
+        elif was in entry.ours or set(was.split(", ")) & set(entry.ours):
+            undone.restored.append(outcome(entry, "was " + was.replace("\n", " ")))
+        elif was != entry.earlier:
+            undone.changed_by_others.append(outcome(entry))
+    return undone
+
+
+def undo_network(writer: NetworkWriter, undone: Undone) -> None:
+    entries = writer.journal.entries()
+    writer.converge(Shaping())
+    for entry in entries:
+        what = {Place.NAMESPACE: "network limits", Place.UPLINK: f"shaping of {entry.cgroup}"}
+        outcome = partial(Outcome, entry.title, "", what.get(entry.place, entry.cgroup), "")
+        if writer.journal.get(entry.key):
+            undone.failed.append(outcome("; ".join(writer.seen.problems) or "it cannot be reached"))
+        else:
+            undone.restored.append(outcome())
+
+
+def _read(writer: Writer, entry: Entry) -> str | None:
+    if entry.place is Place.TASKS:
+        return writer.marks.read(entry.cgroup, entry.knob)
+    if entry.place is Place.GROUP:
+        return format_schemata(writer.kernel.resctrl.schemata(entry.cgroup)) or None
+    return writer.kernel.read(entry.cgroup, entry.control)

@@ -1,0 +1,1 @@
+"""The only code that touches the kernel and the host's files."""

@@ -1,0 +1,6 @@
+"""Built from native/, whose headers say what `lib` holds."""
+
+from typing import Any
+
+ffi: Any
+lib: Any

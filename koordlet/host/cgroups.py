@@ -1,0 +1,213 @@
+"""The cgroup file system. Cgroups vanish at any moment, so every read may come back empty."""
+
+import os
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from koordlet.api.cpuset import NO_CPUS, CpuSet
+from koordlet.api.errors import RefusedError
+from koordlet.host import io_lines
+from koordlet.host.dialect import Dialect
+from koordlet.host.files import read_text, write_text
+from koordlet.model import layout
+from koordlet.model.knob import (
+    NOT_IN_FILES,
+    ON_DISKS,
+    ON_HOST,
+    PERIOD_US,
+    RECLAIM,
+    Control,
+    Keyed,
+    Knob,
+    lacking_in_mainline,
+)
+
+_SWAP_LIMIT = "memory.memsw.limit_in_bytes"
+_V1_UNLIMITED = 2**62  # "no limit" reads back as the largest multiple of the page size
+_SEARCH_DEPTH = 4
+_LINKS_OF_A_LEAF = 2
+
+
+class Cgroups:
+    def __init__(self, mount: Path) -> None:
+        self.mount = mount
+        if (mount / "cgroup.controllers").exists():
+            version = 2
+            self._roots = dict.fromkeys(("cpu", "cpuset", "memory", "io"), str(mount))
+        else:
+            version = 1  # hybrid hosts too: their unified hierarchy has none of our controllers
+            self._roots = {
+                controller: str(mount / name)
+                for name in _subdirectories(str(mount))
+                if (mount / name / "cgroup.procs").exists()
+                for controller in name.split(",")  # co-mounted, as "cpu,cpuacct"
+            }
+            if not self._roots.keys() & {"cpu", "cpuset", "memory"}:
+                raise RefusedError(
+                    f"no cgroups at {mount}: looked for cgroup.controllers (v2) and for cpu/,"
+                    " cpuset/ and memory/ (v1); set --cgroup-root-dir"
+                )
+        self.dialect = Dialect(version, os.sysconf("SC_PAGE_SIZE"))
+        self.version = version
+        self._recording = threading.local()
+
+    def hierarchy(self, controller: str) -> str | None:
+        """Where a controller is mounted, if it is. A hybrid host's v2 mount is "unified"."""
+        return str(self.mount) if self.version == 2 else self._roots.get(controller)
+
+    def directory(self, cgroup: str, knob: Control) -> str:
+        controller = self._controller(knob)
+        return (self._roots.get(controller) or f"{self.mount}/{controller}") + cgroup.rstrip("/")
+
+    def _controller(self, knob: str) -> str:
+        controller = knob.partition(".")[0]
+        return "blkio" if controller == "io" and self.version == 1 else controller
+
+    def exists(self, cgroup: str, knob: Control) -> bool:
+        return os.path.isdir(self.directory(cgroup, knob))
+
+    def children(self, cgroup: str, knob: Knob) -> list[str]:
+        names = _subdirectories(self.directory(cgroup, knob))
+        return [f"{cgroup.rstrip('/')}/{name}" for name in names]
+
+    def descendants(self, cgroup: str, knob: Knob) -> Iterator[str]:
+        pending = [cgroup]
+        while pending:
+            found = self.children(pending.pop(), knob)
+            yield from found
+            pending += found
+
+    @contextmanager
+    def recording(self) -> Iterator[dict[str, str | None]]:
+        """What this thread reads of settings meanwhile, by path."""
+        self._recording.texts = texts = dict[str, str | None]()
+        try:
+            yield texts
+        finally:
+            self._recording.texts = None
+
+    def _read(self, path: str) -> str | None:
+        text = read_text(path)
+        if (texts := getattr(self._recording, "texts", None)) is not None:
+            texts.setdefault(path, text)
+        return text
+
+    def read(self, cgroup: str, knob: Control) -> str | None:
+        text = self._read(f"{self.directory(cgroup, knob)}/{self.dialect.file(knob)}")
+        if isinstance(knob, Keyed) and text is not None:
+            return io_lines.value_in(text, knob)
+        if knob is Knob.MEMORY_LIMIT and text and text.isdigit() and int(text) > _V1_UNLIMITED:
+            return "-1"
+        return text
+
+    def period_us(self, cgroup: str, knob: Control, text: str) -> int:
+        """The period that goes with `text`, if that was read from a quota or burst file."""
+        if knob is Knob.CPU_BURST:
+            return self.period_us(cgroup, Knob.CPU_QUOTA, self.read(cgroup, Knob.CPU_QUOTA) or "")
+        if knob is not Knob.CPU_QUOTA:
+            return PERIOD_US
+        if self.version == 2:
+            return int(text.partition(" ")[2] or PERIOD_US)
+        return int(self._read(f"{self.directory(cgroup, knob)}/cpu.cfs_period_us") or PERIOD_US)
+
+    def effective(self, cgroup: str, knob: Knob) -> CpuSet:
+        """The CPUs or NUMA nodes that a cgroup can really use. Empty if unknown."""
+        name = knob.value if self.version == 1 else f"{knob}.effective"
+        text = read_text(f"{self.directory(cgroup, knob)}/{name}")
+        return CpuSet.parse(text) if text else NO_CPUS
+
+    def write(self, cgroup: str, knob: Control, text: str) -> None:
+        directory = self.directory(cgroup, knob)
+        if isinstance(knob, Keyed):
+            text = io_lines.line_for(knob, text, self.version)
+        if knob is Knob.MEMORY_LIMIT and self.version == 1:
+            _write_v1_memory(directory, int(text))
+            return
+        write_text(f"{directory}/{self.dialect.file(knob)}", text)
+        if knob is Knob.CPU_IDLE and text == "0":
+            # Leaving idle resets the weight to the default; the besteffort directory had the least.
+            self.write(cgroup, Knob.CPU_SHARES, "1" if self.version == 2 else "2")
+
+    def limits_swap(self) -> bool:
+        """Whether a runtime can set a swap limit, as NRI does beside any memory limit."""
+        root = self.directory("/", Knob.MEMORY_LIMIT)
+        return self.version == 2 or os.path.exists(f"{root}/{_SWAP_LIMIT}")
+
+    def missing_knobs(self) -> dict[str, str]:
+        """The knobs that this kernel lacks, and why."""
+        missing, usually = {}, lacking_in_mainline(self.version)
+        available = self._roots.keys() if self.version == 1 else self._v2_controllers()
+        samples = {"cpu": self._sample(Knob.CPU_SHARES), "memory": self._sample(Knob.MEMORY_LIMIT)}
+        for knob in (*(set(Knob) - ON_HOST - NOT_IN_FILES), RECLAIM):
+            controller = self._controller(knob)
+            file = self.dialect.file(knob) if isinstance(knob, Knob) else knob
+            if controller not in available:
+                missing[knob] = f"the {controller} cgroup controller is not available"
+            elif knob in (Knob.IO_COST_QOS, Knob.IO_COST_MODEL):
+                if not os.path.exists(f"{self._roots[controller]}/{file}"):
+                    missing[knob] = f"the kernel has no {file}"
+            elif knob not in ON_DISKS and (files := samples.get(controller)):
+                if file not in files:
+                    missing[knob] = usually.get(knob) or f"the kernel has no {file}"
+            elif knob in usually:
+                missing[knob] = usually[knob]
+        return missing
+
+    def _sample(self, usual: Knob) -> set[str]:
+        """The files of a cgroup that has a controller on. The root lacks many; others vanish."""
+        for cgroup in (*self.children("/", usual), *["/"] * (self.version == 1)):
+            with suppress(OSError):
+                files = set(os.listdir(self.directory(cgroup, usual)))
+                if self.dialect.file(usual) in files and self.read(cgroup, usual) is not None:
+                    return files
+        return set()
+
+    def _v2_controllers(self) -> list[str]:
+        return (read_text(f"{self.mount}/cgroup.controllers") or "").split()
+
+    def find_kubepods(self, below: str) -> list[layout.Kubepods]:
+        """The kubelet roots that are nearest to the cgroup `below`."""
+        level = [below]
+        for _ in range(_SEARCH_DEPTH):
+            # Containers and services may hold another kubelet's tree, as kind's nodes do.
+            level = [one for one in level if one == below or not one.endswith(".scope")]
+            if found := [one for one in level if layout.is_kubepods(os.path.basename(one))]:
+                return [layout.Kubepods(path) for path in sorted(found)]
+            level = [child for one in level for child in self.children(one, Knob.CPU_SHARES)]
+        return []
+
+    def find_units(self, names: Collection[str]) -> dict[str, str]:
+        """The cgroups of those of some systemd units that are running."""
+        found, slices = dict[str, str](), ["/"]
+        while slices and len(found) < len(names):
+            for cgroup in self.children(slices.pop(0), Knob.MEMORY_LIMIT):
+                if (name := os.path.basename(cgroup)) in names:
+                    found[name] = cgroup
+                if name.endswith(".slice") and not layout.is_kubepods(name):
+                    slices.append(cgroup)
+        return found
+
+
+def _write_v1_memory(directory: str, limit: int) -> None:
+    """v1 wants the memory limit to stay at or under the memory-and-swap limit."""
+    limit_file, swap_file = f"{directory}/memory.limit_in_bytes", f"{directory}/{_SWAP_LIMIT}"
+    paths = [limit_file]
+    if (swap := read_text(swap_file)) is not None:
+        if limit < 0 or limit > int(swap):
+            paths = [swap_file, limit_file]
+        elif swap == read_text(limit_file):  # no swap was allowed; keep it so
+            paths = [limit_file, swap_file]
+    for path in paths:
+        write_text(path, str(limit))
+
+
+def _subdirectories(path: str) -> list[str]:
+    try:
+        if os.stat(path).st_nlink == _LINKS_OF_A_LEAF:  # far cheaper than listing its files
+            return []
+        with os.scandir(path) as entries:
+            return [entry.name for entry in entries if entry.is_dir()]
+    except OSError:
+        return []

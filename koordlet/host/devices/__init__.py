@@ -1,0 +1,1 @@
+"""Finding GPUs, RDMA NICs and other accelerators. `scanner` puts the rest together."""

@@ -1,0 +1,106 @@
+"""RDMA NICs of any vendor, with their virtual functions."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from koordlet.api.devices import DeviceType
+from koordlet.host.devices import numbers, pci
+from koordlet.host.files import read_text
+from koordlet.model.device import RDMA_CONTROL, WHOLE_DEVICE, Device, DeviceFile, Vf
+
+_NO_VERBS = "has no uverbs device; load ib_uverbs"
+
+
+def find_nics(sys_root: Path, dev_root: Path) -> list[Device]:
+    verbs: dict[str, DeviceFile] = {}  # by the name of the RDMA device
+    for directory in _entries(sys_root / "class/infiniband_verbs"):
+        if file := _verbs_file(directory, dev_root):
+            verbs[read_text(directory / "ibdev") or ""] = file
+
+    functions: dict[Path, list[Path]] = {}  # RDMA devices by the PCI function that has them
+    for directory in _entries(sys_root / "class/infiniband"):
+        if function := _function_of(directory, sys_root):
+            functions.setdefault(function, []).append(directory)
+
+    def files(function: Path) -> tuple[DeviceFile, ...]:
+        # A VF that was moved into a pod's network namespace may be only in its PCI directory.
+        own = (_verbs_file(one, dev_root) for one in _entries(function / "infiniband_verbs"))
+        named = (verbs.get(device.name) for device in functions.get(function, ()))
+        return tuple(dict.fromkeys(filter(None, (*own, *named))))
+
+    nics = sorted((f for f in functions if not (f / "physfn").exists()), key=lambda f: f.name)
+    minors = _minors([functions[nic][0].name for nic in nics])
+    devices = []
+    for nic, minor in zip(nics, minors, strict=True):
+        place = pci.place_of(nic) if pci.address_of(nic.name) else pci.Place()
+        vfs = sorted(Path(os.path.realpath(link)) for link in nic.glob("virtfn*"))
+        devices.append(
+            Device(
+                DeviceType.RDMA,
+                nic.name,
+                minor,
+                WHOLE_DEVICE[DeviceType.RDMA],
+                place.node,
+                place.switch,
+                bus_id=pci.address_of(nic.name),
+                name=" ".join(one.name for one in functions[nic]),
+                vfs=tuple(Vf(vf.name, files=files(vf)) for vf in vfs),
+                files=(own := files(nic)),
+                fault=next(filter(None, map(_link_fault, functions[nic])), ""),
+                withheld="" if own else _NO_VERBS,
+            )
+        )
+    return sorted(devices, key=lambda device: device.minor)
+
+
+def control_files(sys_root: Path, dev_root: Path) -> tuple[DeviceFile, ...]:
+    file = numbers.from_dev([dev_root], RDMA_CONTROL)
+    file = file or numbers.from_sysfs(sys_root / "class/misc/rdma_cm", RDMA_CONTROL)
+    return (file,) if file else ()
+
+
+def _function_of(device: Path, sys_root: Path) -> Path | None:
+    """Its PCI function. A software device has that of the interface under it, or else itself."""
+    real = Path(os.path.realpath(device))
+    candidates = [device / "device", real.parent.parent]
+    if interface := read_text(device / "parent"):
+        candidates.append(sys_root / "class/net" / interface / "device")
+    for candidate in (Path(os.path.realpath(one)) for one in candidates):
+        if function := next(
+            (p for p in (candidate, candidate.parent) if pci.address_of(p.name)), None
+        ):
+            return function
+    return real if interface else None  # what has neither, such as a coprocessor, is no NIC
+
+
+def _verbs_file(directory: Path, dev_root: Path) -> DeviceFile | None:
+    if not directory.name.startswith("uverbs"):
+        return None
+    path = f"/dev/infiniband/{directory.name}"
+    return numbers.from_dev([dev_root], path) or numbers.from_sysfs(directory, path)
+
+
+def _link_fault(device: Path) -> str:
+    ports = _entries(device / "ports")
+    for port in ports:
+        state = (read_text(port / "state") or "unreadable").rpartition(" ")[2]  # "4: ACTIVE"
+        if state != "ACTIVE":
+            return f"port {port.name} of {device.name} is {state}"
+    return "" if ports else f"the ports of {device.name} cannot be read"
+
+
+def _minors(names: list[str]) -> Iterable[int]:
+    """Koordinator's for Mellanox's usual names, and the lowest unused ones for the rest."""
+    said = [int(m[1]) if (m := re.fullmatch(r"mlx\d_(\d{1,3})", name)) else None for name in names]
+    spare = (minor for minor in count() if minor not in said)
+    return [n if n is not None and n not in said[:at] else next(spare) for at, n in enumerate(said)]
+
+
+def _entries(directory: Path) -> list[Path]:
+    try:
+        return sorted(directory.iterdir())
+    except OSError:
+        return []

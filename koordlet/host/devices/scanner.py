@@ -1,0 +1,133 @@
+"""All of a host's devices, looked for again and again: drivers arrive late, and links drop."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from koordlet.api.devices import DeviceType
+from koordlet.api.gates import Gates
+from koordlet.host.devices import hami, info_files, nvidia, nvml, rdma
+from koordlet.host.devices.cdi import CdiSpecs
+from koordlet.host.devices.nvml_report import Report
+from koordlet.host.worker import Worker
+from koordlet.model.device import Inventory
+
+log = logging.getLogger(__name__)
+
+# NVIDIA's GPU operator sets this to tell everything that uses a driver to let go of it.
+_UPGRADE_LABEL, _UPGRADING = "nvidia.com/gpu.deploy.device-plugin", "paused-for-driver-upgrade"
+
+
+@dataclass(frozen=True, slots=True)
+class Places:
+    sys_root: Path
+    proc_root: Path
+    dev_root: Path
+    driver_root: Path | None
+    info_dir: Path
+    cdi_dirs: tuple[Path, ...]
+    hami_library: Path
+    hami_lock_dir: Path
+    release_file: Path  # while it exists, NVML is left alone
+    host_root: Path = Path("/")  # where the paths that the runtime is given can be seen from here
+
+    def on_host(self, path: Path) -> Path:
+        # /var/run is an absolute link, which would lead back out of the host's root.
+        path = Path("/run", *path.parts[3:]) if path.is_relative_to("/var/run") else path
+        return self.host_root / path.relative_to("/")
+
+
+class Scanner:
+    def __init__(
+        self,
+        places: Places,
+        gates: Gates,
+        interval_s: float,
+        use_interval_s: float,
+        recovery_s: float,
+    ) -> None:
+        usual = dict.fromkeys((Path("/"), *map(places.on_host, nvml.USUAL_ROOTS)))
+        roots = (places.driver_root,) if places.driver_root else tuple(usual)
+        devs = [places.dev_root, *(root / "dev" for root in roots if root != Path("/"))]
+        self.dev_roots = tuple(devs)
+        self._places, self.gates, self._interval_s = places, gates, interval_s
+        self._trees = nvidia.Trees(places.sys_root, places.proc_root, devs)
+        self._nvml = nvml.Nvml(roots, min(interval_s, use_interval_s), recovery_s)
+        self.gpu_use = self._nvml.use
+        self._info_files = info_files.InfoFiles(places.info_dir)
+        self._cdi = CdiSpecs(map(places.on_host, places.cdi_dirs))
+        self._nvidia = Inventory()
+
+    def scan(self, node_labels: Mapping[str, str], *, prepare: bool = False) -> Inventory:
+        """Blocks. Unless told to `prepare`, it changes nothing."""
+        places = self._places
+        found = self._gpus(node_labels) if self.gates.allow("Accelerators") else Inventory()
+        names = self._cdi.names(found.devices)
+        devices = [replace(card, cdi_name=names.get(card.id, "")) for card in found.devices]
+        isolation = hami.find_isolation(
+            places.hami_library,
+            places.hami_lock_dir,
+            places.on_host,
+            prepare=prepare and bool(devices),
+        )
+        if self.gates.allow("RDMADevices"):
+            devices += rdma.find_nics(places.sys_root, places.dev_root)
+        control = {DeviceType.RDMA: rdma.control_files(places.sys_root, places.dev_root)}
+        return replace(
+            found,
+            devices=tuple(devices),
+            control_files={**found.control_files, **control},
+            isolation=isolation,
+            is_scanned=True,
+        )
+
+    def _gpus(self, node_labels: Mapping[str, str]) -> Inventory:
+        infos, warnings = self._info_files.read()
+        if infos:  # they replace NVML
+            self._nvml.release()
+            return replace(info_files.inventory_of(infos, self._trees), warnings=tuple(warnings))
+        upgrading = _UPGRADING in node_labels.get(_UPGRADE_LABEL, "")
+        with suppress(PermissionError):
+            upgrading = upgrading or self._places.release_file.exists()
+        if upgrading:
+            self._nvml.release()
+            report = Report(problem="NVML is released for a driver upgrade")
+        else:
+            report = self._nvml.ask() or Report(
+                problem="the driver is gone" * bool(self._nvidia.devices)
+            )
+        self._nvidia = nvidia.inventory_of(report, self._nvidia, self._trees)
+        return replace(self._nvidia, warnings=(*self._nvidia.warnings, *warnings))
+
+    async def follow(
+        self,
+        deliver: Callable[[Inventory], None],
+        node_labels: Callable[[], Mapping[str, str]],
+        *,
+        prepare: bool,
+    ) -> None:
+        """Scan at each interval, and whenever NVML has news."""
+        loop, news, fault = asyncio.get_running_loop(), asyncio.Event(), ""
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(news.set)
+
+        self._nvml.on_change = wake
+        with closing(Worker("devices")) as worker, closing(self):
+            while True:
+                news.clear()
+                try:
+                    deliver(await worker.run(self.scan, node_labels(), prepare=prepare))
+                except Exception as error:
+                    if repr(error) != fault:
+                        log.exception("internal fault while looking for devices")
+                    fault = repr(error)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(news.wait(), self._interval_s)
+
+    def close(self) -> None:
+        self._nvml.release()

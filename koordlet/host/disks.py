@@ -1,0 +1,70 @@
+"""From the name of a device, a volume group or a path to the whole disks that are under it."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from koordlet.host.files import read_text, read_whole
+from koordlet.model import layout
+
+_LVM_GROUP = re.compile(r"(?:[^-]|--)+")  # device-mapper doubles the dashes within a name
+
+
+class Disk(NamedTuple):
+    number: str  # major:minor
+    uses_bfq: bool
+
+
+class Disks:
+    """Each method gives nothing for a name that it cannot find."""
+
+    def __init__(self, sys_root: Path, proc_root: Path, dev_root: Path) -> None:
+        self._sys_root, self._proc_root, self._dev_root = sys_root, proc_root, dev_root
+
+    def of_device(self, name: str) -> list[Disk]:
+        """Takes "/dev/sda1", "sda", "8:0", or a link such as those in /dev/disk/by-id."""
+        if re.fullmatch(r"\d+:\d+", name):
+            return self._under(self._sys_root / "dev/block" / name)
+        way = name.removeprefix("/dev/")
+        if not re.fullmatch(r"\w[\w:.+@=/-]*", way) or ".." in way:  # a tenant may have said it
+            return []
+        kernels = posixpath.basename(os.path.realpath(self._dev_root / way))
+        return self._under(self._sys_root / "class/block" / kernels)
+
+    def of_volume_group(self, name: str) -> list[Disk]:
+        found: list[Disk] = []
+        for device in sorted((self._sys_root / "class/block").glob("dm-*")):
+            group = _LVM_GROUP.match(read_text(device / "dm/name") or "")
+            is_lvm = (read_text(device / "dm/uuid") or "").startswith("LVM-")
+            if is_lvm and group and group[0].replace("--", "-") == name:
+                found += self._under(device)
+        return list(dict.fromkeys(found))
+
+    def of_path(self, path: str) -> list[Disk]:
+        """`path` is on the host, whose mounts are those of its first process."""
+        holders = [one for one in self._mounts() if layout.is_within(path, one[0])]
+        if not holders:
+            return []
+        _, number, source = max(reversed(holders), key=lambda one: len(one[0]))
+        # btrfs makes up a number, but names its device.
+        return self.of_device(number) or (self.of_device(source) if source[:5] == "/dev/" else [])
+
+    def _mounts(self) -> Iterator[tuple[str, str, str]]:
+        for line in (read_whole(self._proc_root / "1/mountinfo") or "").splitlines():
+            own, _, rest = (part.split() for part in line.partition(" - "))
+            if len(own) > 4 and len(rest) > 1:
+                yield re.sub(r"\\(\d{3})", lambda m: chr(int(m[1], 8)), own[4]), own[2], rest[1]
+
+    def _under(self, device: Path) -> list[Disk]:
+        if not os.path.isdir(device):  # pathlib would raise for a name that is too long
+            return []
+        device = device.resolve()
+        if os.path.exists(device / "partition"):
+            device = device.parent
+        if below := sorted(device.glob("slaves/*")):
+            return list(dict.fromkeys(disk for one in below for disk in self._under(one)))
+        uses_bfq = "[bfq]" in (read_text(device / "queue/scheduler") or "")
+        return [Disk(number, uses_bfq)] if (number := read_text(device / "dev")) else []

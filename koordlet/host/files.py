@@ -1,0 +1,86 @@
+"""Small files, read and written with as few system calls as can be."""
+
+import ctypes
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from koordlet.api.limits import read_bounded
+
+_MAX_BYTES = 65536
+_KEEP_SIZE = 1  # for fallocate
+
+
+class Roots(NamedTuple):
+    """Where the host's file systems are seen."""
+
+    proc: Path
+    sys: Path
+    dev: Path
+    resctrl: Path
+    terway: Path  # where it looks for its two files
+
+
+def read_text(path: str | Path) -> str | None:
+    """A sysfs, procfs or cgroup file's text, stripped. None if it cannot be read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+        try:
+            return os.read(descriptor, _MAX_BYTES).decode(errors="replace").strip("\0\n\t ")
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+
+
+def read_whole(path: str | Path) -> str | None:
+    """For a list of any length, which the kernel gives a page at a time."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall().decode(errors="replace")
+    except OSError:
+        return None
+
+
+def read_input(path: Path) -> bytes:
+    """A file that someone else wrote. Raises OSError, or InputError if it is too large."""
+    with path.open("rb") as file:
+        return read_bounded(file)
+
+
+def write_text(path: str, text: str) -> None:
+    """One write to a file that must already exist. The kernel's refusal is an OSError."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_CLOEXEC)
+    try:
+        os.write(descriptor, f"{text}\n".encode())
+    finally:
+        os.close(descriptor)
+
+
+def read_number(path: str | Path) -> int | None:
+    try:
+        return int(read_text(path) or "")
+    except ValueError:
+        return None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader sees the old content or the new, even after a power cut."""
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def reserve(descriptor: int, size: int) -> None:
+    """Set room aside for appends, if the file system can. The file's length stays as it is."""
+    end = ctypes.c_int64(os.fstat(descriptor).st_size)
+    ctypes.CDLL(None).fallocate(descriptor, _KEEP_SIZE, end, ctypes.c_int64(size))

@@ -1,0 +1,45 @@
+"""All that the writer can change, behind one door."""
+
+from koordlet.host.cgroups import Cgroups
+from koordlet.host.cookies import Cookies
+from koordlet.host.disks import Disks
+from koordlet.host.files import Roots
+from koordlet.host.resctrl import Resctrl
+from koordlet.host.systemd import Systemd
+from koordlet.host.tasks import TaskFiles
+from koordlet.host.tunables import Tunables
+from koordlet.model.knob import ON_HOST, Control, Keyed, Knob
+
+
+class Kernel:
+    def __init__(self, cgroups: Cgroups, roots: Roots, systemd: Systemd) -> None:
+        self.cgroups, self.roots, self.systemd = cgroups, roots, systemd
+        self.tasks = TaskFiles(cgroups, roots.proc)
+        self.cookies = Cookies()
+        self.resctrl = Resctrl(roots.resctrl, roots.proc, systemd)
+        self.disks = Disks(roots.sys, roots.proc, roots.dev)
+        self._tunables = Tunables(roots.proc, roots.sys)
+
+    def read(self, cgroup: str, control: Control) -> str | None:
+        if isinstance(control, Keyed) and control.knob in ON_HOST:
+            return self._tunables.read(control)
+        return self.cgroups.read(cgroup, control)
+
+    def write(self, cgroup: str, control: Control, text: str) -> None:
+        if isinstance(control, Keyed) and control.knob in ON_HOST:
+            self._tunables.write(control, text)
+        else:
+            self.cgroups.write(cgroup, control, text)
+
+    def has_place_for(self, cgroup: str, control: Control) -> bool:
+        is_hosts = isinstance(control, Keyed) and control.knob in ON_HOST
+        return is_hosts or self.cgroups.exists(cgroup, control)
+
+    def missing(self) -> dict[str, str]:
+        """What this kernel lacks, and why."""
+        obstacles: dict[str, str] = {
+            Knob.CORE_GROUP: self.cookies.obstacle(),
+            Knob.CACHE_SHARE: self.resctrl.obstacle(),
+        }
+        lacks = {knob: obstacle for knob, obstacle in obstacles.items() if obstacle}
+        return {**self.cgroups.missing_knobs(), **self._tunables.missing(), **lacks}

@@ -1,0 +1,1 @@
+"""The kernel's counters and scanners. These calls may block, so none is for the event loop."""

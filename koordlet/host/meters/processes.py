@@ -1,0 +1,49 @@
+"""What only a process can tell: its network namespace's traffic, and its cgroup."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from koordlet.host.cgroups import Cgroups
+from koordlet.host.files import read_text
+from koordlet.host.net.links import POD_IFB
+from koordlet.model.sample import Traffic
+
+_SENT_BYTES_COLUMN = 8
+
+
+def traffic(cgroups: Cgroups, proc_root: Path, members: Iterable[str]) -> Traffic | None:
+    """Of the namespace of the first process found in some cgroups, apart from its loopback.
+
+    The process is looked for each time, because pids are reused. Nor is the file kept open: that
+    would keep the namespace, and its interfaces, alive.
+    """
+    root = cgroups.hierarchy("cpu")
+    for cgroup in members:
+        pid = (read_text(f"{root}{cgroup}/cgroup.procs") or "").partition("\n")[0]
+        if pid and (text := read_text(f"{proc_root}/{pid}/net/dev")):
+            return parse_traffic(text)
+    return None
+
+
+def parse_traffic(text: str) -> Traffic | None:
+    received, sent = [], []
+    for line in text.splitlines():
+        name, _, rest = line.rpartition(":")
+        numbers = rest.split()[: _SENT_BYTES_COLUMN + 1 : _SENT_BYTES_COLUMN]
+        if (
+            name.strip() not in ("", "lo", POD_IFB)
+            and len(numbers) == 2
+            and "".join(numbers).isdecimal()
+        ):
+            received.append(int(numbers[0]))
+            sent.append(int(numbers[1]))
+    return Traffic(sum(received), sum(sent)) if received else None
+
+
+def cgroup_of(proc_root: Path, pid: int) -> str | None:
+    """From inside a cgroup namespace, the path has ".." in place of some of its first parts."""
+    paths = {}
+    for line in (read_text(f"{proc_root}/{pid}/cgroup") or "").splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        paths.update(dict.fromkeys(controllers.split(","), path))
+    return paths.get("memory") or paths.get("")

@@ -1,0 +1,1 @@
+"""Traffic control and packet classification. Each refusal by the kernel is an OSError."""

@@ -1,0 +1,67 @@
+"""An uplink's speed, and changes to its classes. pyroute2 is 12 MiB that most nodes never load."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from koordlet.api.bandwidth import Band, NetClass
+from koordlet.host.net.links import TRUNK, burst_bytes, queue_bytes
+from koordlet.model.knob import CLASS_IDS, HANDLE
+
+_UNKNOWN_SPEED = 2**32 - 1
+
+
+def link_speed(name: str) -> int:
+    """In bits a second; 0 if its driver does not know."""
+    from pyroute2.ethtool.ioctl import IoctlEthtool, NoSuchDevice, NotSupportedError
+
+    with closing(IoctlEthtool(name)) as tool, suppress(OSError, NoSuchDevice, NotSupportedError):
+        megabits = int(tool.get_link_settings().speed)
+        return 0 if megabits == _UNKNOWN_SPEED else megabits * 10**6
+    return 0
+
+
+@contextmanager
+def opened() -> Iterator["Htb"]:
+    from pyroute2 import IPRoute, NetlinkError
+
+    try:
+        with IPRoute(groups=0) as route:
+            yield Htb(route)
+    except NetlinkError as error:
+        raise OSError(error.code, str(error.args[-1])) from None
+
+
+class Htb:
+    def __init__(self, route: Any) -> None:
+        self._route = route
+
+    def plant(self, index: int) -> None:
+        """Until it has classes, it lets everything through."""
+        self._route.tc("replace", "htb", index, HANDLE, default=CLASS_IDS[NetClass.L0] & 0xFFFF)
+
+    def set_tree(self, index: int, total: int, bands: Mapping[NetClass, Band]) -> None:
+        """A change keeps what is queued."""
+        self._set_class(index, TRUNK, HANDLE, Band(total, total), 0)
+        for priority, (name, band) in enumerate(bands.items()):
+            self._set_class(index, CLASS_IDS[name], TRUNK, band, priority)
+            self._set_leaf(index, CLASS_IDS[name], band.limit)
+
+    def _set_class(self, index: int, id_: int, parent: int, band: Band, priority: int) -> None:
+        rates = {"rate": f"{band.request}bit", "ceil": f"{band.limit}bit", "quantum": 65536}
+        bursts = {"burst": burst_bytes(band.request), "cburst": burst_bytes(band.limit)}
+        self._route.tc(
+            "replace-class", "htb", index, id_, parent=parent, prio=priority, **rates, **bursts
+        )
+
+    def _set_leaf(self, index: int, id_: int, bits: int) -> None:
+        """The default would hold a thousand packets of up to 64 KiB each."""
+        from pyroute2 import NetlinkError
+        from pyroute2.netlink.rtnl.tcmsg import plugins
+
+        plugins.setdefault("bfifo", plugins["pfifo"])  # they take the same options
+        handle = HANDLE + ((id_ & 0xFFFF) << 12)
+        try:
+            self._route.tc("replace", "fq_codel", index, handle, parent=id_)
+        except NetlinkError:
+            self._route.tc("replace", "bfifo", index, handle, parent=id_, limit=queue_bytes(bits))

@@ -1,0 +1,84 @@
+"""Netlink's framing: messages, attributes and replies. The numbers are those of linux/netlink.h."""
+
+import os
+import socket
+import struct
+from collections.abc import Iterator, Sequence
+
+ACK, REPLACE, EXCLUSIVE, DUMP, CREATE, APPEND = 0x4, 0x100, 0x200, 0x300, 0x400, 0x800
+_REQUEST, _NESTED, _TYPE_BITS = 0x1, 0x8000, 0x3FFF
+_ERROR, _DONE = 2, 3
+_HEADER = struct.Struct("IHHII")
+_TIMEOUT_S = 10
+
+Attributes = Sequence[tuple[int, "int | str | bytes | Attributes"]]
+
+
+class Netlink:
+    """For the namespace that it is first used in."""
+
+    def __init__(self, protocol: int) -> None:
+        self._protocol = protocol
+        self._socket: socket.socket | None = None
+        self.sequence = 0  # of the latest message
+
+    def ask(self, kind: int, flags: int, body: bytes) -> list[bytes]:
+        """`flags` must have ACK or DUMP."""
+        return self.exchange(self.message(kind, flags, body), self.sequence)
+
+    def message(self, kind: int, flags: int, body: bytes) -> bytes:
+        self.sequence += 1
+        return (
+            _HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, self.sequence, 0) + body
+        )
+
+    def exchange(self, messages: bytes, first_sequence: int) -> list[bytes]:
+        """The replies, up to the end of a dump or an acknowledgement."""
+        if self._socket is None:
+            self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, self._protocol)
+            self._socket.settimeout(_TIMEOUT_S)
+        self._socket.send(messages)
+        return list(_replies(self._socket, first_sequence))
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+
+def encode(attributes: Attributes, byte_order: str = "=") -> bytes:
+    """A number takes four bytes."""
+    parts = []
+    for number, value in attributes:
+        if isinstance(value, int):
+            data = struct.pack(f"{byte_order}I", value & 0xFFFFFFFF)
+        elif isinstance(value, str):
+            data = value.encode() + b"\0"
+        elif isinstance(value, bytes):
+            data = value
+        else:
+            number, data = number | _NESTED, encode(value, byte_order)
+        parts.append(struct.pack("HH", 4 + len(data), number) + data + bytes(-len(data) % 4))
+    return b"".join(parts)
+
+
+def decode(data: bytes) -> dict[int, bytes]:
+    found, at = {}, 0
+    while at < len(data):
+        size, number = struct.unpack_from("HH", data, at)
+        found[number & _TYPE_BITS] = data[at + 4 : at + size]
+        at += size + 3 & ~3
+    return found
+
+
+def _replies(link: socket.socket, since: int) -> Iterator[bytes]:
+    """Those to earlier requests are skipped."""
+    while data := link.recv(1 << 16):
+        while data:
+            size, kind, _, sequence, _ = _HEADER.unpack_from(data)
+            body, data = data[_HEADER.size : size], data[size + 3 & ~3 :]
+            if sequence >= since and kind not in (_ERROR, _DONE):
+                yield body
+            elif sequence >= since:
+                if error := -struct.unpack_from("i", body)[0]:
+                    raise OSError(error, os.strerror(error))
+                return

@@ -1,0 +1,185 @@
+"""The nftables rules that tell whose a packet is. No I/O.
+
+They only set the packet's priority, which HTB takes for a class.
+
+    out   a pod's address, before masquerading ─┐
+          a socket's cgroup ────────────────────┴─> class ─> its flow is learnt, as on the wire
+    in    a pod's address, or a learnt flow ──────> class ─> an IFB device, to be queued there
+
+Learning flows is what classifies replies: on the way in, nothing has undone masquerading yet, or
+found the socket. There are four tables, so that a kernel that lacks one feature still has the rest.
+"""
+
+import socket
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+
+from koordlet.api.bandwidth import NetClass
+from koordlet.host.net.nftables import Chain, Elements, Expression, Family, Rule, Set, Table, Type
+from koordlet.model.knob import CLASS_IDS
+
+_OUTPUT, _POSTROUTING, _INET_INGRESS = 3, 4, 5  # hooks of the inet family
+_INGRESS, _EGRESS = 0, 1  # and of the netdev family
+_BEFORE_NAT, _AFTER_NAT, _LAST = -140, 300, 1000  # the first is after the Go koordlet's iptables
+_ETHERTYPE, _PRIORITY, _OUT_INTERFACE, _FAMILY, _PROTOCOL, _NET_CLS = 1, 2, 5, 15, 16, 23
+_NETWORK, _TRANSPORT = 1, 2
+_FIRST = 8  # of the registers, which have four bytes each
+_CLASS, _PORT, _IP_PROTOCOL = Type(23, 4, is_native=True), Type(13, 2), Type(12, 1)
+_INTERFACE, _CGROUP = Type(20, 4, is_native=True), Type(46, 8, is_native=True)
+_FLOWS = 262_144, 60  # how many are learnt, and for how many idle seconds
+_WITH_PORTS = socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_SCTP
+_BELOW_L0 = NetClass.L2, NetClass.L1
+
+
+@dataclass(frozen=True, slots=True)
+class _Version:
+    name: str
+    family: int
+    ethertype: int
+    address: Type
+    source: int  # offsets in its header
+    destination: int
+
+
+_VERSIONS = (
+    _Version("v4", 2, 0x0800, Type(7, 4), 12, 16),
+    _Version("v6", 10, 0x86DD, Type(8, 16), 8, 24),
+)
+PODS, HOST = Table(Family.INET, "koordlet"), Table(Family.INET, "koordlet_host")
+TO_IFB, UNROUTED = Table(Family.NETDEV, "koordlet"), Table(Family.NETDEV, "koordlet_unrouted")
+TABLES = TO_IFB, UNROUTED, HOST, PODS
+
+
+def pods_table(addresses: Elements, uplinks: Mapping[str, int]) -> Table:
+    """`uplinks` has each one's index."""
+    bare = _bare_pods_table(tuple(uplinks.items()))
+    return replace(bare, elements={**bare.elements, **addresses})
+
+
+@lru_cache(1)
+def _bare_pods_table(uplinks: tuple[tuple[str, int], ...]) -> Table:
+    sets = [Set("uplinks", _INTERFACE), Set("with_ports", _IP_PROTOCOL), *_address_maps()]
+    outbound, learning, inbound = list[Rule](), list[Rule](), list[Rule]()
+    for version in _VERSIONS:
+        is_it = _is(_FAMILY, bytes([version.family]))
+        outbound.append([*is_it, *_by_address(version, version.source)])
+        for own in _BELOW_L0:
+            flows = f"{own.lower()}_flows_{version.name}"
+            sets.append(Set(flows, version.address + _PORT + _PORT + _IP_PROTOCOL, None, _FLOWS))
+            is_worth_it = [*_is(_PRIORITY, _class(own)), *_is_in(_OUT_INTERFACE, "uplinks")]
+            remember: Expression = "dynset", [(1, flows), (3, 1), (4, _FIRST)]
+            learning.append([*is_it, *is_worth_it, *_flow(version, is_inbound=False), remember])
+            is_known: Expression = "lookup", [(1, flows), (2, _FIRST)]
+            inbound.append([*is_it, *_flow(version, is_inbound=True), is_known, *_classify(own)])
+        inbound.append([*is_it, *_by_address(version, version.destination)])
+    chains = [
+        Chain("outbound", _POSTROUTING, _BEFORE_NAT, outbound),
+        Chain("learn", _POSTROUTING, _AFTER_NAT, learning),
+        *(Chain(f"from_{n}", _INET_INGRESS, _LAST, inbound, name) for name, n in uplinks),
+    ]
+    elements = {
+        "uplinks": {struct.pack("I", index): b"" for _, index in uplinks},
+        "with_ports": {bytes([protocol]): b"" for protocol in _WITH_PORTS},
+    }
+    return Table(PODS.family, PODS.name, sets, chains, elements)
+
+
+def host_table(cgroups: Mapping[int, NetClass] | None, levels: Iterable[int]) -> Table:
+    """By the ids of cgroups in the unified hierarchy, or with None by net_cls."""
+    if cgroups is None:
+        rules = [[*_is(_NET_CLS, _class(own)), *_classify(own)] for own in _BELOW_L0]
+        return Table(HOST.family, HOST.name, (), [Chain("sockets", _OUTPUT, _BEFORE_NAT, rules)])
+    rules = [  # the deepest comes last, and wins
+        [("socket", [(1, 3), (2, _FIRST), (3, level)]), *_classify_by("cgroups")]
+        for level in sorted(set(levels))
+    ]
+    chains = [Chain("sockets", _OUTPUT, _BEFORE_NAT, rules)] if rules else []
+    elements = {"cgroups": {struct.pack("Q", id_): _class(own) for id_, own in cgroups.items()}}
+    return Table(HOST.family, HOST.name, [Set("cgroups", _CGROUP, _CLASS)], chains, elements)
+
+
+def unrouted_table(addresses: Elements, uplinks: Mapping[str, int]) -> Table:
+    """For pods whose packets reach an uplink without being routed: macvlan, ipvlan, a bridge."""
+    rules = [
+        [*_is(_ETHERTYPE, struct.pack(">H", one.ethertype)), *_by_address(one, one.source)]
+        for one in _VERSIONS
+    ]
+    chains = [Chain(f"to_{n}", _EGRESS, _LAST, rules, name) for name, n in uplinks.items()]
+    return Table(UNROUTED.family, UNROUTED.name, list(_address_maps()), chains, addresses)
+
+
+def ifb_table(uplinks: Mapping[str, int], ifbs: Mapping[str, int]) -> Table:
+    """`ifbs` has the index of each uplink's. It hands a packet back as if nothing had happened."""
+    chains = []
+    for name, ifb in ifbs.items():
+        forward: Rule = [_load(struct.pack("I", ifb)), ("fwd", [(1, _FIRST)])]
+        chains.append(Chain(f"from_{uplinks[name]}", _INGRESS, _LAST + 1, [forward], name))
+    return Table(TO_IFB.family, TO_IFB.name, (), chains)
+
+
+def _address_maps() -> Iterator[Set]:
+    return (Set(f"pods_{one.name}", one.address, _CLASS) for one in _VERSIONS)
+
+
+def address_elements(addresses: Mapping[bytes, NetClass]) -> Elements:
+    return {
+        f"pods_{one.name}": {
+            a: _class(c) for a, c in addresses.items() if len(a) == one.address.size
+        }
+        for one in _VERSIONS
+    }
+
+
+@cache
+def _class(own: NetClass) -> bytes:
+    return struct.pack("I", CLASS_IDS[own])
+
+
+def _load(data: bytes) -> Expression:
+    return "immediate", [(1, _FIRST), (2, [(1, data)])]
+
+
+def _meta(key: int, register: int = _FIRST) -> Expression:
+    return "meta", [(2, key), (1, register)]
+
+
+def _payload(base: int, offset: int, size: int, register: int = _FIRST) -> Expression:
+    return "payload", [(1, register), (2, base), (3, offset), (4, size)]
+
+
+def _is(key: int, value: bytes) -> Rule:
+    return [_meta(key), ("cmp", [(1, _FIRST), (2, 0), (3, [(1, value)])])]
+
+
+def _is_in(key: int, name: str) -> Rule:
+    return [_meta(key), ("lookup", [(1, name), (2, _FIRST)])]
+
+
+_SET_PRIORITY: Expression = "meta", [(2, _PRIORITY), (3, _FIRST)]
+
+
+def _classify(own: NetClass) -> Rule:
+    return [_load(_class(own)), _SET_PRIORITY]
+
+
+def _classify_by(name: str) -> Rule:
+    return [("lookup", [(1, name), (2, _FIRST), (3, _FIRST)]), _SET_PRIORITY]
+
+
+def _by_address(version: _Version, offset: int) -> Rule:
+    return [_payload(_NETWORK, offset, version.address.size), *_classify_by(f"pods_{version.name}")]
+
+
+def _flow(version: _Version, *, is_inbound: bool) -> Rule:
+    """The far end's address and port, our port, and the protocol: the same in both directions."""
+    size, after = version.address.size, _FIRST + version.address.size // 4
+    far_port, near_port = (0, 2) if is_inbound else (2, 0)
+    return [
+        *_is_in(_PROTOCOL, "with_ports"),
+        _payload(_NETWORK, version.source if is_inbound else version.destination, size),
+        _payload(_TRANSPORT, far_port, 2, after),
+        _payload(_TRANSPORT, near_port, 2, after + 1),
+        _meta(_PROTOCOL, after + 2),
+    ]

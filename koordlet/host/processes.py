@@ -1,0 +1,48 @@
+"""Two of the host's own processes: the kubelet, and Koordinator's Go koordlet."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from koordlet.host.files import read_text
+
+# Root, in the host's PID namespace. Else any tenant could name a process so.
+_IS_ROOT = re.compile(r"^Uid:\s+0\s", re.MULTILINE)
+_IS_NESTED = re.compile(r"^NSpid:\s+\d+[ \t]+\d", re.MULTILINE)
+
+
+class Process(NamedTuple):
+    pid: int
+    arguments: tuple[str, ...]
+
+
+class ProcessFinder:
+    """Finds programs by name. A node has thousands of processes, so only new ones are looked at."""
+
+    def __init__(self, proc_root: Path, names: Collection[str]) -> None:
+        self._proc_root, self._names = proc_root, names
+        self._seen: set[str] = set()
+        self._settled: set[str] = set()  # seen twice, so past the exec that follows a fork
+
+    def find(self) -> dict[str, Process]:
+        try:
+            pids = set(os.listdir(self._proc_root))
+        except OSError:
+            return {}
+        new = sorted(filter(str.isdecimal, pids - self._settled))
+        found = dict(filter(None, map(self._examine, new)))
+        self._settled = (pids & self._seen) - {str(process.pid) for process in found.values()}
+        self._seen = pids
+        return found
+
+    def _examine(self, pid: str) -> tuple[str, Process] | None:
+        if read_text(f"{self._proc_root}/{pid}/comm") not in self._names:
+            return None
+        # We are named koordlet too, but a script's first word is its interpreter.
+        program, *arguments = (read_text(f"{self._proc_root}/{pid}/cmdline") or "").split("\0")
+        name, status = os.path.basename(program), read_text(f"{self._proc_root}/{pid}/status") or ""
+        if name in self._names and _IS_ROOT.search(status) and not _IS_NESTED.search(status):
+            return name, Process(int(pid), tuple(arguments))
+        return None

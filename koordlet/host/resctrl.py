@@ -1,0 +1,136 @@
+"""The resctrl file system: what it can divide, and its groups. Refusals are OSErrors."""
+
+import errno
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from koordlet.host._native import lib
+from koordlet.host.files import read_number, read_text, read_whole, write_text
+from koordlet.host.systemd import Systemd
+from koordlet.model.resctrl import Bandwidth, Cache, Resources, Schemata, Unit, parse_schemata
+
+DEFAULT_GROUP = "."
+_ON_THE_HOST = "/sys/fs/resctrl"
+_NOT_GROUPS = ("info", "mon_data", "mon_groups")
+_UNLIMITED_MEGABYTES, _AMD_UNLIMITED = 2**32 - 1, 2048
+_MOUNT_WAIT_S = 2
+
+
+class Resctrl:
+    def __init__(self, mount: Path, proc_root: Path, systemd: Systemd) -> None:
+        self.mount, self._proc_root, self._systemd = mount, proc_root, systemd
+
+    def is_mounted(self) -> bool:
+        return os.path.isdir(self.mount / "info")
+
+    def obstacle(self) -> str:
+        if not os.path.isdir(self.mount):
+            return f"the CPU or the kernel has no resctrl: there is no {self.mount}"
+        if self.is_mounted() and not self.schemata(DEFAULT_GROUP):
+            return "this CPU can divide neither its last-level cache nor memory bandwidth"
+        return ""
+
+    def ensure_mounted(self) -> None:
+        """In the host's namespace, so that the groups outlast the daemon."""
+        if self.is_mounted():
+            return
+        hosts = f"{self._proc_root}/1/root{_ON_THE_HOST}"
+        if not (os.path.exists(hosts) and os.path.samefile(self.mount, hosts)):
+            raise OSError(errno.ENOENT, f"cannot mount resctrl: {self.mount} is not the host's")
+        error = mount_in(self._proc_root / "1/ns/mnt", "resctrl", _ON_THE_HOST)
+        if error == errno.EPERM:  # as under the unit, which may not mount anything
+            self._systemd.mount("resctrl", _ON_THE_HOST)
+        deadline_s = time.monotonic() + _MOUNT_WAIT_S * (error == errno.EPERM)
+        while not self.is_mounted():
+            if time.monotonic() > deadline_s:
+                cause = os.strerror(error) if error else "the host's mount does not show here"
+                raise OSError(error, f"cannot mount resctrl: {cause}")
+            time.sleep(0.02)
+
+    def resources(self) -> Resources:
+        info, lines = self.mount / "info", self.schemata(DEFAULT_GROUP)
+        exclusive = [
+            self.schemata(group)
+            for group in self.groups()
+            if read_text(self.mount / group / "mode") in ("exclusive", "pseudo-locked")
+        ]
+        caches = []
+        for name, masks in lines.items():
+            if name != "MB":
+                whole = int(read_text(info / name / "cbm_mask") or "0", 16) or max(masks.values())
+                least = read_number(info / name / "min_cbm_bits")
+                taken = {n: _bits_held(exclusive, n) for n in masks}
+                caches.append(Cache(name, tuple(masks), whole.bit_length(), least or 1, taken))
+        limits = (read_number(path) for path in info.glob("*/num_closids"))
+        most = min(filter(None, limits), default=0)
+        return Resources(tuple(caches), self._bandwidth(lines) if "MB" in lines else None, most)
+
+    def _bandwidth(self, lines: Schemata) -> Bandwidth:
+        """No file names the unit. The default group is unlimited, or nearly always is."""
+        info, largest = self.mount / "info/MB", max(lines["MB"].values())
+        unit, unlimited = Unit.PERCENT, 100
+        if largest > 2**20:
+            unit, unlimited = Unit.MEGABYTES, _UNLIMITED_MEGABYTES
+        elif largest > 100 or read_number(info / "min_bandwidth") == 0:
+            unit, unlimited = Unit.EIGHTHS, max(largest, _AMD_UNLIMITED)
+        least, step = (
+            read_number(info / name) or 1 for name in ("min_bandwidth", "bandwidth_gran")
+        )
+        return Bandwidth(tuple(lines["MB"]), unit, unlimited, least, step)
+
+    def groups(self) -> list[str]:
+        with suppress(OSError), os.scandir(self.mount) as entries:
+            return sorted(e.name for e in entries if e.is_dir() and e.name not in _NOT_GROUPS)
+        return []
+
+    def schemata(self, group: str) -> Schemata:
+        return parse_schemata(read_text(self.mount / group / "schemata") or "")
+
+    def members(self, group: str) -> list[int]:
+        """The kernel goes through every thread on the machine to answer."""
+        return [int(word) for word in (read_whole(self.mount / group / "tasks") or "").split()]
+
+    def make(self, group: str) -> None:
+        with self._explained():
+            os.mkdir(self.mount / group)
+
+    def remove(self, group: str) -> None:
+        """Its tasks go back to the default group."""
+        with suppress(FileNotFoundError):
+            os.rmdir(self.mount / group)
+
+    def set_schemata(self, group: str, text: str) -> None:
+        """Lines that are left out keep their values."""
+        with self._explained():
+            write_text(f"{self.mount / group}/schemata", text)
+
+    def move(self, tids: Sequence[int], group: str) -> None:
+        with self._explained():
+            if error := lib.kl_move_tasks(bytes(self.mount / group / "tasks"), tids, len(tids)):
+                raise OSError(error, os.strerror(error))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            said = read_text(self.mount / "info/last_cmd_status")
+            raise OSError(
+                error.errno, said if said not in (None, "ok") else error.strerror
+            ) from None
+
+
+def mount_in(namespace: Path, kind: str, target: str) -> int:
+    """Returns 0 or an errno."""
+    return int(lib.kl_mount_in(bytes(namespace), kind.encode(), target.encode()))
+
+
+def _bits_held(groups: Sequence[Schemata], domain: int) -> int:
+    """With CDP, code and data share the same ways."""
+    held = 0
+    for name, masks in (line for lines in groups for line in lines.items()):
+        held |= masks.get(domain, 0) if name != "MB" else 0
+    return held

@@ -1,0 +1,65 @@
+"""Files in the state directory that are written whole, and that say which format they are in."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from koordlet.api.errors import RefusedError
+from koordlet.host.files import write_atomically
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+DAMAGE = (msgspec.DecodeError, UnicodeDecodeError)
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
+
+
+def check_format(path: Path, header: bytes, newest: int) -> None:
+    if (found := msgspec.json.decode(header, type=_Version).format) > newest:
+        raise RefusedError(f"{path} has format {found}, and this koordlet reads up to {newest}")
+
+
+def load(path: Path, newest: int, decode: Callable[[bytes], T]) -> T | None:
+    """For one JSON object that can be rebuilt. None if it is missing, or damaged and set aside."""
+    if (data := read(path)) is None:
+        return None
+    try:
+        check_format(path, data, newest)
+        return decode(data)
+    except DAMAGE as error:
+        aside = path.replace(path.with_name(f"{path.name}.damaged"))
+        log.warning("%s is damaged (%s); it is kept as %s and rebuilt", path, error, aside.name)
+        return None
+
+
+class Saver:
+    """A full disk is logged once, and stops nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.problem = ""  # why the file is behind, if it is
+
+    def save(self, data: bytes) -> bool:
+        try:
+            write_atomically(self._path, data)
+            self.problem = ""
+        except OSError as error:
+            if not self.problem:
+                log.error("cannot write %s: %s; will keep trying", self._path, error.strerror)
+            self.problem = f"cannot write {self._path}: {error.strerror}"
+        return not self.problem

@@ -1,0 +1,145 @@
+"""Tell systemd about values that we write to its cgroups.
+
+systemd rewrites a unit's cgroup files from the unit's properties whenever a neighbour starts or
+it reloads. With the properties set too, our values hold even while we are not running.
+"""
+
+import logging
+import threading
+from pathlib import Path
+from typing import Any
+
+from koordlet.api.cpuset import CpuSet
+from koordlet.host.dialect import whole_percent
+from koordlet.host.worker import Worker
+from koordlet.model.knob import Control, Keyed, Knob, knob_of
+
+log = logging.getLogger(__name__)
+
+Variant = tuple[str, Any]  # a D-Bus type signature and a value
+
+_INFINITY = 2**64 - 1  # which also stands for "not set"
+_IDLE_WEIGHT = 0
+_TIMEOUT_S = 20  # systemd answers nobody during a daemon-reload
+_MANAGER = "org.freedesktop.systemd1.Manager"
+# On cgroup v2: each knob's property, and what its file has while that is not set.
+_PROPERTIES = {
+    Knob.CPU_SHARES: ("CPUWeight", "100"),
+    Knob.CPU_QUOTA: ("CPUQuotaPerSecUSec", "max 100000"),
+    Knob.CPUSET_CPUS: ("AllowedCPUs", ""),
+    Knob.CPUSET_MEMS: ("AllowedMemoryNodes", ""),
+    Knob.MEMORY_LIMIT: ("MemoryMax", "max"),
+    Knob.MEMORY_MIN: ("MemoryMin", "0"),
+    Knob.MEMORY_LOW: ("MemoryLow", "0"),
+    Knob.MEMORY_HIGH: ("MemoryHigh", "max"),
+    Knob.READ_BPS: ("IOReadBandwidthMax", "max"),
+    Knob.WRITE_BPS: ("IOWriteBandwidthMax", "max"),
+    Knob.READ_IOPS: ("IOReadIOPSMax", "max"),
+    Knob.WRITE_IOPS: ("IOWriteIOPSMax", "max"),
+}
+_V1_PROPERTIES = {
+    Knob.CPU_SHARES: ("CPUShares", "1024"),
+    Knob.CPU_QUOTA: ("CPUQuotaPerSecUSec", "-1"),
+    Knob.MEMORY_LIMIT: ("MemoryLimit", "-1"),
+}
+
+
+def unset_text(control: Control, cgroup_version: int) -> str | None:
+    """What a unit's file has while its property is not set. None if there is no property."""
+    known = (_PROPERTIES if cgroup_version == 2 else _V1_PROPERTIES).get(knob_of(control))
+    return known and known[1]
+
+
+def unit_property(
+    control: Control, text: str, cgroup_version: int, period_us: int, *, is_undoing: bool = False
+) -> tuple[str, Variant] | None:
+    """The property that makes systemd write `text` to the knob's file, if there is one."""
+    knob, v2 = knob_of(control), cgroup_version == 2
+    if knob is Knob.CPU_IDLE:
+        return ("CPUWeight", ("t", _IDLE_WEIGHT if int(text) else 1)) if v2 else None
+    if not (known := (_PROPERTIES if v2 else _V1_PROPERTIES).get(knob)):
+        return None
+    name, unset = known
+    if knob.is_set:
+        mask = CpuSet.parse(text).mask
+        return name, ("ay", mask.to_bytes(-(-mask.bit_length() // 8), "little"))
+    word = text.split()[0]
+    number = _INFINITY if word in ("max", "-1") else int(word)
+    if isinstance(control, Keyed):
+        return name, ("a(st)", [(f"/dev/block/{control.key}", number)])
+    if knob is Knob.CPU_QUOTA and number != _INFINITY:
+        number = whole_percent(number, period_us) * 10_000
+    if knob is Knob.CPU_SHARES and is_undoing and text == unset:
+        number = _INFINITY  # any weight at all keeps the controller on for the unit's neighbours
+    return name, ("t", number)
+
+
+class Systemd:
+    """A client on the system bus. It connects on first use, and calls from its own thread."""
+
+    def __init__(self, run_root: Path) -> None:
+        self._bus = run_root / "dbus/system_bus_socket"
+        self._worker = Worker("systemd")
+        self._connection: Any = None
+        self._lock = threading.Lock()
+        self._pending: dict[str, dict[str, tuple[str, Variant]]] = {}
+        self._last_problem = ""
+
+    def version(self) -> int | None:
+        """Blocks. None if systemd cannot be reached."""
+        query = ("org.freedesktop.DBus.Properties", "Get", "ss", (_MANAGER, "Version"))
+        reply = self._worker.submit(self._call, *query).result()
+        digits = reply and reply[0][1].lstrip("v")[:3]
+        return int(digits) if digits and digits.isdigit() else None
+
+    def set_property(self, unit: str, name: str, value: Variant, key: str = "") -> None:
+        """Returns at once. A unit's properties are sent together, the latest for each key."""
+        with self._lock:
+            if unit not in self._pending:
+                self._worker.submit(self._send, unit)
+            self._pending.setdefault(unit, {})[name + key] = name, value
+
+    def mount(self, kind: str, path: str) -> None:
+        """Have a file system that needs no device mounted on the host. It shows a little later."""
+        properties = [("What", ("s", kind)), ("Type", ("s", kind))]
+        body: tuple[Any, ...] = f"{path.strip('/').replace('/', '-')}.mount", "fail", properties, []
+        self._worker.submit(self._call, _MANAGER, "StartTransientUnit", "ssa(sv)a(sa(sv))", body)
+
+    def close(self, timeout_s: float) -> None:
+        self._worker.submit(self._disconnect)
+        self._worker.close(timeout_s)
+
+    def _send(self, unit: str) -> None:
+        with self._lock:
+            properties = list(self._pending.pop(unit).values())
+        until_reboot = True
+        self._call(_MANAGER, "SetUnitProperties", "sba(sv)", (unit, until_reboot, properties))
+
+    def _call(self, interface: str, method: str, signature: str, body: tuple[Any, ...]) -> Any:
+        from jeepney import AuthenticationError, DBusAddress, DBusErrorResponse, new_method_call
+        from jeepney.io.blocking import open_dbus_connection
+        from jeepney.wrappers import unwrap_msg
+
+        address = DBusAddress("/org/freedesktop/systemd1", "org.freedesktop.systemd1", interface)
+        message = new_method_call(address, method, signature, body)
+        problem = ""
+        for _ in range(2):  # the second time is for a bus that has restarted
+            try:
+                if self._connection is None:
+                    self._connection = open_dbus_connection(f"unix:path={self._bus}", False, 5)
+                return unwrap_msg(self._connection.send_and_get_reply(message, timeout=_TIMEOUT_S))
+            except DBusErrorResponse as error:
+                problem = "" if error.name.endswith(".NoSuchUnit") else f"{error.name} {error.data}"
+                break
+            except (OSError, AuthenticationError) as error:
+                self._disconnect()
+                problem = f"{self._bus}: {error}"
+        if problem and problem != self._last_problem:
+            self._last_problem = problem
+            log.warning("cannot call systemd, so values it resets are repaired later: %s", problem)
+        return None
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

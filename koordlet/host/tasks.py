@@ -1,0 +1,57 @@
+"""The processes and threads of a cgroup and of those below it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from koordlet.host.cgroups import Cgroups
+from koordlet.host.files import read_number, read_text, read_whole, write_text
+from koordlet.model.knob import Knob
+
+
+@dataclass(frozen=True, slots=True)
+class Tasks:
+    pids: tuple[int, ...]
+    tids: tuple[int, ...]
+    lists: Mapping[str, str | None]  # the text of each cgroup.procs, to tell when one has come
+
+
+class TaskFiles:
+    def __init__(self, cgroups: Cgroups, proc_root: Path) -> None:
+        self._cgroups, self._proc_root = cgroups, proc_root
+        self.own_pid = os.getpid()
+
+    def of(self, cgroup: str) -> Tasks | None:
+        """None if there is no such cgroup. The daemon itself is in no answer."""
+        cgroups, knob = self._cgroups, Knob.MEMORY_LIMIT  # systemd has units in this v1 hierarchy
+        if not cgroups.exists(cgroup, knob):
+            return None
+        homes = [
+            cgroups.directory(one, knob) for one in (cgroup, *cgroups.descendants(cgroup, knob))
+        ]
+        lists = {path: read_whole(path) for path in (f"{home}/cgroup.procs" for home in homes)}
+        name = "cgroup.threads" if cgroups.version == 2 else "tasks"
+        pids, tids = _ids(lists.values()), _ids(read_whole(f"{home}/{name}") for home in homes)
+        if self.own_pid in pids:
+            own = {self.own_pid, *map(int, os.listdir("/proc/self/task"))}
+            pids, tids = pids - own, tids - own
+        return Tasks(tuple(sorted(pids)), tuple(sorted(tids)), lists)
+
+    def parent_of(self, pid: int) -> int | None:
+        fields = (read_text(f"{self._proc_root}/{pid}/stat") or "").rpartition(")")[2].split()
+        return int(fields[1]) if len(fields) > 1 else None
+
+    def oom_score(self, pid: int) -> int | None:
+        return read_number(f"{self._proc_root}/{pid}/oom_score_adj")
+
+    def set_oom_score(self, pid: int, score: str) -> None:
+        try:
+            write_text(f"{self._proc_root}/{pid}/oom_score_adj", score)
+        except (FileNotFoundError, ProcessLookupError):
+            return  # it has ended
+
+
+def _ids(texts: Iterable[str | None]) -> set[int]:
+    """0 stands for a task in a PID namespace that we cannot see."""
+    return {int(word) for text in texts for word in (text or "").split()} - {0}

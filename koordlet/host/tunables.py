@@ -1,0 +1,51 @@
+"""Settings of the whole kernel: sysctls, files in sysfs, and the scheduler's features."""
+
+import os
+from pathlib import Path
+
+from koordlet.host.files import read_text, write_text
+from koordlet.model.knob import TUNABLES, Keyed, Knob
+
+_FEATURE_FILES = (
+    "kernel/debug/sched/features",
+    "kernel/debug/sched_features",
+)  # since 5.13; before
+
+
+class Tunables:
+    def __init__(self, proc_root: Path, sys_root: Path) -> None:
+        self._proc_root, self._sys_root = proc_root, sys_root
+
+    def read(self, control: Keyed) -> str | None:
+        text = read_text(self._path(control))
+        if control.knob is Knob.TUNABLE or text is None:
+            return text
+        states = {word.removeprefix("NO_"): not word.startswith("NO_") for word in text.split()}
+        return str(int(states[control.key])) if control.key in states else None
+
+    def write(self, control: Keyed, text: str) -> None:
+        if control.knob is Knob.SCHED_FEATURE:
+            text = "NO_" * (text == "0") + control.key
+        write_text(self._path(control), text)
+
+    def missing(self) -> dict[str, str]:
+        paths = {one: self._path(one) for one in TUNABLES}
+        lacks: dict[str, str] = {
+            one: f"the kernel has no {one.key}" for one in paths if not os.path.exists(paths[one])
+        }
+        if not os.path.exists(self._features_file()):
+            lacks[Knob.SCHED_FEATURE] = (
+                "the kernel has no sched/features, or debugfs is not mounted"
+            )
+        return lacks
+
+    def _path(self, control: Keyed) -> str:
+        if control.knob is Knob.SCHED_FEATURE:
+            return self._features_file()
+        if "/" in control.key:
+            return f"{self._sys_root}/{control.key}"
+        return f"{self._proc_root}/sys/{control.key.replace('.', '/')}"
+
+    def _features_file(self) -> str:
+        paths = [f"{self._sys_root}/{name}" for name in _FEATURE_FILES]
+        return next(filter(os.path.exists, paths), paths[0])
