@@ -1,0 +1,124 @@
+"""Between NRI's messages and the model."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from koordlet.api.cpuset import CpuSet
+from koordlet.engine import intake, stamps
+from koordlet.engine.engine import Creation
+from koordlet.model import layout
+from koordlet.model.knob import PERIOD_US, Knob, Values, quota_in_period
+from koordlet.model.pod import Container, Outfit, Pod, Sandbox
+from koordlet.nri import api_pb2 as nri
+
+_STOPPED = 4
+
+
+def to_pod(sandbox: nri.Sandbox, *, running: bool = True) -> Pod:
+    identity, linux = (sandbox.uid, sandbox.namespace, sandbox.name), sandbox.linux
+    notes, requested = (sandbox.labels, sandbox.annotations), to_values(linux.pod_resources)
+    pod = intake.pod_of(sandbox.id, identity, *notes, linux.cgroup_parent, requested)
+    cgroup = layout.resolve(sandbox.linux.cgroups_path)
+    # Some runtimes give the pod's cgroup here, which must never get a sandbox's cpuset.
+    has_network = any(one.type == "network" for one in sandbox.linux.namespaces)
+    own = Sandbox(
+        sandbox.id, None if cgroup == pod.parent else cgroup, running, has_network, sandbox.pid
+    )
+    return replace(pod, sandboxes={sandbox.id: own})
+
+
+def to_container(
+    container: nri.Container, sandbox: nri.Sandbox, pod: Pod, runtime: str
+) -> Container:
+    cgroup = layout.resolve(container.linux.cgroups_path)
+    if cgroup is None and pod.cgroup:
+        cgroup = layout.conventional_child(pod.cgroup, runtime, container.id)
+    resources = container.linux.resources
+    spec = to_values(resources)
+    known = pod.containers.get(container.id)
+    outfit = known.outfit if known and not known.is_new else _outfit(container, sandbox)
+    return Container(container.id, container.name, cgroup, spec, spec, period_of(resources), outfit)
+
+
+def _outfit(container: nri.Container, sandbox: nri.Sandbox) -> Outfit:
+    return intake.outfit_of(
+        container.env,
+        (device.path for device in container.linux.devices),
+        {mount.destination: mount.source for mount in container.mounts},
+        container.annotations,
+        sandbox.annotations,
+        # NRI has no field for it, but only a privileged container may open any device.
+        privileged=any(
+            rule.allow and rule.type in ("", "a") and not rule.HasField("major")
+            for rule in container.linux.resources.device_rules
+        ),
+    )
+
+
+def to_pods(
+    sandboxes: Iterable[nri.Sandbox], containers: Iterable[nri.Container], runtime: str
+) -> list[Pod]:
+    """A pod for each sandbox. Exited containers, and those with no sandbox, are left out."""
+    live: dict[str, list[nri.Container]] = {}
+    for container in containers:
+        if container.state != _STOPPED:
+            live.setdefault(container.sandbox_id, []).append(container)
+    pods = []
+    for sandbox in sandboxes:
+        # A stopped sandbox has no pid, but neither has one that CRI-O runs without a process.
+        own = live.get(sandbox.id, [])
+        pod = to_pod(sandbox, running=bool(sandbox.pid or own))
+        found = {one.id: to_container(one, sandbox, pod, runtime) for one in own}
+        pods.append(replace(pod, containers=found))
+    return pods
+
+
+def period_of(resources: nri.Resources, default: int = PERIOD_US) -> int:
+    return resources.cpu.period.value if resources.cpu.period.value > 0 else default
+
+
+def to_values(resources: nri.Resources, period_us: int = PERIOD_US) -> Values:
+    cpu, memory = resources.cpu, resources.memory.limit.value
+    quota = cpu.quota.value, period_of(resources, period_us)
+    return intake.values_of(cpu.shares.value, *quota, memory, cpu.cpus, cpu.mems)
+
+
+def from_values(values: Values, period_us: int) -> nri.Resources:
+    resources = nri.Resources()
+    for knob, value in values.items():
+        if isinstance(value, CpuSet):
+            setattr(resources.cpu, "cpus" if knob is Knob.CPUSET_CPUS else "mems", str(value))
+            continue
+        assert isinstance(value, int)
+        if knob is Knob.CPU_SHARES:
+            resources.cpu.shares.value = value
+        elif knob is Knob.CPU_QUOTA:
+            resources.cpu.quota.value = quota_in_period(value, period_us)
+        elif knob is Knob.MEMORY_LIMIT:
+            resources.memory.limit.value = value
+    return resources
+
+
+def from_creation(creation: Creation, container: Container) -> nri.CreateReply:
+    reply = nri.CreateReply()
+    adjustment = reply.adjustment
+    if creation.values:
+        adjustment.linux.resources.CopyFrom(from_values(creation.values, container.period_us))
+    if notes := stamps.for_reply(container.requested, creation.values, creation.allocation):
+        adjustment.annotations.update(notes)
+    if injection := creation.injection:
+        for key, text in injection.env.items():
+            adjustment.env.add(key=key, value=text)
+        for file in injection.devices:
+            device = adjustment.linux.devices.add(
+                path=file.path, major=file.major, minor=file.minor
+            )
+            device.type, device.file_mode.value = "c", 0o666
+        for mount in injection.mounts:
+            options = ["rbind", "rprivate", "nosuid", "nodev", "ro" if mount.read_only else "rw"]
+            adjustment.mounts.add(
+                source=mount.source, destination=mount.destination, type="bind", options=options
+            )
+        for name in injection.cdi:
+            adjustment.cdi_devices.add(name=name)
+    return reply

@@ -1,0 +1,165 @@
+"""The calls that a runtime makes to a plugin, mapped onto the engine.
+
+We never call `UpdateContainers`, which can deadlock containerd, and a reply changes only the
+container that it is about, because each update costs the runtime tens of milliseconds.
+"""
+
+import logging
+from enum import IntEnum
+
+from koordlet.api.errors import RefusedError
+from koordlet.engine import stamps
+from koordlet.engine.engine import Engine
+from koordlet.engine.link import Channel
+from koordlet.model.pod import Pod
+from koordlet.nri import api_pb2 as nri
+from koordlet.nri import convert
+
+log = logging.getLogger(__name__)
+
+OK, FAILED_PRECONDITION, UNIMPLEMENTED = 0, 9, 12  # gRPC's status codes
+
+
+class Event(IntEnum):
+    """The events that we subscribe to. Each is also the name of a call."""
+
+    RunPodSandbox = 1
+    StopPodSandbox = 2
+    RemovePodSandbox = 3
+    CreateContainer = 4
+    StartContainer = 6
+    UpdateContainer = 8
+    PostUpdateContainer = 9
+    StopContainer = 10
+    RemoveContainer = 11
+    PostUpdatePodSandbox = 13
+
+
+_EVENT_NAMES = {event.value: event.name for event in Event}
+# A runtime has no reason to send these, and an error for one could fail a container.
+_UNSUBSCRIBED = {
+    "PostCreateContainer",
+    "PostStartContainer",
+    "Shutdown",
+    "UpdatePodSandbox",
+    "ValidateContainerAdjustment",
+}
+
+
+class Plugin:
+    """The state of one registration."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._runtime_name = self._version = ""
+        self._parts: list[nri.Synchronize] = []
+        self.synchronized = False
+
+    async def answer(self, call: nri.Call) -> tuple[str, nri.Answer]:
+        """Returns the event's name, for metrics, and the answer. A fault of ours fails open."""
+        name = call.method
+        try:
+            if name == "StateChange":
+                change = nri.StateChange.FromString(call.payload)
+                name = _EVENT_NAMES.get(change.event, name)
+                await self._notice(name, change.sandbox, change.container)
+                return name, nri.Answer()
+            payload = await self._handle(name, call.payload)
+        except RefusedError as error:  # the one answer that fails a container
+            status = nri.Status(code=FAILED_PRECONDITION, message=f"koordlet: {error}")
+            return name, nri.Answer(status=status)
+        except Exception:
+            if not self.synchronized:
+                raise  # without the list of pods there is no going on; connect again
+            log.exception("internal fault in %s; the container is not held up", name)
+            self._engine.metrics.hook_faults.labels(name).inc()
+            payload = b""
+        if payload is None:
+            status = nri.Status(code=UNIMPLEMENTED, message=f"koordlet does not serve {name}")
+            return "unknown", nri.Answer(status=status)
+        return name, nri.Answer(payload=payload)
+
+    async def _handle(self, method: str, payload: bytes) -> bytes | None:
+        match method:
+            case "Configure":
+                return self._configure(nri.Configure.FromString(payload)).SerializeToString()
+            case "Synchronize":
+                return self._synchronize(nri.Synchronize.FromString(payload)).SerializeToString()
+            case "CreateContainer":
+                return (await self._create(nri.Event.FromString(payload))).SerializeToString()
+            case "UpdateContainer":
+                return (await self._update(nri.UpdateEvent.FromString(payload))).SerializeToString()
+            case _ if method in Event.__members__:
+                event = nri.Event.FromString(payload)
+                await self._notice(method, event.sandbox, event.container)
+                return b""
+        return b"" if method in _UNSUBSCRIBED else None
+
+    def _configure(self, request: nri.Configure) -> nri.Subscription:
+        self._runtime_name, self._version = request.runtime_name, request.runtime_version
+        # A runtime hangs up on an event that it does not know. Asking for "all" is no way out:
+        # that would make us a validator, whose silence fails containers.
+        newest = Event.PostUpdatePodSandbox if request.nri_version else Event.RemoveContainer
+        return nri.Subscription(event_mask=sum(1 << e - 1 for e in Event if e <= newest))
+
+    def _synchronize(self, part: nri.Synchronize) -> nri.SynchronizeReply:
+        self._parts.append(part)
+        if not part.more:
+            parts, self._parts = self._parts, []
+            pods = convert.to_pods(
+                (sandbox for one in parts for sandbox in one.sandboxes),
+                (container for one in parts for container in one.containers),
+                self._runtime_name,
+            )
+            self._engine.synchronize(Channel.NRI, self._runtime_name, self._version, pods)
+            self.synchronized = True
+            runtime = self._engine.link.runtime
+            log.info("in step with %s: %d pods, %d parts", runtime, len(pods), len(parts))
+        return nri.SynchronizeReply(more=part.more)
+
+    async def _create(self, event: nri.Event) -> nri.CreateReply:
+        pod = self._pod(event.sandbox)
+        container = convert.to_container(event.container, event.sandbox, pod, self._runtime_name)
+        if stamps.is_by_proxy(event.container.annotations, event.sandbox.annotations):
+            self._engine.container_updated(pod, container)  # we registered while it was on its way
+            return nri.CreateReply()
+        creation = await self._engine.create_container(pod, event.sandbox.id, container)
+        return convert.from_creation(creation, container)
+
+    async def _update(self, event: nri.UpdateEvent) -> nri.UpdateReply:
+        pod = self._pod(event.sandbox)
+        container = convert.to_container(event.container, event.sandbox, pod, self._runtime_name)
+        period_us = convert.period_of(event.resources, container.period_us)
+        request = convert.to_values(event.resources, period_us)
+        reply = nri.UpdateReply()
+        if values := await self._engine.update_container(pod, container, request):
+            linux = nri.LinuxUpdate(resources=convert.from_values(values, period_us))
+            reply.updates.add(container_id=container.id, linux=linux)
+        return reply
+
+    async def _notice(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
+        engine = self._engine
+        if event == "RunPodSandbox":
+            await engine.ask_about(pod := convert.to_pod(sandbox))
+            engine.sandbox_started(pod)
+        elif event in ("StartContainer", "PostUpdateContainer"):
+            pod = self._pod(sandbox)
+            seen = convert.to_container(container, sandbox, pod, self._runtime_name)
+            if event == "StartContainer":
+                await engine.start_container(pod, seen)
+            else:
+                engine.container_updated(pod, seen)
+        elif known := engine.pods.by_sandbox(sandbox.id or container.sandbox_id):
+            if event in ("StopContainer", "RemoveContainer"):
+                engine.container_stopped(known, container.id)
+            elif event == "StopPodSandbox":
+                engine.sandbox_stopped(known, sandbox.id)
+            elif event == "RemovePodSandbox":
+                engine.sandbox_removed(known, sandbox.id)
+            elif event == "PostUpdatePodSandbox":
+                engine.sandbox_updated(known, convert.to_values(sandbox.linux.pod_resources))
+
+    def _pod(self, sandbox: nri.Sandbox) -> Pod:
+        """One that started while we were registering is in no list, so adopt it here."""
+        known = self._engine.pods.by_sandbox(sandbox.id)
+        return known or self._engine.sandbox_started(convert.to_pod(sandbox))

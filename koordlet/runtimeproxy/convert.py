@@ -1,0 +1,120 @@
+"""Between CRI's messages and the model. Pure."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from uuid import uuid4
+
+from koordlet.api.cpuset import CpuSet
+from koordlet.engine import intake
+from koordlet.model import layout
+from koordlet.model.knob import PERIOD_US, Knob, Values, quota_in_period
+from koordlet.model.pod import Container, Outfit, Pod, Sandbox
+from koordlet.runtimeproxy import cri_pb2 as cri
+from koordlet.runtimeproxy import oci
+
+READY, RUNNING = 0, 1  # the states of a sandbox, and of a container
+ALIVE = 0, RUNNING  # it is created, or running
+_NUMBERS = {Knob.CPU_SHARES: "shares", Knob.CPU_QUOTA: "quota", Knob.MEMORY_LIMIT: "memory"}
+
+
+def to_values(resources: cri.Resources, period_us: int = PERIOD_US) -> Values:
+    quota = resources.quota, period_of(resources, period_us)
+    return intake.values_of(
+        resources.shares, *quota, resources.memory, resources.cpus, resources.mems
+    )
+
+
+def period_of(resources: cri.Resources, default: int = PERIOD_US) -> int:
+    return resources.period if resources.period > 0 else default
+
+
+def put_values(resources: cri.Resources, values: Values, period_us: int) -> None:
+    for knob, value in values.items():
+        if isinstance(value, CpuSet):
+            setattr(resources, "cpus" if knob is Knob.CPUSET_CPUS else "mems", str(value))
+        else:
+            assert isinstance(value, int)
+            is_quota = knob is Knob.CPU_QUOTA
+            setattr(
+                resources, _NUMBERS[knob], quota_in_period(value, period_us) if is_quota else value
+            )
+    if Knob.MEMORY_LIMIT in values:  # as a runtime does for NRI
+        resources.memory_and_swap = resources.memory
+
+
+def to_pod(sandbox_id: str, config: cri.PodConfig) -> Pod:
+    """With no sandbox."""
+    name, linux = config.metadata, config.linux
+    identity, notes = (name.uid, name.namespace, name.name), (config.labels, config.annotations)
+    return intake.pod_of(
+        sandbox_id, identity, *notes, linux.cgroup_parent, to_values(linux.resources)
+    )
+
+
+def config_of(found: cri.SandboxStatus, info: oci.Info) -> cri.PodConfig:
+    """What a sandbox was made from, as far as the runtime remembers."""
+    status, spec = found.status, info.runtime_spec or oci.Spec()
+    config = cri.PodConfig(
+        metadata=status.metadata, labels=status.labels, annotations=status.annotations
+    )
+    if info.config:
+        linux, asked = info.config.linux, info.config.linux.resources
+        config.linux.cgroup_parent = linux.cgroup_parent
+        own = config.linux.resources
+        own.shares, own.quota, own.period = asked.cpu_shares, asked.cpu_quota, asked.cpu_period
+        own.memory = asked.memory_limit_in_bytes
+    else:
+        said = spec.annotations.get("io.kubernetes.cri-o.CgroupParent")
+        config.linux.cgroup_parent = said or posixpath.dirname(spec.cgroup or "")
+    return config
+
+
+def found_pod(sandbox_id: str, found: cri.SandboxStatus) -> Pod:
+    info = oci.info_of(found.info)
+    pod, spec = to_pod(sandbox_id, config_of(found, info)), info.runtime_spec or oci.Spec()
+    cgroup = None if spec.cgroup == pod.parent else spec.cgroup
+    own = Sandbox(sandbox_id, cgroup, found.status.state == READY, spec.has_network, info.pid)
+    return replace(pod, sandboxes={sandbox_id: own})
+
+
+def found_container(
+    own_id: str, found: cri.ContainerStatus, spec: oci.Spec, pods_notes: Mapping[str, str]
+) -> Container:
+    """Our stamps are in its spec if NRI took them there, and in its status if a proxy did."""
+    notes = {**spec.annotations, **found.status.annotations}
+    return oci.to_container(own_id, found.status.metadata.name, spec, notes, pods_notes)
+
+
+def new_container(
+    pod: Pod, runtime: str, name: str, resources: cri.Resources, outfit: Outfit
+) -> Container:
+    """The runtime has not yet given it an id, so it has a made-up one, and a cgroup to match."""
+    own_id, values = f"new-{uuid4().hex}", to_values(resources)
+    cgroup = layout.conventional_child(pod.parent or "", runtime, own_id)
+    return Container(own_id, name, cgroup, values, values, period_of(resources), outfit)
+
+
+def outfit_of(config: cri.ContainerConfig, images_env: Iterable[str]) -> Outfit:
+    return intake.outfit_of(
+        (*images_env, *(f"{key}={text}" for key, text in env_of(config).items())),
+        (device.path for device in config.devices),
+        {mount.destination: mount.source for mount in config.mounts},
+        {},
+        {},
+        privileged=config.linux.security.privileged,
+    )
+
+
+def env_of(config: cri.ContainerConfig) -> dict[str, str]:
+    return {one.key: one.value.decode(errors="replace") for one in config.env}
+
+
+def put_env(config: cri.ContainerConfig, env: Mapping[str, str]) -> None:
+    """Those that stay keep their places, and their bytes."""
+    old = env_of(config)
+    kept = [(one.key, one.value) for one in config.env if env.get(one.key) == old[one.key]]
+    new = [(key, text.encode()) for key, text in env.items() if old.get(key) != text]
+    del config.env[:]
+    for key, value in (*kept, *new):
+        config.env.add(key=key, value=value)

@@ -1,0 +1,198 @@
+"""Keep the engine's pods the same as CRI's, whenever NRI is not there to do it.
+
+Lists only say where to look. What the engine is told always comes from a fresh look at one
+sandbox or container, so it does not matter whether a poll or a proxied call gets there first.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Iterable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from koordlet.engine import intake
+from koordlet.engine.engine import Engine
+from koordlet.engine.link import Channel
+from koordlet.model import layout
+from koordlet.model.pod import Container, Pod
+from koordlet.runtimeproxy import convert, oci
+from koordlet.runtimeproxy import cri_pb2 as cri
+from koordlet.runtimeproxy.calls import RUNTIME, Calls
+from koordlet.runtimeproxy.client import NotServedError, UnreachableError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_AT_ONCE = 8
+_TRIES = 3  # for a full list with nothing missing; a pod that is left out loses its allocation
+_REVISITS = 10  # a poll; with no hooks, nothing else would tell of a resize
+
+
+class Follower:
+    def __init__(self, engine: Engine, calls: Calls, channel: Channel) -> None:
+        self._engine, self.calls, self._channel = engine, calls, channel
+        self._lock, self._turns = asyncio.Lock(), asyncio.Semaphore(_AT_ONCE)
+        self._sandboxes: dict[str, int] = {}  # their states when last looked at, by id
+        self._containers: dict[str, int] = {}  # of those that are alive
+        self._notes: dict[str, Mapping[str, str]] = {}  # pods' annotations, by sandbox
+        self._to_revisit: deque[str] = deque()
+        self._homes: dict[str, str] = {}  # containers' sandboxes, as last listed
+        self._tries, self._has_missed = 0, False
+        self.serves_cri = True
+
+    @property
+    def is_in_charge(self) -> bool:
+        return self._engine.link.channel is self._channel
+
+    async def take_charge(self) -> bool:
+        """Unless NRI has it, or the runtime is down."""
+        if self._engine.link.channel is None:
+            await self.poll()
+        return self.is_in_charge
+
+    async def poll(self) -> None:
+        link = self._engine.link
+        async with self._lock:
+            try:
+                if self.is_in_charge:
+                    await self._follow()
+                elif link.channel is not Channel.NRI:
+                    await self._synchronize()
+            except NotServedError as error:
+                self.serves_cri = False
+                link.problems[self._channel] = str(error)
+            except UnreachableError as error:
+                if link.problems.get(self._channel) != str(error):
+                    log.warning("%s; will keep trying", error)
+                link.disconnected(self._channel, str(error))
+
+    def holder_of(self, container_id: str) -> Pod | None:
+        return next((pod for pod in self._engine.pods if container_id in pod.containers), None)
+
+    # --- One at a time ---
+
+    async def look_at_sandbox(self, own_id: str) -> Pod | None:
+        engine, pod = self._engine, await self._sandbox(own_id)
+        if pod and pod.running and not engine.pods.by_sandbox(own_id):
+            await engine.ask_about(pod)
+        if not self.is_in_charge:
+            return None
+        known = engine.pods.by_sandbox(own_id)
+        if pod and not known:
+            engine.sandbox_started(pod)
+        elif known and own_id not in self._sandboxes:
+            engine.sandbox_removed(known, own_id)
+        elif pod and known and known.sandboxes[own_id].running and not pod.running:
+            for container_id in known.containers.keys() & self._containers.keys():
+                await self.look_at_container(container_id)  # they stop with it
+            if known := engine.pods.by_sandbox(own_id):
+                engine.sandbox_stopped(known, own_id)
+        return engine.pods.by_sandbox(own_id)
+
+    async def look_at_container(self, own_id: str, *, waits: bool = False) -> None:
+        """With `waits`, return only when its plan has been applied."""
+        engine, found = self._engine, await self._container(own_id)
+        if found and not engine.pods.by_sandbox(found[0]):
+            await self.look_at_sandbox(found[0])
+        if not self.is_in_charge:
+            return
+        if found and (pod := engine.pods.by_sandbox(found[0])):
+            seen = _placed(found[1], pod, engine.link.name)
+            if waits:
+                await engine.start_container(pod, seen)
+            else:
+                engine.container_updated(pod, seen)
+        elif own_id not in self._containers and (pod := self.holder_of(own_id)):
+            engine.container_stopped(pod, own_id)
+
+    async def _sandbox(self, own_id: str) -> Pod | None:
+        try:
+            found = await self.calls.sandbox(own_id)
+        except LookupError:
+            self._sandboxes.pop(own_id, None)
+            self._notes.pop(own_id, None)
+            return None
+        except UnreachableError as error:  # one that is stuck or odd must not hide the others
+            log.debug("sandbox %s: %s", own_id, error)
+            self._has_missed = True
+            return None
+        self._sandboxes[own_id] = found.status.state
+        self._notes[own_id] = intake.ours(found.status.annotations)
+        return convert.found_pod(own_id, found)
+
+    async def _container(self, own_id: str) -> tuple[str, Container] | None:
+        """With its sandbox's id."""
+        try:
+            found = await self.calls.container(own_id)
+        except LookupError:
+            found = None
+        except UnreachableError as error:
+            log.debug("container %s: %s", own_id, error)
+            return None
+        if not found or found.status.state not in convert.ALIVE:
+            self._containers.pop(own_id, None)
+            return None
+        info, self._containers[own_id] = oci.info_of(found.info), found.status.state
+        if not (home := info.sandbox_id or self._homes.get(own_id)):
+            return None
+        if home not in self._notes:
+            await self.look_at_sandbox(home)
+        spec, notes = info.runtime_spec or oci.Spec(), self._notes.get(home, {})
+        return home, convert.found_container(own_id, found, spec, notes)
+
+    # --- All of them ---
+
+    async def _list(self) -> tuple[dict[str, int], dict[str, int]]:
+        sandboxes = await self.calls.ask(f"{RUNTIME}ListPodSandbox", cri.Sandboxes)
+        containers = await self.calls.ask(f"{RUNTIME}ListContainers", cri.Containers)
+        alive = {one.id: one.state for one in containers.items if one.state in convert.ALIVE}
+        self._homes = {one.id: one.sandbox_id for one in containers.items}
+        return {one.id: one.state for one in sandboxes.items}, alive
+
+    async def _follow(self) -> None:
+        sandboxes, containers = await self._list()
+        gone = self._containers.keys() - containers.keys()
+        due = {own_id for own_id, _ in containers.items() - self._containers.items()}
+        if self._channel is Channel.POLLING:
+            queue = self._to_revisit = self._to_revisit or deque(containers)
+            due.update(queue.popleft() for _ in range(min(len(queue), _REVISITS)))
+        await self._all(map(self.look_at_container, gone))
+        changed = {own_id for own_id, _ in sandboxes.items() ^ self._sandboxes.items()}
+        await self._all(map(self.look_at_sandbox, changed))
+        await self._all(map(self.look_at_container, due))
+
+    async def _synchronize(self) -> None:
+        runtime = await self.calls.ask(f"{RUNTIME}Version", cri.Version)
+        self.serves_cri, self._sandboxes, self._containers, self._notes = True, {}, {}, {}
+        sandboxes, containers = await self._list()
+        self._has_missed, self._tries = False, self._tries + 1
+        found = zip(sandboxes, await self._all(map(self._sandbox, sandboxes)), strict=True)
+        pods = {own_id: pod for own_id, pod in found if pod}
+        for sandbox_id, one in filter(None, await self._all(map(self._container, containers))):
+            if pod := pods.get(sandbox_id):
+                own = {**pod.containers, one.id: _placed(one, pod, runtime.name)}
+                pods[sandbox_id] = replace(pod, containers=own)
+        # Had it gone down meanwhile, its pods would seem to have ended, and lose their CPUs.
+        await self.calls.ask(f"{RUNTIME}Version", cri.Version)
+        if self._has_missed and self._tries < _TRIES:
+            return
+        self._tries = 0
+        if self._engine.link.channel is not Channel.NRI:
+            self._engine.synchronize(self._channel, runtime.name, runtime.version, pods.values())
+            log.info(
+                "in step with %s, %s: %d pods", self._engine.link.runtime, self._channel, len(pods)
+            )
+
+    async def _all(self, looks: Iterable[Awaitable[T]]) -> list[T]:
+        async def in_turn(look: Awaitable[T]) -> T:
+            async with self._turns:
+                return await look
+
+        return await asyncio.gather(*map(in_turn, looks))
+
+
+def _placed(container: Container, pod: Pod, runtime: str) -> Container:
+    if container.cgroup or not pod.cgroup:
+        return container
+    return replace(container, cgroup=layout.conventional_child(pod.cgroup, runtime, container.id))

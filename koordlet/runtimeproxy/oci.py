@@ -1,0 +1,136 @@
+"""What we read of an OCI runtime spec, and of the JSON that runtimes put around it. Pure."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import field
+
+from koordlet.engine import intake
+from koordlet.model import layout
+from koordlet.model.knob import PERIOD_US
+from koordlet.model.pod import Container
+
+
+class _Camel(msgspec.Struct, frozen=True, rename="camel"):
+    pass
+
+
+class _Cpu(_Camel, frozen=True):
+    shares: int = 0
+    quota: int = 0
+    period: int = 0
+    cpus: str = ""
+    mems: str = ""
+
+
+class _Memory(_Camel, frozen=True):
+    limit: int = 0
+
+
+class _DeviceRule(_Camel, frozen=True):
+    allow: bool = False
+    type: str = ""
+    major: int | None = None
+
+
+class _Resources(_Camel, frozen=True):
+    cpu: _Cpu = _Cpu()
+    memory: _Memory = _Memory()
+    devices: tuple[_DeviceRule, ...] = ()
+
+
+class _Entry(_Camel, frozen=True):
+    """A device, a mount or a namespace."""
+
+    type: str = ""
+    path: str = ""
+    source: str = ""
+    destination: str = ""
+
+
+class _Linux(_Camel, frozen=True):
+    cgroups_path: str = ""
+    resources: _Resources = _Resources()
+    devices: tuple[_Entry, ...] = ()
+    namespaces: tuple[_Entry, ...] = ()
+
+
+class _Process(_Camel, frozen=True):
+    env: tuple[str, ...] = ()
+
+
+class Spec(_Camel, frozen=True):
+    process: _Process = _Process()
+    mounts: tuple[_Entry, ...] = ()
+    annotations: dict[str, str] = {}
+    linux: _Linux = _Linux()
+
+    @property
+    def cgroup(self) -> str | None:
+        return layout.resolve(self.linux.cgroups_path)
+
+    @property
+    def has_network(self) -> bool:
+        return any(one.type == "network" for one in self.linux.namespaces)
+
+
+class _CriResources(msgspec.Struct, frozen=True):
+    cpu_period: int = 0
+    cpu_quota: int = 0
+    cpu_shares: int = 0
+    memory_limit_in_bytes: int = 0
+
+
+class _CriLinux(msgspec.Struct, frozen=True):
+    cgroup_parent: str = ""
+    resources: _CriResources = _CriResources()
+
+
+class _CriConfig(msgspec.Struct, frozen=True):
+    linux: _CriLinux = _CriLinux()
+
+
+class _ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
+    env: tuple[str, ...] | None = None
+
+
+class _Image(_Camel, frozen=True):
+    config: _ImageConfig = _ImageConfig()
+
+
+class Info(_Camel, frozen=True):
+    """A verbose status, of a sandbox, a container or an image."""
+
+    pid: int = 0
+    sandbox_id: str = field(default="", name="sandboxID")
+    runtime_spec: Spec | None = None
+    config: _CriConfig | None = None  # only containerd has it
+    image_spec: _Image = _Image()
+
+
+def info_of(verbose: Mapping[str, str]) -> Info:
+    """CRI promises nothing about it, so one that we cannot read is empty."""
+    try:
+        return msgspec.json.decode(verbose.get("info", "{}"), type=Info)
+    except msgspec.DecodeError:
+        return Info()
+
+
+def to_container(
+    own_id: str, name: str, spec: Spec, notes: Mapping[str, str], pods_notes: Mapping[str, str]
+) -> Container:
+    resources = spec.linux.resources
+    cpu, period_us = resources.cpu, resources.cpu.period or PERIOD_US
+    memory = resources.memory.limit
+    values = intake.values_of(cpu.shares, cpu.quota, period_us, memory, cpu.cpus, cpu.mems)
+    outfit = intake.outfit_of(
+        spec.process.env,
+        (device.path for device in spec.linux.devices),
+        {mount.destination: mount.source for mount in spec.mounts},
+        notes,
+        pods_notes,
+        privileged=any(
+            r.allow and r.type in ("", "a") and r.major is None for r in resources.devices
+        ),
+    )
+    return Container(own_id, name, spec.cgroup, values, values, period_us, outfit)
