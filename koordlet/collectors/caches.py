@@ -1,0 +1,58 @@
+"""Last-level cache occupancy and memory bandwidth, by resctrl group."""
+
+from koordlet.collectors import usage
+from koordlet.collectors.collector import Context
+from koordlet.collectors.pacing import every
+from koordlet.collectors.roster import Level
+from koordlet.host.meters import resctrl
+from koordlet.host.meters.resctrl import Reading
+from koordlet.host.resctrl import DEFAULT_GROUP
+from koordlet.model.feature import FeatureStatus
+from koordlet.model.resctrl import OWN_PREFIX
+
+_GATE = "ResctrlCollector"
+# Each class's group, and what metrics call it. The default group has all that is in no other.
+CLASS_GROUPS = {"LSR": "LSR", "LS": "LS", "BE": "BE", DEFAULT_GROUP: "default"}
+
+
+def pod_group(uid: str) -> str:
+    return OWN_PREFIX + uid
+
+
+def figures(now: Reading, before: Reading | None) -> dict[tuple[str, int], float]:
+    """Occupancy as it is, and bandwidth as bytes a second."""
+    found: dict[tuple[str, int], float | None] = {}
+    for place, value in now.values.items():
+        if place[0] == resctrl.OCCUPANCY:
+            found[place] = value
+        elif before:
+            found[place] = usage.rate(value, before.values.get(place), now.at_s - before.at_s)
+    return {place: figure for place, figure in sorted(found.items()) if figure is not None}
+
+
+class CacheCollector:
+    def __init__(self, context: Context) -> None:
+        self._context, self._mount = context, context.options.resctrl_mount
+        self._obstacle = resctrl.obstacle(self._mount)
+        self._last: dict[str, Reading] = {}
+
+    def status(self) -> FeatureStatus:
+        working = FeatureStatus(_GATE, "resctrl", *self._obstacle or ())
+        return self._context.gate_is_off(_GATE) or working
+
+    async def run(self) -> None:
+        if not self._context.gate_is_off(_GATE):
+            await every(self._context.options.detail_interval_s, self._collect)
+
+    async def _collect(self) -> None:
+        context = self._context
+        pods = (await context.roster.current()).of(Level.POD)
+        caches = await context.worker.run(self._read, [one.pod.uid for one in pods if one.pod])
+        context.post(context.options.detail_interval_s, caches=caches)
+
+    def _read(self, uids: list[str]) -> dict[str, dict[tuple[str, int], float]]:
+        self._obstacle = resctrl.obstacle(self._mount)  # it may be mounted at any time
+        present = set() if self._obstacle else resctrl.groups(self._mount)
+        wanted = present.intersection((*CLASS_GROUPS, *map(pod_group, uids)))
+        before, self._last = self._last, {g: resctrl.read_group(self._mount, g) for g in wanted}
+        return {group: figures(now, before.get(group)) for group, now in self._last.items()}

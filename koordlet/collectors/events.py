@@ -1,0 +1,160 @@
+"""Cycles per instruction, and other perf events, for containers and host applications.
+
+A cgroup takes a descriptor for each event on each of its CPUs: 512 for CPI on 256 CPUs. So they
+take turns, as many at a time as the descriptors allow.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+
+from koordlet.api.cpuset import CpuSet
+from koordlet.api.errors import RefusedError
+from koordlet.collectors.collector import Context
+from koordlet.collectors.pacing import Budget, every
+from koordlet.collectors.roster import Level, Roster
+from koordlet.host.meters import perf
+from koordlet.host.worker import Worker
+from koordlet.model import layout
+from koordlet.model.feature import FeatureStatus
+from koordlet.model.knob import Knob
+from koordlet.model.sample import NODE
+
+log = logging.getLogger(__name__)
+
+CPI_EVENTS = ("cycles", "instructions")
+_GATE = "CPICollector"
+_SHORTEST_WINDOW_S = 1  # long enough for multiplexing to even out
+
+Rates = dict[str, dict[str, float]]  # by subject, then event
+
+
+def turns(needs: Mapping[str, int], most: int) -> Iterator[list[str]]:
+    """Split cgroups into turns of at most `most` descriptors. One that needs more is left out."""
+    turn: list[str] = []
+    taken = 0
+    for cgroup, need in needs.items():
+        if need > most:
+            continue
+        if taken + need > most:
+            yield turn
+            turn, taken = [], 0
+        turn.append(cgroup)
+        taken += need
+    if turn:
+        yield turn
+
+
+def rolled_up(counted: Rates, roster: Roster) -> Rates:
+    """Pods, tiers and the node get the sums of what was counted in them."""
+
+    def total(keys: Iterable[str]) -> dict[str, float]:
+        sums: dict[str, float] = {}
+        for key in keys:
+            for event, rate in counted.get(key, {}).items():
+                sums[event] = sums.get(event, 0) + rate
+        return sums
+
+    outermost = layout.outermost(counted)
+    sums = {pod.key: total(pod.parts) for pod in roster.of(Level.POD)}
+    for tier in roster.of(Level.TIER):
+        sums[tier.key] = total(key for key in outermost if layout.is_within(key, tier.key))
+    return {NODE: total(outermost), **sums, **counted}
+
+
+class EventCollector:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        gates, further = context.source.node.options.gates, context.options.perf_events
+        self._is_on = gates.allow(_GATE) and (gates.ask_for(_GATE) or bool(further))
+        self._groups: list[perf.Group] = []
+        self._lacks: dict[tuple[str, ...], str] = {}  # why a group cannot be counted at all
+        self._failure = ""  # what went wrong in the last round
+        for names in dict.fromkeys((CPI_EVENTS, *further)) if self._is_on else ():
+            try:
+                group = perf.Group(names, use_libpfm=gates.allow("Libpfm4"))
+                group.try_out()
+                self._groups.append(group)
+            except RefusedError as error:
+                self._lacks[names] = str(error)
+
+    def status(self) -> FeatureStatus:
+        status = partial(FeatureStatus, _GATE, "perf")
+        if not self._is_on:
+            unasked = status("it is not asked for", f"--feature-gates={_GATE}=true")
+            return self._context.gate_is_off(_GATE) or unasked
+        if not perf.hierarchy(self._context.cgroups):
+            return status("the perf_event cgroup controller is not mounted", "mount it")
+        return status(self._lacks.get(CPI_EVENTS) or self._failure)
+
+    def further_status(self) -> FeatureStatus:
+        status = partial(FeatureStatus, "PerfEventCollector", "perf")
+        if not (self._context.options.perf_events and self._is_on):
+            return status("no further events are asked for", "--perf-events=NAME,...")
+        lacks = (self._lacks.get(names, "") for names in self._context.options.perf_events)
+        return status("; ".join(filter(None, (*lacks, self._failure))))
+
+    async def run(self) -> None:
+        for lack in self._lacks.values():
+            log.warning("%s", lack)
+        if self._groups and perf.hierarchy(self._context.cgroups):
+            with closing(Worker("perf")) as self._worker:
+                await every(self._context.options.perf_interval_s, self._collect)
+
+    async def _collect(self) -> None:
+        context, started_s = self._context, time.monotonic()
+        roster, cpus = await context.roster.current(), context.source.node.host.topology.online
+        events = await self._worker.run(self._count_all, roster, cpus)
+        took_s = time.monotonic() - started_s
+        context.metrics.scan_seconds.labels("perf").set(took_s)
+        context.post(context.options.perf_interval_s + 2 * took_s, events=events)
+
+    def _count_all(self, roster: Roster, online: CpuSet) -> Rates:
+        options, pace = self._context.options, Budget(self._context.options.scan_cores).pace
+        places: dict[str, CpuSet] = {}
+        for subject in roster.of(Level.CONTAINER, Level.APPLICATION):
+            own = self._context.cgroups.effective(subject.key, Knob.CPUSET_CPUS)
+            places[subject.key] = own & online or online
+            pace()
+        events = sum(len(group.names) for group in self._groups)
+        needs = {cgroup: len(cpus) * events for cgroup, cpus in places.items()}
+        failures = []
+        if (most := max(needs.values(), default=0)) > options.perf_descriptors:
+            failures.append(f"a container needs {most} descriptors; raise --perf-descriptors")
+        order = list(turns(needs, options.perf_descriptors))
+        share_s = max(options.perf_interval_s / max(len(order), 1), _SHORTEST_WINDOW_S)
+        counted: Rates = {}
+        for turn in order:
+            own_places = {cgroup: places[cgroup] for cgroup in turn}
+            counted |= self._count(own_places, min(options.perf_window_s, share_s), pace, failures)
+        if failures and failures[0] != self._failure:
+            log.warning("%s", failures[0])
+        self._failure = failures[0] if failures else ""
+        return rolled_up(counted, roster)
+
+    def _count(
+        self,
+        places: Mapping[str, CpuSet],
+        window_s: float,
+        pace: Callable[[], None],
+        failures: list[str],
+    ) -> Rates:
+        counters: list[tuple[str, perf.Counter]] = []
+        counted: Rates = {}
+        with ExitStack() as opened:
+            for cgroup, cpus in places.items():
+                for group in self._groups:
+                    try:
+                        if counter := perf.count(self._context.cgroups, cgroup, group, cpus):
+                            opened.callback(pace)
+                            counters.append((cgroup, opened.enter_context(closing(counter))))
+                    except OSError as error:
+                        failures.append(f"cannot count {group}: {perf.explain(error)}")
+                    pace()
+            time.sleep(window_s)
+            for cgroup, counter in counters:
+                counted[cgroup] = counter.rates() | counted.get(cgroup, {})
+                pace()
+        return counted

@@ -1,0 +1,103 @@
+"""Train the prediction models, keep them on disk, and say what Prod pods can spare."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from koordlet.api.classes import Priority
+from koordlet.collectors import checkpoint, peaks
+from koordlet.collectors.board import Tick
+from koordlet.collectors.collector import Context
+from koordlet.collectors.pacing import every, sliced
+from koordlet.collectors.peaks import Forecast, Model
+from koordlet.collectors.roster import Level, Roster
+from koordlet.host.stored import Saver
+from koordlet.host.worker import Worker
+from koordlet.model.feature import FeatureStatus
+from koordlet.model.sample import NODE, SYSTEM, Amount
+
+_STOP_WAIT_S = 2
+
+
+def _used(tick: Tick, key: str) -> Amount | None:
+    """Without page cache, whatever the policy: it is what cannot be taken back."""
+    own = tick.worked_out.get(key)
+    if own and own.cores is not None and own.memory:
+        return Amount(own.cores, own.memory.without_cache)
+    return None
+
+
+class Forecaster:
+    def __init__(self, context: Context, path: Path | None) -> None:
+        self._context, self._tuning = context, context.options.tuning
+        self._models: dict[str, Model] = checkpoint.load(path) if path else {}
+        self._saver = Saver(path) if path else None
+
+    def status(self) -> FeatureStatus:
+        return FeatureStatus(
+            "PeakPrediction", "histogram", self._saver.problem if self._saver else ""
+        )
+
+    async def run(self) -> None:
+        options = self._context.options
+        self._worker = Worker("peaks")
+        try:
+            await asyncio.gather(
+                every(options.training_interval_s, self._train),
+                every(options.checkpoint_interval_s, self._save),
+            )
+        finally:
+            self._worker.submit(self._write, list(self._models.values()))
+            self._worker.close(_STOP_WAIT_S)
+
+    async def _train(self) -> None:
+        context, now_s = self._context, time.time()
+        if not context.source.knows_pods:  # their use would be taken for the system's
+            return
+        roster, tick = await context.roster.current(), context.snapshot().tick
+        samples = {NODE: _used(tick, NODE), SYSTEM: _used(tick, SYSTEM)}
+        classes: dict[Priority, list[Amount]] = {priority: [] for priority in Priority}
+        async for subject in sliced(roster.of(Level.POD)):
+            if subject.pod and (used := _used(tick, subject.key)):
+                samples[f"pod/{subject.pod.uid}"] = used
+                classes[subject.pod.priority].append(used)
+        if samples[SYSTEM]:  # else pods cannot be read just now, and their sums mean nothing
+            samples |= {f"priority/{name}": peaks.total(own) for name, own in classes.items()}
+
+        models = dict(self._models)
+        async for key, used in sliced(samples.items()):
+            if used:
+                models[key] = peaks.trained(models.get(key), key, used, now_s, self._tuning)
+        oldest_s = now_s - self._tuning.expiry_s
+        self._models = {
+            key: model
+            for key, model in models.items()
+            if model.last_seen > oldest_s or key in samples
+        }
+        forecast = await self._forecast(roster, now_s)
+        context.post(context.options.training_interval_s, forecast=forecast)
+
+    async def _forecast(self, roster: Roster, now_s: float) -> Forecast | None:
+        tuning, models = self._tuning, self._models
+        joint = [models.get(key) for key in (SYSTEM, f"priority/{Priority.PROD}")]
+        if not all(joint):
+            return None
+        pod_peaks, prod = {}, []
+        async for pod in sliced(one.pod for one in roster.of(Level.POD) if one.pod):
+            model = models.get(f"pod/{pod.uid}")
+            if model and now_s - model.first_seen >= tuning.cold_start_s:
+                pod_peaks[pod.uid] = model.peak(tuning)
+            if pod.priority is Priority.PROD:
+                prod.append((peaks.request_of(pod), pod_peaks.get(pod.uid)))
+        allocatable = peaks.allocatable_on(self._context.source.node)
+        requests = peaks.total(request for request, _ in prod)
+        peak = peaks.total(model.peak(tuning) for model in joint if model)
+        by_priority = peaks.by_priority(requests, peak, allocatable)
+        return Forecast(peaks.by_pod(prod, allocatable), by_priority, pod_peaks)
+
+    async def _save(self) -> None:
+        await self._worker.run(self._write, list(self._models.values()))
+
+    def _write(self, models: list[Model]) -> None:
+        if self._saver and models:
+            self._saver.save(checkpoint.encode(models))

@@ -1,0 +1,82 @@
+"""GPU utilisation and memory: by card from NVML, and by pod from its processes' cgroups."""
+
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+
+from koordlet.api.devices import DeviceType
+from koordlet.collectors.collector import Context
+from koordlet.collectors.pacing import every
+from koordlet.collectors.roster import Level, Roster
+from koordlet.host.devices.nvml_report import CardUse
+from koordlet.host.meters import processes
+from koordlet.model import layout
+from koordlet.model.feature import FeatureStatus
+from koordlet.model.sample import NODE, GpuUse
+
+Heard = tuple[float, Mapping[str, CardUse]]  # when NVML last answered, and what, by UUID
+
+
+def attribute(
+    cards: Mapping[str, CardUse], roster: Roster, cgroup_of: Callable[[int], str | None]
+) -> dict[str, dict[str, GpuUse]]:
+    """By subject, then card. A process counts for its container, pod and tiers."""
+    found = {NODE: {uuid: _use(card.busy_percent, card.memory) for uuid, card in cards.items()}}
+    if not any(card.processes for card in cards.values()):
+        return found
+    # By the last part of the path, which is all that holds across cgroup namespaces.
+    containers = {
+        posixpath.basename(part): (part, pod.key)
+        for pod in roster.of(Level.POD)
+        for part in pod.parts
+    }
+    others = [one.key for one in roster.of(Level.TIER, Level.APPLICATION)]
+
+    def holders(cgroup: str) -> Iterator[str]:
+        for name in cgroup.split("/"):
+            if name in containers:
+                yield from containers[name]
+                cgroup = containers[name][0]
+                break
+        cgroup = cgroup.replace("/..", "")
+        yield from {key for key in others if layout.is_within(cgroup, key)}
+
+    for uuid, card in cards.items():
+        for process in card.processes:
+            for key in holders(cgroup_of(process.pid) or ""):
+                own, use = found.setdefault(key, {}), _use(process.busy_percent, process.memory)
+                own[uuid] = GpuUse._make(map(_add, own[uuid], use)) if uuid in own else use
+    return found
+
+
+def _use(busy_percent: float | None, memory: int | None) -> GpuUse:
+    return GpuUse(None if busy_percent is None else busy_percent / 100, memory)
+
+
+def _add(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one + other
+
+
+class GpuCollector:
+    def __init__(self, context: Context, last_heard: Callable[[], Heard]) -> None:
+        self._context, self._last_heard = context, last_heard
+
+    def status(self) -> FeatureStatus:
+        reason = ""
+        if not self._context.source.node.inventory.by_type[DeviceType.GPU]:
+            reason = "no GPU device was found"
+        elif not self._last_heard()[1]:
+            reason = "NVML reports no card's use"
+        return FeatureStatus("GPUCollector", "nvml", reason)
+
+    async def run(self) -> None:
+        await every(self._context.options.detail_interval_s, self._collect)
+
+    async def _collect(self) -> None:
+        context, (heard_at_s, cards) = self._context, self._last_heard()
+
+        def cgroup_of(pid: int) -> str | None:
+            return processes.cgroup_of(context.options.proc_root, pid)
+
+        gpus = await context.worker.run(attribute, cards, await context.roster.current(), cgroup_of)
+        # The helper's next report may just miss our next look.
+        context.board.post(heard_at_s + 2 * context.options.detail_interval_s, gpus=gpus)

@@ -1,0 +1,93 @@
+"""CPU and memory use on each NUMA node."""
+
+import time
+from collections.abc import Mapping
+
+from koordlet.collectors import usage
+from koordlet.collectors.board import Tick
+from koordlet.collectors.collector import Context
+from koordlet.collectors.pacing import every, sliced
+from koordlet.collectors.roster import Level, Roster
+from koordlet.host.meters import cgroup_stats
+from koordlet.model.feature import FeatureStatus
+from koordlet.model.sample import NODE, SYSTEM, NumaMemory
+from koordlet.model.topology import Topology
+
+Spread = Mapping[str, Mapping[int, NumaMemory]]
+
+
+class NumaCollector:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._nodes: list[int] = []
+        self._sweeper = cgroup_stats.numa_memory(context.cgroups, self._nodes)
+        self._read_at_s = 0.0
+        self._cpu_s: Mapping[int, float] = {}
+
+    def status(self) -> FeatureStatus:
+        known = self._context.source.node.host.topology.resources
+        reason = "" if known else "the kernel was built without NUMA"
+        return FeatureStatus("NUMAUsageCollector", "memory.numa_stat", reason)
+
+    async def run(self) -> None:
+        await every(self._context.options.detail_interval_s, self._collect)
+
+    async def _collect(self) -> None:
+        context = self._context
+        roster, topology = await context.roster.current(), context.source.node.host.topology
+        spread, machine, cores = await context.worker.run(self._read, roster, topology)
+        context.metrics.note_collected("cpu", bool(self._cpu_s))
+        context.metrics.note_collected("numa", bool(machine))
+        tick = context.snapshot().tick
+        sizes = _in_use(machine, tick, NODE)
+        context.post(
+            context.options.detail_interval_s,
+            numa_spread=spread,
+            numa_bytes={NODE: sizes, SYSTEM: await _system_bytes(sizes, spread, roster, tick)},
+            numa_cores={NODE: cores, SYSTEM: _system_cores(cores, tick)},
+        )
+
+    def _read(
+        self, roster: Roster, topology: Topology
+    ) -> tuple[Spread, dict[int, NumaMemory], dict[int, float]]:
+        machine, nodes = self._context.machine, list(topology.resources)
+        if nodes != self._nodes:
+            self._nodes, self._sweeper = (
+                nodes,
+                cgroup_stats.numa_memory(self._context.cgroups, nodes),
+            )
+        before, then_s = self._cpu_s, self._read_at_s
+        self._cpu_s, self._read_at_s = machine.numa_cpu_s(topology), time.monotonic()
+        cores = {
+            node: rate
+            for node, total in self._cpu_s.items()
+            if (rate := usage.rate(total, before.get(node), self._read_at_s - then_s)) is not None
+        }
+        return self._sweeper.read(roster.cgroups), machine.numa_memory(nodes), cores
+
+
+def _in_use(spread: Mapping[int, NumaMemory], tick: Tick, key: str) -> dict[int, float]:
+    own = tick.worked_out.get(key)
+    return usage.by_numa_node(spread, own and own.memory, tick.policy)
+
+
+async def _system_bytes(
+    whole: Mapping[int, float], spread: Spread, roster: Roster, tick: Tick
+) -> dict[int, float]:
+    parts = {pod.key: pod.parts for pod in roster.of(Level.POD) if not pod.has_cgroup}
+    taken: dict[int, float] = {}
+    async for key in sliced(part for own in roster.tenants for part in parts.get(own, (own,))):
+        for node, size in _in_use(spread.get(key, {}), tick, key).items():
+            taken[node] = taken.get(node, 0) + size
+    if roster.tenants and not taken:
+        return {}
+    return {node: max(size - taken.get(node, 0), 0) for node, size in whole.items()}
+
+
+def _system_cores(whole: Mapping[int, float], tick: Tick) -> dict[int, float]:
+    """Cgroup v2 does not say where CPU time was spent, so the system's is shared out like all."""
+    node, system = tick.usage(NODE), tick.usage(SYSTEM)
+    if not (node and system) or node.cores is None or system.cores is None:
+        return {}
+    share = system.cores / node.cores if node.cores else 0
+    return {numa: cores * share for numa, cores in whole.items()}

@@ -1,0 +1,153 @@
+"""Who is measured: the node, its tiers, running pods and containers, and host applications."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from koordlet.api.classes import KubeQos
+from koordlet.api.slo import HostApplication
+from koordlet.collectors.exposition import label_text
+from koordlet.collectors.pacing import sliced
+from koordlet.model import layout
+from koordlet.model.applications import applications_on
+from koordlet.model.node import NodeState
+from koordlet.model.pod import Container, Pod
+from koordlet.model.sample import NODE, SYSTEM
+
+_TIERS = {
+    "kubepods": KubeQos.GUARANTEED,  # it holds the other two, beside the Guaranteed pods
+    "burstable": KubeQos.BURSTABLE,
+    "besteffort": KubeQos.BEST_EFFORT,
+}
+
+
+class Level(StrEnum):
+    NODE = "node"
+    SYSTEM = "system"
+    TIER = "tier"
+    POD = "pod"
+    CONTAINER = "container"
+    APPLICATION = "host_application"
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    level: Level
+    key: str  # its cgroup, if it has one
+    labels: str  # in Prometheus' text form
+    pod: Pod | None = None
+    container: Container | None = None
+    application: HostApplication | None = None
+    parts: tuple[str, ...] = ()  # the keys of a pod's containers
+
+    @property
+    def has_cgroup(self) -> bool:
+        return self.key.startswith("/")
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    levels: Mapping[Level, list[Subject]] = field(default_factory=dict)
+    cgroups: tuple[str, ...] = ()
+    tenants: tuple[str, ...] = ()  # the keys of all that is not the system, each counted once
+
+    def of(self, *levels: Level) -> list[Subject]:
+        return [subject for level in levels for subject in self.levels.get(level, ())]
+
+
+class Source(Protocol):
+    """What collecting needs of the engine."""
+
+    node: NodeState
+    knows_pods: bool
+
+    @property
+    def runtime_name(self) -> str: ...
+
+    @property
+    def revision(self) -> int:
+        """It changes whenever a pod does."""
+
+    def running_pods(self) -> Iterator[Pod]: ...
+
+
+def pod_subjects(pod: Pod, node_name: str, runtime_name: str) -> list[Subject]:
+    """The pod, then those of its containers that have started."""
+    own = label_text(
+        node=node_name, pod_namespace=pod.namespace, pod_name=pod.name, pod_uid=pod.uid
+    )
+    containers = []
+    for one in pod.containers.values():
+        if one.cgroup and not one.is_new:
+            named = label_text(container_name=one.name, container_id=f"{runtime_name}://{one.id}")
+            containers.append(Subject(Level.CONTAINER, one.cgroup, f"{own},{named}", pod, one))
+    parts = tuple(subject.key for subject in containers)
+    return [Subject(Level.POD, pod.cgroup or f"pod {pod.uid}", own, pod, parts=parts), *containers]
+
+
+def node_subjects(node: NodeState, node_name: str) -> Iterator[Subject]:
+    yield Subject(Level.NODE, NODE, label_text(node=node_name))
+    yield Subject(Level.SYSTEM, SYSTEM, label_text(node=node_name))
+    for tier, qos in _TIERS.items():
+        if kubepods := node.host.kubepods:
+            yield Subject(Level.TIER, kubepods.tier(qos), label_text(node=node_name, tier=tier))
+    for found in applications_on(node):
+        one = found.said
+        labels = label_text(
+            node=node_name,
+            host_application_name=one.name,
+            priority_class=one.priority or "",
+            qos=one.qos or "",
+        )
+        if found.cgroup:
+            yield Subject(Level.APPLICATION, found.cgroup, labels, application=one)
+
+
+def _tenants(pods: Iterable[Subject], applications: list[Subject]) -> tuple[str, ...]:
+    """An application may hold others, or pods, or be inside one."""
+    own = layout.outermost(one.key for one in applications)
+    if not own:
+        return tuple(pod.key for pod in pods)
+    homes = tuple(f"{key}/" for key in own)
+    outside = {pod.key: None for pod in pods if not f"{pod.key}/".startswith(homes)}
+    return *outside, *(key for key in own if outside.keys().isdisjoint(layout.ancestors(key)))
+
+
+class RosterKeeper:
+    def __init__(self, source: Source, node_name: str) -> None:
+        self._source, self._node_name = source, node_name
+        self._roster = Roster()
+        self._made_from: object = None
+        self._by_uid: dict[str, list[Subject]] = {}
+
+    async def current(self) -> Roster:
+        source, node = self._source, self._source.node
+        made_from = (
+            source.revision,
+            node.host.kubepods,
+            node.units,
+            node.policy.slo.host_applications,
+        )
+        if made_from == self._made_from:
+            return self._roster
+        levels: dict[Level, list[Subject]] = {level: [] for level in Level}
+        cgroups, by_uid = [], {}
+
+        def enlist(subjects: Iterable[Subject]) -> None:
+            for subject in subjects:
+                levels[subject.level].append(subject)
+                if subject.has_cgroup:
+                    cgroups.append(subject.key)
+
+        enlist(node_subjects(node, self._node_name))
+        async for pod in sliced(source.running_pods()):
+            subjects = self._by_uid.get(pod.uid)
+            if not subjects or subjects[0].pod is not pod:
+                subjects = pod_subjects(pod, self._node_name, source.runtime_name)
+            by_uid[pod.uid] = subjects
+            enlist(subjects)
+        tenants = _tenants(levels[Level.POD], levels[Level.APPLICATION])
+        roster = Roster(levels, tuple(cgroups), tenants)
+        self._roster, self._made_from, self._by_uid = roster, made_from, by_uid
+        return roster

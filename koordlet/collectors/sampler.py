@@ -1,0 +1,93 @@
+"""CPU and memory use, each second."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+
+from koordlet.collectors import usage
+from koordlet.collectors.board import Snapshot, Tick
+from koordlet.collectors.collector import Context
+from koordlet.collectors.history import History
+from koordlet.collectors.pacing import every, sliced
+from koordlet.collectors.roster import Level, Roster
+from koordlet.host.meters import cgroup_stats
+from koordlet.host.worker import Worker
+from koordlet.model.feature import FeatureStatus
+from koordlet.model.sample import NODE, SYSTEM, Counters, Usage
+
+_UNREAD = Usage(None, None, None, None, None)
+
+
+def numa_key(key: str, node: int) -> str:
+    """Under which history keeps the node's or the system's use of one NUMA node."""
+    return f"{key} on {node}"
+
+
+def gpu_key(key: str, card: str) -> str:
+    """The same for anyone's use of one GPU: its share of the time, and its memory."""
+    return f"{key} on GPU {card}"
+
+
+class Sampler:
+    def __init__(self, context: Context, history: History, most_open: int) -> None:
+        self._context, self._history = context, history
+        trust_s = context.options.detail_interval_s
+        self._sweeper = cgroup_stats.counters(context.cgroups, most_open, trust_s)
+        self._last = Tick()
+        self._machine: Counters | None = None
+
+    def status(self) -> FeatureStatus:
+        cgroups = self._context.cgroups
+        status = partial(FeatureStatus, "UsageCollector", f"cgroup v{cgroups.version}")
+        if lacking := [name for name in ("cpuacct", "memory") if not cgroups.hierarchy(name)]:
+            return status(f"the {lacking[0]} cgroup controller is not mounted", "mount it")
+        return status()
+
+    async def run(self) -> None:
+        with closing(Worker("sampler")) as self._worker:
+            await every(self._context.options.sample_interval_s, self._sample)
+
+    async def _sample(self) -> None:
+        context, last = self._context, self._last
+        roster = await context.roster.current()
+        machine, counters = await self._worker.run(self._read, roster.cgroups)
+        snapshot, policy = context.snapshot(), context.options.memory_policy_on(context.source.node)
+        tick = Tick(policy, counters, last.counters, snapshot.scan)
+        await self._work_out(tick, roster, machine)
+        if policy is not last.policy:
+            self._history.forget_memory()
+        self._last, self._machine = tick, machine
+        context.post(context.options.sample_interval_s, tick=tick)
+        await self._remember(tick, snapshot)
+
+    def _read(self, cgroups: tuple[str, ...]) -> tuple[Counters, Mapping[str, Counters]]:
+        return self._context.machine.counters(), self._sweeper.read(cgroups)
+
+    async def _work_out(self, tick: Tick, roster: Roster, machine: Counters) -> None:
+        done, before = tick.worked_out, self._last.worked_out
+        elapsed_s = machine.at_s - self._machine.at_s if self._machine else 0
+        done[NODE] = tick.usage_from(NODE, machine, self._machine)
+        async for subject in sliced(roster.of(Level.TIER, Level.POD, Level.APPLICATION)):
+            if subject.has_cgroup:
+                done[subject.key] = tick.usage(subject.key) or _UNREAD
+            else:
+                parts = [tick.usage(key) or _UNREAD for key in subject.parts]
+                done[subject.key] = usage.combined(parts, before.get(subject.key), elapsed_s)
+        tenants = [done[key] for key in roster.tenants]
+        done[SYSTEM] = usage.remainder(done[NODE], tenants, before.get(SYSTEM), elapsed_s)
+
+    async def _remember(self, tick: Tick, snapshot: Snapshot) -> None:
+        history, keys = self._history, set(tick.worked_out)
+        async for key, own in sliced(tick.worked_out.items()):
+            history.put(key, own.cores, own.memory.under(tick.policy) if own.memory else None)
+        for key in (NODE, SYSTEM):
+            cores, sizes = snapshot.numa_cores.get(key, {}), snapshot.numa_bytes.get(key, {})
+            for node in self._context.source.node.host.topology.resources:
+                history.put(numa_key(key, node), cores.get(node), sizes.get(node))
+                keys.add(numa_key(key, node))
+        for key in snapshot.gpus.keys() & tick.worked_out.keys():
+            for card, use in snapshot.gpus[key].items():
+                history.put(gpu_key(key, card), *use)
+                keys.add(gpu_key(key, card))
+        history.advance(time.monotonic(), keys)

@@ -1,0 +1,71 @@
+"""From the history to one report of everything's recent use."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from koordlet.collectors.board import Snapshot
+from koordlet.collectors.history import CPU, MEMORY, History, Summary
+from koordlet.collectors.pacing import sliced
+from koordlet.collectors.roster import Level, Roster
+from koordlet.collectors.sampler import gpu_key, numa_key
+from koordlet.model.cluster import Aggregates, UsageReport, Use
+from koordlet.model.sample import NODE, SYSTEM, Amount, GpuUse
+
+
+class Summariser:
+    def __init__(self, history: History, seen: Snapshot, window_s: float) -> None:
+        self._history, self._seen, self._window_s = history, seen, window_s
+        self._now_s = time.monotonic()
+
+    async def report(
+        self, roster: Roster, numa_nodes: Iterable[int], windows_s: Sequence[float]
+    ) -> UsageReport | None:
+        """None unless the node is being measured now."""
+        node, system = self._use(NODE), self._use(SYSTEM)
+        if not (node and system and self._seen.tick.memory_bytes(SYSTEM) is not None):
+            return None
+        pods, applications, numa = [], [], {}
+        async for subject in sliced(roster.of(Level.POD, Level.APPLICATION)):
+            if (use := self._use(subject.key)) and subject.pod:
+                pods.append((subject.pod, use))
+            elif use and subject.application:
+                applications.append((subject.application, use))
+        async for zone in sliced(numa_nodes):
+            whole, rest = (self._amount(numa_key(key, zone)) for key in (NODE, SYSTEM))
+            if whole and rest:
+                numa[zone] = whole, rest
+        outlook = self._seen.forecast.cautious if self._seen.forecast else None
+        return UsageReport(
+            node,
+            system,
+            pods,
+            applications,
+            await self._aggregates(NODE, windows_s),
+            await self._aggregates(SYSTEM, windows_s),
+            numa,
+            *(outlook or ()),
+        )
+
+    def _means(self, key: str) -> tuple[float | None, float | None]:
+        mean, window_s, now_s = self._history.mean, self._window_s, self._now_s
+        return mean(key, CPU, window_s, now_s), mean(key, MEMORY, window_s, now_s)
+
+    def _amount(self, key: str) -> Amount | None:
+        cores, memory = self._means(key)
+        return None if cores is None or memory is None else Amount(cores, memory)
+
+    def _use(self, key: str) -> Use | None:
+        cards = self._seen.gpus.get(key, {})
+        gpus = {card: GpuUse(*self._means(gpu_key(key, card))) for card in cards}
+        return Use(amount, gpus) if (amount := self._amount(key)) else None
+
+    async def _aggregates(self, key: str, windows_s: Sequence[float]) -> Aggregates:
+        found = {}
+        async for window_s in sliced(windows_s):
+            cores = self._history.summary(key, CPU, window_s, self._now_s)
+            memory = self._history.summary(key, MEMORY, window_s, self._now_s)
+            if cores and memory:
+                found[window_s] = dict(
+                    zip(Summary._fields, map(Amount, cores, memory), strict=True)
+                )
+        return found
