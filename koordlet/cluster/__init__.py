@@ -1,0 +1,1 @@
+"""The opt-in cluster role. `placing` and `admission` decide; the files here talk to Kubernetes."""

@@ -1,0 +1,1 @@
+"""What the webhooks decide. Pure: an object goes in, and a changed one or a refusal comes out."""

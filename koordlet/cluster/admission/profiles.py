@@ -1,0 +1,134 @@
+"""ClusterColocationProfile: class a new pod without its owner changing a line."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import field
+
+from koordlet.api import keys
+from koordlet.api.annotations import Requirements
+from koordlet.api.classes import Qos
+from koordlet.api.decode import Shape, decode
+from koordlet.api.errors import InputError, RefusedError, quote
+from koordlet.api.quantity import Amounts
+from koordlet.api.selector import Selector
+from koordlet.cluster.admission.patches import strategic_merge
+from koordlet.model.objects import Json
+
+
+class _Percent(int):
+    @classmethod
+    def parse(cls, value: object) -> int:
+        digits = str(value).strip().removesuffix("%")
+        if not (digits.isdecimal() and len(digits) < 4 and int(digits) <= 100):
+            raise InputError(f'expected from 0 to 100, or such as "50%", got {quote(value)}')
+        return int(digits)
+
+
+class _Names(Shape, frozen=True):
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class _Container(Shape, frozen=True):
+    resources: Requirements = field(default_factory=Requirements)
+
+
+class _Containers(Shape, frozen=True):
+    containers: tuple[_Container, ...]
+    init_containers: tuple[_Container, ...] = ()
+    overhead: Amounts = field(default_factory=Amounts)
+
+
+class _Patched(Shape, frozen=True):
+    """What a patch must leave of a pod, for the rest of the webhook to work on."""
+
+    metadata: _Names
+    spec: _Containers
+
+
+class ProfileSpec(Shape, frozen=True):
+    namespace_selector: Selector = field(default_factory=Selector)
+    selector: Selector = field(default_factory=Selector)
+    probability: _Percent = _Percent(100)
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    label_keys_mapping: dict[str, str] = field(default_factory=dict)
+    annotation_keys_mapping: dict[str, str] = field(default_factory=dict)
+    label_suffixes: dict[str, str] = field(default_factory=dict)
+    scheduler_name: str = ""
+    qos_class: Qos | None = None
+    priority_class_name: str = ""
+    koordinator_priority: int | None = None
+    patch: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    name: str
+    spec: ProfileSpec
+    keeps_resources: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PriorityClass:
+    value: int
+    preemption_policy: str = "PreemptLowerPriority"
+
+
+def read_profile(whole: Json, warnings: list[str] | None = None) -> Profile:
+    meta = whole["metadata"]
+    spec = decode(whole.get("spec") or {}, ProfileSpec, warnings, "spec")
+    least: Json = {"metadata": {}, "spec": {"containers": []}}
+    decode(strategic_merge(least, spec.patch), _Patched, path="spec.patch")
+    return Profile(
+        meta["name"], spec, keys.SKIP_UPDATE_RESOURCES in (meta.get("annotations") or ())
+    )
+
+
+def read_priority_class(whole: Json) -> PriorityClass:
+    return PriorityClass(whole["value"], whole.get("preemptionPolicy") or "PreemptLowerPriority")
+
+
+def matching(
+    profiles: Iterable[Profile], pod: Json, namespace: Mapping[str, str], roll: Callable[[], int]
+) -> list[Profile]:
+    """In the order in which they apply. `roll` gives a number from 0 to 99."""
+    labels = pod["metadata"].get("labels") or {}
+    return [
+        one
+        for one in sorted(profiles, key=lambda one: one.name)
+        if one.spec.namespace_selector.matches(namespace)
+        and one.spec.selector.matches(labels)
+        and roll() < one.spec.probability
+    ]
+
+
+def applied(profile: Profile, pod: Json, classes: Mapping[str, PriorityClass]) -> Json:
+    pod, said = copy.deepcopy(pod), profile.spec
+    meta, spec = pod["metadata"], pod["spec"]
+    labels = _mapped({**(meta.get("labels") or {}), **said.labels}, said.label_keys_mapping)
+    notes = _mapped(
+        {**(meta.get("annotations") or {}), **said.annotations}, said.annotation_keys_mapping
+    )
+    labels |= {key: labels[key] + end for key, end in said.label_suffixes.items() if key in labels}
+    if said.scheduler_name:
+        spec["schedulerName"] = said.scheduler_name
+    if said.qos_class:
+        labels[keys.QOS_CLASS] = said.qos_class.value
+    if name := said.priority_class_name:
+        if name not in classes:
+            raise RefusedError(f"ClusterColocationProfile {profile.name}: no PriorityClass {name}")
+        spec |= {"priorityClassName": name, "priority": classes[name].value}
+        spec["preemptionPolicy"] = classes[name].preemption_policy
+    if said.koordinator_priority is not None:
+        labels[keys.SUB_PRIORITY] = str(said.koordinator_priority)
+    meta |= {key: own for key, own in (("labels", labels), ("annotations", notes)) if own}
+    merged: Json = strategic_merge(pod, said.patch)
+    return merged
+
+
+def _mapped(entries: dict[str, str], new_keys: Mapping[str, str]) -> dict[str, str]:
+    return entries | {new: entries[old] for old, new in new_keys.items() if old in entries}

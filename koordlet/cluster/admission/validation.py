@@ -1,0 +1,47 @@
+"""Pods whose classes contradict one another, or what they request."""
+
+from collections.abc import Iterator
+
+from koordlet.api import keys
+from koordlet.api.annotations import read_label
+from koordlet.api.classes import Priority, Qos
+from koordlet.api.devices import DeviceType
+from koordlet.cluster.placing.pods import demand_of
+from koordlet.model.objects import Json
+from koordlet.sched.wants import InvalidRequestError, want_of
+
+_BANDS = "3000 to 3999, 5000 to 5999 or 7000 to 7999"
+
+
+def objections_to_new(pod: Json) -> Iterator[str]:
+    demand, labels = demand_of(pod), pod["metadata"].get("labels") or {}
+    if demand.problem:
+        yield demand.problem
+        return
+    qos, priority, requests = demand.pod.qos_label, demand.pod.priority, demand.requests
+    misspelt: list[str] = []
+    read_label(labels, keys.QOS_CLASS, Qos, misspelt)
+    read_label(labels, keys.PRIORITY_CLASS, Priority, misspelt)
+    yield from (text.removesuffix("; the label is ignored") for text in misspelt)
+    if qos is not Qos.BE and (keys.BATCH_CPU in requests or keys.BATCH_MEMORY in requests):
+        yield f"Batch resources need the label {keys.QOS_CLASS}: BE"
+    if qos is Qos.BE and priority is Priority.PROD:
+        yield f"a BE pod cannot be {Priority.PROD}: give it a priority from {_BANDS}"
+    if qos is Qos.LSR and priority is not Priority.PROD:
+        yield f"an LSR pod must be {Priority.PROD}, and this one is {priority}"
+    millis = requests.get(keys.CPU, 0)
+    if qos in (Qos.LSE, Qos.LSR) and (not millis or millis % 1000):
+        yield f"an {qos} pod must request whole CPUs, not {millis}m"
+    for kind in DeviceType:
+        try:
+            want_of(kind, demand.pod.requests, getattr(demand.pod.placing.hints, kind))
+        except InvalidRequestError as error:
+            yield str(error)
+
+
+def objections_to_change(old: Json, new: Json) -> Iterator[str]:
+    """A pod that is there already may otherwise do as it likes, such as shed a finalizer."""
+    before, after = (pod["metadata"].get("labels") or {} for pod in (old, new))
+    for key in (keys.QOS_CLASS, keys.PRIORITY_CLASS):
+        if before.get(key) != after.get(key):
+            yield f"the label {key} cannot change: the pod was placed by it"

@@ -1,0 +1,98 @@
+"""Keep the certificates in a Secret that replicas share, and have the API server trust them."""
+
+import asyncio
+import base64
+import logging
+import os
+import ssl
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from koordlet.cluster import certificates
+from koordlet.cluster.certificates import Files
+from koordlet.cluster.link import Link
+from koordlet.kube.client import SECRET, Resource
+
+log = logging.getLogger(__name__)
+
+WEBHOOK_CONFIGURATIONS = tuple(
+    Resource(
+        f"{kind}WebhookConfiguration",
+        f"{kind.lower()}webhookconfigurations",
+        "admissionregistration.k8s.io",
+    )
+    for kind in ("Mutating", "Validating")
+)
+
+
+class Credentials:
+    def __init__(self, link: Link, name: str, hosts: Sequence[str]) -> None:
+        """`name` is the Secret's, and that of both webhook configurations."""
+        self._link, self._name, self._hosts = link, name, hosts
+        self._files: Files = {}
+        self._current: dict[bool, ssl.SSLContext] = {}
+        self.loaded = asyncio.Event()
+
+    def context(self, *, is_mutual: bool) -> ssl.SSLContext:
+        """For a server, once `loaded`. Each new connection gets the latest certificate."""
+
+        def switch(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+            connection.context = self._current[is_mutual]
+
+        context = _server_context(self._files, is_mutual)
+        context.sni_callback = switch
+        return context
+
+    async def step(self) -> None:
+        files = await self._renew()
+        if files != self._files:
+            self._current = {mutual: _server_context(files, mutual) for mutual in (False, True)}
+            self._files = files
+            self.loaded.set()
+
+    async def publish(self) -> None:
+        """Put the authority into the webhook configurations, if the chart has made them."""
+        bundle = base64.b64encode(self._files["ca.crt"]).decode()
+        for resource in WEBHOOK_CONFIGURATIONS:
+            found = await self._link.find(resource, self._name) or {}
+            clients = [hook["clientConfig"] for hook in found.get("webhooks", ())]
+            if any(client.get("caBundle") != bundle for client in clients):
+                for client in clients:
+                    client["caBundle"] = bundle
+                unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
+                patch = {"metadata": unchanged, "webhooks": found["webhooks"]}
+                await self._link.call("patch", resource, self._name, patch)
+
+    async def _renew(self) -> Files:
+        """Of two replicas that write at once, one fails, and then reads what the other wrote."""
+        link, where = self._link, {"namespace": self._link.namespace}
+        secret = await link.find(SECRET, self._name, **where)
+        old = {key: base64.b64decode(text) for key, text in (secret or {}).get("data", {}).items()}
+        files = certificates.renewed(old, self._hosts, datetime.now(UTC))
+        if files != old:
+            data = {key: base64.b64encode(content).decode() for key, content in files.items()}
+            if secret:
+                unchanged = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+                await link.call(
+                    "patch", SECRET, self._name, {"metadata": unchanged, "data": data}, **where
+                )
+            else:
+                await link.call(
+                    "create", SECRET, body={"metadata": {"name": self._name}, "data": data}, **where
+                )
+            log.info("issued certificates, and stored them in the Secret %s", self._name)
+        return files
+
+
+def _server_context(files: Files, is_mutual: bool) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with os.fdopen(
+        os.memfd_create("tls"), "wb"
+    ) as chain:  # ssl reads only files; this is on no disk
+        chain.write(files["tls.key"] + files["tls.crt"])
+        chain.flush()
+        context.load_cert_chain(f"/proc/self/fd/{chain.fileno()}")
+    if is_mutual:
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(cadata=files["ca.crt"].decode())
+    return context

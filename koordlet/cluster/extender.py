@@ -1,0 +1,288 @@
+"""kube-scheduler's extender protocol: filter, prioritize, preempt and bind."""
+
+import asyncio
+import json
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from http import HTTPStatus
+from itertools import filterfalse
+from typing import Any
+
+import msgspec
+
+from koordlet.api import keys
+from koordlet.api.errors import InputError
+from koordlet.cluster.census import Census
+from koordlet.cluster.gang_keeper import GangKeeper
+from koordlet.cluster.gangs.turns import WAITS
+from koordlet.cluster.lease import Lease
+from koordlet.cluster.link import Link
+from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.placing import preemption, scores
+from koordlet.cluster.placing.books import Applicant, Promise, pod_of
+from koordlet.cluster.placing.fitting import Fit, Refusal
+from koordlet.cluster.placing.pods import Listed
+from koordlet.cluster.placing.records import Record, read_record
+from koordlet.cluster.placing.reservations import Phase, Reservation
+from koordlet.cluster.waiting import WaitingRoom
+from koordlet.kube.client import POD, ApiError, Json
+from koordlet.model.allocation import result_annotations
+
+log = logging.getLogger(__name__)
+
+_MOST_DETAILED = 3  # kube-scheduler lists every distinct reason in one message
+_MOST_REMEMBERED = 10_000
+_MOST_AMENDED = 10
+_LAG_S = 2
+_UNHEARD = Refusal("the cluster role has not yet heard of the pod", is_lasting=True)
+_DOUBT_S = 10  # how long a bind that got no answer may yet land
+
+
+class _Nodes(msgspec.Struct):
+    items: list[Json] | None = None
+
+
+class _Victims(msgspec.Struct, rename="pascal"):
+    pods: list[Json] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+    @property
+    def uids(self) -> list[str]:
+        return [pod.get("UID") or pod["metadata"]["uid"] for pod in self.pods or ()]
+
+
+class Question(msgspec.Struct, rename="pascal"):
+    """A scheduler that has been told `nodeCacheCapable` sends names, and else whole objects."""
+
+    pod: Json
+    node_names: list[str] | None = None
+    nodes: _Nodes | None = None
+    node_name_to_meta_victims: dict[str, _Victims] | None = None
+    node_name_to_victims: dict[str, _Victims] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        whole = self.nodes.items if self.nodes else None
+        return self.node_names or [node["metadata"]["name"] for node in whole or ()]
+
+
+class BindOrder(msgspec.Struct, rename="pascal"):
+    pod_name: str
+    pod_namespace: str
+    node: str
+    pod_uid: str = msgspec.field(name="PodUID")
+
+
+class _Priority(msgspec.Struct, rename="pascal", gc=False):
+    host: str
+    score: int
+
+
+class _NotBoundError(Exception):
+    pass
+
+
+class Extender:
+    def __init__(
+        self,
+        census: Census,
+        waiting: WaitingRoom,
+        gangs: GangKeeper,
+        link: Link,
+        lease: Lease,
+        metrics: Metrics,
+    ) -> None:
+        self._census, self._books, self._waiting, self._gangs = census, census.books, waiting, gangs
+        self._link, self._lease, self._metrics = link, lease, metrics
+        self._asked: dict[str, Record] = {}  # by UID, the oldest first: a bind gives only the name
+
+    async def filter(self, question: Question) -> Json:
+        record, names = self._record_in(question), question.names
+        pod, applicant = record.pod, self._applicant(record.pod)
+        if isinstance(applicant, Refusal):
+            return _filtered(question, [], dict.fromkeys(names, applicant))
+        await self._hear_of(record)
+        if barrier := self._barrier(record):
+            self._waiting.enter(pod, applicant, names, is_barred=True)
+            self._census.turns.refuse(record, barrier.cause)
+            return _filtered(question, [], dict.fromkeys(names, barrier))
+        table = self._books.table(applicant, names)
+        refusals = {name: table.refusals[name] for name in table.refusals.keys() & names}
+        if passed := list(filterfalse(refusals.__contains__, names)):
+            self._waiting.leave(pod.uid)
+        else:
+            self._waiting.enter(pod, applicant, names)
+            self._census.turns.refuse(record, str(next(iter(refusals.values()), "")))
+        return _filtered(question, self._books.shortlist(pod, table, passed), refusals)
+
+    async def prioritize(self, question: Question) -> list[_Priority]:
+        applicant, names = self._applicant(self._record_in(question).pod), question.names
+        if isinstance(applicant, Refusal):
+            return []
+        table = self._books.table(applicant, names)
+        late = list(filter(table.refusals.__contains__, names)) if table.refusals else []
+        names = list(filter(table.ratings.__contains__, names)) if late else names
+        ratings = list(map(table.ratings.__getitem__, names))  # in C: there may be thousands
+        means = scores.totals(ratings, pod_of(applicant).demand, self._books.config)
+        points = map(scores.for_extender(means).__getitem__, means)
+        return [*map(_Priority, names, points), *(_Priority(name, 0) for name in late)]
+
+    async def preempt(self, question: Question) -> Json:
+        """Keep the nodes where the scheduler's victims would do. Failing that, add victims."""
+        record, books, accounts = self._record_in(question), self._books, self._census.accounts
+        pod = record.pod
+        await self._hear_of(record)
+        may_preempt = self._applicant(pod) is pod and self._census.turns.may_preempt(record)
+        proposed = question.node_name_to_meta_victims or question.node_name_to_victims or {}
+        kept, short = {}, []
+        for name, victims in proposed.items() if may_preempt else ():
+            if (node := books.occupancy(name)) and all(
+                node.tenants[uid].pod.is_preemptible for uid in victims.uids if uid in node.tenants
+            ):
+                if isinstance(books.attempt(pod, node.without(victims.uids)), Fit):
+                    kept[name] = victims.uids
+                else:
+                    short.append((node, victims.uids))
+        for node, uids in () if kept else short[:_MOST_AMENDED]:
+            if more := preemption.clear(node, pod.priority, partial(books.attempt, pod), gone=uids):
+                kept[more.node] = uids + [victim.uid for victim in more.victims]
+            await asyncio.sleep(0)
+        answers = {
+            name: _Victims([{"UID": uid} for uid in uids], proposed[name].violations)
+            for name, uids in kept.items()
+            if not accounts.objection([record], uids)  # or they would go in vain
+        }
+        return {"NodeNameToMetaVictims": answers}
+
+    async def bind(self, order: BindOrder) -> Json:
+        try:
+            await self._bind(order)
+        except (_NotBoundError, ApiError) as error:
+            return {"Error": str(error)}
+        return {"Error": ""}
+
+    async def _bind(self, order: BindOrder) -> None:
+        books = self._books
+        record = self._asked.pop(order.pod_uid, None) or await self._fetch(order)
+        pod = record.pod
+        await self._hear_of(record)
+        # Nothing waits from here to the promise, and that is the lock.
+        if not self._lease.is_held:
+            raise _NotBoundError("this replica of the cluster role has lost the Lease")
+        earlier = books.promises.get(pod.uid)
+        if (home := books.home_of(pod.uid)) and (not earlier or earlier.is_bind):
+            raise _NotBoundError(f"the pod is bound to {home}, or may yet be by an earlier try")
+        if isinstance(applicant := self._applicant(pod), Refusal):
+            raise _NotBoundError(applicant)
+        if barrier := self._barrier(record):
+            self._metrics.binds.labels("lost").inc()
+            raise _NotBoundError(barrier)
+        if isinstance(verdict := books.verdicts(applicant, [order.node])[0], Refusal):
+            self._metrics.binds.labels("lost").inc()
+            raise _NotBoundError(f"{order.node} no longer suits: {verdict}")
+        if isinstance(applicant, Reservation):
+            books.reserve(applicant, order.node, verdict.fit)
+            # Told that it is bound, the scheduler would count it on that node for ever.
+            raise _NotBoundError(f"{applicant.name} is placed; its stand-in is not to be bound")
+        promise = books.promise(pod, order.node, verdict.fit)
+        if turn := self._census.turns.hold(record):
+            await self._gangs.wait_out(turn)
+            if books.promises.get(pod.uid) is not promise or not turn.is_over:
+                raise _NotBoundError(f"{WAITS}: not enough of the others have a place yet")
+            promise.is_bind, promise.until_s = True, math.inf
+        await self._keep(promise, pod, verdict.fit)
+
+    async def _keep(self, promise: Promise, pod: Listed, fit: Fit) -> None:
+        try:
+            await self._link.aside(partial(self._send, pod, promise.node, fit))
+        except ApiError as error:
+            log.warning("%s: not bound to %s: %s", pod.title, promise.node, error)
+            self._metrics.binds.labels("failed").inc()
+            if HTTPStatus.BAD_REQUEST <= error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+                self._books.withdraw(pod.uid, promise)
+            else:
+                promise.until_s = time.time() + _DOUBT_S
+            raise
+        self._metrics.binds.labels("bound").inc()
+
+    def _send(self, pod: Listed, node: str, fit: Fit) -> None:
+        if not self._lease.is_held:  # it may have queued for a thread
+            raise ApiError("the Lease was lost before the bind", HTTPStatus.CONFLICT)
+        where: Json = {"namespace": pod.namespace, "timeout_s": self._lease.margin_s}
+        self._link.api.call(
+            "create", POD, pod.name, binding(pod, node, fit), part="binding", **where
+        )
+
+    async def _hear_of(self, record: Record) -> None:
+        """The scheduler's watch may be ahead of ours, and only ours tells when a pod has gone."""
+        census, deadline_s = self._census, time.monotonic() + _LAG_S
+        while record.uid not in census.records and time.monotonic() < deadline_s:
+            if not census.is_governed(record):
+                return
+            await asyncio.sleep(0.005)
+
+    def _barrier(self, record: Record) -> Refusal | None:
+        census = self._census
+        if record.uid not in census.records:
+            return _UNHEARD if census.is_governed(record) else None
+        return census.objection(record)
+
+    async def _fetch(self, order: BindOrder) -> Record:
+        whole = await self._link.find(POD, order.pod_name, namespace=order.pod_namespace)
+        if not whole or whole["metadata"]["uid"] != order.pod_uid:
+            raise _NotBoundError("the pod is gone")
+        return read_record(whole)
+
+    def _record_in(self, question: Question) -> Record:
+        try:
+            record = read_record(question.pod)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"Pod: not as the API server writes one: {error!r}") from None
+        self._asked[record.uid] = record
+        if len(self._asked) > _MOST_REMEMBERED:
+            del self._asked[next(iter(self._asked))]
+        return record
+
+    def _applicant(self, pod: Listed) -> Applicant | Refusal:
+        """The pod, or the reservation that it stands in for."""
+        if pod.namespace != self._link.namespace or not (uid := pod.labels.get(keys.STANDS_FOR)):
+            return pod
+        found = self._books.reservations.get(uid)
+        if (
+            not found
+            or found.problem
+            or found.phase is not Phase.PENDING
+            or self._books.home_of(uid)
+        ):
+            return Refusal("its reservation needs no node", is_lasting=True)
+        return found
+
+
+def binding(pod: Listed, node: str, fit: Fit) -> Json:
+    """Its annotations reach the pod in the same write. A stale one can only be blanked."""
+    notes = dict.fromkeys(pod.noted, "{}")
+    notes |= {key: text for key, text in result_annotations(fit.allocation).items() if text}
+    if fit.room:
+        used = {"name": fit.room.reservation.name, "uid": fit.room.reservation.uid}
+        notes[keys.RESERVATION_ALLOCATED] = json.dumps(used, separators=(",", ":"))
+    meta = {"name": pod.name, "uid": pod.uid, "annotations": notes}
+    return {"metadata": meta, "target": {"kind": "Node", "name": node}}
+
+
+def _filtered(question: Question, passed: Sequence[str], refusals: Mapping[str, Refusal]) -> Json:
+    failed: dict[bool, dict[str, str]] = {False: {}, True: {}}
+    detailed = 0
+    for name in sorted(refusals):  # so that the same plight makes the same message
+        refusal = refusals[name]
+        is_told = not passed and bool(refusal.detail) and detailed < _MOST_DETAILED
+        detailed += is_told
+        text = f"{refusal.cause} ({name}: {refusal.detail})" if is_told else refusal.cause
+        failed[refusal.is_lasting][name] = text
+    survivors: dict[str, Any] = {"NodeNames": passed}
+    if question.nodes and not question.node_names:
+        whole = dict(zip(question.names, question.nodes.items or (), strict=True))
+        survivors = {"Nodes": {"items": [whole[name] for name in passed]}}
+    return survivors | {"FailedNodes": failed[False], "FailedAndUnresolvableNodes": failed[True]}

@@ -1,0 +1,36 @@
+"""What a PodGroup's status should say."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from koordlet.cluster.gangs.roll import Gang
+from koordlet.model.objects import Json, timestamp
+
+
+def status_of(gang: Gang, now_s: float, *, has_turn: bool) -> Json:
+    assert gang.pod_group
+    old, minimum = gang.pod_group.whole.get("status") or {}, gang.pod_group.terms.minimum or 1
+    members = gang.members.values()
+    phases, bound = Counter(one.phase for one in members), sum(bool(m.pod.node) for m in members)
+    running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
+    is_active = any(not one.is_finished for one in members)
+    if not members and old.get("phase") in ("Finished", "Failed"):
+        return old  # its pods have been cleared away
+    if succeeded >= minimum and not is_active:
+        phase = "Finished"
+    elif failed and bound >= minimum > len(members) - failed:
+        phase = "Failed"
+    elif running + succeeded >= minimum:
+        phase = "Running"
+    elif bound - failed >= minimum:
+        phase = "Scheduled"
+    elif has_turn or bound > failed:
+        phase = "Scheduling"
+    else:
+        phase = "PreScheduling" if len(members) >= minimum else "Pending"
+    owners = {f"{m.pod.namespace}/{m.controller['name']}" for m in members if m.controller}
+    started = None if phase == "Pending" else timestamp(datetime.fromtimestamp(now_s, UTC))
+    status = {"phase": phase, "scheduled": bound, "running": running}
+    status |= {"succeeded": succeeded, "failed": failed, "occupiedBy": ";".join(sorted(owners))}
+    status["scheduleStartTime"] = old.get("scheduleStartTime") or started
+    return {key: value for key, value in status.items() if value}

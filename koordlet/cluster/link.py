@@ -1,0 +1,159 @@
+"""The API server, from the event loop."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from http import HTTPStatus
+from typing import Any, Generic, TypeVar
+
+from koordlet.api.errors import InputError
+from koordlet.kube import fields
+from koordlet.kube.client import EVENT, Api, ApiError, Json, Resource
+from koordlet.kube.pod_writer import Notice
+from koordlet.kube.setbacks import Setbacks
+from koordlet.kube.troubles import Troubles
+from koordlet.kube.watch import Subscription, Watch
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+CONNECTIONS = 50  # one for each watch, and for each call that may be under way
+OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)  # the object has gone, or changed
+_CALLS_AT_ONCE = 16
+
+
+class Link:
+    def __init__(self, api: Api, namespace: str, *, calls_at_once: int = _CALLS_AT_ONCE) -> None:
+        self.api, self.namespace = api, namespace
+        self.troubles = Troubles()
+        self._setbacks = Setbacks()
+        self._threads = ThreadPoolExecutor(calls_at_once, "api")
+
+    async def aside(self, call: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._threads.submit(call))
+
+    async def call(self, *args: Any, **kwargs: Any) -> Json:
+        return await self.aside(partial(self.api.call, *args, **kwargs))
+
+    async def find(self, resource: Resource, name: str, **more: Any) -> Json | None:
+        return await self.aside(partial(self.api.find, resource, name, **more))
+
+    async def alone(
+        self, subject: str, write: Callable[..., Awaitable[object]], *args: Any
+    ) -> bool:
+        """Make one object's writes. False if they are refused, which holds up no other object."""
+        return await self._setbacks.attempt(subject, partial(write, *args))
+
+    async def announce(self, notice: Notice) -> None:
+        event = notice.event("", datetime.now(UTC))
+        with suppress(ApiError):  # it has been said, or else the log and the condition must do
+            await self.call("create", EVENT, body=event, namespace=notice.namespace or "default")
+
+    async def report(self, resource: Resource, whole: Json, status: Json, meta: Json) -> None:
+        """Write a status, whether or not that kind's CRD makes it a subresource."""
+        name, namespace = whole["metadata"]["name"], whole["metadata"].get("namespace", "")
+        patch = {"metadata": meta, "status": fields.replacement(whole.get("status") or {}, status)}
+        answer = await self.call("patch", resource, name, patch, namespace=namespace)
+        if fields.difference(answer.get("status") or {}, patch["status"]):
+            del patch["metadata"]
+            await self.call("patch", resource, name, patch, namespace=namespace, part="status")
+
+
+@contextmanager
+def unless_overtaken() -> Iterator[None]:
+    """For a write to something that may have gone or changed. The watch will tell."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in OVERTAKEN or error.lacks_kind:
+            raise
+
+
+def put_in(entries: dict[str, T]) -> Callable[[str, T | None], None]:
+    """For a feed that only keeps a dictionary."""
+
+    def put(key: str, value: T | None) -> None:
+        if value is None:
+            entries.pop(key, None)
+        else:
+            entries[key] = value
+
+    return put
+
+
+class Feed(Generic[T]):
+    """Reads objects on a watch's thread, and hands each to `put` on the loop: None if gone."""
+
+    def __init__(
+        self,
+        wanted: Subscription,
+        read: Callable[[Json], T | None],
+        put: Callable[[str, T | None], None],
+        *,
+        key: str = "name",
+        put_all: Callable[[Mapping[str, T]], None] | None = None,
+    ) -> None:
+        self._wanted, self._read, self._put, self._put_all = wanted, read, put, put_all
+        self._key = key
+        self._known: set[str] = set()
+        self._malformed: set[str] = set()
+        self._loop = asyncio.get_running_loop()
+        self.heard = asyncio.Event()
+        self.is_served = True  # until its CRD turns out to be missing
+
+    def start(self, link: Link, stack: ExitStack) -> None:
+        self._troubles = link.troubles
+        stack.callback(link.troubles.note, str(self._wanted), None)
+        stack.callback(Watch(link.api, self._wanted, self).start())
+
+    def replace(self, resource: Resource, objects: Iterator[Json]) -> None:
+        values = {whole["metadata"][self._key]: self._value(whole) for whole in objects}
+        gone, self._known = self._known - values.keys(), set(values)
+        self._wait_for(self._replace(dict.fromkeys(gone) | values))
+
+    def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:
+        key = whole["metadata"][self._key]
+        (self._known.discard if is_gone else self._known.add)(key)
+        self._hand_over(self._put, key, None if is_gone else self._value(whole))
+
+    def note(self, resource: Resource, error: ApiError | None) -> None:
+        if not error or error.lacks_kind:
+            self.is_served = not error
+        self._hand_over(self._troubles.note, str(self._wanted), error)
+
+    def _value(self, whole: Json) -> T | None:
+        name = whole["metadata"]["name"]
+        try:
+            value = self._read(whole)
+        except Exception as error:  # one object must never keep us from following the rest
+            if name not in self._malformed:
+                kind, is_fault = self._wanted.resource.kind, not isinstance(error, InputError)
+                cause = "internal fault" if is_fault else error
+                log.warning("%s %s is ignored: %s", kind, name, cause, exc_info=is_fault)
+            self._malformed.add(name)
+            return None
+        self._malformed.discard(name)
+        return value
+
+    async def _replace(self, values: Mapping[str, T | None]) -> None:
+        if self._put_all:
+            self._put_all({key: value for key, value in values.items() if value is not None})
+        else:
+            for key, value in values.items():
+                self._put(key, value)
+                await asyncio.sleep(0)  # thousands of nodes take seconds
+        self.heard.set()
+
+    def _hand_over(self, call: Callable[..., None], *args: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(call, *args)
+
+    def _wait_for(self, job: Coroutine[None, None, None]) -> None:
+        if self._loop.is_closed():
+            job.close()
+        else:
+            asyncio.run_coroutine_threadsafe(job, self._loop).result()

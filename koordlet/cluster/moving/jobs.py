@@ -1,0 +1,139 @@
+"""A PodMigrationJob."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from koordlet.api import keys
+from koordlet.api.annotations import read_annotation
+from koordlet.api.decode import Shape, decode
+from koordlet.api.duration import Delay, Instant
+from koordlet.api.errors import InputError, quote
+from koordlet.cluster.moving.config import DeleteOptions, MigrationArgs, Mode
+from koordlet.cluster.placing.records import created_s
+from koordlet.model.objects import Json
+
+KIND = "PodMigrationJob"
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    ABORTED = "Aborted"
+
+    @property
+    def is_over(self) -> bool:
+        return self not in (Phase.PENDING, Phase.RUNNING)
+
+
+class Route(Shape, frozen=True):
+    """What must still be known once the pod is gone."""
+
+    source: str = ""
+    workload: str = ""  # its UID
+    target: str = ""  # these three are LowNodeLoad's
+    use: dict[str, int] = msgspec.field(default_factory=dict)
+    is_prod: bool = False
+    cause: str = ""
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class Reference(Shape, frozen=True):
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+
+    def __post_init__(self) -> None:
+        for text in (self.name, self.namespace):
+            if not _NAME.fullmatch(text):  # it goes into a URL
+                raise InputError(f"expected the name of an object, got {quote(text)}")
+
+
+class _Reserving(Shape, frozen=True):
+    reservation_ref: Reference | None = None
+    template: dict[str, Any] = msgspec.field(default_factory=dict)
+    preemption_options: dict[str, Any] | None = None
+
+
+class Spec(Shape, frozen=True):
+    pod_ref: Reference
+    paused: bool = False
+    ttl: Delay | None = None
+    mode: Mode | None = None
+    reservation_options: _Reserving = msgspec.field(default_factory=_Reserving)
+    delete_options: DeleteOptions | None = None
+
+
+class Condition(Shape, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    last_transition_time: Instant = Instant(0)
+
+
+class _Status(Shape, frozen=True):
+    phase: Phase = Phase.PENDING
+    node_name: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    whole: Json
+    created_s: float
+    route: Route
+    spec: Spec = field(default_factory=lambda: Spec(Reference("none")))
+    phase: Phase = Phase.PENDING
+    target: str = ""
+    conditions: Mapping[str, Condition] = field(default_factory=dict)
+    problem: str = ""
+
+    @property
+    def name(self) -> str:
+        return str(self.whole["metadata"]["name"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.whole["metadata"]["uid"])
+
+    @property
+    def eviction_s(self) -> float | None:
+        """When its pod was about to be evicted, or else was seen to have gone."""
+        found = self.conditions.get("Eviction")
+        return found.last_transition_time if found else None
+
+    @property
+    def reservation_name(self) -> str:
+        given = self.spec.reservation_options.reservation_ref
+        return given.name if given else f"migration-{self.uid}"
+
+    def holds(self, condition: str) -> bool:
+        return condition in self.conditions and self.conditions[condition].status == "True"
+
+    def mode(self, args: MigrationArgs) -> Mode:
+        return self.spec.mode or args.default_job_mode
+
+    def deadline_s(self, args: MigrationArgs) -> float:
+        return self.created_s + (self.spec.ttl or args.default_job_ttl)
+
+
+def read_job(whole: Json) -> Job:
+    notes = whole["metadata"].get("annotations") or {}
+    route = read_annotation(notes, keys.MIGRATION_ROUTE, Route, []) or Route()
+    status = decode(whole.get("status") or {}, _Status, path="status")
+    conditions = {one.type: one for one in status.conditions}
+    job = Job(whole, created_s(whole), route, phase=status.phase, conditions=conditions)
+    try:
+        spec = decode(whole.get("spec") or {}, Spec, path="spec")
+    except InputError as error:
+        return replace(job, problem=str(error))
+    return replace(job, spec=spec, target=status.node_name or route.target)

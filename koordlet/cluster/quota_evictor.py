@@ -1,0 +1,163 @@
+"""Take loans back, and preempt within a quota. Both are off unless the operator turns them on."""
+
+import asyncio
+from dataclasses import dataclass
+
+from koordlet.api.quantity import format_amount
+from koordlet.cluster.census import Census
+from koordlet.cluster.evictions import Evictions, are_among
+from koordlet.cluster.placing.pods import Listed
+from koordlet.cluster.placing.records import Record
+from koordlet.cluster.placing.scores import Rating
+from koordlet.cluster.quotas.accounts import Earmark
+from koordlet.cluster.quotas.reclaiming import Job, Reclaimer
+from koordlet.cluster.waiting import Waiter, WaitingRoom
+
+_KEPT_S = 60  # for a gang to have its turn, once its victims have left
+_REST_S = 600  # if it did not start even so, lest it evict their replacements without end
+
+
+@dataclass(slots=True)
+class _Claim:
+    """A gang that pods have been evicted for."""
+
+    pods: list[Record]
+    victims: list[str]
+    until_s: float
+
+
+class QuotaEvictor:
+    def __init__(self, census: Census, waiting: WaitingRoom, evictions: Evictions) -> None:
+        self._census, self._waiting, self._args = census, waiting, census.accounts.args
+        self._evictions = evictions
+        self._over_since_s: dict[str, float] = {}
+        self._inputs: object = None
+        self._claims: dict[str, _Claim] = {}  # by gang
+
+    def _reclaimer(self) -> Reclaimer:
+        census, evictions = self._census, self._evictions
+        return Reclaimer(
+            census.accounts, census.records, census.roll.mates, evictions.going, evictions.spared
+        )
+
+    async def take_loans_back(self) -> None:
+        accounts, now_s, over = self._census.accounts, self._census.books.now_s, {}
+        for name in list(accounts.directory.quotas):
+            if accounts.members(name) and (overdraft := self._reclaimer().overdraft(name)):
+                over[name] = since_s = self._over_since_s.get(name, now_s)
+                if now_s >= since_s + self._args.delay_evict_time:
+                    amounts = ", ".join(f"{r} {format_amount(r, n)}" for r, n in overdraft.items())
+                    why = f"as the quota {name} is {amounts} over its runtime"
+                    for job in self._reclaimer().to_repay(name):
+                        if await self._may_evict([job], "LoanTakenBack", why):
+                            await self._evictions.evict(_pods([job]), "LoanTakenBack", why)
+                await asyncio.sleep(0)
+        self._over_since_s = over
+
+    async def preempt(self) -> None:
+        self._keep_claims()
+        for key in list(self._census.turns.held_back):
+            await self._make_room_for_gang(key)
+            await asyncio.sleep(0)
+        await self._preempt_for_lone_pods()
+
+    async def _make_room_for_gang(self, key: str) -> None:
+        census = self._census
+        if key in self._claims and census.books.now_s > self._claims[key].until_s:
+            return
+        jobs, why = self._to_admit_gang(key), f"to make room in its quota for gang {key}"
+        if not (jobs and await self._may_evict(jobs, "Preempted", why)):
+            return
+        if victims := _among(self._to_admit_gang(key), jobs):
+            pods, uids = census.turns.held_back[key], [one.uid for one in victims]
+            self._claims[key] = _Claim(pods, uids, census.books.now_s + _KEPT_S)
+            self._keep_claims()
+            if not await self._evictions.evict(victims, "Preempted", why):
+                self._claims.pop(key, None)
+
+    def _to_admit_gang(self, key: str) -> list[Job] | None:
+        census = self._census
+        pods = census.turns.held_back.get(key)
+        if not pods or not all(one.pod.may_preempt and self._waits(one) for one in pods):
+            return None
+        uids = [one.uid for one in pods]
+        census.accounts.park(uids, False)  # its quota's runtime grows with what it asks for
+        jobs = self._reclaimer().to_admit(pods)
+        census.accounts.park(uids, True)
+        least = min(pods, key=lambda one: one.pod.priority)
+        return jobs if jobs and census.turns.may_preempt(least) else None
+
+    def _waits(self, record: Record) -> bool:
+        now = self._census.records.get(record.uid)
+        return bool(now and now.is_waiting)
+
+    def _keep_claims(self) -> None:
+        books, accounts = self._census.books, self._census.accounts
+        earmarks: dict[str, Earmark] = {}
+        for key, claim in list(self._claims.items()):
+            if any(uid in self._evictions.going for uid in claim.victims):
+                claim.until_s = books.now_s + _KEPT_S
+            if books.now_s > claim.until_s + _REST_S or not all(map(self._waits, claim.pods)):
+                del self._claims[key]
+            elif books.now_s <= claim.until_s:
+                mark = Earmark(min(one.pod.priority for one in claim.pods), key)
+                for name in {accounts.charge_for(one).quota for one in claim.pods}:
+                    earmarks[name] = max(earmarks.get(name, mark), mark)
+        accounts.set_earmarks(earmarks)
+
+    async def _preempt_for_lone_pods(self) -> None:
+        census = self._census
+        barred = [one for one in self._waiting.waiters.values() if one.is_barred]
+        inputs = census.accounts.revision, self._evictions.pardons, self._waiting.entries
+        if inputs == self._inputs:
+            return
+        self._inputs, hopeless = inputs, set()
+        for waiter in sorted(barred, key=lambda one: -one.pod.priority):
+            record = census.records.get(waiter.pod.uid)
+            if not (record and self._may_preempt(record)):
+                continue
+            kind = census.accounts.charge_for(record).quota, record.pod.demand
+            if kind not in hopeless and not await self._make_room(waiter, record):
+                hopeless.add(kind)
+            await asyncio.sleep(0)
+
+    def _may_preempt(self, record: Record) -> bool:
+        census = self._census
+        is_unplaced = record.is_waiting and not census.books.home_of(record.uid)
+        return is_unplaced and record.pod.may_preempt and census.turns.is_free(record)
+
+    async def _make_room(self, waiter: Waiter, record: Record) -> bool:
+        """Only if a node would then have it. Where none would, the scheduler's preemption acts."""
+        books, pod = self._census.books, record.pod
+        names = sorted(waiter.offered)
+        if not (jobs := self._reclaimer().to_admit([record])):
+            return False
+        verdicts = zip(names, books.verdicts(pod, names), strict=True)
+        if not (node := next((name for name, one in verdicts if isinstance(one, Rating)), "")):
+            return False
+        why = f"to make room in its quota for {pod.title}"
+        if not await self._may_evict(jobs, "Preempted", why):
+            return False
+        still = self._census.records.get(pod.uid)
+        if not (still and self._may_preempt(still)):
+            return True
+        victims = _among(self._reclaimer().to_admit([still]), jobs)
+        if not (victims and isinstance(verdict := books.verdicts(pod, [node])[0], Rating)):
+            return False
+        return bool(await self._evictions.evict_for(pod, node, verdict.fit, victims, why))
+
+    async def _may_evict(self, jobs: list[Job], reason: str, why: str) -> bool:
+        if self._args.dry_run:
+            self._evictions.rehearse(_pods(jobs), reason, why)
+            return False
+        return await self._evictions.are_allowed(_pods(jobs), why)
+
+
+def _pods(jobs: list[Job]) -> list[Listed]:
+    return [one.pod for job in jobs for one in job]
+
+
+def _among(needed: list[Job] | None, allowed: list[Job]) -> list[Listed]:
+    """Those who must go now that the trials are over; nobody if some have had no trial."""
+    victims = _pods(needed or [])
+    return victims if are_among(victims, _pods(allowed)) else []

@@ -1,0 +1,59 @@
+"""What an ElasticQuota should say of itself, and the ones that are built in."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from koordlet.api import keys
+from koordlet.api.quantity import format_amounts
+from koordlet.cluster.placing.config import QuotaArgs
+from koordlet.cluster.quotas.forest import Forest
+from koordlet.cluster.quotas.quota import DEFAULT, ROOT, SYSTEM, Quota
+from koordlet.model.objects import Json
+
+
+def as_note(amounts: Mapping[str, int]) -> str:
+    return msgspec.json.encode(format_amounts(amounts), order="sorted").decode()
+
+
+def figures_of(name: str, forest: Forest) -> dict[str, Mapping[str, int]]:
+    quota = forest.lineage(name)[0]
+    kept = {} if quota.lends else quota.min
+    return {
+        "min": quota.min,
+        "max": quota.max,
+        "runtime": {} if forest.problem(name) else _shown(forest.runtime(name), quota),
+        "request": {
+            r: max(n, kept.get(r, 0)) for r, n in _shown(forest.asked(name), quota).items()
+        },
+        "used": _shown(forest.sums(name).used, quota),
+    }
+
+
+def report_of(name: str, forest: Forest) -> tuple[dict[str, str], Json]:
+    """Its annotations, and its status."""
+    quota, sums, figures = forest.lineage(name)[0], forest.sums(name), figures_of(name, forest)
+    notes = {
+        keys.QUOTA_RUNTIME: figures["runtime"],
+        keys.QUOTA_REQUEST: figures["request"],
+        keys.QUOTA_CHILD_REQUEST: _shown(forest.asked(name), quota),
+        keys.QUOTA_GUARANTEED: quota.min,
+        keys.QUOTA_ALLOCATED: figures["used"],
+        keys.QUOTA_FIRM_REQUEST: _shown(sums.firm_asked, quota),
+        keys.QUOTA_FIRM_USED: _shown(sums.firm_used, quota),
+    }
+    status = {"used": format_amounts(figures["used"])}
+    return {key: as_note(amounts) for key, amounts in notes.items()}, status
+
+
+def _shown(amounts: Mapping[str, int], quota: Quota) -> dict[str, int]:
+    """Of what it limits; or, if it limits nothing, of whatever there is."""
+    names = quota.max or [name for name, amount in amounts.items() if amount and name != keys.PODS]
+    return {name: amounts.get(name, 0) for name in names}
+
+
+def built_in(name: str, args: QuotaArgs) -> Json:
+    most = {SYSTEM: args.system_quota_group_max, DEFAULT: args.default_quota_group_max}
+    labels = {keys.QUOTA_IS_PARENT: "true", keys.QUOTA_LENDS: "false"} if name == ROOT else {}
+    spec = {"max": format_amounts(most.get(name, {}))}
+    return {"metadata": {"name": name, "labels": labels}, "spec": spec}

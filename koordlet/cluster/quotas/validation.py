@@ -1,0 +1,94 @@
+"""Quotas that would make no sense, alone or in their tree."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from koordlet.api import keys
+from koordlet.api.quantity import format_amount
+from koordlet.cluster.quotas.forest import add_to
+from koordlet.cluster.quotas.quota import BUILT_IN, DEEPEST, ROOT, Quota, lineage
+
+
+def objections_to(quota: Quota, others: Mapping[str, Quota]) -> Iterator[str]:
+    """`others` are those that exist, by name. An earlier self may be among them."""
+    if quota.problem:
+        yield quota.problem
+        return
+    if (old := others.get(quota.name)) and old.namespace != quota.namespace:
+        yield f"quotas go by name alone, and {quota.name} exists in {old.namespace}"
+        return
+    yield from _alone(quota)
+    yield from _about_namespaces(quota, others.values())
+    if quota.name not in BUILT_IN:
+        quotas = {**others, quota.name: quota}
+        yield from _below(quota, quotas)
+        yield from _above(quota, _children(quota.name, quotas))
+    if old and old.tree and old.tree != quota.tree:
+        yield f"the label {keys.QUOTA_TREE} cannot change"
+
+
+def objections_to_removal(quota: Quota, others: Mapping[str, Quota]) -> Iterator[str]:
+    if quota.name != ROOT and (children := _children(quota.name, others)):
+        yield f"{quota.name} still has children, such as {children[0].name}"
+
+
+def _children(name: str, quotas: Mapping[str, Quota]) -> list[Quota]:
+    return sorted((one for one in quotas.values() if one.parent == name), key=lambda q: q.name)
+
+
+def _alone(quota: Quota) -> Iterator[str]:
+    for name, least in quota.min.items() if quota.name != ROOT else ():
+        if name not in quota.max:
+            yield f"min has {name}, and max does not"
+        elif least > quota.max[name]:
+            low, high = format_amount(name, least), format_amount(name, quota.max[name])
+            yield f"min is above max: {name} {low} against {high}"
+
+
+def _about_namespaces(quota: Quota, others: Iterable[Quota]) -> Iterator[str]:
+    for other in others:
+        if other.name != quota.name and (both := other.namespaces & quota.namespaces):
+            yield f"the namespace {min(both)} belongs to {other.name}"
+
+
+def _below(quota: Quota, quotas: Mapping[str, Quota]) -> Iterator[str]:
+    """As a child."""
+    if quota.parent in ("", ROOT):
+        if quota.parent and quota.tree:
+            yield f"it is in the tree {quota.tree}, so it needs a parent there"
+        return
+    line = list(lineage(quota.name, quotas))
+    if line[-1].parent == quota.name:
+        yield "its parents form a cycle: " + " -> ".join(one.name for one in (*line, quota))
+    elif not (parent := quotas.get(quota.parent)):
+        yield f"its parent {quota.parent} does not exist"
+    elif len(line) > DEEPEST:
+        yield f"it is more than {DEEPEST} levels deep"
+    else:
+        yield from _keys_against(parent, quota)
+        yield from _above(parent, _children(parent.name, quotas))
+        if quota.tree and quota.tree != (tree := line[-1].tree):
+            yield f"it is in the tree {quota.tree}, and its parent in {tree or 'the default one'}"
+
+
+def _keys_against(parent: Quota, child: Quota) -> Iterator[str]:
+    """A child that names fewer resources would escape its parent's limit on the rest."""
+    if odd := child.max.keys() - parent.max.keys():
+        yield f"it has a max for {min(odd)}, and its parent {parent.name} has none"
+    elif odd := parent.max.keys() - child.max.keys():
+        yield f"it has no max for {min(odd)}, and its parent {parent.name} has one"
+
+
+def _above(parent: Quota, children: list[Quota]) -> Iterator[str]:
+    """As a parent."""
+    if children and not parent.is_parent:
+        yield f'{parent.name} needs the label {keys.QUOTA_IS_PARENT}: "true" to have children'
+    floors: Counter[str] = Counter()
+    for child in children:
+        add_to(floors, child.min, 1)
+    for name, total in floors.items():
+        if total > (own := parent.min.get(name, 0)):
+            yield (
+                f"the mins of the children of {parent.name} add up to {name}"
+                f" {format_amount(name, total)}, above its own {format_amount(name, own)}"
+            )

@@ -1,0 +1,227 @@
+"""The admission webhooks. Every replica serves them, leader or not."""
+
+import base64
+import random
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from koordlet.api import keys
+from koordlet.api.errors import InputError, RefusedError
+from koordlet.cluster.admission import amplification, profiles, resources, validation
+from koordlet.cluster.admission.patches import json_patch
+from koordlet.cluster.admission.profiles import PriorityClass, Profile
+from koordlet.cluster.gangs.gang import terms_on_pod, with_gate
+from koordlet.cluster.link import Feed, Link, put_in
+from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.quotas.profiles import QuotaProfile, kept_to_its_tree, read_quota_profile
+from koordlet.cluster.quotas.quota import DEEPEST, ROOT, Directory, Quota, read_quota
+from koordlet.cluster.quotas.validation import objections_to, objections_to_removal
+from koordlet.cluster.serving import route
+from koordlet.kube.client import (
+    NAMESPACE,
+    POD_GROUP,
+    PRIORITY_CLASS,
+    PROFILE,
+    QUOTA,
+    QUOTA_PROFILE,
+    ApiError,
+    Json,
+)
+from koordlet.kube.watch import Subscription
+
+_LONGEST_LABEL = 63
+
+
+class _Request(msgspec.Struct, rename="camel"):
+    uid: str
+    object: Json | None = None  # none for a deletion
+    operation: str = "CREATE"
+    namespace: str = ""
+    old_object: Json | None = None
+
+    @property
+    def subject(self) -> Json:
+        if not (whole := self.object or self.old_object):
+            raise InputError("request.object: missing")
+        return whole
+
+
+class _Review(msgspec.Struct):
+    request: _Request
+
+
+@dataclass(slots=True)
+class _Answer:
+    changed: Json | None = None
+    warnings: list[str] = field(default_factory=list)  # kubectl prints them
+
+
+def _labels(whole: Json) -> dict[str, str]:
+    return dict(whole["metadata"].get("labels") or {})
+
+
+class Webhooks:
+    def __init__(self, link: Link, metrics: Metrics, scheduler: str) -> None:
+        self._link, self._metrics, self._scheduler = link, metrics, scheduler
+        self._directory = Directory()
+        self._quota_profiles: dict[str, QuotaProfile] = {}
+        self._pod_groups = Feed[None](Subscription(POD_GROUP, ""), lambda _: None, lambda *_: None)
+        self._profiles: dict[str, Profile] = {}
+        self._namespaces: dict[str, dict[str, str]] = {}  # their labels
+        self._classes: dict[str, PriorityClass] = {}
+
+    async def catch_up(self, stack: ExitStack) -> None:
+        feeds: list[Feed[Any]] = [
+            Feed(Subscription(PROFILE, ""), profiles.read_profile, put_in(self._profiles)),
+            Feed(Subscription(NAMESPACE, ""), _labels, put_in(self._namespaces)),
+            Feed(
+                Subscription(PRIORITY_CLASS, ""),
+                profiles.read_priority_class,
+                put_in(self._classes),
+            ),
+            Feed(Subscription(QUOTA, ""), read_quota, self._set_quota, key="uid"),
+            Feed(
+                Subscription(QUOTA_PROFILE, ""),
+                read_quota_profile,
+                put_in(self._quota_profiles),
+                key="uid",
+            ),
+            self._pod_groups,  # only to know whether there is such a kind
+        ]
+        for feed in feeds:
+            feed.start(self._link, stack)
+        for feed in feeds:
+            await feed.heard.wait()
+
+    def _set_quota(self, uid: str, quota: Quota | None) -> None:
+        self._directory.put(uid, quota)
+
+    def routes(self) -> list[web.RouteDef]:
+        hooks = {
+            "mutate-pod": self._mutate_pod,
+            "validate-pod": self._validate_pod,
+            "mutate-node": self._mutate_node,
+            "validate-profile": self._validate_profile,
+            "validate-quota": self._validate_quota,
+            "validate-quota-profile": self._validate_quota_profile,
+        }
+        latency = self._metrics.webhooks
+        return [route(name, _Review, _reviewer(hook), latency) for name, hook in hooks.items()]
+
+    async def _mutate_pod(self, request: _Request) -> _Answer:
+        pod = request.subject
+        if request.operation != "CREATE" or keys.STANDS_FOR in _labels(pod):
+            return _Answer()
+        namespace = await self._labels_of(request.namespace)
+        matched = profiles.matching(
+            self._profiles.values(), pod, namespace, lambda: random.randrange(100)
+        )
+        for profile in matched:
+            pod = profiles.applied(profile, pod, self._classes)
+        if matched and not any(profile.keeps_resources for profile in matched):
+            pod = resources.reclaimed(pod)
+        trees = self._quota_profiles.values()
+        pod = kept_to_its_tree(pod, request.namespace, self._directory, trees)
+        pod = with_gate(pod, self._scheduler, has_pod_groups=self._pod_groups.is_served)
+        return _Answer(resources.with_listed_amounts(resources.with_usual_devices(pod)))
+
+    async def _labels_of(self, namespace: str) -> dict[str, str]:
+        """A namespace and its first pod often come in one `kubectl apply`."""
+        if namespace in self._namespaces or not self._profiles:
+            return self._namespaces.get(namespace, {})
+        whole = await self._link.find(NAMESPACE, namespace, timeout_s=2)
+        return _labels(whole) if whole else {}
+
+    async def _validate_pod(self, request: _Request) -> _Answer:
+        if request.old_object:
+            _refuse(validation.objections_to_change(request.old_object, request.subject))
+        else:
+            _refuse(validation.objections_to_new(request.subject))
+            meta = request.subject["metadata"]
+            terms = terms_on_pod(_labels(request.subject), meta.get("annotations") or {}, "")
+            _refuse([terms.problem] if terms else [])
+        return _Answer()
+
+    async def _mutate_node(self, request: _Request) -> _Answer:
+        """Never a refusal: that would keep the kubelet from reporting."""
+        try:
+            return _Answer(amplification.amplified(request.subject, request.old_object or {}))
+        except InputError as error:
+            return _Answer(warnings=[f"the node is not amplified: {error}"])
+
+    async def _validate_profile(self, request: _Request) -> _Answer:
+        answer = _Answer()
+        name = profiles.read_profile(request.subject, answer.warnings).spec.priority_class_name
+        if name and name not in self._classes:
+            answer.warnings.append(f"its pods are refused until there is a PriorityClass {name}")
+        return answer
+
+    async def _validate_quota(self, request: _Request) -> _Answer:
+        quota = read_quota(request.subject)
+        if request.operation == "DELETE":
+            _refuse(objections_to_removal(quota, await self._quotas_around(quota)))
+        elif not request.old_object or read_quota(request.old_object) != quota:
+            _refuse(objections_to(quota, await self._quotas_around(quota)))
+        return _Answer()
+
+    async def _quotas_around(self, quota: Quota) -> dict[str, Quota]:
+        """Its relatives are read afresh: a whole tree often comes in one `kubectl apply`."""
+        quotas = dict(self._directory.quotas)
+
+        async def refresh(stale: list[str], **query: str) -> None:
+            try:
+                listed = await self._link.call("list", QUOTA, query=query, timeout_s=2)
+            except ApiError:
+                return  # what the watch has told must do
+            for name in stale:
+                quotas.pop(name, None)
+            found = sorted(map(read_quota, listed["items"]), key=lambda one: -one.created_s)
+            quotas.update((one.name, one) for one in found)
+
+        parents = {quota.name, quota.parent} - {"", ROOT}
+        if nameable := sorted(name for name in parents if len(name) <= _LONGEST_LABEL):
+            stale = [name for name, one in quotas.items() if one.parent in parents]
+            await refresh(stale, labelSelector=f"{keys.QUOTA_PARENT} in ({','.join(nameable)})")
+        name, seen = quota.name, set[str]()
+        while name not in ("", ROOT, *seen) and len(seen) <= DEEPEST:
+            seen.add(name)
+            await refresh([name], fieldSelector=f"metadata.name={name}")
+            found = quota if name == quota.name else quotas.get(name)
+            name = found.parent if found else ""
+        return quotas
+
+    async def _validate_quota_profile(self, request: _Request) -> _Answer:
+        read_quota_profile(request.subject)
+        return _Answer()
+
+
+def _refuse(objections: Iterable[str]) -> None:
+    if text := "; ".join(objections):
+        raise RefusedError(text)
+
+
+def _reviewer(
+    hook: Callable[[_Request], Awaitable[_Answer]],
+) -> Callable[[_Review], Awaitable[Json]]:
+    async def review(asked: _Review) -> Json:
+        request = asked.request
+        try:
+            answer = await hook(request)
+        except (InputError, RefusedError) as error:
+            status = {"code": HTTPStatus.FORBIDDEN, "message": str(error)}
+            response: Json = {"allowed": False, "status": status}
+        else:
+            response = {"allowed": True, "warnings": answer.warnings}
+            if steps := list(json_patch(request.subject, answer.changed or request.subject)):
+                patch = base64.b64encode(msgspec.json.encode(steps)).decode()
+                response |= {"patchType": "JSONPatch", "patch": patch}
+        about = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return about | {"response": response | {"uid": request.uid}}
+
+    return review

@@ -1,0 +1,1 @@
+"""Share each node's Batch resources between pods and an unmodified Hadoop YARN."""

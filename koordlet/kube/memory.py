@@ -1,0 +1,27 @@
+"""What was last heard from the API server, on disk.
+
+A daemon that starts during an outage would otherwise take its pods to ask for nothing and its
+policy to be empty, and would undo their settings.
+"""
+
+from typing import Any
+
+import msgspec
+
+from koordlet.model.cluster import Neighbours
+
+FORMAT = 1
+
+
+class Memory(msgspec.Struct):
+    format: int = FORMAT
+    neighbours: Neighbours | None = None  # None until the cluster has been asked
+    objects: dict[str, dict[str, Any]] = {}  # by kind; cut down, and with only good values
+    pods: list[msgspec.Raw] = []  # cut down too
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Memory":
+        return msgspec.json.decode(data, type=cls)

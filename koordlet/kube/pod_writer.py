@@ -1,0 +1,208 @@
+"""What is done to pods: allocations written back, Events, and eviction of those refused."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from http import HTTPStatus
+
+from koordlet.api import keys
+from koordlet.kube import fields
+from koordlet.kube.client import EVENT, POD, TIMEOUT_S, ApiError, Json
+from koordlet.kube.context import Context
+from koordlet.kube.pods import Listed
+from koordlet.kube.setbacks import Setbacks
+from koordlet.model.allocation import Allocation, result_annotations
+from koordlet.model.objects import timestamp
+
+log = logging.getLogger(__name__)
+
+_MOST_EVENTS = 20  # about one pod, whose owner can edit its annotations without end
+_EVICTION_DELAYS_S = (30, 60, 120, 300, 600)
+GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+def result_notes(allocation: Allocation, node_name: str) -> dict[str, str | None]:
+    return {**result_annotations(allocation), keys.ALLOCATED_BY: node_name}
+
+
+class Annotator:
+    """Writes local allocations back, as koord-scheduler would have."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._inputs: object = None
+        self._sent: dict[str, tuple[Listed, Json]] = {}  # until the watch shows it
+        self._setbacks = Setbacks()
+
+    async def step(self) -> None:
+        context, view, ledger = self._context, self._context.view, self._context.local.node.ledger
+        inputs = view.revision, ledger
+        if not (context.may_write and context.local.knows_pods) or inputs == self._inputs:
+            return
+        sent, is_done = {}, True
+        for one in [one for one in view.pods.values() if one.pod.uid in ledger]:
+            allocation = ledger[one.pod.uid]
+            if not allocation.local or one.is_leaving:
+                continue
+            patch = fields.difference(
+                one.results, result_notes(allocation, context.options.node_name)
+            )
+            is_due, write = (
+                self._sent.get(one.uid) != (one, patch),
+                partial(self._annotate, one, patch),
+            )
+            if patch and is_due and not await self._setbacks.attempt(one.pod.title, write):
+                is_done = False
+            else:
+                sent[one.uid] = one, patch
+        self._inputs, self._sent = inputs if is_done else None, sent
+
+    async def _annotate(self, one: Listed, notes: Json) -> None:
+        """Through its status, which cannot change its images. The UID guards against a namesake."""
+        patch, (namespace, name) = {"metadata": {"uid": one.uid, "annotations": notes}}, one.key
+        try:
+            await self._context.call("patch", POD, name, patch, namespace=namespace, part="status")
+        except ApiError as error:
+            if error.status not in GONE:
+                raise
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    reason: str
+    message: str
+    api_version: str = "v1"
+
+    @classmethod
+    def about(cls, one: Listed, reason: str, message: str) -> "Notice":
+        return cls("Pod", *one.key, one.uid, reason, message)
+
+    def event(self, node_name: str, now: datetime) -> Json:
+        # Named by its content, so that a daemon that has restarted cannot say it twice.
+        digest = hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+        subject = {"kind": self.kind, "name": self.name, "uid": self.uid}
+        subject["apiVersion"] = self.api_version
+        return {
+            "metadata": {"name": f"{self.name[:200].rstrip('.-')}.{digest}"},
+            "involvedObject": subject | ({"namespace": self.namespace} if self.namespace else {}),
+            "type": "Warning",
+            "reason": self.reason,
+            "message": self.message[:1000],
+            "source": {"component": "koordlet", "host": node_name},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(now)),
+        }
+
+
+class Announcer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._said: dict[str, set[Notice]] = {}  # by the UID of what they are about
+        self._inputs: object = None
+        self.pending: list[Notice] = []  # about things that have happened, and left no state
+
+    def _notices(self) -> Iterator[Notice]:
+        view, turned_away = self._context.view, self._context.local.turned_away
+        yield from self.pending
+        for problem in (problem for problems in view.problems.values() for problem in problems):
+            name = self._context.options.node_name  # as the kubelet has it, which kubectl relies on
+            yield Notice("Node", "", name, name, "InvalidPolicy", problem)
+        for one in view.pods.values():
+            if one.pod.warnings and not one.is_finished:
+                yield from (
+                    Notice.about(one, "InvalidAnnotation", text) for text in one.pod.warnings
+                )
+            if refusal := turned_away.get(one.pod.uid):
+                yield Notice.about(one, "AllocationRefused", refusal)
+
+    async def step(self) -> None:
+        context = self._context
+        inputs = context.view.revision, dict(context.local.turned_away)
+        if not context.may_write or (inputs == self._inputs and not self.pending):
+            return
+        notices = list(self._notices())
+        for notice in notices:
+            said = self._said.setdefault(notice.uid, set())
+            if notice not in said and (len(said) < _MOST_EVENTS or notice.kind == "Node"):
+                await self._send(notice)
+                said.add(notice)
+        self.pending[:] = [notice for notice in self.pending if notice not in notices]
+        pods = {one.uid for one in context.view.pods.values()}
+        self._said = {
+            uid: said if uid in pods else said.intersection(notices)
+            for uid, said in self._said.items()
+            if uid in pods or uid == context.options.node_name
+        }
+        self._inputs = inputs
+
+    async def _send(self, notice: Notice) -> None:
+        event = notice.event(self._context.options.node_name, datetime.now(UTC))
+        try:
+            await self._context.call(
+                "create", EVENT, body=event, namespace=notice.namespace or "default"
+            )
+        except ApiError as error:
+            if error.is_particular:  # its namespace is going, or allows no more Events
+                log.info("no Event about %s %s: %s", notice.kind, notice.name, error)
+            elif error.status not in GONE:  # it has been said, or its namespace is gone
+                raise
+
+
+def eviction_of(name: str, uid: str, *, is_trial: bool = False) -> Json:
+    options = {"preconditions": {"uid": uid}, "dryRun": ["All"] * is_trial}
+    about = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    return about | {"deleteOptions": options}
+
+
+async def request_eviction(context: Context, one: Listed, timeout_s: float = TIMEOUT_S) -> None:
+    namespace, name = one.key
+    where = {"namespace": namespace, "part": "eviction", "timeout_s": timeout_s}
+    await context.call("create", POD, name, eviction_of(name, one.uid), **where)
+
+
+class Evictor:
+    """A refused pod is already bound, so only eviction lets its controller try another node."""
+
+    def __init__(self, context: Context, announcer: Announcer) -> None:
+        self._context, self._announcer = context, announcer
+        self._tries: dict[str, tuple[int, float]] = {}  # by controller: how many, and when next
+
+    async def step(self) -> None:
+        context, now_s = self._context, time.monotonic()
+        if not (context.may_write and context.local.turned_away):
+            return
+        forgiven_s = now_s - _EVICTION_DELAYS_S[-1]
+        self._tries = {uid: tries for uid, tries in self._tries.items() if tries[1] > forgiven_s}
+        # One that has containers running is doing some good where it is.
+        idle = {pod.uid for pod in context.local.running_pods() if not pod.containers}
+        for one in list(context.view.pods.values()):
+            refusal, owner = context.local.turned_away.get(one.pod.uid), one.controller
+            if not (refusal and owner and one.pod.uid in idle) or one.is_leaving:
+                continue
+            # The scheduler may well send the next one here too. These two always come back.
+            count, next_s = self._tries.get(owner["uid"], (0, now_s))
+            if owner["kind"] not in ("DaemonSet", "Node") and now_s >= next_s:
+                delay_s = _EVICTION_DELAYS_S[min(count, len(_EVICTION_DELAYS_S) - 1)]
+                await self._evict(one, refusal)
+                self._tries[owner["uid"]] = count + 1, now_s + delay_s
+
+    async def _evict(self, one: Listed, refusal: str) -> None:
+        try:
+            await request_eviction(self._context, one)
+        except ApiError as error:
+            is_guarded = error.status == HTTPStatus.TOO_MANY_REQUESTS  # by a disruption budget
+            if not (is_guarded or error.is_particular or error.status in GONE):
+                raise
+            log.warning("%s: not evicted: %s", one.pod.title, error)
+        else:
+            log.warning("%s: evicted, because it is refused: %s", one.pod.title, refusal)
+            text = f"Evicted so that it can be placed elsewhere: {refusal}"
+            self._announcer.pending.append(Notice.about(one, "Evicted", text))

@@ -1,0 +1,58 @@
+"""A pod as the API server has it. Pure."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from koordlet.api import keys
+from koordlet.api.classes import KubeQos
+from koordlet.api.errors import InputError
+from koordlet.api.manifest import to_manifest
+from koordlet.kube.client import Json
+from koordlet.model import workloads
+from koordlet.model.pod import Pod
+
+Key = tuple[str, str]  # a namespace and a name
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    text: bytes  # the cut-down object, which is all that is compared and stored
+    pod: Pod = field(compare=False)  # under the UID that the runtime knows it by
+    uid: str = field(compare=False)
+    is_readable: bool = field(compare=False)
+    is_finished: bool = field(compare=False)
+    is_leaving: bool = field(compare=False)
+    controller: Json | None = field(compare=False)  # its kind and UID
+    results: dict[str, str] = field(compare=False)  # those annotations, and ALLOCATED_BY
+
+    @property
+    def key(self) -> Key:
+        return self.pod.namespace, self.pod.name
+
+
+def listed(slim: Json) -> Listed:
+    meta, manifest, is_readable = slim["metadata"], to_manifest("Pod", slim), True
+    try:
+        pod = workloads.listed_pod(manifest)
+    except InputError as error:  # valid to Kubernetes, but not to us
+        is_readable, warning = False, f"its spec is ignored: {error}"
+        pod = Pod(
+            meta["uid"],
+            meta["namespace"],
+            meta["name"],
+            None,
+            KubeQos.BURSTABLE,
+            warnings=(warning,),
+        )
+    notes = meta["annotations"]
+    return Listed(
+        msgspec.json.encode(slim),
+        pod,
+        meta["uid"],
+        is_readable,
+        slim["status"].get("phase") in ("Succeeded", "Failed"),
+        "deletionTimestamp" in meta,
+        next(iter(meta["ownerReferences"]), None),
+        {key: notes[key] for key in (*keys.RESULTS, keys.ALLOCATED_BY) if key in notes},
+    )

@@ -1,0 +1,100 @@
+"""Do koord-manager's work for our own Node: measure, work out the offer, and publish it."""
+
+import time
+from dataclasses import replace
+
+from koordlet.api import keys
+from koordlet.kube import node_status
+from koordlet.kube.client import NODE, POD, Json
+from koordlet.kube.context import Context, Measure
+from koordlet.manager.offer import Offer, is_oversold, is_worth_writing, offer_of
+from koordlet.model.cluster import UsageReport
+from koordlet.model.node import Mode
+
+
+class Meter:
+    """The latest report of use, made anew at each report interval."""
+
+    def __init__(self, context: Context, measure: Measure) -> None:
+        self._context, self._measure = context, measure
+        self.latest: UsageReport | None = None
+        self._at_s = time.monotonic()
+
+    async def step(self) -> None:
+        policy = self._context.colocation
+        if self.latest and self.age_s < (policy.metric_report_interval_seconds or 0):
+            return
+        window_s, windows_s = (
+            policy.metric_aggregate_duration_seconds,
+            policy.metric_aggregate_policy,
+        )
+        if report := await self._measure(window_s or 0, windows_s.durations or ()):
+            self.latest, self._at_s = report, time.monotonic()
+
+    @property
+    def age_s(self) -> float:
+        """Before the first report, the time since the daemon started."""
+        return time.monotonic() - self._at_s
+
+
+class Publisher:
+    def __init__(self, context: Context, meter: Meter) -> None:
+        self._context, self._meter = context, meter
+        self.offer: Offer | None = None  # as published; None while that is not for us to say
+        self._written_s = time.monotonic()
+        self._inputs: tuple[object, ...] = ()
+
+    async def step(self) -> None:
+        context, node = self._context, self._context.view.node
+        if not (node and context.may_write and POD in context.view.heard):
+            return
+        if not context.is_manager:
+            await self._stand_down(node)
+            return
+        policy, age_s = context.colocation, time.monotonic() - self._written_s
+        is_stale = self._meter.age_s > 60 * (policy.degrade_time_minutes or 0)
+        usage = None if is_stale else self._meter.latest
+        if not (usage or is_stale) and policy.enable:
+            return  # just started: what the last daemon published holds until we have measured
+        inputs = context.view.revision, context.local.node, usage
+        if inputs == self._inputs:
+            return
+        pods = [one.pod for one in context.view.pods.values() if not one.is_finished]
+        caps_sum = context.options.mid_caps_sum
+        offer = await context.aside(offer_of, inputs[1], pods, usage, mid_caps_sum=caps_sum)
+        published = node_status.published_amounts(node)
+        if is_worth_writing(published, offer.resources, age_s, policy) or is_oversold(
+            published, node["metadata"]["annotations"], inputs[1]
+        ):
+            await self._write(node_status.patch(node, offer))
+            self.offer, self._written_s = offer, time.monotonic()
+        else:
+            await self._write_only_metadata(node, offer)
+            self.offer = self.offer or offer
+        self._inputs = inputs
+
+    async def _write_only_metadata(self, node: Json, offer: Offer) -> None:
+        """Batch before third parties' shares goes with the amounts, so it waits with them."""
+        origin = keys.ORIGIN_ALLOCATABLE
+        notes = dict(offer.annotations)
+        if origin in notes:
+            notes[origin] = node["metadata"]["annotations"].get(origin, notes[origin])
+        if patch := node_status.metadata_patch(node, replace(offer, annotations=notes)):
+            await self._write({"metadata": patch})
+
+    async def _stand_down(self, node: Json) -> None:
+        """koord-manager takes our values over as they are. With no successor, they go."""
+        context, self._inputs = self._context, ()
+        if keys.PUBLISHED not in node["metadata"]["annotations"]:
+            return
+        is_succeeded = context.options.local_manager is Mode.AUTO or (
+            context.neighbours and context.neighbours.manager
+        )
+        disowning = {"metadata": {"annotations": {keys.PUBLISHED: None}}}
+        await self._write(disowning if is_succeeded else node_status.patch(node, Offer()))
+        self.offer = None if is_succeeded else Offer()
+
+    async def _write(self, patch: Json) -> None:
+        context = self._context
+        whole = await context.call("patch", NODE, context.options.node_name, patch, part="status")
+        context.view.set_object(NODE, whole)  # the watch may be slower than our next step

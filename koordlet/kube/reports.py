@@ -1,0 +1,134 @@
+"""Keep the node's NodeMetric, NodeResourceTopology and Device current."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from koordlet.kube import devices, fields, node_metric, topology
+from koordlet.kube.client import DEVICE, NODE_METRIC, TOPOLOGY, ApiError, Json, Resource
+from koordlet.kube.context import Context
+from koordlet.kube.publisher import Meter, Publisher
+from koordlet.model import objects
+from koordlet.model.cluster import UsageReport
+from koordlet.sched.inventory import effective_inventory
+
+_NO_TIME = datetime.fromtimestamp(0, UTC)
+
+
+def _blank(resource: Resource, node: Json) -> Json:
+    """Owned by the Node, so that it goes when the Node does."""
+    name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
+    metadata = {"name": name, "ownerReferences": [owner]}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+
+
+class MetricReport:
+    def __init__(self, context: Context, meter: Meter) -> None:
+        self._context, self._meter = context, meter
+        self._sent: UsageReport | None = None
+        self._live: Json | None = None
+
+    async def step(self) -> None:
+        context, report = self._context, self._meter.latest
+        if not (context.may_write and context.view.node and report) or report is self._sent:
+            return
+        name, live, self._live = context.options.node_name, self._live, None
+        live = live or await context.find(NODE_METRIC, name)
+        if live is None:
+            if context.neighbours and context.neighbours.manager and not context.is_manager:
+                raise ApiError(
+                    "koord-manager has made no NodeMetric for this node", lacks_kind=True
+                )
+            live = await context.call(
+                "create", NODE_METRIC, body=_blank(NODE_METRIC, context.view.node)
+            )
+        now = datetime.fromtimestamp(time.time() - self._meter.age_s, UTC)
+        status = await context.aside(
+            node_metric.status_of, report, context.local.node.inventory, now
+        )
+        patch = {"status": fields.replacement(live.get("status") or {}, status)}
+        try:
+            live = await context.call("patch", NODE_METRIC, name, patch, part="status")
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND and not error.lacks_kind:
+                return  # it has been deleted; the next step makes it again
+            raise
+        self._sent, self._live = report, live
+        context.view.set_object(NODE_METRIC, live)  # its spec, which so needs no watch
+
+
+class _SharedReport:
+    """An object that others edit too. It is read when our part changes, and now and then."""
+
+    def __init__(self, context: Context, resource: Resource) -> None:
+        self._context, self._resource = context, resource
+        self._inputs: object = None
+        self._due_s = 0.0
+
+    async def _mend(self, inputs: object, update: Callable[[Json], Json], *, create: bool) -> None:
+        context, resource, name = self._context, self._resource, self._context.options.node_name
+        if not context.view.node or (inputs == self._inputs and time.monotonic() < self._due_s):
+            return
+        if (live := await context.find(resource, name)) is None:
+            blank = _blank(resource, context.view.node)
+            content = fields.difference({}, update(blank))
+            body = blank | content | {"metadata": blank["metadata"] | content["metadata"]}
+            if create:
+                await context.call("create", resource, body=body)
+        elif patch := fields.difference(live, update(live)):
+            # Lists are replaced whole, so nobody may have changed one since we read it.
+            version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            patch["metadata"] = patch.get("metadata", {}) | version
+            await context.call("patch", resource, name, patch)
+        self._inputs, self._due_s = inputs, time.monotonic() + context.options.resync_s
+
+
+class TopologyReport(_SharedReport):
+    def __init__(self, context: Context, publisher: Publisher) -> None:
+        super().__init__(context, TOPOLOGY)
+        self._publisher = publisher
+        self._made_from: object = None
+        self._wanted: Json = {}
+
+    async def step(self) -> None:
+        context, node, offer = self._context, self._context.local.node, self._publisher.offer
+        # Until the runtime has listed its pods, the pools may have CPUs that are pinned.
+        if not (context.may_write and context.local.knows_pods):
+            return
+        if node.options.gates.allow("NodeTopologyReport"):
+            if node != self._made_from:
+                self._made_from = node
+                self._wanted = objects.topology_object(node, context.options.node_name)
+            wanted, batch = self._wanted, offer.zones if offer else None
+            await self._mend(
+                (wanted, batch), lambda live: topology.updated(live, wanted, batch), create=True
+            )
+
+
+class DeviceReport(_SharedReport):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, DEVICE)
+
+    async def step(self) -> None:
+        context, node, name = (
+            self._context,
+            self._context.local.node,
+            self._context.options.node_name,
+        )
+        gates = node.options.gates
+        is_on = gates.allow("Accelerators") or gates.allow("RDMADevices")
+        if not (context.may_write and node.discovered.is_scanned and is_on):
+            return
+
+        def update(live: Json) -> Json:
+            unedited = replace(node, policy=replace(node.policy, devices=()))
+            bare = objects.device_object(
+                replace(node, inventory=effective_inventory(unedited)), name, _NO_TIME
+            )
+            return devices.updated(live, objects.device_object(node, name, datetime.now(UTC)), bare)
+
+        inputs = node.inventory, context.view.good.get(DEVICE.kind)
+        await self._mend(inputs, update, create=bool(node.inventory.devices))

@@ -1,0 +1,91 @@
+"""The few fields that we use of each watched object. Pure.
+
+Pods are large and change often. Cut down, most of their changes are no change at all.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from koordlet.api import keys
+from koordlet.kube import devices, fields
+from koordlet.kube.client import Json
+
+
+def _only(entries: Mapping[str, Any] | None, *names: str) -> Json:
+    return {name: entries[name] for name in names if entries and name in entries}
+
+
+def _ours(entries: Mapping[str, str] | None) -> Json:
+    entries = entries or {}
+    return {k: entries[k] for k in entries if keys.DOMAIN in k or k == keys.CONFIG_MIRROR}
+
+
+def _metadata(whole: Json) -> Json:
+    return _only(whole["metadata"], "name", "namespace", "uid")
+
+
+def pod(whole: Json) -> Json:
+    meta, spec, status = whole["metadata"], whole["spec"], whole.get("status") or {}
+    states = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    granted = {state["name"]: _granted(state) for state in states}
+
+    def container(entry: Json) -> Json:
+        resources = _only(entry.get("resources"), "requests", "limits")
+        resources["requests"] = {**resources.get("requests", {}), **granted.get(entry["name"], {})}
+        kept = {**_only(entry, "name", "restartPolicy"), "resources": resources}
+        if keys.BLKIO_QOS in (meta.get("annotations") or ()):  # which may name a volume
+            mounts = entry.get("volumeMounts", ())
+            kept["volumeMounts"] = [_only(mount, "name", "mountPath") for mount in mounts]
+        return kept
+
+    owners = [
+        _only(o, "kind", "uid") for o in meta.get("ownerReferences", ()) if o.get("controller")
+    ]
+    return {
+        "metadata": {
+            **_metadata(whole),
+            **_only(meta, "deletionTimestamp"),
+            "labels": _ours(meta.get("labels")),
+            "annotations": _ours(meta.get("annotations")),
+            "ownerReferences": owners,
+        },
+        "spec": {
+            **_only(spec, "resources", "overhead", "priority"),
+            **{
+                key: list(map(container, spec.get(key, ())))
+                for key in ("initContainers", "containers")
+            },
+        },
+        "status": _only(status, "phase"),
+    }
+
+
+def _granted(state: Json) -> Json:
+    """A resize changes the spec at once, but counts only when the kubelet has made room for it."""
+    requests = state.get("allocatedResources") or (state.get("resources") or {}).get("requests")
+    return _only(requests, keys.CPU, keys.MEMORY)
+
+
+def node(whole: Json) -> Json:
+    meta = whole["metadata"]
+    notes = {"labels": meta.get("labels", {}), "annotations": _ours(meta.get("annotations"))}
+    status = _only(whole.get("status"), "capacity", "allocatable")
+    return {"metadata": {**_metadata(whole), **notes}, "status": status}
+
+
+def config_map(whole: Json) -> Json:
+    return {"metadata": _metadata(whole), "data": whole.get("data", {})}
+
+
+def with_spec(whole: Json) -> Json:
+    return {"metadata": _metadata(whole), "spec": whole.get("spec", {})}
+
+
+def device(whole: Json) -> Json:
+    """Only what an operator has said: the rest is our own report, and may be out of date."""
+    meta = whole["metadata"]
+    notes = {
+        section: _only(meta.get(section), *fields.set_by_others(whole, section))
+        for section in ("labels", "annotations")
+    }
+    return {"metadata": {**_metadata(whole), **notes}, "spec": {"devices": devices.edits(whole)}}

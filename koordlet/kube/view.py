@@ -1,0 +1,185 @@
+"""This node's part of the cluster, as last heard. It passes what matters on to the engine."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Protocol
+
+import msgspec
+
+from koordlet.api import keys
+from koordlet.api.annotations import read_annotation
+from koordlet.api.errors import InputError
+from koordlet.api.policy import Policy
+from koordlet.api.quantity import Amounts, parse_quantity
+from koordlet.kube import fields, memory, pods, policy, slim
+from koordlet.kube.client import (
+    CONFIG_MAP,
+    DEVICE,
+    NODE,
+    NODE_METRIC,
+    NODE_SLO,
+    POD,
+    ApiError,
+    Json,
+    Resource,
+)
+from koordlet.kube.memory import Memory
+from koordlet.kube.pods import Key, Listed
+from koordlet.kube.troubles import Troubles
+from koordlet.model.cluster import NodeListing
+from koordlet.model.node import NodeState
+from koordlet.model.pod import Pod
+
+log = logging.getLogger(__name__)
+
+_TOGETHER = "policy"
+_SLIM: dict[Resource, Callable[[Json], Json]] = {
+    NODE: slim.node,
+    CONFIG_MAP: slim.config_map,
+    NODE_SLO: slim.with_spec,
+    NODE_METRIC: slim.with_spec,
+    DEVICE: slim.device,
+}
+
+
+class Local(Protocol):
+    """What is needed of the engine."""
+
+    node: NodeState
+    knows_pods: bool
+
+    @property
+    def turned_away(self) -> Mapping[str, str]:
+        """Why a pod's containers are being refused, by UID."""
+
+    def running_pods(self) -> Iterator[Pod]: ...
+
+    def learn(self, **news: Any) -> None: ...
+
+    def relist(self, uid: str) -> None: ...
+
+
+def _listing(node: Json) -> NodeListing:
+    """Beside an amplified amount, the kubelet's own reservation would seem to be nothing."""
+
+    def amounts(key: str) -> dict[str, int]:
+        said = node["status"].get(key, {})
+        return {name: parse_quantity(said[name], 1000 if name == "cpu" else 1) for name in said}
+
+    notes = node["metadata"].get("annotations", {})
+    raw = read_annotation(notes, keys.RAW_ALLOCATABLE, Amounts, []) or Amounts()
+    return NodeListing(amounts("capacity"), {**amounts("allocatable"), **raw})
+
+
+class View:
+    """Lives on the event loop. The methods of a watch's Receiver hand over to it."""
+
+    def __init__(self, local: Local, remembered: Memory, file: Policy) -> None:
+        self.troubles = Troubles()
+        self.good = dict(remembered.objects)  # by kind
+        self._sound = dict(self.good)  # as they last were when they made a policy together
+        self.node: Json | None = None  # as it really is, once that has been heard
+        self.pods: dict[Key, Listed] = {}
+        self.problems: dict[str, list[str]] = {}  # keys that were rejected, by kind
+        self.heard: set[Resource] = set()
+        self.has_seen_manager = False
+        self.revision = 0  # counts changes
+        self._local, self._file = local, file
+        self._loop = asyncio.get_running_loop()
+        self._raw: dict[Resource, Json | None] = {}
+        for text in remembered.pods:
+            with suppress(LookupError, TypeError, ValueError):  # the next list brings it back
+                one = pods.listed(msgspec.json.decode(text))
+                self.pods[one.key] = one
+        self._tell()
+
+    def to_remember(self) -> Memory:
+        texts = [msgspec.Raw(one.text) for one in self.pods.values()]
+        return Memory(memory.FORMAT, None, self._sound, texts)
+
+    def find(self, pod: Pod) -> Pod | None:
+        one = self.pods.get((pod.namespace, pod.name))
+        return one.pod if one and one.is_readable and one.pod.uid == pod.uid else None
+
+    def set_file(self, file: Policy) -> None:
+        if file is not self._file:
+            self._file = file
+            self._tell()
+
+    # --- On a watch's thread ---
+
+    def replace(self, resource: Resource, objects: Iterator[Json]) -> None:
+        if resource is POD:
+            self._hand_over(self._set_pods, [pods.listed(slim.pod(whole)) for whole in objects])
+        else:
+            self._hand_over(self.set_object, resource, next(objects, None))
+
+    def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:
+        if resource is not POD:
+            self._hand_over(self.set_object, resource, None if is_gone else whole)
+        else:
+            one = pods.listed(slim.pod(whole))
+            self._hand_over(self._drop_pod if is_gone else self.set_pod, one)
+
+    def note(self, resource: Resource, error: ApiError | None) -> None:
+        self._hand_over(self.troubles.note, f"watch {resource}", error)
+
+    def _hand_over(self, call: Callable[..., None], *arguments: Any) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(call, *arguments)
+
+    # --- On the loop ---
+
+    def set_pod(self, one: Listed) -> None:
+        if self.pods.get(one.key) != one:
+            self.pods[one.key] = one
+            self.revision += 1
+            self._local.relist(one.pod.uid)
+
+    def _drop_pod(self, one: Listed) -> None:
+        """Its containers may outlive it a little, and keep what they were last known to need."""
+        if (known := self.pods.get(one.key)) and known.uid == one.uid:
+            del self.pods[one.key]
+            self.revision += 1
+
+    def _set_pods(self, everyone: list[Listed]) -> None:
+        for key in self.pods.keys() - {one.key for one in everyone}:
+            self._drop_pod(self.pods[key])
+        for one in everyone:
+            self.set_pod(one)
+        self.heard.add(POD)
+
+    def set_object(self, resource: Resource, whole: Json | None) -> None:
+        self.has_seen_manager |= bool(whole and fields.is_touched_by_koord_manager(whole))
+        cut_down, kind = whole and _SLIM[resource](whole), resource.kind
+        if resource in self.heard and self._raw[resource] == cut_down:
+            return
+        self.heard.add(resource)
+        self._raw[resource], before = cut_down, self.problems.pop(kind, [])
+        self.revision += 1
+        if resource is NODE:
+            self.node = cut_down
+        if cut_down:
+            self.good[kind], self.problems[kind] = policy.vetted(
+                kind, cut_down, self.good.get(kind)
+            )
+            for problem in set(self.problems[kind]) - set(before):
+                log.error("%s", problem)
+        elif resource is not NODE:  # pods go on running on a Node that has been deleted
+            self.good.pop(kind, None)
+        self._tell()
+
+    def _tell(self) -> None:
+        listing = _listing(node) if (node := self.good.get(NODE.kind)) else NodeListing()
+        before = self.problems.pop(_TOGETHER, [])
+        try:
+            combined, self._sound = policy.combined(self.good, self._file), dict(self.good)
+        except InputError as error:  # keys that are each good contradict one another
+            self.problems[_TOGETHER] = [problem := f"{error}; the last good policy stays"]
+            if problem not in before:
+                log.error("%s", problem)
+            self._local.learn(listing=listing)
+        else:
+            self._local.learn(policy=combined, listing=listing)

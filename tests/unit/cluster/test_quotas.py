@@ -1,0 +1,237 @@
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from koordlet.api import keys
+from koordlet.cluster.quotas import profiles
+from koordlet.cluster.quotas.quota import DEFAULT, ROOT, Directory, read_quota
+from koordlet.cluster.quotas.reclaiming import Reclaimer
+from koordlet.cluster.quotas.sharing import Bid, Pool
+from koordlet.cluster.quotas.validation import objections_to
+from lab import fleet
+from tests.support.census import Town
+from tests.support.placing import plugin
+
+PARENT = {keys.QUOTA_IS_PARENT: "true"}
+
+
+def quota(name, least, most, parent="", labels=None, notes=None):
+    labels = (labels or {}) | ({keys.QUOTA_PARENT: parent} if parent else {})
+    return fleet.quota(name, {"cpu": least}, {"cpu": most}, labels, notes)
+
+
+def of(name):
+    return {keys.QUOTA_NAME: name}
+
+
+def runtime(town, name):
+    return town.accounts.forest.runtime(name)["cpu"]
+
+
+def share(total, bids):
+    pool = Pool(bids)
+    return {name: pool.share(name, total) for name in bids}
+
+
+def reclaimer(town, **more):
+    return Reclaimer(town.accounts, town.records, town.roll.mates, **more)
+
+
+@pytest.mark.parametrize(
+    ("total", "bids", "expected"),
+    [
+        pytest.param(100, [(10, 60, 1), (20, 100, 3), (30, 10, 1)], [25, 65, 10], id="by weight"),
+        pytest.param(100, [(0, 10, 9), (0, 100, 1)], [10, 90], id="what one leaves goes on"),
+        pytest.param(8, [(0, 8, 1)] * 3, [3, 3, 2], id="odd units go by name"),
+        pytest.param(60, [(80, 80, 1), (40, 40, 1)], [40, 20], id="mins shrink in proportion"),
+        pytest.param(100, [(10, 50, 0), (0, 20, 1)], [10, 20], id="no weight, no loan"),
+    ],
+)
+def test_sharing(total, bids, expected):
+    shares = share(total, {name: Bid(*bid) for name, bid in zip("abc", bids, strict=False)})
+    assert list(shares.values()) == expected
+
+
+amounts = st.integers(0, 50) | st.integers(0, 2**62)
+
+
+@given(amounts, st.dictionaries(st.text(max_size=2), st.builds(Bid, amounts, amounts, amounts)))
+def test_shares_never_exceed_the_total_or_a_request_and_nothing_wanted_lies_idle(total, bids):
+    shares = share(total, bids)
+    assert sum(shares.values()) <= total
+    assert all(0 <= shares[name] <= bid.request for name, bid in bids.items())
+    if total < 2**40 and any(bid.weight and shares[n] < bid.request for n, bid in bids.items()):
+        assert sum(shares.values()) == total
+
+
+def grow(chance, parent, least, depth):
+    """A valid tree."""
+    for n in range(chance.randint(1, 3)):
+        own, name = chance.randint(0, least), f"{parent or 'q'}-{n}"
+        least -= own
+        is_parent = depth > 0 and chance.random() < 0.6
+        labels = (PARENT if is_parent else {}) | {keys.QUOTA_LENDS: str(chance.random() < 0.8)}
+        notes = {keys.QUOTA_WEIGHT: {"cpu": chance.randint(0, 3)}}
+        yield quota(name, own, own + chance.randint(0, 30), parent, labels, notes)
+        yield from grow(chance, name, own, depth - 1) if is_parent else ()
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6))
+def test_the_trees_promises_hold_whatever_comes_and_goes(seed):
+    chance, town = random.Random(seed), Town(node=64)
+    tree = list(grow(chance, "", 64, 2))
+    town.add(*chance.sample(tree, len(tree)))  # children may come before their parents
+    forest, quotas = town.accounts.forest, town.accounts.directory.quotas
+    assert [text for one in quotas.values() for text in objections_to(one, quotas)] == []
+    leaves = [name for name, one in quotas.items() if not one.is_parent]
+    for n in range(40):
+        if town.records and chance.random() < 0.3:
+            town.set_pod(chance.choice(list(town.records)), None)
+        else:
+            town.pod(f"p{n}", chance.randint(1, 8), of(chance.choice(leaves)))
+        for name in town.waiting():
+            town.schedule(name)
+        below = Counter()
+        for name, one in quotas.items():
+            below[one.parent] += runtime(town, name)
+            assert forest.sums(name).used["cpu"] <= one.max["cpu"] >= runtime(town, name)
+            assert runtime(town, name) >= min(one.min["cpu"], forest.asked(name)["cpu"])
+        assert all(total <= runtime(town, name) for name, total in below.items())
+
+    anew = Town(node=64)  # as a new leader
+    anew.add(*tree)
+    anew.set_pods(town.records)
+    for name in quotas:
+        assert runtime(anew, name) == runtime(town, name)
+        assert +anew.accounts.forest.sums(name).used == +forest.sums(name).used
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6))
+def test_once_loans_are_taken_back_each_gets_its_min(seed):
+    chance, town = random.Random(seed), Town(node=32)
+    town.add(*grow(chance, "", 32, 2))
+    leaves = [one for one in town.accounts.directory.quotas.values() if not one.is_parent]
+    for one in chance.sample(leaves, len(leaves)):
+        for n in range(min(one.max["cpu"] // 1000, 20)):
+            town.pod(f"{one.name}.{n}", 1, of(one.name))
+            town.schedule(f"{one.name}.{n}")
+    for one in leaves:
+        for job in reclaimer(town).to_repay(one.name):
+            town.set_pod(job[0].uid, None)
+    for name in town.waiting():
+        town.schedule(name)
+    for one in leaves:
+        assert town.accounts.forest.sums(one.name).used["cpu"] >= min(one.min["cpu"], 20_000)
+
+
+def test_a_change_works_out_only_its_own_branch(monkeypatch):
+    town = Town(node=100)
+    for side in "ab":
+        town.add(
+            quota(side, 10, 50, "", PARENT), *(quota(f"{side}{n}", 1, 50, side) for n in range(3))
+        )
+    assert [runtime(town, name) for name in ("a0", "b0")] == [0, 0]
+    shared, lend = [], Pool._lend
+    monkeypatch.setattr(
+        Pool, "_lend", lambda pool, n: shared.append(sorted(pool.bids)) or lend(pool, n)
+    )
+    town.pod("p", 4, of("a0"))
+    assert [runtime(town, name) for name in ("a0", "a1", "b0")] == [4000, 0, 0]
+    assert shared == [["a", "b"], ["a0", "a1", "a2"]]
+
+
+def test_a_tree_that_slipped_past_the_webhook_holds_its_pods_until_it_is_mended():
+    town = Town(node=16)
+    town.add(quota("a", 0, 8, "b", PARENT), quota("leaf", 0, 8, "a"), quota("odd", "x", 8))
+    town.pod("p", 1, of("leaf"))
+    town.pod("q", 1, of("odd"))
+    assert "the quota b above it does not exist" in town.objection(town.records["p"]).cause
+    assert "odd is malformed: spec.min" in town.objection(town.records["q"]).cause
+    town.add(quota("b", 0, 8, "a", PARENT))
+    assert "is its own ancestor" in town.objection(town.records["p"]).cause
+    town.add(quota("a", 0, 8, "", PARENT), quota("leaf", 0, 8, "b"))
+    assert town.schedule("p")
+    assert town.accounts.forest.sums(ROOT).used["cpu"] == 1000
+    town.accounts.set_quota("leaf", None)
+    assert [town.accounts.forest.sums(name).used["cpu"] for name in (ROOT, DEFAULT)] == [0, 1000]
+
+
+@pytest.mark.parametrize(
+    ("args", "is_admitted"),
+    [({}, False), ({"enableRuntimeQuota": False}, True)],
+)
+def test_without_runtime_quotas_only_max_counts(args, is_admitted):
+    town = Town(plugin("ElasticQuota", args), node=8)
+    town.add(quota("a", 0, 8), quota("b", 8, 8))
+    town.pod("waits", 8, of("b"))
+    town.pod("p", 1, of("a"))
+    assert town.schedule("p") == is_admitted
+
+
+def test_the_fewest_and_least_important_go_and_those_that_are_leaving_count():
+    town = Town(node=16)
+    town.add(quota("a", 0, 16), quota("b", 16, 16))
+    for name, cpus, priority in (("tiny", 1, 1), ("big", 6, 2), ("vital", 6, 3)):
+        town.pod(name, cpus, of("a"), priority=priority)
+        town.schedule(name)
+    town.pod("owner", 8, of("b"))
+
+    def victims(**more):
+        return [job[0].uid for job in reclaimer(town, **more).to_repay("a")]
+
+    assert (victims(), victims(going={"big"}), victims(spared={"big"})) == (["big"], [], ["vital"])
+
+
+def test_koordinators_own_quotas_and_tree_ids_are_understood():
+    boundless = fleet.quota(DEFAULT, {}, dict.fromkeys(("cpu", "memory"), "1844674407370955161"))
+    assert (read_quota(boundless).max, read_quota(boundless).problem) == ({}, "")
+    assert profiles._hashed("a") == str(0xAF63DC4C8601EC8C)  # FNV's published vector
+
+
+def test_a_profiles_selector_joins_every_term_of_a_pods_own_affinity():
+    spec = {"quotaName": "top", "nodeSelector": {"matchLabels": {"arch": "arm"}}}
+    profile = profiles.read_quota_profile(
+        {"metadata": {"name": "p", "namespace": "default"}, "spec": spec}
+    )
+    directory = Directory()
+    for whole in (quota("top", 0, 8, "", PARENT), quota("team", 0, 8, "top")):
+        directory.put(whole["metadata"]["name"], read_quota(whole))
+    zones = [{"key": "zone", "operator": "In", "values": [zone]} for zone in "xy"]
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [zone]} for zone in zones]}
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    pod = fleet.pod("p", {}, of("team"), affinity={"nodeAffinity": {required: terms}})
+    kept = profiles.kept_to_its_tree(pod, "default", directory, [profile])
+    arm = {"key": "arch", "operator": "In", "values": ["arm"]}
+    assert kept["spec"]["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"] == [
+        {"matchExpressions": [zone, arm]} for zone in zones
+    ]
+    assert profiles.kept_to_its_tree(kept, "default", directory, [profile]) == kept
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_gang_across_quotas_takes_only_lower_priorities_and_just_enough(seed):
+    chance, town = random.Random(seed), Town(only=64)
+    town.add(quota("a", 12, 12), quota("b", 12, 12))
+    for n in range(14):
+        town.pod(
+            f"p{n}", chance.randint(1, 4), of(chance.choice("ab")), priority=chance.randrange(9)
+        )
+        town.schedule(f"p{n}") or town.set_pod(f"p{n}", None)
+    notes = {keys.GANG_NAME: "job", keys.GANG_MINIMUM: "3"}
+    for n in range(3):
+        town.pod(f"job{n}", chance.randint(2, 4), of(chance.choice("ab")), notes, priority=6)
+    gang = [town.records[f"job{n}"] for n in range(3)]
+    lower = {name for name in town.bound() if town.records[name].pod.priority < 6}
+
+    jobs = reclaimer(town).to_admit(gang)
+    assert (jobs is None) == bool(town.accounts.objection(gang, lower))
+    if jobs is not None:
+        victims = {one.uid for job in jobs for one in job}
+        assert victims <= lower
+        assert not town.accounts.objection(gang, victims)
+        assert all(town.accounts.objection(gang, victims - {one}) for one in victims)

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+from koordlet.api import keys
+from koordlet.api.errors import InputError
+from koordlet.cli.values import parse_resource_managers
+from koordlet.cluster.yarn import shares
+from koordlet.cluster.yarn.shares import Address, Size
+
+BATCH = {keys.BATCH_CPU: "4500", keys.BATCH_MEMORY: "8Gi"}
+
+
+def host(notes, **status):
+    meta = {"resourceVersion": "1", "annotations": notes}
+    return shares.read_host({"metadata": meta, "status": status})
+
+
+def test_yarns_own_use_is_not_taken_off_its_capacity_and_its_entry_is_read_back():
+    notes = {keys.ORIGIN_ALLOCATABLE: json.dumps({"resources": BATCH})}
+    address, used = Address("prod", "node:8041"), Size(3, 2048)
+    notes[keys.THIRD_PARTY_ALLOCATIONS] = shares.note_for(host(notes), address, used)
+    again = host(notes, allocatable={keys.BATCH_CPU: "1500"})
+    assert (again.taken, again.taken_by) == (used, address)
+    assert shares.capacity(again, [{keys.BATCH_CPU: 600}, {keys.CPU: 900}]) == Size(3, 8192)
+    assert shares.note_for(again, address, None) is None
+
+
+def test_with_no_origin_the_allocatable_counts_and_with_no_batch_there_is_nothing():
+    assert shares.capacity(host({}, allocatable=BATCH), []) == Size(4, 8192)
+    assert shares.capacity(host({}), []) == Size(0, 0)
+
+
+def test_resource_managers_are_grouped_by_cluster():
+    said = "http://a:8088/, prod=https://b, prod = https://c:8090/rm,"
+    assert parse_resource_managers(said) == {
+        "": ("http://a:8088",),
+        "prod": ("https://b", "https://c:8090/rm"),
+    }
+    with pytest.raises(InputError, match="expected a URL"):
+        parse_resource_managers("rm1:8088")
