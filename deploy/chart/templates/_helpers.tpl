@@ -1,0 +1,76 @@
+{{- define "koordlet.selector" -}}
+app.kubernetes.io/name: koordlet
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "koordlet.metadata" -}}
+name: {{ .Release.Name }}
+namespace: {{ .Release.Namespace }}
+labels:
+  {{- include "koordlet.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "koordlet.user" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}
+{{- end }}
+
+{{- define "koordlet.image" -}}
+"{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+{{- end }}
+
+{{/* What the daemon's pod and the reset Job's have in common. */}}
+{{- define "koordlet.pod" -}}
+serviceAccountName: {{ .Release.Name }}
+hostNetwork: true
+hostPID: true
+priorityClassName: {{ .Values.priorityClassName | quote }}
+terminationGracePeriodSeconds: 10
+tolerations: {{- toYaml .Values.tolerations | nindent 2 }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+volumes:
+  - {name: cgroup, hostPath: {path: /sys/fs/cgroup}}
+  - {name: sys, hostPath: {path: /sys}}
+  - {name: run, hostPath: {path: /run}}
+  - {name: dev, hostPath: {path: /dev}}
+  - {name: kubelet, hostPath: {path: {{ .Values.kubeletDir | quote }}}}
+  - {name: state, hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}}
+  {{- if .Values.podResourcesProxy }}
+  - {name: pod-resources, hostPath: {path: /run/koordlet/pod-resources, type: DirectoryOrCreate}}
+  {{- end }}
+  {{- if .Values.hami.image }}
+  - {name: hami, hostPath: {path: /usr/local/vgpu, type: DirectoryOrCreate}}
+  {{- end }}
+{{- end }}
+
+{{/* Settings are variables, so that commands run with `kubectl exec` have them too. */}}
+{{- define "koordlet.container" -}}
+{{- $ours := dict "addr" (printf ":%v" .Values.port) "namespace" .Release.Namespace -}}
+{{- $_ := set $ours "evict-refused" .Values.evictRefused -}}
+{{- $_ := set $ours "xpu-device-infos-dir" "/host-run/koordlet/xpu-device-infos" -}}
+{{- if .Values.podResourcesProxy -}}
+{{- $_ := set $ours "pod-resources-proxy-path" "/pod-resources" -}}
+{{- end -}}
+name: koordlet
+image: {{ include "koordlet.image" . }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+env:
+  - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+  {{- range $flag, $value := mergeOverwrite $ours .Values.settings }}
+  - {name: KOORDLET_{{ $flag | upper | replace "-" "_" }}, value: {{ $value | toString | quote }}}
+  {{- end }}
+# NVML opens every GPU, and the host's driver and the kubelet's files are reached through /proc.
+securityContext: {privileged: true, readOnlyRootFilesystem: true}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+volumeMounts:
+  - {name: cgroup, mountPath: /host-cgroup}
+  - {name: sys, mountPath: /host-sys, mountPropagation: HostToContainer}
+  - {name: run, mountPath: /host-run, readOnly: true, mountPropagation: HostToContainer}
+  - {name: dev, mountPath: /dev, mountPropagation: HostToContainer}
+  - {name: kubelet, mountPath: /var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+  - {name: state, mountPath: /var/lib/koordlet}
+  {{- if .Values.podResourcesProxy }}
+  - {name: pod-resources, mountPath: /pod-resources}
+  {{- end }}
+{{- end }}

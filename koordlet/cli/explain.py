@@ -1,0 +1,66 @@
+"""`koordlet explain`, as text."""
+
+from typing import Any
+
+from koordlet.cli import phrases, printing
+
+
+def show(report: dict[str, Any]) -> None:
+    printing.say(_heading(report) + " (dry run: nothing is applied)" * report["dryRun"], "bold")
+    if report["kind"] == "Pod" and (held := phrases.results(report)):
+        printing.say(f"Allocated by the {report['allocatedBy']}: {held}")
+    if report["settings"]:
+        headings = ("CGROUP", "FILE", "WANTED", "ACTUAL", "FEATURE", "WHY")
+        printing.table(headings, map(_row, report["settings"]))
+    elif not report.get("injections"):
+        printing.say(f"koordlet sets nothing on {'this pod' if report['kind'] == 'Pod' else 'it'}.")
+    for one in report.get("injections", ()):
+        printing.say(f"{one['name']}: {phrases.injection(one)} ({one['reason']})")
+    for one in report["coldReclaim"]:
+        pause = f"; paused, because {one['pausedBecause']}" * bool(one["pausedBecause"])
+        printing.say(f"Cold memory reclaimed: {phrases.size(one['reclaimedBytes'])}{pause}")
+    if gates := report.get("evictableBy"):
+        printing.say(f"It may be evicted by {', '.join(gates)}.")
+    for one in report["evictions"]:
+        printing.say(phrases.eviction(one))
+    _show_usage(report["usage"])
+    printing.warnings(report["warnings"])
+
+
+def _heading(report: dict[str, Any]) -> str:
+    if report["kind"] == "Host":
+        return "The host, and the cgroups above the pods"
+    if report["kind"] == "HostApplication":
+        place = report["cgroup"] or "no cgroup"
+        return f"{report['name']}: a host application, {report['qosClass']}, in {place}"
+    origin = "by label" if report["qosClassLabelled"] else "by default"
+    return (
+        f"{report['namespace']}/{report['name']}: {report['qosClass']} ({origin}),"
+        f" {report['priorityClass']}, {report['kubeQosClass']}"
+    ) + ("" if report["running"] else ", stopped")
+
+
+def _show_usage(usage: dict[str, Any]) -> None:
+    def amount(cores: float, memory_bytes: float) -> str:
+        return f"{phrases.cores(cores)} and {phrases.size(memory_bytes)}"
+
+    for window in usage["windows"]:
+        cores, memory = window["cpuCores"], window["memoryBytes"]
+        figures = (f"{name} {amount(cores[name], memory[name])}" for name in ("avg", "p95", "p99"))
+        printing.say(f"Use over {window['minutes']} minutes: {', '.join(figures)}")
+    if peak := usage["predictedPeak"]:
+        printing.say(f"Predicted peak: {amount(peak['cpuCores'], peak['memoryBytes'])}")
+
+
+def _row(setting: dict[str, Any]) -> tuple[Any, ...]:
+    named = setting["level"] in ("container", "tier", "application")
+    actual = "(absent)" if setting["actual"] is None else setting["actual"] or "(unset)"
+    problem = f"; NOT APPLIED: {setting['problem']}" if setting["problem"] else ""
+    return (
+        setting["name"] if named else f"({setting['level']})",
+        setting["file"],
+        setting["wanted"],
+        printing.verdict(actual, setting["enforced"]),
+        setting["feature"],
+        setting["reason"] + problem,
+    )

@@ -1,0 +1,39 @@
+"""From the settings to the governors, and to the shaper."""
+
+from koordlet.cli.settings import Settings
+from koordlet.cli.surroundings import journal_header
+from koordlet.collectors.collectors import Collectors
+from koordlet.engine import statedir
+from koordlet.engine.engine import Engine
+from koordlet.engine.governors.evictor import Evictor, Remover
+from koordlet.engine.governors.governors import Governors
+from koordlet.engine.governors.yarn import Yarn
+from koordlet.engine.journal import Journal
+from koordlet.engine.network.shaper import Shaper
+from koordlet.engine.network.writer import NetworkWriter
+from koordlet.host.yarn import YarnContainers
+from koordlet.kube.cluster import Cluster
+from koordlet.model.node import EvictBy
+from koordlet.qos.eviction import CPU, IO, MEMORY
+from koordlet.runtimeproxy.client import Killer, Runtime
+
+
+def make(
+    settings: Settings, engine: Engine, collectors: Collectors, cluster: Cluster | None
+) -> Governors:
+    by, removers = engine.node.options.evicts_by, list[Remover]()
+    if cluster and by is not EvictBy.KILL:
+        removers.append(cluster.remover)
+    if by is not EvictBy.API:
+        runtime = Runtime(settings.runtime_socket, settings.nri_socket)
+        removers.append(Killer(runtime, cluster.remover.announce if cluster else None))
+    cool_down_s = dict.fromkeys((CPU, IO), settings.cpu_evict_cool_time)
+    cool_down_s[MEMORY] = settings.memory_evict_cool_time
+    yarn = Yarn(YarnContainers(collectors.context.cgroups, settings.proc_root_dir))
+    return Governors(engine, collectors, Evictor(engine, removers, yarn, cool_down_s))
+
+
+def make_shaper(settings: Settings, engine: Engine) -> Shaper:
+    path = None if settings.dry_run else settings.state_dir / statedir.NETWORK_JOURNAL
+    journal, named = Journal(path, journal_header(settings)), settings.network_interface or ()
+    return Shaper(engine, NetworkWriter(engine.writer.kernel, journal, named))

@@ -1,0 +1,145 @@
+"""`koordlet plan`: what would happen to some pods, by the daemon's own allocator and planner."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from koordlet.api.errors import RefusedError
+from koordlet.cli import phrases, printing
+from koordlet.cli.inputs import Inputs
+from koordlet.engine import node_plans, planner, reports, state
+from koordlet.host.dialect import Dialect
+from koordlet.model.allocation import results_json
+from koordlet.model.node import NodeState
+from koordlet.model.plan import CACHES, Group, Injection, Level, injection_json
+from koordlet.model.pod import Pod
+from koordlet.model.workloads import Described
+from koordlet.qos import bursting, eviction, suppression
+from koordlet.sched import allocator
+
+Json = dict[str, Any]
+
+
+def simulate(inputs: Inputs, node: NodeState) -> Json:
+    node = replace(node, options=replace(node.options, cgroup_root=None))
+    refusals, notes = {}, {}
+    for one in sorted(inputs.pods, key=lambda one: not one.pod.placing.has_results):
+        pod = one.pod
+        if one.is_finished or pod.uid in node.ledger:
+            continue
+        try:
+            allocation = (allocator.adopt if one.phase == "Running" else allocator.admit)(pod, node)
+        except RefusedError as error:
+            refusals[pod.uid] = str(error)
+            continue
+        node = state.book(node, pod.uid, allocation)
+        if allocation and allocation.is_empty:
+            notes[pod.uid] = list(allocation.warnings)
+    warnings = [*inputs.warnings, *reports.node_warnings(node)]
+    staying = [one.pod for one in inputs.pods if not one.is_finished]
+    above = _above_pods(node, [pod for pod in staying if pod.uid not in refusals])
+    is_empty = not (inputs.pods or any(above.values()))
+    return {
+        "pods": [
+            _report(one, node, refusals.get(one.pod.uid, ""), notes.get(one.pod.uid, []))
+            for one in inputs.pods
+        ],
+        "sharedPool": str(node.pools.shared),
+        **above,
+        "warnings": warnings + ["the files have no pods"] * is_empty,
+    }
+
+
+def _above_pods(node: NodeState, pods: list[Pod]) -> Json:
+    dialect, applications, cgroups = Dialect(node.host.cgroup_version), [], dict[str, Json]()
+    for owner in node_plans.owners(node):
+        for group in node_plans.plan_for(owner, node, pods).groups if owner != CACHES else ():
+            if group.level is Level.APPLICATION:
+                applications.append({"name": group.name, "cgroup": _files(group, dialect)})
+            elif group.applied:
+                cgroups.setdefault(group.cgroup or "host", {}).update(_files(group, dialect))
+    return {"node": cgroups, "hostApplications": applications, "steered": [*_steered(node)]}
+
+
+def _steered(node: NodeState) -> Iterator[str]:
+    """What depends on measurements, and so has no value here."""
+    slo = node.policy.slo
+    if by := suppression.policy_on(node):
+        aim = f"the node under {slo.thresholds.cpu_suppress_threshold_percent}% of its CPU"
+        if wait := slo.thresholds.cpu_suppress_wait_percent:
+            aim = f"services' wait for a CPU under {wait}%"
+        yield f"BECPUSuppress: best-effort work is held by {by}, to keep {aim}"
+    if slo.cpu_burst_strategy.policy in bursting.BY_QUOTA:
+        most = slo.cpu_burst_strategy.cfs_quota_burst_percent
+        yield f"CPUBurst: a throttled service's quota is raised, up to {most}% of its limit"
+    if slo.reclaims_cold_memory:
+        yield "ColdMemoryReclaim: cold memory is taken back where coldReclaimEnable is set"
+    yield from (f"{gate}: it evicts pods when its rule is met" for gate in eviction.gates_on(node))
+
+
+def _report(described: Described, node: NodeState, refusal: str, notes: list[str]) -> Json:
+    pod = described.pod
+    report: Json = {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "admitted": not refusal,
+        "reason": refusal,
+        "warnings": list(pod.warnings),
+        **results_json(node.ledger.get(pod.uid)),
+        "cgroup": {},
+        "containers": [],
+    }
+    if described.is_finished:
+        report["warnings"].append(f"it has finished ({described.phase}), and holds nothing")
+    elif not refusal:
+        plan, dialect = planner.plan_pod(pod, node), Dialect(node.host.cgroup_version)
+        withheld = (one for group in plan.groups for one in group.settings if one.withheld)
+        lacks = dict.fromkeys(f"{one.feature} is not applied: {one.withheld}" for one in withheld)
+        report["warnings"] = [*notes, *plan.warnings, *lacks]
+        report |= {"admitted": not plan.refusal, "reason": plan.refusal}
+        report["evictableBy"] = eviction.gates_for(pod, node)
+        report["cgroup"] = _files(plan.group(pod.cgroup), dialect)
+        report["containers"] = [
+            {
+                "name": container.name,
+                "cgroup": _files(plan.group(container.cgroup), dialect),
+                **injection_json(plan.injections.get(container.id, Injection())),
+            }
+            for container in pod.containers.values()
+        ]
+    return report
+
+
+def _files(group: Group | None, dialect: Dialect) -> dict[str, str]:
+    settings = group.applied if group else []
+    return {dialect.label(s.knob): dialect.spell(s.knob, s.value)[0] for s in settings}
+
+
+def show(report: Json) -> None:
+    for pod in report["pods"]:
+        title = f"{pod['namespace']}/{pod['name']}"
+        if pod["admitted"]:
+            printing.say(f"{title}: {phrases.results(pod) or 'admitted'}", "bold")
+        else:
+            printing.say(f"{title}: REFUSED: {pod['reason']}", "bold red")
+        parts = [("(pod)", phrases.pairs(pod["cgroup"]))]
+        for one in pod["containers"]:
+            parts += [
+                (one["name"], phrases.pairs(one["cgroup"])),
+                (one["name"], phrases.injection(one)),
+            ]
+        for name, text in parts:
+            if text:
+                printing.say(f"  {name}: {text}")
+        for warning in pod["warnings"]:
+            printing.say(f"  warning: {warning}", "yellow")
+    for one in report["hostApplications"]:
+        printing.say(f"host application {one['name']}:", "bold")
+        printing.say(f"  {phrases.pairs(one['cgroup']) or 'nothing is set'}")
+    for cgroup, files in report["node"].items():
+        printing.say(f"{cgroup}: {phrases.pairs(files)}")
+    for rule in report["steered"]:
+        printing.say(rule)
+    printing.say()
+    printing.say(f"The shared pool is left with CPUs {report['sharedPool'] or 'none'}.")
+    printing.warnings(report["warnings"])

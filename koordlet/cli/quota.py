@@ -1,0 +1,103 @@
+"""`koordlet quota`: the quota trees, as the cluster role last reported them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from koordlet.api import keys
+from koordlet.api.annotations import read_annotation
+from koordlet.api.errors import InputError, RefusedError, suggest
+from koordlet.api.quantity import Amounts, format_amounts
+from koordlet.cli import printing
+from koordlet.cli.settings import Settings
+from koordlet.cluster.quotas.profiles import AMPLE
+from koordlet.cluster.quotas.quota import BUILT_IN, DEEPEST, ROOT, Directory, Quota, read_quota
+from koordlet.kube.client import QUOTA, Api, ApiError, Json
+
+_FIGURES = ("min", "max", "runtime", "request", "used")
+_NOTES = {
+    "runtime": keys.QUOTA_RUNTIME,
+    "request": keys.QUOTA_REQUEST,
+    "used": keys.QUOTA_ALLOCATED,
+}
+
+
+def fetch(given: Settings, name: str) -> Json:
+    try:
+        listed = Api(_kubeconfig(given)).call("list", QUOTA)["items"]
+    except ApiError as error:
+        raise RefusedError(str(error)) from None
+    directory = Directory()
+    for whole in listed:
+        directory.put(whole["metadata"]["uid"], read_quota(whole))
+    if name and name not in directory.quotas:
+        raise InputError(f"there is no quota {name}{suggest(name, directory.quotas)}")
+    return {"quotas": _trees(directory.quotas, name)}
+
+
+def _kubeconfig(given: Settings) -> Path | None:
+    """Unlike the daemon, this goes by kubectl's too."""
+    if given.has_cluster:
+        return given.kubeconfig
+    usual = Path(os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0] or "~/.kube/config")
+    if not usual.expanduser().exists():
+        raise InputError(f"there is no {usual}; name a cluster with --kubeconfig")
+    return usual.expanduser()
+
+
+def _trees(quotas: Mapping[str, Quota], top: str) -> list[Json]:
+    children, shown = defaultdict(list), set[str]()
+    for name in sorted(quotas):
+        children[quotas[name].parent].append(name)
+
+    def branch(name: str, depth: int, problem: str = "") -> Json:
+        shown.add(name)
+        below = [one for one in children[name] if one not in shown and depth < DEEPEST]
+        return _entry(quotas[name], problem) | {
+            "children": [branch(one, depth + 1) for one in below]
+        }
+
+    if top:
+        return [branch(top, 0)]
+    trees = [branch(name, 0) for name in sorted(children[""], key=lambda one: one in BUILT_IN[1:])]
+    for name in sorted(quotas, key=lambda one: (quotas[one].parent in quotas, one)):
+        if name not in shown:
+            trees.append(branch(name, 0, _why_loose(quotas[name].parent, quotas)))
+    return trees
+
+
+def _why_loose(parent: str, quotas: Mapping[str, Quota]) -> str:
+    if parent == ROOT:
+        return f"there is no {ROOT}; is the cluster role running?"
+    return "its parents form a cycle" if parent in quotas else f"its parent {parent} does not exist"
+
+
+def _entry(quota: Quota, problem: str) -> Json:
+    notes = quota.whole["metadata"].get("annotations") or {}
+    figures = {"min": quota.min, "max": {r: n for r, n in quota.max.items() if n < AMPLE}}
+    figures |= {
+        name: read_annotation(notes, key, Amounts, []) or {} for name, key in _NOTES.items()
+    }
+    about = {"name": quota.name, "namespace": quota.namespace, "problem": quota.problem or problem}
+    return about | {name: format_amounts(amounts) for name, amounts in figures.items()}
+
+
+def show(report: dict[str, Any]) -> None:
+    problems: list[str] = []
+    rows = [row for tree in report["quotas"] for row in _rows(tree, "", "", problems)]
+    printing.table(["QUOTA", "RESOURCE", *map(str.upper, _FIGURES)], rows)
+    printing.warnings(problems)
+
+
+def _rows(entry: Json, lead: str, stem: str, problems: list[str]) -> Iterator[list[str]]:
+    """`lead` goes before its name, and `stem` before what is below that."""
+    problems += [f"{entry['name']}: {entry['problem']}"] * bool(entry["problem"])
+    children, title = entry["children"], lead + entry["name"]
+    for resource in sorted({name for figure in _FIGURES for name in entry[figure]}) or ["-"]:
+        yield [title, resource, *(entry[figure].get(resource, "-") for figure in _FIGURES)]
+        title = stem + "│" * bool(children)
+    for child in children:
+        bend, rest = ("└─ ", "   ") if child is children[-1] else ("├─ ", "│  ")
+        yield from _rows(child, stem + bend, stem + rest, problems)

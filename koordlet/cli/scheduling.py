@@ -1,0 +1,35 @@
+"""The cluster role's configuration, for `run` and for `plan`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from koordlet.api.errors import InputError
+from koordlet.cli.settings import Settings
+from koordlet.cluster.moving.config import Descheduling, parse_descheduling
+from koordlet.cluster.placing.config import Config, parse_config
+from koordlet.host.files import read_input
+
+T = TypeVar("T", Config, Descheduling)
+
+
+def read_config(settings: Settings) -> Config:
+    path = settings.scheduler_config
+    config = _read(path, parse_config) if path else Config()
+    return replace(config, min_shared_cpus=settings.min_shared_cpus)
+
+
+def read_descheduling(settings: Settings) -> Descheduling | None:
+    path = settings.descheduler_config
+    return _read(path, parse_descheduling) if path else None
+
+
+def _read(path: Path, parse: Callable[[bytes], T]) -> T:
+    try:
+        config = parse(read_input(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return replace(config, warnings=tuple(f"{path}: {one}" for one in config.warnings))

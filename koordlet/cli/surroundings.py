@@ -1,0 +1,92 @@
+"""Open the parts of the host that the settings name. Shared by the daemon and by commands."""
+
+from contextlib import suppress
+from typing import Any
+
+from koordlet.api.errors import InputError, RefusedError
+from koordlet.api.policy import Policy, parse_policy
+from koordlet.cli.settings import Settings
+from koordlet.engine import state, statedir
+from koordlet.engine.journal import Header
+from koordlet.host import kubelet
+from koordlet.host.cgroups import Cgroups
+from koordlet.host.devices.scanner import Places, Scanner
+from koordlet.host.files import read_text
+from koordlet.host.kernel import Kernel
+from koordlet.host.probe import Probe
+from koordlet.host.systemd import Systemd
+from koordlet.host.watch import FollowedFile
+from koordlet.model.applications import named_units
+from koordlet.model.kubelet import KubeletConfig, KubeletCpus, PluginDevices
+from koordlet.model.node import NodeState
+
+
+class KubeletFiles:
+    def __init__(self, settings: Settings) -> None:
+        home = settings.var_lib_kubelet_dir
+        self.cpus = FollowedFile(home / kubelet.CHECKPOINT, kubelet.parse_checkpoint, KubeletCpus())
+        self.plugins = FollowedFile(
+            home / kubelet.DEVICE_CHECKPOINT, kubelet.parse_device_checkpoint, PluginDevices()
+        )
+        self.config = FollowedFile(
+            settings.kubelet_config or home / kubelet.CONFIG, kubelet.parse_config, KubeletConfig()
+        )
+
+    def load(self) -> dict[str, Any]:
+        """As fields of NodeState. A bad file is not ours to stop for; following it reports it."""
+        files: dict[str, FollowedFile[Any]]
+        files = {"kubelet": self.cpus, "plugins": self.plugins, "kubelet_config": self.config}
+        loaded = {}
+        for name, file in files.items():
+            with suppress(InputError):
+                loaded[name] = file.load()
+        return loaded
+
+
+def scanner_for(settings: Settings) -> Scanner:
+    places = Places(
+        settings.sys_root_dir,
+        settings.proc_root_dir,
+        settings.dev_root_dir,
+        settings.nvidia_driver_root,
+        settings.xpu_device_infos_dir,
+        settings.cdi_spec_dirs,
+        settings.hami_library,
+        settings.hami_lock_dir,
+        settings.state_dir / statedir.RELEASE_NVML,
+        settings.host_root_dir,
+    )
+    gates, interval_s = settings.feature_gates, settings.reconcile_interval
+    return Scanner(places, gates, interval_s, settings.detail_interval, settings.xid_recovery)
+
+
+class Surroundings:
+    def __init__(self, settings: Settings) -> None:
+        self._options = settings.options
+        self.policy = FollowedFile(settings.slo_file, parse_policy) if settings.slo_file else None
+        self.first_policy = self.policy.load() if self.policy else Policy()
+        self.kubelet = KubeletFiles(settings)
+        self.scanner = scanner_for(settings)
+        self.cgroups = Cgroups(settings.cgroup_root_dir)
+        self.systemd = Systemd(settings.run_root_dir)
+        self.kernel = Kernel(self.cgroups, settings.roots, self.systemd)
+        self.probe = Probe(self.kernel, settings.kubelet_cgroup_root)
+
+    def node_state(self, **more: Any) -> NodeState:
+        host, known = self.probe.look(), self.kubelet.load() | more
+        known["units"] = self.cgroups.find_units(named_units(self.first_policy))
+        return state.derive(NodeState(host, self._options, self.first_policy, **known))
+
+
+def journal_header(settings: Settings) -> Header:
+    path = settings.proc_root_dir / "sys/kernel/random/boot_id"
+    if not (boot_id := read_text(path)):
+        raise RefusedError(f"cannot read {path}; set --proc-root-dir")
+    return Header(
+        boot_id=boot_id,
+        cgroup_root_dir=str(settings.cgroup_root_dir),
+        proc_root_dir=str(settings.proc_root_dir),
+        run_root_dir=str(settings.run_root_dir),
+        sys_root_dir=str(settings.sys_root_dir),
+        sys_fs_root_dir=str(settings.sys_fs_root_dir or ""),
+    )

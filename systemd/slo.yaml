@@ -1,0 +1,5 @@
+# The node's policy, reloaded on change. Batch limits, cpusets and the best-effort CPU weight
+# apply even when it is empty, as here.
+apiVersion: slo.koordinator.sh/v1alpha1
+kind: NodeSLO
+spec: {}
