@@ -1,0 +1,210 @@
+"""The stock scheduler with and without the cluster role: binds a second, and stranded GPUs."""
+
+import argparse
+import random
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+from bench.rounds import Rounds
+from koordlet.api import keys
+from koordlet.kube.client import POD, Api
+from koordlet.model.objects import timestamp
+from lab import cluster_role, fleet
+from lab.cluster_role import Replica
+from lab.fleet import Json
+from lab.kube_api import KubeApi
+from lab.process import LabError, eventually, free_port, unwind_on_sigterm
+
+PODS = "/api/v1/namespaces/default/pods"
+METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
+CARDS = "nvidia.com/gpu"
+GPU_SCORING = Path(__file__).parents[1] / "examples/cluster/scheduler.yaml"
+_STALE_NEVER = "{name: LoadAwareScheduling, args: {nodeMetricExpirationSeconds: 86400}}"
+_OURS, _PLAIN, _SAMPLING = "extender", "none", "none, sampling"
+_UNLIMITED = {"qps": 10_000, "burst": 10_000}
+
+
+def send(api: KubeApi, calls: list[tuple[str, str, Json]]) -> None:
+    with ThreadPoolExecutor(3) as threads:
+        for answers in threads.map(api.requests, (calls[first::3] for first in range(3))):
+            if refusal := next((one for one in answers if "code" in one), None):
+                raise LabError(refusal["message"])
+
+
+def create(api: KubeApi, objects: Iterable[Json]) -> None:
+    send(api, [("POST", fleet.path_of(one), one) for one in objects])
+
+
+def clear_pods(api: KubeApi) -> None:
+    while api.request("GET", f"{PODS}?limit=1")["items"]:
+        api.request("DELETE", f"{PODS}?gracePeriodSeconds=0&limit=500")
+
+
+@contextmanager
+def scheduling(api: KubeApi, scoring: Path | None, percent: int = 100) -> Iterator[Replica | None]:
+    """With `scoring`, the chart's scheduler and the role. Else that scheduler on its own."""
+    with ExitStack() as stack:
+        replica = None
+        config: Json = {"profiles": [{"schedulerName": "koord-scheduler"}]}
+        if scoring:
+            replica = Replica(api, port := free_port(), f"--scheduler-config={scoring}")
+            eventually(stack.enter_context(replica).leads, 120)
+            config = cluster_role.scheduler_config(api, port)
+        config["clientConnection"] = {"kubeconfig": str(api.kubeconfig), **_UNLIMITED}
+        config |= {"percentageOfNodesToScore": percent, "leaderElection": {"leaderElect": False}}
+        stack.callback(api.start_scheduler(config, verbosity=0).stop, grace=0)
+        yield replica
+
+
+# --- Binds a second ---
+
+
+def add_measured_nodes(api: KubeApi, count: int, rng: random.Random) -> None:
+    """A quarter have GPUs."""
+    create(api, (o for n in range(count) for o in fleet.node(f"n{n}", 64, 8 * (n % 4 == 0))))
+    about = {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeMetric"}
+    create(api, (about | {"metadata": {"name": f"n{n}"}} for n in range(count)))
+    reports = []
+    for n in range(count):
+        used = {"resources": {"cpu": f"{rng.randrange(20_000)}m", "memory": "20Gi"}}
+        status = {"updateTime": timestamp(datetime.now(UTC)), "nodeMetric": {"nodeUsage": used}}
+        reports.append(("PATCH", f"{METRICS}/n{n}/status", {"status": status}))
+    send(api, reports)
+
+
+def workloads(count: int, replicas: int, rng: random.Random) -> Iterator[Json]:
+    """Of every ten, one has pinned CPUs and one GPUs. No two workloads ask alike."""
+    for number in range(count):
+        workload = number // replicas
+        own = random.Random(workload)
+        requests: dict[str, object] = {
+            "cpu": own.choice([1, 2, 4]),
+            "memory": f"{1000 + workload}Mi",
+        }
+        requests |= {keys.GPU: own.choice([50, 100, 200])} if workload % 10 == 0 else {}
+        labels = {keys.QOS_CLASS: "LSR"} if workload % 10 == 1 else {}
+        yield fleet.pod(f"p{rng.randrange(10**9):09}", requests, labels)  # so they are mixed
+
+
+def bind_rate(api: KubeApi, pods: list[Json], scoring: Path | None, percent: int) -> float:
+    """Of pods that are all waiting when the scheduler starts, from the first bind to the last."""
+    create(api, pods)
+    query = {"watch": 1, "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
+    seen, times = 0, list[tuple[float, int]]()
+    with (
+        Api(api.kubeconfig).open("watch", POD, "", None, "default", "", query, 300) as watch,
+        scheduling(api, scoring, percent) as replica,
+    ):
+        for data in watch.stream(1 << 16):
+            seen += data.count(b"\n")
+            times.append((time.monotonic(), seen))
+            if seen >= len(pods):
+                break
+        if replica:
+            _describe(replica)
+    clear_pods(api)
+    return (seen - times[0][1]) / (times[-1][0] - times[0][0])
+
+
+def _describe(replica: Replica) -> None:
+    scrape, name = replica.scrape(), "koordlet_extender_duration_seconds"
+    sums, counts = scrape.by("verb", f"{name}_sum"), scrape.by("verb", f"{name}_count")
+    means = ", ".join(f"{v} {1000 * sums[v] / n:.1f}" for v, n in counts.items() if n)
+    lost = scrape.get("koordlet_extender_binds_total", result="lost") or 0
+    rss = psutil.Process(replica.process.pid).memory_info().rss >> 20
+    ready = next(line for line in replica.log().splitlines() if " nodes and " in line).split()[-2]
+    print(
+        f"    mean ms: {means}; {lost:.0f} races lost; {rss} MiB; rebuilt in {ready} s", flush=True
+    )
+
+
+def compare_rates(api: KubeApi, count: int, replicas: int, rounds: int) -> None:
+    pods = list(workloads(count, replicas, random.Random(1)))
+    scoring = api.root / "scoring.yaml"  # no node here renews its report
+    profiles = f"profiles: [pluginConfig: [{_STALE_NEVER}]]"
+    scoring.write_text(f"kind: KubeSchedulerConfiguration\n{profiles}")
+    arms = {_OURS: (scoring, 100), _PLAIN: (None, 100), _SAMPLING: (None, 0)}
+    rates = Rounds()
+    for arm, setting in [*arms.items()] * rounds:
+        rates.add(f"{count} pods, in workloads of {replicas}", arm, bind_rate(api, pods, *setting))
+    rates.show("BINDS A SECOND", (_OURS, _PLAIN), (_OURS, _SAMPLING))
+
+
+# --- Stranded GPUs ---
+
+_EACH = 12  # nodes with 8 GPUs, and as many without
+
+
+def trace(seed: int) -> list[Json]:
+    """It wants every GPU, with 6 CPUs each, and three quarters of all the CPUs."""
+    rng, cards, cpus = random.Random(seed), 8 * _EACH, 2 * _EACH * 48 - 6 * 8 * _EACH
+    requests: list[dict[str, object]] = []
+    while cards:
+        cards -= (count := min(rng.choice([1, 1, 1, 2, 2, 4, 8]), cards))
+        requests.append({CARDS: count, "cpu": 6 * count, "memory": f"{24 * count}Gi"})
+    while cpus > 0:
+        cpus -= (count := rng.choice([2, 4, 8, 16]))
+        requests.append({"cpu": count, "memory": f"{rng.choice([2, 4]) * count}Gi"})
+    rng.shuffle(requests)
+    return [fleet.pod(f"p{n:04}", own) for n, own in enumerate(requests)]
+
+
+def stranded(api: KubeApi, pods: list[Json], scoring: Path | None) -> Counter[str]:
+    """Pods come one by one. The GPUs of those that are left pending lie idle somewhere."""
+    left: Counter[str] = Counter()
+    with scheduling(api, scoring):
+        for pod in pods:
+            path = f"{PODS}/{api.create(PODS, pod)['metadata']['name']}"
+            eventually(lambda: api.request("GET", path)["status"].get("conditions"), 60)  # noqa: B023
+        for pod in api.request("GET", f"{PODS}?fieldSelector=spec.nodeName=")["items"]:
+            cards = int(pod["spec"]["containers"][0]["resources"]["limits"].get(CARDS, 0))
+            left.update({"GPUs": cards, "other pods": int(not cards)})
+    clear_pods(api)
+    return left
+
+
+def compare_stranding(api: KubeApi, seeds: int) -> None:
+    for n in range(_EACH):
+        create(api, [*fleet.node(f"cpu{n}", 64), *fleet.node(f"gpu{n}", 64, 8, more={CARDS: "8"})])
+    (nothing := api.root / "nothing.yaml").touch()
+    sides = {"default scoring": None, "the role's default": nothing, GPU_SCORING.name: GPU_SCORING}
+    for name, scoring in sides.items():
+        results = [stranded(api, trace(seed), scoring) for seed in range(seeds)]
+        cards, others = ([one[key] for one in results] for key in ("GPUs", "other pods"))
+        print(
+            f"{name}: of {8 * _EACH} GPUs, {cards} stranded; {others} other pods pending",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--pods", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cases", nargs="+", default=["stranding", "rate", "unlike"])
+    args = parser.parse_args()
+    unwind_on_sigterm()
+    with KubeApi() as api:
+        cluster_role.install(api, webhooks={"enabled": False})
+        if "stranding" in args.cases:
+            compare_stranding(api, args.rounds)
+            for path in {fleet.path_of(one) for one in fleet.node("any", 8, 4)}:
+                api.request("DELETE", path)
+        if {"rate", "unlike"} & set(args.cases):
+            add_measured_nodes(api, args.nodes, random.Random(1))
+        if "rate" in args.cases:
+            compare_rates(api, args.pods, 50, args.rounds)
+        if "unlike" in args.cases:
+            compare_rates(api, args.pods // 10, 1, 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Generate deploy/manifests from the chart: `make manifests`."""
+
+import tempfile
+from pathlib import Path
+
+from lab.kube_api import helm
+
+DEPLOY = Path(__file__).parents[1] / "deploy"
+CHART = DEPLOY / "chart"
+NAMESPACE = "koordinator-system"
+_HEADER = "# Generated from the chart by `make manifests`. {}\n"
+_NAMESPACE_OBJECT = f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESPACE}}}\n"
+
+
+def render(*arguments: str) -> str:
+    with tempfile.TemporaryDirectory() as home:
+        fixed = "koordlet", CHART, f"--namespace={NAMESPACE}", "--kube-version=1.30.0"
+        return helm("template", *fixed, "--set=installCrds=false", *arguments, home=Path(home))
+
+
+def generate() -> dict[str, str]:
+    job = (
+        "--set=reset.enabled=true",
+        "--set=reset.nodes={THE-NODE}",
+        "--show-only=templates/reset.yaml",
+    )
+    return {
+        "koordlet.yaml": _HEADER.format("The CRDs are in ../crds.") + _NAMESPACE_OBJECT + render(),
+        "reset-job.yaml": _HEADER.format("Put a node's name for THE-NODE.") + render(*job),
+    }
+
+
+if __name__ == "__main__":
+    for name, text in generate().items():
+        (DEPLOY / "manifests" / name).write_text(text)

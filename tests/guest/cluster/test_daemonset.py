@@ -1,0 +1,165 @@
+"""The image on a real kubelet: in the chart's DaemonSet, then in one like Koordinator's."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from koordlet.api import keys
+from lab.koordlet import http_get
+from lab.process import run
+from tests.support.containers import limits
+from tests.support.guest import container, running
+from tests.support.koordinator import FLAGS, FLAGS_WITH_NO_EFFECT, MOUNTS
+from tests.support.pods import BE, LSR, MI
+from tests.support.waiting import becomes
+
+HOME = "koordinator-system"
+IMAGE = "koordlet:0.1.0"
+
+
+def kubectl(*words, stdin=""):
+    return run("kubectl", "--kubeconfig=/root/.kube/config", *words, stdin=stdin)
+
+
+def get(path):
+    """kubectl takes seconds to start here."""
+    tls = "--cacert", "/etc/kubernetes/tls.crt", "-H", "Authorization: Bearer lab"
+    return json.loads(run("curl", "-sS", *tls, f"https://127.0.0.1{path}"))
+
+
+def create(*objects):
+    kubectl("create", "-f", "-", stdin="\n".join(map(json.dumps, objects)))
+
+
+def a_pod(name, labels, amounts, annotations=None):
+    spec = {"containers": [container(resources={"limits": amounts})], "hostNetwork": True}
+    metadata = {"name": name, "labels": labels, "annotations": annotations or {}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def daemon_log():
+    return "".join(path.read_text() for path in Path("/var/log/containers").glob(f"*_{HOME}_*"))
+
+
+def wait_until_ready():
+    becomes(lambda: http_get(9316, "/readyz"), (200, "ok\n"), timeout_s=45)
+
+
+def offered():
+    return get("/api/v1/nodes/lab")["status"]["allocatable"].get(keys.BATCH_CPU)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(in_the_guest):
+    settings = 'reservedSystemCPUs: "0"'  # in a file that only its command line names
+    run("env", f"KUBELET_CONFIG={settings}", "HOME=/root", "bash", "/job/vm-kubelet.sh", "cluster")
+    run("ctr", "-n", "k8s.io", "images", "import", "/share/image.tar")
+    kubectl("create", "-f", "deploy/crds")
+
+
+@pytest.fixture(autouse=True)
+def no_faults():
+    yield
+    print(daemon_log()[-6000:])
+    assert "internal fault" not in daemon_log()
+
+
+def test_the_charts_daemonset_serves_a_batch_pod_and_an_lsr_pod(cgroups):
+    kubectl("create", "-f", "deploy/manifests/koordlet.yaml")
+    # Emulation keeps the node busy, so that by default nothing would be left for Batch.
+    kubectl("label", "node", "lab", "node.koordinator.sh/cpu-reclaim-ratio=2")
+    wait_until_ready()
+    create(
+        a_pod("job", BE, {keys.BATCH_CPU: "500", keys.BATCH_MEMORY: "64Mi"}),
+        a_pod("db", LSR, {"cpu": "2", "memory": "64Mi"}),
+    )
+    job, db = running("job", is_static=False), running("db", is_static=False)
+    assert job.first_seen[1:3] == (50_000, 64 * MI)
+    assert db.first_seen[3] in ("2-3", "4-5")  # not the core that has the kubelet's reserved CPU
+    becomes(lambda: limits(cgroups, job.pod), (50_000, 64 * MI))
+
+    def written_back():
+        notes = get("/api/v1/namespaces/default/pods/db")["metadata"].get("annotations", {})
+        return json.loads(notes.get(keys.RESOURCE_STATUS, "{}")).get("cpuset")
+
+    becomes(written_back, db.first_seen[3])
+    topology = get("/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies/lab")
+    assert '"reservedCPUs":"0"' in topology["metadata"]["annotations"][keys.CPU_MANAGER_POLICY]
+    assert get("/apis/slo.koordinator.sh/v1alpha1/nodemetrics/lab")["status"]["nodeMetric"]
+
+
+def test_the_reset_job_undoes_and_withdraws(cgroups):
+    job = running("job", is_static=False)
+    kubectl("-n", HOME, "delete", "daemonset", "koordlet", "--wait=false")
+    kubectl("-n", HOME, "delete", "pods", "--all")
+    everything = "--clusterrole=cluster-admin", f"--serviceaccount={HOME}:koordlet"
+    kubectl("create", "clusterrolebinding", "koordinators", *everything)
+    manifest = Path("deploy/manifests/reset-job.yaml").read_text().replace("THE-NODE", "lab")
+    kubectl("create", "-f", "-", stdin=manifest)
+    becomes(lambda: (limits(cgroups, job), offered()), ((None, None), None), timeout_s=30)
+    becomes(lambda: "Withdrawn: NodeMetric lab" in daemon_log(), True)
+    kubectl("-n", HOME, "delete", "jobs,pods", "--all")
+    kubectl("delete", "pod", "db", "--grace-period=1")
+
+
+def koordinators_daemonset():
+    volumes, mounts = [], []
+    for number, (inside, (path, is_read_only)) in enumerate(MOUNTS.items()):
+        volumes.append({"name": f"v{number}", "hostPath": {"path": path}})
+        mounts.append({"name": f"v{number}", "mountPath": inside, "readOnly": is_read_only})
+    koordlet = {
+        "name": "koordlet",
+        "image": IMAGE,
+        "command": ["/koordlet"],
+        "args": FLAGS,
+        "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
+        "resources": {
+            "limits": {"cpu": "200m", "memory": "256Mi"},
+            "requests": {"cpu": "0", "memory": "0"},
+        },
+        "securityContext": {"privileged": True},
+        "volumeMounts": mounts,
+    }
+    pod = {
+        "hostNetwork": True,
+        "hostPID": True,
+        "serviceAccountName": "koordlet",
+        "volumes": volumes,
+    }
+    template = {"metadata": {"labels": {"app": "k"}}, "spec": pod | {"containers": [koordlet]}}
+    spec = {"selector": {"matchLabels": {"app": "k"}}, "template": template}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": "k", "namespace": HOME},
+        "spec": spec,
+    }
+
+
+def test_under_koordinators_daemonset_and_across_a_new_pod(cgroups):
+    job = running("job", is_static=False)
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
+    names = "koordinator-manager", "koord-scheduler"
+    create(
+        *(lease | {"metadata": {"name": name, "namespace": HOME}} for name in names),
+        koordinators_daemonset(),
+    )
+    wait_until_ready()
+    becomes(lambda: limits(cgroups, job), (50_000, 64 * MI))
+    warned = re.findall("have no effect here: --(.*)", daemon_log())
+    assert warned == [", --".join(FLAGS_WITH_NO_EFFECT)]
+    placed = {keys.RESOURCE_STATUS: '{"cpuset": "6-7"}'}
+    create(a_pod("placed", LSR, {"cpu": "2", "memory": "64Mi"}, placed))
+    pinned = running("placed", is_static=False)
+    becomes(lambda: (cgroups.cpus(pinned.cgroup), cgroups.quota_us(pinned.cgroup)), ("6-7", None))
+
+    state = Path("/run/koordlet/state")
+    ledger = (state / "ledger").read_text()
+    kubectl("-n", HOME, "delete", "pods", "--all")
+    wait_until_ready()
+    assert ((state / "ledger").read_text(), cgroups.cpus(pinned.cgroup)) == (ledger, "6-7")
+    assert limits(cgroups, job) == (50_000, 64 * MI)
+    assert '"earlier":"max 100000"' in (state / "journal").read_text()
+    assert offered() is None  # that is koord-manager's business now

@@ -1,0 +1,178 @@
+"""Replicas, their Lease, and who may talk to the extender."""
+
+import http.client
+import json
+import random
+import signal
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from lab import cluster_role, fleet
+from lab.cluster_role import Replica
+from lab.process import eventually, free_port
+from tests.support.cluster import LEASES, NAMESPACE, PODS
+from tests.support.placing import GPU, Placed, assert_nothing_is_given_twice
+from tests.support.pods import LSR
+from tests.support.role import OWN_PODS
+from tests.support.waiting import becomes, stays
+
+QUICK = "--lease-duration=6s"
+
+
+def post(port, verb, body, tls=None):
+    link = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    if tls:
+        link = http.client.HTTPSConnection("127.0.0.1", port, timeout=30, context=tls)
+    with closing(link):
+        link.request("POST", f"/{verb}", body if isinstance(body, bytes) else json.dumps(body))
+        reply = link.getresponse()
+        return reply.status, json.loads(reply.read())
+
+
+def order(pod, node):
+    meta = pod["metadata"]
+    return {"PodName": meta["name"], "PodNamespace": "default", "PodUID": meta["uid"], "Node": node}
+
+
+def client_context(api, *, with_certificate=True):
+    files = cluster_role.save_client_files(api, api.root)
+    context = ssl.create_default_context(cafile=files["caFile"])
+    if with_certificate:
+        context.load_cert_chain(files["certFile"], files["keyFile"])
+    return context
+
+
+def bound_pods(cluster):
+    listed = cluster.api.request("GET", PODS)["items"]
+    return [Placed(one) for one in listed if "nodeName" in one["spec"]]
+
+
+def test_of_binds_that_race_for_the_last_cards_only_as_many_win(cluster):
+    cluster.add_nodes(only=(16, 4))
+    cluster.place("first", {"cpu": 1})  # by now the node is known
+    wants = {"cpu": 2, GPU: 100}
+    pods = [cluster.create(fleet.pod(f"p{n}", wants, LSR, schedulerName="none")) for n in range(24)]
+    tls = client_context(cluster.api)
+    with ThreadPoolExecutor(24) as threads:
+        answers = list(
+            threads.map(lambda p: post(cluster.port, "bind", order(p, "only"), tls), pods)
+        )
+    errors = [answer["Error"] for _, answer in answers if answer["Error"]]
+    assert len(errors) == 20
+    assert all(error.startswith("only no longer suits: too little") for error in errors)
+    assert_nothing_is_given_twice(placed := bound_pods(cluster))
+    assert sorted(gpu for one in placed for gpu in one.gpus) == [0, 1, 2, 3]
+
+
+def test_nothing_is_given_twice_when_leaders_are_killed_and_frozen_in_a_burst(cluster):
+    cluster.add_nodes(**{f"n{n}": (64, 8) for n in range(8)})
+    rng, api = random.Random(7), cluster.api
+    gated = {"schedulingGates": [{"name": "wait"}]}
+    for n in range(120):
+        wants = {"cpu": rng.choice([1, 2, 4]), GPU: rng.choice([25, 50, 50])}
+        cluster.create(fleet.pod(f"p{n}", wants, LSR, **gated))
+    cluster.close()
+    second_port = free_port()  # a frozen process would keep the first
+
+    def release(numbers):
+        for n in numbers:
+            api.request("PATCH", f"{PODS}/p{n}", {"spec": {"schedulingGates": None}})
+
+    def binds(replica):
+        return replica.scrape().get("koordlet_extender_binds_total", result="bound") or 0
+
+    with Replica(api, cluster.port, QUICK) as first, Replica(api, cluster.port, QUICK) as second:
+        assert (first.leads(), second.leads()) == (True, False)
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(release, range(120))
+            eventually(lambda: binds(first) >= 20, 60)
+            first.kill()
+        assert len(bound_pods(cluster)) < 120
+        becomes(lambda: len(bound_pods(cluster)), 120, 90)
+        assert_nothing_is_given_twice(placed := bound_pods(cluster))
+        assert all(one.cpus and one.gpus for one in placed)
+
+        with Replica(api, second_port, QUICK) as third:
+            late = fleet.pod("late", {GPU: 25}, schedulerName="none")
+            late["metadata"]["namespace"] = NAMESPACE  # no webhook is up
+            asked = order(cluster.create(late), "n0") | {"PodNamespace": NAMESPACE}
+            second.process.send_signal(signal.SIGSTOP)
+            try:
+                eventually(third.leads, 60)
+            finally:
+                second.process.send_signal(signal.SIGCONT)
+            try:
+                assert post(cluster.port, "bind", asked, client_context(api))[1]["Error"]
+            except OSError:
+                assert not second.leads()
+            becomes(lambda: "standing by" in second.log().partition("lost the Lease")[2], True)
+            assert "nodeName" not in api.request("GET", f"{OWN_PODS}/late")["spec"]
+        eventually(second.leads, 30)
+        assert "internal fault" not in second.log()
+
+
+def test_a_deleted_lease_is_not_taken_up_at_once(cluster):
+    cluster.close()
+    with Replica(cluster.api, cluster.port, QUICK) as replica:
+        cluster.api.request("DELETE", lease := f"{LEASES}/koord-scheduler")
+        becomes(replica.leads, False)
+        stays(lambda: cluster.api.request("GET", lease)["kind"], "Status", 1)
+        becomes(replica.leads, True, 30)
+
+
+def test_the_leader_moves_the_services_label_to_its_own_pod(cluster):
+    cluster.close()
+    label = {"scheduling.koordinator.sh/leader": "koordlet-cluster"}
+    for name, labels in (("old", label), ("new", {})):
+        own = fleet.pod(name, {}, labels, schedulerName="none")
+        cluster.create(own | {"metadata": own["metadata"] | {"namespace": NAMESPACE}})
+    service = f"/api/v1/namespaces/{NAMESPACE}/services/koordlet-cluster-leader"
+    assert cluster.api.request("GET", service)["spec"]["selector"] == label
+
+    def labelled():
+        pods = cluster.api.request("GET", OWN_PODS)["items"]
+        return [one["metadata"]["name"] for one in pods if one["metadata"].get("labels") == label]
+
+    with Replica(cluster.api, cluster.port, environment={"POD_NAME": "new"}):
+        becomes(labelled, ["new"])
+
+
+def test_off_loopback_only_the_schedulers_certificate_gets_in(cluster):
+    asked = {"Pod": cluster.create(fleet.pod("p", {}, schedulerName="none")), "NodeNames": []}
+    assert post(cluster.port, "filter", asked, client_context(cluster.api))[0] == 200
+    for tls in (None, client_context(cluster.api, with_certificate=False)):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            post(cluster.port, "filter", asked, tls)
+
+
+def test_on_loopback_it_speaks_plain_http_and_takes_whole_nodes_and_bad_requests(cluster):
+    cluster.add_nodes(small=(8, 0), large=(32, 0))
+    pod = cluster.create(fleet.pod("p", {"cpu": 16}, schedulerName="none"))
+    cluster.close()
+    with Replica(cluster.api, port := free_port(), f"--extender-addr=127.0.0.1:{port}") as replica:
+        nodes = cluster.api.request("GET", "/api/v1/nodes")
+        _, answer = post(port, "filter", {"Pod": pod, "Nodes": nodes})
+        assert [one["metadata"]["name"] for one in answer["Nodes"]["items"]] == ["large"]
+        assert answer["FailedAndUnresolvableNodes"] == {"small": "too little cpu is free"}
+        _, answer = post(port, "prioritize", {"Pod": pod, "NodeNames": ["large", "unknown"]})
+        assert [(one["Host"], 0 < one["Score"] <= 10) for one in answer] == [
+            ("large", True),
+            ("unknown", False),
+        ]
+        for verb in ("filter", "prioritize", "preempt", "bind"):
+            for body in (
+                b"",
+                b"[]",
+                b"{}",
+                b'{"Pod": {}}',
+                b'{"Pod": {"metadata": 1}}',
+                b"[" * 9999,
+            ):
+                status, answer = post(port, verb, body)
+                assert (status, answer["Error"].startswith(f"malformed {verb}")) == (400, True)
+        gone = order(pod, "large") | {"PodUID": "another"}
+        assert post(port, "bind", gone) == (200, {"Error": "the pod is gone"})
+        assert "internal fault" not in replica.log()

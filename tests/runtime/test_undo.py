@@ -1,0 +1,90 @@
+"""Everything can be undone."""
+
+import pytest
+
+from lab.containerd import Resources
+from tests.support.containers import limits
+from tests.support.pods import BE, LSR, MI, batch, pinned
+from tests.support.waiting import stays
+
+pytestmark = pytest.mark.both_ways
+
+
+def snapshot(cgroups, *targets):
+    return [
+        (cgroups.weight(t.cgroup), *limits(cgroups, t), cgroups.cpus(t.cgroup)) for t in targets
+    ]
+
+
+def test_reset_leaves_pods_as_if_there_had_been_no_daemon(node, cgroups, stopped, cpus):
+    def start_pods(suffix, cpu):
+        one_cpu = Resources(cpu_request=1000, cpu_limit=1000, memory_limit=64 * MI)
+        job = node.run_pod(f"job{suffix}", BE, batch(), "BestEffort")
+        db = node.run_pod(f"db{suffix}", LSR, pinned(cpu), "Guaranteed", resources=one_cpu)
+        return (
+            job,
+            db,
+            node.run_container(job, "main"),
+            node.run_container(db, "main", resources=one_cpu),
+        )
+
+    by_write = start_pods("", cpus.first)
+    untouched = snapshot(cgroups, *by_write)
+    daemon = stopped.start()
+    by_reply = start_pods("-late", cpus.last)
+    governed = snapshot(cgroups, *by_write)
+    assert governed[:3] == snapshot(cgroups, *by_reply)[:3] != untouched[:3]
+    assert (governed[3][3], cgroups.cpus(by_reply[3].cgroup)) == (cpus.first, cpus.last)
+
+    refused = daemon.command("reset")
+    assert (refused.returncode, "is running" in refused.stderr) == (1, True)
+    daemon.stop()
+    assert snapshot(cgroups, *by_write) == governed
+
+    daemon.flags = daemon.flags[:2]  # the state directory is all that it needs
+    report = daemon.report("reset")
+    assert snapshot(cgroups, *by_write) == snapshot(cgroups, *by_reply) == untouched
+    assert {row["pod"] for row in report["untilRestart"]} == {"default/job-late", "default/db-late"}
+    assert daemon.command("reset").stdout == "Nothing to undo.\n"
+
+
+def test_h19_off_means_off(node, cgroups, stopped):
+    off = ("--feature-gates=BatchResource=false", "--reconcile-interval=100ms")
+    daemon = stopped.start(*off)
+    pod = node.run_pod("job", BE, batch(), "BestEffort")
+    main = node.run_container(pod, "main")
+    stays(lambda: (limits(cgroups, pod), limits(cgroups, main)), ((None, None), (None, None)))
+    assert "the BatchResource gate is off" in daemon.command("explain", "job").stdout
+
+    daemon.stop()
+    daemon.start()
+    assert limits(cgroups, pod) == limits(cgroups, main) == (50_000, 64 * MI)
+    assert "(BatchResource: its batch-cpu limit is 500m)" in daemon.log()
+
+    daemon.kill()
+    cgroups.set_quota_us(main.cgroup, 40_000)  # no longer ours, so not ours to undo
+    daemon.start(*off)
+    assert (limits(cgroups, pod), limits(cgroups, main)) == ((None, None), (40_000, None))
+    cgroups.set_quota_us(pod.cgroup, 50_000)  # by hand, even to what we once wrote
+    stays(lambda: cgroups.quota_us(pod.cgroup), 50_000)
+
+
+def test_a_reply_that_the_journal_missed_is_still_undone(node, cgroups, daemon):
+    main = node.run_container(node.run_pod("job", BE, batch(), "BestEffort"), "main")
+    daemon.kill()
+    (daemon.state_dir / "journal").unlink()
+    daemon.start().stop()
+    daemon.report("reset")
+    assert limits(cgroups, main) == (None, None)
+
+
+def test_the_journal_forgets_pods_that_are_gone(node, daemon):
+    seen, missed = (node.run_pod(name, BE, batch(), "BestEffort") for name in ("seen", "missed"))
+    for pod in (seen, missed):
+        node.run_container(pod, "main")
+    node.remove(seen)
+    daemon.kill()
+    node.remove(missed)
+    daemon.start().stop()
+    daemon.start().stop()  # the file is compacted at each start
+    assert len((daemon.state_dir / "journal").read_text().splitlines()) == 1

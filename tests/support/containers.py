@@ -1,0 +1,33 @@
+"""What a real container finds in its own cgroup."""
+
+from lab.containerd import IDLE
+from tests.support.waiting import becomes
+
+SPIN = ["sh", "-c", "while :; do :; done"]
+_FILES = {
+    1: "cpu/cpu.shares cpu/cpu.cfs_quota_us memory/memory.limit_in_bytes cpuset/cpuset.cpus",
+    2: "cpu.weight cpu.max memory.max cpuset.cpus.effective",
+}
+
+
+def reporter(cgroup_version, then=IDLE[2]):
+    """A command whose first act is to print the container's limits."""
+    return ["sh", "-c", f"cd /sys/fs/cgroup; cat {_FILES[cgroup_version]}; {then}"]
+
+
+def first_report(output):
+    """(weight, quota, memory limit, CPUs) from the output of `reporter`. None is unlimited."""
+    becomes(lambda: len(output()) >= 4, True)
+    weight, quota, memory, cpus = (line.split()[0] for line in output()[:4])
+    limits = (None if n == "max" or not 0 < int(n) < 2**62 else int(n) for n in (quota, memory))
+    return int(weight), *limits, cpus
+
+
+def limits(cgroups, target):
+    """(quota, memory limit) as the host sees them now."""
+    return cgroups.quota_us(target.cgroup), cgroups.memory_limit(target.cgroup)
+
+
+def holding(mib):
+    """A command that fills a buffer once, and then never touches it again."""
+    return ["sh", "-c", f"dd if=/dev/zero bs={mib}M count=1 | sleep 2147483647"]

@@ -1,0 +1,59 @@
+"""The writer on a fake machine, with a clock that the test moves."""
+
+from koordlet.collectors.metrics import Metrics
+from koordlet.engine import node_plans, planner
+from koordlet.engine.journal import Header, Journal
+from koordlet.engine.writer import Writer
+from koordlet.host.files import Roots
+from koordlet.host.kernel import Kernel
+from tests.support.fake_cgroups import FakeCgroups
+from tests.support.fake_cookies import FakeCookies
+from tests.support.model import a_node
+
+
+class Rig:
+    """It also stands in for systemd."""
+
+    def __init__(self, home, version=2):
+        self.home, self.now, self.properties = home, 0, []
+        self.cgroups = FakeCgroups(home / "cgroup", version)
+        roots = Roots(home / "proc", home / "sys", home / "dev", home / "resctrl", home / "terway")
+        self.kernel = Kernel(self.cgroups, roots, self)
+        self.kernel.tasks.own_pid = -1  # or an invented task could happen to be pytest itself
+        self.kernel.cookies = self.cookies = FakeCookies()
+        self.writer = None
+        self.restart()
+
+    def restart(self, *, with_journal=True):
+        if self.writer:
+            self.writer.journal.close()
+        if not with_journal:
+            (self.home / "journal").unlink()
+        journal = Journal(self.home / "journal", Header(boot_id="boot"))
+        self.writer = Writer(self.kernel, journal, Metrics(), lambda: self.now)
+
+    def set_property(self, unit, name, value, key=""):
+        self.properties.append((unit, name, value))
+
+    def node(self, policy="", **more):
+        return a_node(policy, cgroup_version=self.cgroups.version, **more)
+
+    def apply(self, plan):
+        for group in plan.groups:
+            self.cgroups.make(group.cgroup or "/")
+        self.writer.converge(plan)
+        return plan
+
+    def converge(self, pod, policy="", **more):
+        return self.apply(planner.plan_pod(pod, self.node(policy, **more)))
+
+    def converge_all(self, node, pods=()):
+        """As the daemon does when the policy changes."""
+        for owner in node_plans.owners(node):
+            self.apply(node_plans.plan_for(owner, node, pods))
+        for pod in pods:
+            self.apply(planner.plan_pod(pod, node))
+
+    def problems(self, plan):
+        found = ((setting, reading) for _, setting, reading in self.writer.read_back(plan))
+        return [text for s, reading in found if (text := s.withheld or reading.problem)]

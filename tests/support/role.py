@@ -1,0 +1,175 @@
+"""A real control plane with the chart's cluster role and scheduler, and invented nodes."""
+
+import json
+import time
+from contextlib import ExitStack
+
+from lab import cluster_role, fleet
+from lab.cluster_role import Replica
+from lab.process import eventually, free_port
+from tests.support.cluster import LEASES, NAMESPACE, PATHS, PODS
+from tests.support.placing import Placed, metric_status
+
+RESERVATIONS = "/apis/scheduling.koordinator.sh/v1alpha1/reservations"
+PROFILES = "/apis/config.koordinator.sh/v1alpha1/clustercolocationprofiles"
+QUOTAS = "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/elasticquotas"
+POD_GROUPS = QUOTAS.replace("elasticquotas", "podgroups")
+QUOTA_PROFILES = "/apis/quota.koordinator.sh/v1alpha1/namespaces/default/elasticquotaprofiles"
+MIGRATIONS = RESERVATIONS.replace("reservations", "podmigrationjobs")
+DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
+OWN_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+PATIENT_S = 40  # kube-scheduler backs off for up to 10 s between tries
+
+
+class Fleet:
+    def __init__(self, api):
+        self.api, self.port, self.webhook_port = api, free_port(), free_port()
+        self.replica = self._config = None
+        self._running = ExitStack()
+        self.configure("")
+        cluster_role.send_webhooks_to(api, self.webhook_port)
+        config = cluster_role.scheduler_config(api, self.port)
+        self.scheduler = api.start_scheduler(config | {"podMaxBackoffSeconds": 1})
+
+    def configure(self, scoring="", descheduling="", *more):
+        """Have a leader with these two configurations, and these flags."""
+        if (scoring, descheduling, *more) != self._config:
+            self.close()
+            flags = [f"--webhook-addr=127.0.0.1:{self.webhook_port}", *more]
+            for flag, text in (("scheduler-config", scoring), ("descheduler-config", descheduling)):
+                (path := self.api.root / f"{flag}.yaml").write_text(text)
+                flags += [f"--{flag}={path}"] * bool(text)
+            self.replica = self._running.enter_context(Replica(self.api, self.port, *flags))
+            self._config = scoring, descheduling, *more
+            eventually(self.replica.leads, PATIENT_S)
+
+    def change_leader(self):
+        self.configure(*self.stand_down())
+
+    def stand_down(self):
+        """The leader is killed, and its Lease cleared to save waiting. Returns what it had."""
+        config = self._config
+        self.replica.kill()
+        lease = f"{LEASES}/koord-scheduler"
+        self.api.request("PATCH", lease, {"spec": {"holderIdentity": None}})
+        self.close()
+        return config
+
+    def close(self):
+        if self.replica:
+            assert "internal fault" not in self.replica.log()
+        self.replica = self._config = None
+        self._running.close()
+
+    def clear(self):
+        budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+        events = "/api/v1/namespaces/default/events"
+        workloads = DEPLOYMENTS, DEPLOYMENTS.replace("deployments", "replicasets")
+        first = *PATHS.values(), MIGRATIONS, *workloads, QUOTA_PROFILES, POD_GROUPS
+        for path in (*first, RESERVATIONS, PROFILES, budgets, PODS, OWN_PODS, events):
+            self.api.request("DELETE", f"{path}?gracePeriodSeconds=0&propagationPolicy=Background")
+        for _ in range(3):  # a parent can go only after its children
+            names = [one["metadata"]["name"] for one in self.api.request("GET", QUOTAS)["items"]]
+            self.api.requests(("DELETE", f"{QUOTAS}/{name}", None) for name in names)
+
+    # --- Objects ---
+
+    def create(self, *objects):
+        return [self.api.create(fleet.path_of(one), one) for one in objects][-1]
+
+    def add_nodes(self, **nodes):
+        """Each is (CPUs, GPUs), or its objects."""
+        for name, own in nodes.items():
+            self.create(*(fleet.node(name, *own) if isinstance(own, tuple) else own))
+
+    def measure(self, node, cpu, age_s=0, **more):
+        about = {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeMetric"}
+        self.api.request("POST", PATHS["NodeMetric"], about | {"metadata": {"name": node}})
+        status = {"status": metric_status(cpu, time.time() - age_s, **more)}
+        done = self.api.request("PATCH", f"{PATHS['NodeMetric']}/{node}/status", status)
+        assert done["kind"] == "NodeMetric", done
+
+    def pod(self, name):
+        return self.api.request("GET", f"{PODS}/{name}")
+
+    def pods(self):
+        return {one["metadata"]["name"]: one for one in self.api.request("GET", PODS)["items"]}
+
+    def running(self):
+        """The names of those that have a node, and are not on their way out."""
+        return {
+            name
+            for name, one in self.pods().items()
+            if "nodeName" in one["spec"] and "deletionTimestamp" not in one["metadata"]
+        }
+
+    def start(self, *names):
+        """As a kubelet would. A disruption budget guards only pods that are ready."""
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        self.api.requests(("PATCH", f"{PODS}/{name}/status", {"status": status}) for name in names)
+
+    def guard(self, labels, allowed):
+        """A disruption budget, with the status that its controller would write."""
+        spec = {"selector": {"matchLabels": labels}, "maxUnavailable": allowed}
+        about = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
+        path = fleet.path_of(whole := about | {"metadata": {"name": "guard"}, "spec": spec})
+        self.api.request("POST", path, whole)
+        counts = {"currentHealthy": 9, "desiredHealthy": 9 - allowed, "expectedPods": 9}
+        status = counts | {"observedGeneration": 1, "disruptionsAllowed": allowed}
+        self.api.request("PATCH", f"{path}/guard/status", {"status": status})
+
+    def evictions(self):
+        """The pods that the cluster role has had evicted, by the audit log. Trials count too."""
+        return [
+            one["objectRef"]["name"]
+            for one in self.api.requests_by_service_accounts()
+            if one.get("objectRef", {}).get("subresource") == "eviction"
+            and one["responseStatus"]["code"] == 201
+        ]
+
+    def delete(self, name):
+        self.api.request("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
+
+    def events(self, about):
+        path = f"/api/v1/events?fieldSelector=involvedObject.name={about}"
+        return {one["reason"]: one["message"] for one in self.api.request("GET", path)["items"]}
+
+    # --- Waiting ---
+
+    def bound(self, name):
+        self.api.wait_bound(name, PATIENT_S)
+        return Placed(self.pod(name))
+
+    def place(self, *args, **more):
+        return self.bound(self.create(fleet.pod(*args, **more))["metadata"]["name"])
+
+    def pending(self, name, words):
+        """The pod's reason for waiting, once it has these words."""
+        deadline = time.monotonic() + PATIENT_S
+        while words not in (said := self._reason(name)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert words in said
+        return said
+
+    def refuse(self, words, *args, **more):
+        return self.pending(self.create(fleet.pod(*args, **more))["metadata"]["name"], words)
+
+    def _reason(self, name):
+        pod = self.pod(name)
+        assert "nodeName" not in pod["spec"], pod["metadata"]
+        return "".join(one.get("message", "") for one in pod["status"].get("conditions", ()))
+
+    def reservation(self, name, *words):
+        """Once its status has all these words."""
+        deadline = time.monotonic() + PATIENT_S
+        while True:
+            whole = self.api.request("GET", f"{RESERVATIONS}/{name}")
+            said = json.dumps(whole.get("status"))
+            if all(word in said for word in words):
+                return whole
+            assert time.monotonic() < deadline, said
+            time.sleep(0.05)
+
+    def reserve(self, whole):
+        name = self.create(whole)["metadata"]["name"]
+        return Placed(self.reservation(name, '"phase": "Available"'))

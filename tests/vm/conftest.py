@@ -1,0 +1,45 @@
+"""The host's side of the guest tier: pack the project, boot a guest, and run pytest in it."""
+
+import shutil
+import sys
+
+import pytest
+
+from lab import vm, vm_build
+from lab.downloads import conda_bin
+from lab.process import run
+from tests.support.sources import ROOT, copy_sources
+
+FOR_THE_GUEST = ["--python-version=3.13", "--only-binary=:all:", f"-c{ROOT}/constraints.txt"]
+
+
+@pytest.fixture(scope="session")
+def share(tmp_path_factory):
+    """The sources, wheels to install the product from, and `site` for the tests' own imports."""
+    vm_build.build()
+    share, pip = tmp_path_factory.mktemp("share"), [sys.executable, "-m", "pip"]
+    copy_sources(share, "deploy", "examples", "lab", "systemd", "tests")
+    run(*pip, "wheel", "--no-deps", "-w", share / "wheels", share)
+    (wheel,) = (share / "wheels").iterdir()
+    shutil.rmtree(share / "koordlet")  # so that the guest imports the built one, from `site`
+    run(*pip, "download", *FOR_THE_GUEST, "-d", share / "wheels", wheel)
+    needs = [wheel, "grpcio", "hypothesis", "pytest"]
+    run(*pip, "install", *FOR_THE_GUEST, "--no-compile", "--target", share / "site", *needs)
+    # Under emulation, compiling a module at its first import would take minutes in all.
+    python = conda_bin("python-3.13", "python=3.13") / "python3"
+    flags = "-qq", "-j0", "--invalidation-mode=unchecked-hash", "-x", "/kubernetes/|/tests?/"
+    run(python, "-m", "compileall", *flags, "-s", share, "-p", "/share", share / "site")
+    compiled = (str(one.relative_to(share / "site")) for one in share.glob("site/**/__pycache__"))
+    run("tar", "-cf", share / "bytecode.tar", "-C", share / "site", *compiled)
+    return share
+
+
+@pytest.fixture
+def in_guest(share):
+    def run_pytest(*arguments, kernel_arguments="", **variables):
+        variables |= {"CI": "true", "PYTHONPATH": "/share/site", "KOORDLET_TEST_PATIENCE": "10"}
+        command = ["env", *(f"{name}={value}" for name, value in variables.items())]
+        command += ["python3", "-m", "pytest", "-v", "--tb=short", "--durations=3", *arguments]
+        return vm.run(command, share, kernel_arguments, timeout=3000)
+
+    return run_pytest

@@ -1,0 +1,57 @@
+"""One boot a test. The guest's own results are relayed as they come."""
+
+import shutil
+
+import pytest
+
+from lab import node_image, programs, vm
+from tests.support.fake_gpus import compile_library
+from tests.support.sources import ROOT
+
+
+@pytest.mark.parametrize("driver", ["systemd", pytest.param("cgroupfs", marks=pytest.mark.slow)])
+def test_under_a_real_kubelet(in_guest, driver):
+    assert in_guest("tests/guest/kubelet", CGROUP_DRIVER=driver) == 0
+
+
+@pytest.mark.slow
+def test_numa_and_devices(in_guest, share):
+    compile_library("/run/nvidia/driver", share / "fake_nvml.so")
+    assert in_guest("tests/guest/hardware") == 0
+
+
+@pytest.mark.slow
+def test_what_qos_does_to_real_loads(in_guest):
+    assert in_guest("-rP", "--show-capture=stdout", "tests/guest/effects") == 0
+
+
+@pytest.mark.slow
+def test_through_the_proxy_and_beside_docker(in_guest, share):
+    for program in programs.find_docker():
+        shutil.copy(program, share)
+    assert in_guest("tests/guest/proxy") == 0
+
+
+@pytest.mark.slow
+def test_as_a_daemonset(in_guest, share):
+    node_image.assemble(ROOT / "deploy/Containerfile", share / "wheels", share / "image.tar")
+    assert in_guest("tests/guest/cluster") == 0
+
+
+@pytest.mark.slow
+def test_the_host_lab_on_cgroup_v2(in_guest, share):
+    """With the guest's own containerd, and a runc that has the newer weight formula."""
+    shutil.copy(programs.find_new_runc(), share)
+    (share / "bin").mkdir()
+    shutil.copy(programs.find_nginx(), share / "bin")  # the demo's, which the guest cannot fetch
+    path = "/share/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
+    chosen = "demo or hosts_network or batch_limits or pinning or h4 or the_weight"
+    runtime = {"KOORDLET_TEST_CONTAINERD": "1.7", "KOORDLET_TEST_RUNC": "/share/runc"}
+    assert in_guest("tests/runtime", "-k", chosen, PATH=path, **runtime) == 0
+
+
+@pytest.mark.slow
+def test_net_cls_where_there_is_no_unified_hierarchy(in_guest):
+    only_v1 = f"{vm.CGROUP_V1} systemd.legacy_systemd_cgroup_controller=1"
+    tests = "tests/runtime/test_network.py", "-k", "hosts_network"
+    assert in_guest(*tests, kernel_arguments=only_v1) == 0
