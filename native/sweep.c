@@ -138,13 +138,15 @@ static void fill(double *row, const struct kl_file *file, const char *text, cons
 static void take(struct kl_sweeper *sweeper, struct kl_file *file, char *text, double *row,
                  const double *last_row)
 {
-    bool is_recent = file->read_at_s > 0 && row[0] < file->read_at_s + sweeper->trust_s;
-    if (file->guard && is_recent && row[file->guard] == last_row[file->guard]) {
+    bool is_still = file->guard && row[file->guard] == last_row[file->guard];
+    if (is_still && row[0] < file->due_at_s) {
         for (int n = 0; n < file->rule_count; n++)
             row[file->rules[n].column] = last_row[file->rules[n].column];
     } else if (read_file(sweeper, file, text)) {
         fill(row, file, text, sweeper->ignored);
-        file->read_at_s = row[0];
+        file->due_at_s = row[0] + (is_still ? sweeper->trust_s : sweeper->lag_s);
+    } else {
+        file->due_at_s = 0;
     }
 }
 

@@ -17,7 +17,7 @@ struct kl_file {
     int rule_count;
     int fd;    /* -1 unless it is being kept open */
     int guard; /* if not 0, a column of an earlier file: while that stays the same, so does this */
-    double read_at_s;
+    double due_at_s; /* when it must be read, whatever its guard says */
 };
 
 /* The files that fill one row: in practice, those of one cgroup. */
@@ -31,6 +31,7 @@ struct kl_sweeper {
     int spare_fds;       /* how many more files may be kept open; the rest are opened each time */
     const char *ignored; /* first words of lines that sums leave out, as " 253:0 7:1 " */
     double trust_s;      /* how long a guard can spare its file from being read */
+    double lag_s;        /* the same once the guard has moved: its file may be this far behind */
 };
 
 /* Fill `count` rows of `width` columns. Column 0 gets the time of the row's reading, in seconds of

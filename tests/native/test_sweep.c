@@ -65,7 +65,7 @@ static void test_descriptors_are_kept_only_while_there_are_spare_ones(void)
     struct kl_file files[] = {
         {"gone", rules, 1, -1, 0, 0}, {"a", rules + 1, 1, -1, 0, 0}, {"a", rules + 2, 1, -1, 0, 0}};
     struct kl_source source = {files, 3, NULL}, *sources[] = {&source};
-    struct kl_sweeper sweeper = {1, "", 0};
+    struct kl_sweeper sweeper = {1, "", 0, 0};
     double row[4];
     int before = open_descriptors();
     for (int value = 1; value < 4; value++) {
@@ -84,17 +84,23 @@ static void test_a_guarded_file_is_read_when_its_guard_moves_or_fails_or_it_is_o
     struct kl_file files[] = {{"total", rules, 1, -1, 0, 0}, {"parts", rules + 1, 1, -1, 1, 0}};
     double row[3], last_row[3] = {0};
     struct kl_source source = {files, 2, last_row}, *sources[] = {&source};
-    struct kl_sweeper sweeper = {0, "", 1000};
-    const struct { const char *total, *parts; double trust_s, expected; } steps[] = {
-        {"0", "1", 1000, 1}, {"0", "2", 1000, 1}, {"5", "3", 1000, 3}, {"5", "4", 0, 4},
-        {"x", "5", 1000, 5}, {"x", "6", 1000, 6},
+    const struct { const char *total, *parts; double trust_s, lag_s, expected; } steps[] = {
+        {"0", "1", 99, 99, 1}, {"0", "2", 99, 99, 1}, /* spared while the guard is still */
+        {"5", "3", 99, 99, 3}, {"5", "4", 99, 99, 3}, /* read when it moves */
+        {"6", "4", 99, 0, 4}, {"6", "5", 0, 99, 5},   /* and once more after the lag */
+        {"6", "6", 99, 0, 6}, {"6", "7", 99, 0, 6},   /* and when it is old */
+        {"x", "7", 99, 99, 7}, {"x", "8", 99, 99, 8}, /* a guard that fails spares nothing */
+        {"7", NULL, 99, 99, NAN}, {"7", "9", 99, 99, 9}, /* nor is a failure kept */
     };
     for (size_t n = 0; n < sizeof steps / sizeof *steps; n++) {
+        struct kl_sweeper sweeper = {0, "", steps[n].trust_s, steps[n].lag_s};
         put("total", steps[n].total, 1);
-        put("parts", steps[n].parts, 1);
-        sweeper.trust_s = steps[n].trust_s;
+        if (steps[n].parts)
+            put("parts", steps[n].parts, 1);
+        else
+            unlink("parts");
         kl_sweep(&sweeper, sources, 1, row, 3);
-        assert(row[2] == steps[n].expected);
+        assert(steps[n].parts ? row[2] == steps[n].expected : isnan(row[2]));
     }
 }
 

@@ -61,9 +61,10 @@ def test_memory_under_each_policy(stopped, node):
         found = daemon.scrape().by("policy", f"koordlet_{level}_memory_by_policy_bytes", **labels)
         return [size / MI for size in found.values()][:2]
 
+    # The kernel brings each level up to date in its own time.
     becomes(lambda: sizes("pod"), about([100, 160]))
-    assert sizes("container", container_name="heap") == about([100, 100])
-    assert sizes("tier", tier="kubepods") == about([100, 160])
+    becomes(lambda: sizes("container", container_name="heap"), about([100, 100]))
+    becomes(lambda: sizes("tier", tier="kubepods"), about([100, 160]))
     becomes(lambda: daemon.scrape().get("koordlet_pod_numa_memory_usage_bytes"), about(100 * MI))
 
 

@@ -21,6 +21,8 @@ from koordlet.model.sample import (
 
 _NS, _US = 1e-9, 1e-6
 _FEW_OPEN = 64
+# A cgroup's total is always current, but memory.stat may wait for a flush that comes every 2 s.
+_STAT_LAG_S = 2.5
 # Shared memory is on the anonymous lists: without swap it cannot be dropped either.
 _ANONYMOUS = ("active_anon", "inactive_anon", "unevictable")
 _CACHE = ("active_file", "inactive_file")
@@ -68,7 +70,7 @@ def counters(cgroups: Cgroups, most_open: int, trust_s: float = 0) -> Sweeper[Co
         ]
     layout.insert(0, ("cpu", "cpu.stat", Format(cpu)))
     files_of = partial(_files, cgroups, layout)
-    return Sweeper(len(Counters._fields), files_of, Counters._make, most_open, trust_s)
+    return Sweeper(len(Counters._fields), files_of, Counters._make, most_open, trust_s, _STAT_LAG_S)
 
 
 def cpu_times(cgroups: Cgroups) -> Sweeper[float | None]:

@@ -89,11 +89,13 @@ class Sweeper(Generic[T]):
         decode: Callable[[Row], T],
         most_open: int = 0,
         trust_s: float = 0,
+        lag_s: float = 0,
     ) -> None:
         """An open file is quicker to read, and pins about 5 KiB of the kernel's memory."""
         self._width, self._files_of, self._decode = width, files_of, decode
         self._row = Struct(f"{width}d")
-        self._state = ffi.new("struct kl_sweeper *", {"spare_fds": most_open, "trust_s": trust_s})
+        state = {"spare_fds": most_open, "trust_s": trust_s, "lag_s": min(lag_s, trust_s)}
+        self._state = ffi.new("struct kl_sweeper *", state)
         self._sources: dict[str, _Source] = {}
         self._keys: Sequence[str] | None = None
         self._places: dict[str, int] = {}

@@ -15,6 +15,7 @@ from tests.support.fake_cgroups import FakeCgroups
 from tests.support.fake_counters import PAGE, kidled_text, pressure_text, put_machine, put_usage
 from tests.support.pods import MI
 from tests.support.sysfs import put
+from tests.support.waiting import becomes
 
 
 def with_hierarchies(mount, *names):
@@ -35,6 +36,20 @@ def test_counters_come_in_seconds_and_bytes_and_a_missing_cgroup_costs_only_itse
     wait_s = 0.3 if cgroups.version == 1 else None
     assert table["/a"][1:] == pytest.approx((3, 300, 50, 0.5, wait_s, None, 8 * MI, 6 * MI, 4 * MI))
     assert set(table["/gone"][1:]) == {None}
+
+
+def test_parts_that_lagged_behind_their_total_are_read_again(cgroups):
+    total = "memory.current" if cgroups.version == 2 else "memory.usage_in_bytes"
+    sweeper = cgroup_stats.counters(cgroups, 0, trust_s=3600)
+
+    def anonymous():
+        return sweeper.read(("/a",))["/a"].anonymous_bytes / MI
+
+    put_usage(cgroups, "/a", anonymous=16)
+    cgroups.set("/a", total, 100 * MI)
+    assert anonymous() == 16
+    put_usage(cgroups, "/a", anonymous=100)
+    becomes(anonymous, 100)
 
 
 def test_descriptors_are_bounded_and_go_with_their_cgroups(cgroups):
