@@ -88,7 +88,7 @@ class Cluster:
             return
         is_here = whole and whole["spec"].get("nodeName") == context.options.node_name
         if whole and is_here and not is_known():  # else the watch has been, and may know better
-            self.view.set_pod(pods.listed(slim.pod(whole)))
+            self.view.take_fetched(pods.listed(slim.pod(whole)))
 
     # --- For the operator ---
 
@@ -175,9 +175,8 @@ class Cluster:
         leases = {role: await self._has_lease(name) for role, name in _LEASES.items()}
         for resource in (NODE_METRIC, NODE_SLO) if known is None else ():
             with suppress(ApiError):  # whatever is wrong, its watch or its report will say
-                self.view.set_object(
-                    resource, await context.find(resource, context.options.node_name)
-                )
+                asked = context.find(resource, context.options.node_name)
+                await self.view.take_answer(resource, asked)
         manager = bool(leases["manager"] or self.view.has_seen_manager or (known and known.manager))
         # Its chart installs both or neither. So if the manager's Lease is hidden from us, by
         # Koordinator's own RBAC or in another namespace, the scheduler's will be too.

@@ -96,5 +96,5 @@ class Publisher:
 
     async def _write(self, patch: Json) -> None:
         context = self._context
-        whole = await context.call("patch", NODE, context.options.node_name, patch, part="status")
-        context.view.set_object(NODE, whole)  # the watch may be slower than our next step
+        asked = context.call("patch", NODE, context.options.node_name, patch, part="status")
+        await context.view.take_answer(NODE, asked)  # the watch may be slower than our next step

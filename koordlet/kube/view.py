@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -35,6 +36,7 @@ from koordlet.model.pod import Pod
 log = logging.getLogger(__name__)
 
 _TOGETHER = "policy"
+_MOST_GONE = 256  # more pods than can end while one is being fetched
 _SLIM: dict[Resource, Callable[[Json], Json]] = {
     NODE: slim.node,
     CONFIG_MAP: slim.config_map,
@@ -89,6 +91,8 @@ class View:
         self._local, self._file = local, file
         self._loop = asyncio.get_running_loop()
         self._raw: dict[Resource, Json | None] = {}
+        self._changes: Counter[Resource] = Counter()
+        self._gone: deque[str] = deque(maxlen=_MOST_GONE)  # UIDs
         for text in remembered.pods:
             with suppress(LookupError, TypeError, ValueError):  # the next list brings it back
                 one = pods.listed(msgspec.json.decode(text))
@@ -132,6 +136,19 @@ class View:
 
     # --- On the loop ---
 
+    async def take_answer(self, resource: Resource, asked: Awaitable[Json | None]) -> None:
+        """What the watch tells meanwhile may be newer, and it would not tell that again."""
+        before = self._changes[resource]
+        whole = await asked
+        if self._changes[resource] == before:
+            self.set_object(resource, whole)
+
+    def take_fetched(self, one: Listed) -> None:
+        """The same for a pod. An earlier one of its name gives way."""
+        known = self.pods.get(one.key)
+        if one.uid not in self._gone and not (known and known.uid == one.uid):
+            self.set_pod(one)
+
     def set_pod(self, one: Listed) -> None:
         if self.pods.get(one.key) != one:
             self.pods[one.key] = one
@@ -142,6 +159,7 @@ class View:
         """Its containers may outlive it a little, and keep what they were last known to need."""
         if (known := self.pods.get(one.key)) and known.uid == one.uid:
             del self.pods[one.key]
+            self._gone.append(one.uid)
             self.revision += 1
 
     def _set_pods(self, everyone: list[Listed]) -> None:
@@ -159,6 +177,7 @@ class View:
         self.heard.add(resource)
         self._raw[resource], before = cut_down, self.problems.pop(kind, [])
         self.revision += 1
+        self._changes[resource] += 1
         if resource is NODE:
             self.node = cut_down
         if cut_down:

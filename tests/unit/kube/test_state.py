@@ -84,6 +84,42 @@ def test_the_file_serves_only_where_the_cluster_says_nothing():
     assert policy.combined({"ConfigMap": {"data": {}}}, file).slo.host_applications is None
 
 
+@pytest.mark.parametrize(("watched", "expected"), [([], "0"), (["0", "1"], "1")])
+def test_an_answer_counts_unless_the_watch_has_overtaken_it(watched, expected):
+    def reserving(cpus):
+        notes = {keys.NODE_RESERVATION: f'{{"reservedCPUs": "{cpus}"}}'}
+        return {"metadata": {"name": "n", "annotations": notes}, "status": {}}
+
+    async def reserved():
+        async def slow_answer():
+            for cpus in watched:
+                view.change(NODE, reserving(cpus), is_gone=False)
+            await asyncio.sleep(0)
+            return reserving("0")
+
+        view = View(Local(node=a_node()), memory.Memory(), Policy())
+        view.set_object(NODE, reserving(""))
+        await view.take_answer(NODE, slow_answer())
+        return view.node["metadata"]["annotations"]
+
+    assert asyncio.run(reserved()) == reserving(expected)["metadata"]["annotations"]
+
+
+@pytest.mark.parametrize(
+    ("watched", "expected"), [([], [1000]), ([False], [2000]), ([False, True], [])]
+)
+def test_a_fetched_pod_counts_unless_the_watch_has_told_of_it_or_of_its_end(watched, expected):
+    async def requests():
+        view = View(Local(node=a_node(), relist=lambda uid: None), memory.Memory(), Policy())
+        for is_gone in watched:
+            view.change(POD, whole_pod(cpu="2"), is_gone=is_gone)
+        await asyncio.sleep(0)
+        view.take_fetched(pods.listed(slim.pod(whole_pod(cpu="1"))))
+        return [one.pod.requests["cpu"] for one in view.pods.values()]
+
+    assert asyncio.run(requests()) == expected
+
+
 def test_batch_and_mid_are_withdrawn_when_metrics_go_stale_and_return_with_them(monkeypatch):
     clock, amounts = SimpleNamespace(now_s=0), {"cpu": "8", "memory": "1Gi"}
     monkeypatch.setattr(publisher, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
