@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 import msgspec
 from msgspec.structs import replace
@@ -234,9 +235,14 @@ class Migrator:
 
     async def _patch(self, job: Job, patch: Json, part: str = "") -> Job:
         meta = patch.get("metadata", {}) | {"resourceVersion": str(_version(job))}
-        whole = await self._link.call(
-            "patch", MIGRATION, job.name, patch | {"metadata": meta}, part=part
-        )
+        try:
+            whole = await self._link.call(
+                "patch", MIGRATION, job.name, patch | {"metadata": meta}, part=part
+            )
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:  # the watch may have said so before we had it
+                self.set_job(job.uid, None)
+            raise
         new = read_job(whole)
         if job.uid in self.jobs:  # else it has been deleted since
             self.set_job(job.uid, new)
