@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from lab import loads
@@ -82,9 +83,9 @@ def test_h14_a_bare_host_kills_just_enough_lowest_priority_first(node, stopped):
         start("large", BE, 32),
         start("free", free, 8),
     ]
-    becomes(
-        lambda: stopped.metric("koordlet_pod_memory_usage_bytes", pod_name="free") > 8 << 20, True
-    )
+    for name, mib in (("large", 32), ("free", 8)):  # the kernel may tell of either one late
+        used = partial(stopped.metric, "koordlet_pod_memory_usage_bytes", pod_name=name)
+        becomes(lambda used=used, mib=mib: used() > mib << 20, True)
 
     def stopped_ones():
         states = (node.cri("ContainerStatus", id=one.id).status.state for one in everyone)
