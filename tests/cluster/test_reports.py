@@ -13,6 +13,7 @@ from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays
 
 ROOM_MIB = 16384 * 0.65  # under the default threshold for memory
+REPORTS = "Device", "NodeMetric", "NodeResourceTopology"  # each is written in its own time
 
 
 def batch_mib(node):
@@ -36,10 +37,11 @@ def test_the_reports_appear_and_the_stock_scheduler_binds_a_batch_pod(node, api)
     assert (node.offered(keys.GPU_CORE), node.offered(keys.GPU_MEMORY)) == (200, 160 << 30)
     assert node.get("Node")["metadata"]["labels"][keys.GPU_DRIVER_VERSION] == "570.1"
     becomes(lambda: zone_resources(node).get(BATCH_CPU), "2400")
+    becomes(lambda: all(map(node.get, REPORTS)), True)
     device, uid = node.get("Device"), node.get("Node")["metadata"]["uid"]
     assert [card["id"] for card in device["spec"]["devices"]] == ["GPU-0", "GPU-1"]
     assert device["metadata"]["labels"][keys.GPU_MODEL] == "A100-80GB"
-    for kind in ("Device", "NodeMetric", "NodeResourceTopology"):
+    for kind in REPORTS:
         assert node.get(kind)["metadata"]["ownerReferences"][0]["uid"] == uid
     becomes(
         lambda: node.daemon.scrape().get("koordlet_node_resource_allocatable", resource=BATCH_CPU),
@@ -214,7 +216,7 @@ def test_what_an_operator_sets_by_hand_is_kept_and_used(node):
 
 def test_it_yields_to_koordinator_once_seen_even_through_outages(node, api):
     node.start("--kube-resync-interval=300ms")
-    becomes(lambda: node.offered(BATCH_CPU), 4800)
+    becomes(lambda: (node.offered(BATCH_CPU), zone_resources(node).get(BATCH_CPU)), (4800, "2400"))
     for name in ("koordinator-manager", "koord-scheduler"):
         api.create(LEASES, {"metadata": {"name": name}})
     try:
@@ -277,7 +279,7 @@ def test_reset_withdraws_what_was_published_and_nothing_else(node, api):
     FakeDriver(node.daemon.home / "driver").install(1)
     before = node.get("Node")
     node.start()
-    becomes(lambda: bool(node.offered(BATCH_CPU) and node.get("NodeMetric")), True)
+    becomes(lambda: bool(node.offered(BATCH_CPU)) and all(map(node.get, REPORTS)), True)
     node.patch("Device", {"metadata": {"labels": {"rack": "7"}}})
     node.daemon.process.send_signal(signal.SIGKILL)
     node.daemon.process.wait()
@@ -292,8 +294,4 @@ def test_reset_withdraws_what_was_published_and_nothing_else(node, api):
         before["metadata"]["labels"],
     )
     assert "annotations" not in after["metadata"]
-    assert [bool(node.get(k)) for k in ("NodeMetric", "NodeResourceTopology", "Device")] == [
-        False,
-        False,
-        True,
-    ]
+    assert [kind for kind in REPORTS if node.get(kind)] == ["Device"]
