@@ -82,6 +82,7 @@ class Engine:
         self.placement = Placement()
         self.source: PodSource | None = None
         self.reconciler = Reconciler(self._job_for, metrics)
+        writer.on_refusal = self.reconciler.mark_after
         self.link = Link()
         self.knows_pods = False  # until then, a pod that we do not know may still be there
         self.caught_up = False

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -29,6 +30,8 @@ class Reconciler:
         self._wake = asyncio.Event()
         self._idle = asyncio.Event()
         self._faults: set[str] = set()
+        self._loop = asyncio.get_running_loop()
+        self._timers: dict[str, asyncio.TimerHandle] = {}  # by owner
 
     def mark(self, owners: Iterable[str]) -> None:
         self._dirty.update(dict.fromkeys(owners))
@@ -41,6 +44,20 @@ class Reconciler:
         self.mark(owners)
         for owner in reversed(owners):
             self._dirty.move_to_end(owner, last=False)
+
+    def mark_after(self, owner: str, delay_s: float) -> None:
+        """From any thread. It replaces the owner's earlier timer."""
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._set_timer, owner, delay_s)
+
+    def _set_timer(self, owner: str, delay_s: float) -> None:
+        if earlier := self._timers.get(owner):
+            earlier.cancel()
+        self._timers[owner] = self._loop.call_later(delay_s, self._timer_ended, owner)
+
+    def _timer_ended(self, owner: str) -> None:
+        del self._timers[owner]
+        self.mark([owner])
 
     async def settled(self) -> None:
         """Return once all that was marked has been dealt with."""

@@ -21,6 +21,8 @@ async def run(engine: Engine, probe: Probe, interval_s: float, informed: asyncio
     with closing(engine.tier_watch):
         with suppress(TimeoutError):
             await asyncio.wait_for(informed.wait(), _INFORMED_WAIT_S)
+        if engine.is_without_runtime:  # no runtime's list will come to start the first pass
+            engine.pass_due.set()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(engine.reconciler.run())
             tasks.create_task(_make_passes(engine, probe, interval_s))

@@ -77,6 +77,8 @@ class Writer:
         self._clock = clock
         self._notes: dict[str, _Notes] = {}
         self.readiness: dict[str, Readiness] = {}  # by owner; hooks read it from the event loop
+        # Told of an owner that has a refused write, and in how many seconds it may be tried again.
+        self.on_refusal: Callable[[str, float], None] = lambda owner, delay_s: None
 
     # --- Converging ---
 
@@ -101,6 +103,9 @@ class Writer:
             due = [c for c in changes if knob_of(c.knob) is knob and not self._held_back(c, notes)]
             if due:
                 self._apply(plan, knob, due, notes)
+        if notes.failures:
+            retry_at = min(failure.retry_at for failure in notes.failures.values())
+            self.on_refusal(plan.owner, retry_at - self._clock())
         if not plan.groups and not notes.failures:
             del self._notes[plan.owner]
         if plan.groups and plan.groups[0].level is Level.POD:
