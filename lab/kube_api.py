@@ -37,6 +37,7 @@ class KubeApi:
 
     def __init__(self, *, scheduler: bool = False) -> None:
         self._scheduler = scheduler
+        self.newest_versions: dict[str, int] = {}  # by kind, of the objects in any answer so far
 
     def __enter__(self) -> Self:
         self._bin = conda_bin("kube-1.34", "kubernetes-server=1.34", "kubernetes-client=1.34")
@@ -83,7 +84,17 @@ class KubeApi:
                 answers.append(
                     json.loads(text) if is_json else {"code": reply.status, "message": text}
                 )
+                if "dryRun" not in path:
+                    self._note_versions(answers[-1])
         return answers
+
+    def _note_versions(self, answer: Json) -> None:
+        kind = answer.get("kind", "")
+        objects = answer.get("items") or [] if kind.endswith("List") else [answer]
+        kind = kind.removesuffix("List")
+        for whole in objects:
+            version = int(whole.get("metadata", {}).get("resourceVersion", 0))
+            self.newest_versions[kind] = max(version, self.newest_versions.get(kind, 0))
 
     def create(self, path: str, body: Json) -> Json:
         created = self.request("POST", path, body)
@@ -204,6 +215,7 @@ class KubeApi:
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",  # its data goes with the test
         ).wait_ready(lambda: _accepts(port))
 
     def start_scheduler(self, said: Json | None = None, *, verbosity: int = 3) -> Daemon:

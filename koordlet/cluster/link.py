@@ -30,6 +30,7 @@ class Link:
     def __init__(self, api: Api, namespace: str, *, calls_at_once: int = _CALLS_AT_ONCE) -> None:
         self.api, self.namespace = api, namespace
         self.troubles = Troubles()
+        self.watches: set[Watch] = set()  # those that are running
         self._setbacks = Setbacks()
         self._threads = ThreadPoolExecutor(calls_at_once, "api")
 
@@ -108,7 +109,10 @@ class Feed(Generic[T]):
     def start(self, link: Link, stack: ExitStack) -> None:
         self._troubles = link.troubles
         stack.callback(link.troubles.note, str(self._wanted), None)
-        stack.callback(Watch(link.api, self._wanted, self).start())
+        watch = Watch(link.api, self._wanted, self)
+        link.watches.add(watch)
+        stack.callback(link.watches.remove, watch)
+        stack.callback(watch.start())
 
     def replace(self, resource: Resource, objects: Iterator[Json]) -> None:
         values = {whole["metadata"][self._key]: self._value(whole) for whole in objects}

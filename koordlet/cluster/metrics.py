@@ -1,8 +1,36 @@
 """What the cluster role serves at /metrics."""
 
+from collections.abc import Iterable, Iterator
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from koordlet.kube.watch import Watch
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+
+
+class WatchProgress(Collector):
+    """How far the informers have got, so that a stale cache can be told from a wrong decision."""
+
+    def __init__(self, watches: Iterable[Watch]) -> None:
+        self._watches = watches
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        slowest: dict[tuple[str, str], int] = {}  # the webhooks and the leader watch some twice
+        for watch in self._watches:
+            labels = watch.subscription.resource.kind, watch.subscription.namespace
+            version = int(watch.resource_version or 0)
+            slowest[labels] = min(version, slowest.get(labels, version))
+        family = GaugeMetricFamily(
+            "koordlet_cluster_watch_resource_version",
+            "The resourceVersion up to which this replica has seen each kind",
+            labels=["kind", "watched_namespace"],
+        )
+        for labels, version in slowest.items():
+            family.add_metric(labels, version)
+        yield family
 
 
 class Metrics:

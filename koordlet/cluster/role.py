@@ -16,7 +16,7 @@ from koordlet.cluster.amplifier import Amplifier
 from koordlet.cluster.credentials import Credentials
 from koordlet.cluster.lease import Lease
 from koordlet.cluster.link import Link
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.metrics import Metrics, WatchProgress
 from koordlet.cluster.serving import Address, serving
 from koordlet.cluster.term import Policies, Term
 from koordlet.cluster.webhooks import Webhooks
@@ -53,6 +53,7 @@ class Role:
     def __init__(self, api: Api, options: RoleOptions, policies: Policies) -> None:
         self._options, self._policies = options, policies
         self._link, self._metrics = Link(api, options.namespace), Metrics()
+        self._metrics.registry.register(WatchProgress(self._link.watches))
         self._lease_link = Link(api, options.namespace, calls_at_once=2)
         self._identity = f"{options.pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
         self._lease = Lease(self._lease_link, self._identity, options.lease_s)

@@ -53,6 +53,15 @@ class Watch:
         self._stopped = threading.Event()
         self._version = ""  # how far we have got; empty if a list is needed
 
+    @property
+    def subscription(self) -> Subscription:
+        return self._wanted
+
+    @property
+    def resource_version(self) -> str:
+        """The receiver has been told of everything up to here. Empty until there is a list."""
+        return self._version
+
     def start(self) -> Callable[[], None]:
         """Returns what stops it."""
         threading.Thread(target=self._run, name=self._wanted.resource.plural, daemon=True).start()

@@ -1,6 +1,7 @@
 """A real control plane with the chart's cluster role and scheduler, and invented nodes."""
 
 import json
+import os
 import time
 from contextlib import ExitStack
 
@@ -9,6 +10,7 @@ from lab.cluster_role import Replica
 from lab.process import eventually, free_port
 from tests.support.cluster import LEASES, NAMESPACE, PATHS, PODS
 from tests.support.placing import Placed, metric_status
+from tests.support.waiting import becomes
 
 RESERVATIONS = "/apis/scheduling.koordinator.sh/v1alpha1/reservations"
 PROFILES = "/apis/config.koordinator.sh/v1alpha1/clustercolocationprofiles"
@@ -75,7 +77,22 @@ class Fleet:
     # --- Objects ---
 
     def create(self, *objects):
-        return [self.api.create(fleet.path_of(one), one) for one in objects][-1]
+        for one in objects:
+            self.wait_for_watches()
+            is_node = one["kind"] == "Node"
+            created = (
+                self._create_node(one) if is_node else self.api.create(fleet.path_of(one), one)
+            )
+        return created
+
+    def _create_node(self, node):
+        """Returns once kube-scheduler has it, lest the next pod be placed without it."""
+        sign = f'"Add event for node" node="{node["metadata"]["name"]}"'.encode()
+        with self.scheduler.log.open("rb") as log:
+            start = log.seek(0, os.SEEK_END)
+            created = self.api.create(fleet.path_of(node), node)
+            eventually(lambda: sign in os.pread(log.fileno(), 1 << 24, start), PATIENT_S, sign)
+        return created
 
     def add_nodes(self, **nodes):
         """Each is (CPUs, GPUs), or its objects."""
@@ -83,6 +100,7 @@ class Fleet:
             self.create(*(fleet.node(name, *own) if isinstance(own, tuple) else own))
 
     def measure(self, node, cpu, age_s=0, **more):
+        self.wait_for_watches()
         about = {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeMetric"}
         self.api.request("POST", PATHS["NodeMetric"], about | {"metadata": {"name": node}})
         status = {"status": metric_status(cpu, time.time() - age_s, **more)}
@@ -135,6 +153,21 @@ class Fleet:
         return {one["reason"]: one["message"] for one in self.api.request("GET", path)["items"]}
 
     # --- Waiting ---
+
+    def wait_for_watches(self):
+        """Until the leader has seen every object that the test has.
+
+        Each kind has its own watch, so a new pod could otherwise overtake its node or its quota.
+        """
+        wanted = dict(self.api.newest_versions)
+
+        def lagging():
+            name = "koordlet_cluster_watch_resource_version"
+            seen = self.replica.scrape().by("kind", name, watched_namespace="")
+            return {kind for kind, version in seen.items() if version < wanted.get(kind, 0)}
+
+        if self.replica:
+            becomes(lagging, set(), PATIENT_S)
 
     def bound(self, name):
         self.api.wait_bound(name, PATIENT_S)
