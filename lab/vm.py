@@ -20,7 +20,7 @@ from lab.process import LabError, unwind_on_sigterm
 from lab.vm_build import MOUNT, build, install_build_tools
 
 CGROUP_V1 = "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
-_BOOT_S, _BOOT_TRIES = 120, 3
+_BOOT_S = 180
 
 
 def qemu_command(job: Path, share: Path | None, append: str) -> list[str]:
@@ -63,18 +63,9 @@ def qemu_command(job: Path, share: Path | None, append: str) -> list[str]:
 
 def run(command: list[str], share: Path | None, append: str, timeout: float) -> int:
     """Run a command as root in a fresh guest, relaying its output and exit status."""
-    for _ in range(_BOOT_TRIES):  # now and then, an emulated kernel hangs before its first message
-        if (status := _boot(command, share, append, timeout)) is not None:
-            return status
-        print("the guest did not boot", file=sys.stderr)
-    return 125
-
-
-def _boot(command: list[str], share: Path | None, append: str, timeout: float) -> int | None:
-    """None if the command never began."""
     with tempfile.TemporaryDirectory(prefix="koordlet-vm-") as folder:
         job = Path(folder)
-        script = f"{MOUNT} share /share && cd /share || exit 125\n" if share else ""
+        script = f"{MOUNT},cache=loose share /share && cd /share || exit 125\n" if share else ""
         (job / "command").write_text(f"touch /job/begun\n{script}exec {shlex.join(command)}\n")
         shutil.copy(Path(__file__).with_name("vm-kubelet.sh"), job)
         with open(job / "scratch", "wb") as scratch:  # /dev/vdb, for I/O and swap tests
@@ -92,7 +83,7 @@ def _boot(command: list[str], share: Path | None, append: str, timeout: float) -
                 running = True
                 while running and (elapsed_s := time.monotonic() - started_s) < timeout:
                     if elapsed_s > _BOOT_S and not (job / "begun").exists():
-                        return None
+                        break
                     time.sleep(0.1)
                     running = guest.poll() is None
                     for source, sink in ((stdout, sys.stdout), (stderr, sys.stderr)):
@@ -104,6 +95,7 @@ def _boot(command: list[str], share: Path | None, append: str, timeout: float) -
                 return int((job / "status").read_text() or 125)
             log.seek(0)
             reason = "timed out" if running else "stopped before the command ended"
+            reason = reason if (job / "begun").exists() else "did not boot"
             print(log.read(), console.read()[-4000:], f"guest {reason}", sep="\n", file=sys.stderr)
             return 124 if running else 125
 

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from lab import downloads
-from lab.process import LabError, UnavailableError
+from lab.process import LabError, UnavailableError, run
 
 CACHE = downloads.CACHE / "vm"
 _BUILD_TOOLS = [
@@ -190,6 +190,9 @@ KERNEL_OPTIONS = [
     "UNWINDER_FRAME_POINTER",
 ]
 
+# Before version 11, QEMU can look a device up in a memory map that another CPU has just replaced.
+# That breaks a boot now and then, as with "iotlb_to_section: Assertion failed".
+QEMU_SUITE = "sid"
 QEMU_PACKAGES = ["qemu-system-x86"]
 CONDA_PACKAGES = [f"kubernetes-{part}=1.34.3" for part in ("node", "server", "client")] + ["etcd"]
 CONDA_PROGRAMS = ["etcd", "kubectl", "kubelet"]
@@ -246,11 +249,14 @@ def call(*argv: str | Path) -> None:
     subprocess.run(argv, check=True, stdout=sys.stderr)
 
 
-def bootstrap(target: Path, variant: str, packages: list[str]) -> None:
+def bootstrap(target: Path, variant: str, packages: list[str], suite: str = SUITE) -> None:
+    # mmdebstrap ignores this machine's apt settings, which say so if its mirror is a snapshot.
+    expiry = run("apt-config", "dump", "Acquire::Check-Valid-Until").splitlines()
     call(
         "mmdebstrap", f"--variant={variant}", "--include=" + ",".join(packages),
+        *(f"--aptopt={setting}" for setting in expiry),
         "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
-        "--dpkgopt=force-unsafe-io", SUITE, target, downloads.debian_mirror(),
+        "--dpkgopt=force-unsafe-io", suite, target, downloads.debian_mirror(),
     )  # fmt: skip
 
 
@@ -268,8 +274,8 @@ def build_kernel(out: Path, work: Path) -> None:
 
 
 def build_qemu(out: Path, work: Path) -> None:
-    # Unpacked, not installed: the igb card with SR-IOV needs a newer QEMU than Debian 12's.
-    bootstrap(out, "extract", QEMU_PACKAGES)
+    # Unpacked with its own C library, not installed, since it is from another suite.
+    bootstrap(out, "extract", QEMU_PACKAGES, QEMU_SUITE)
 
 
 def build_disk(out: Path, work: Path) -> None:
@@ -313,7 +319,7 @@ def cached(builder: Callable[[Path, Path], None], *inputs: object) -> Path:
 
 def build() -> tuple[Path, Path, Path]:
     return (
-        cached(build_qemu, QEMU_PACKAGES),
+        cached(build_qemu, QEMU_PACKAGES, QEMU_SUITE),
         cached(build_disk, GUEST_PACKAGES, CONDA_PACKAGES, CONDA_PROGRAMS, GUEST_FILES),
         cached(build_kernel, KERNEL_SOURCE, KERNEL_OPTIONS),
     )
