@@ -1,15 +1,25 @@
-"""Generate deploy/manifests from the chart: `make manifests`."""
+"""Generate what repeats the version number or the chart: `make manifests`."""
 
+import re
 import tempfile
+import tomllib
 from pathlib import Path
 
 from lab.kube_api import helm
 
-DEPLOY = Path(__file__).parents[1] / "deploy"
+ROOT = Path(__file__).parents[1]
+DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "chart"
 NAMESPACE = "koordinator-system"
+VERSION: str = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 _HEADER = "# Generated from the chart by `make manifests`. {}\n"
 _NAMESPACE_OBJECT = f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESPACE}}}\n"
+
+
+def chart_metadata() -> str:
+    """Chart.yaml with the package's version, for those who install the chart from a checkout."""
+    text = (CHART / "Chart.yaml").read_text()
+    return re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {VERSION}", text)
 
 
 def render(*arguments: str) -> str:
@@ -31,5 +41,6 @@ def generate() -> dict[str, str]:
 
 
 if __name__ == "__main__":
+    (CHART / "Chart.yaml").write_text(chart_metadata())
     for name, text in generate().items():
         (DEPLOY / "manifests" / name).write_text(text)

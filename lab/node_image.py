@@ -1,56 +1,54 @@
-"""The daemon's image, made with no container engine and no registry.
+"""Build the daemon's image with `make image`, where no registry is in reach.
 
-The last stage of the Containerfile is run in a chroot. Debian's Python stands in for its base.
+The base is made of Debian's packages. `python -m lab.node_image` prints it as a value for BASE.
 """
 
-import hashlib
-import json
-import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-from lab import vm_build
-from lab.process import run
+from lab import downloads, vm_build
+from lab.manifests import ROOT, VERSION
+from lab.process import LabError, run
 
-NAME = "koordlet:0.1.0"  # the chart's default
-_BASE_PACKAGES = ["base-files", "coreutils", "dash", "libstdc++6", "python3", "python3-venv"]
+NAME = f"koordlet:{VERSION}"  # the chart's default
+# What the official Python image has: apt, pip, venv and Python's headers, but no compiler.
+_BASE_PACKAGES = ["ca-certificates", "libpython3-dev", "python3-pip", "python3-venv"]
+# This machine's, so that the build trusts the mirror of PyPI that it may be behind.
+_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
 def build_base(out: Path, work: Path) -> None:
-    vm_build.bootstrap(out, "extract", _BASE_PACKAGES)
-    # No package's scripts have run, and pip will not start without this.
-    bundle = b"".join(map(Path.read_bytes, (out / "usr/share/ca-certificates").rglob("*.crt")))
-    (out / "etc/ssl/certs/ca-certificates.crt").write_bytes(bundle)
+    vm_build.bootstrap(work / "root", "apt", _BASE_PACKAGES)
+    shutil.copy(_CERTIFICATES, work / "root" / _CERTIFICATES.relative_to("/"))
+    buildah = "buildah", f"--root={work}/storage", f"--runroot={work}/run", "--storage-driver=vfs"
+    container = run(*buildah, "from", "scratch").strip()
+    run(*buildah, "add", container, work / "root", "/")
+    run(*buildah, "config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin", container)
+    run(*buildah, "commit", "--rm", container, f"docker-archive:{out}")
 
 
-def assemble(containerfile: Path, wheels: Path, archive: Path) -> None:
+def base() -> str:
+    downloads.apt_install("buildah")
+    archive = vm_build.cached(build_base, _BASE_PACKAGES, _CERTIFICATES.read_text())
+    return f"docker-archive:{archive}"
+
+
+def build(archive: Path) -> None:
     """`archive` is for `ctr images import`."""
-    stage = containerfile.read_text().replace("\\\n", "").rpartition("\nFROM ")[2]
-    config: dict[str, list[str]] = {"Env": []}
-    with tempfile.TemporaryDirectory() as scratch:
-        work, root = Path(scratch), Path(scratch, "root")
-        shutil.copytree(
-            vm_build.cached(build_base, _BASE_PACKAGES), root, symlinks=True, ignore=_devices
-        )
-        shutil.copytree(wheels, root / "wheels")
-        for verb, rest in re.findall(r"(?m)^(RUN|ENV|ENTRYPOINT) (?:--mount=\S+)?(.*)", stage):
-            if verb == "RUN":
-                run("env", "-i", "PATH=/usr/sbin:/usr/bin:/bin", "chroot", root, "sh", "-c", rest)
-            elif verb == "ENV":
-                config["Env"] += rest.split()
-            else:
-                config["Entrypoint"] = json.loads(rest)
-        run("tar", "-C", root, "--exclude=./wheels", "-cf", work / "layer.tar", ".")
-        with (work / "layer.tar").open("rb") as layer:
-            digest = hashlib.file_digest(layer, "sha256").hexdigest()
-        rootfs = {"type": "layers", "diff_ids": [f"sha256:{digest}"]}
-        image = {"os": "linux", "architecture": "amd64", "config": config, "rootfs": rootfs}
-        manifest = [{"Config": "config.json", "RepoTags": [NAME], "Layers": ["layer.tar"]}]
-        (work / "config.json").write_text(json.dumps(image))
-        (work / "manifest.json").write_text(json.dumps(manifest))
-        run("tar", "-C", work, "-cf", archive, "manifest.json", "config.json", "layer.tar")
+    variables = ["IMAGE=koordlet", f"BASE={base()}", "ARGS=--pull-never"]
+    with tempfile.TemporaryDirectory(dir=downloads.CACHE) as work:
+        buildah = ["buildah", f"--root={work}/storage", f"--runroot={work}/run"]
+        # Its mounts go with this namespace, however the build ends.
+        private = "unshare", "--mount"
+        run(*private, "make", "image", f"BUILDER={' '.join(buildah)}", *variables, cwd=ROOT)
+        archive.unlink(missing_ok=True)
+        run(*private, *buildah, "push", NAME, f"docker-archive:{archive}:{NAME}")
 
 
-def _devices(directory: str, names: list[str]) -> list[str]:
-    return [name for name in names if Path(directory, name).is_char_device()]
+if __name__ == "__main__":
+    try:
+        print(base())
+    except LabError as error:
+        sys.exit(f"lab: {error}")

@@ -10,28 +10,35 @@ from lab.downloads import conda_bin
 from lab.process import run
 from tests.support.sources import ROOT, copy_sources
 
+PIP, UV = [sys.executable, "-m", "pip"], [sys.executable, "-m", "uv"]
 FOR_THE_GUEST = ["--python-version=3.13", "--only-binary=:all:", f"-c{ROOT}/constraints.txt"]
 
 
 @pytest.fixture(scope="session")
 def share(tmp_path_factory):
-    """The sources, wheels to install the product from, and `site` for the tests' own imports."""
+    """The sources, the product's wheel, and `site` for the tests' own imports."""
     vm_build.build()
-    share, pip = tmp_path_factory.mktemp("share"), [sys.executable, "-m", "pip"]
+    share = tmp_path_factory.mktemp("share")
     copy_sources(share, "deploy", "examples", "lab", "systemd", "tests")
-    run(*pip, "wheel", "--no-deps", "-w", share / "wheels", share)
-    (wheel,) = (share / "wheels").iterdir()
+    run(*UV, "build", "--wheel", f"--python={sys.executable}", "-o", share / "wheels", share)
+    (wheel,) = share.glob("wheels/*.whl")
     shutil.rmtree(share / "koordlet")  # so that the guest imports the built one, from `site`
-    run(*pip, "download", *FOR_THE_GUEST, "-d", share / "wheels", wheel)
-    needs = [wheel, "grpcio", "hypothesis", "pytest"]
-    run(*pip, "install", *FOR_THE_GUEST, "--no-compile", "--target", share / "site", *needs)
-    # Under emulation, compiling a module at its first import would take minutes in all.
     python = conda_bin("python-3.13", "python=3.13") / "python3"
+    where = f"--python={python}", f"--target={share}/site", "--link-mode=copy"
+    run(*UV, "pip", "install", *FOR_THE_GUEST, *where, wheel, "hypothesis", "pytest")
+    # Under emulation, compiling a module at its first import would take minutes in all.
     flags = "-qq", "-j0", "--invalidation-mode=unchecked-hash", "-x", "/kubernetes/|/tests?/"
     run(python, "-m", "compileall", *flags, "-s", share, "-p", "/share", share / "site")
+    return share
+
+
+@pytest.fixture(scope="session")
+def installable(share):
+    """Adds what `tests.support.guest.install` needs: the dependencies' wheels, and bytecode."""
+    (wheel,) = share.glob("wheels/*.whl")
+    run(*PIP, "download", *FOR_THE_GUEST, "-d", share / "wheels", wheel)
     compiled = (str(one.relative_to(share / "site")) for one in share.glob("site/**/__pycache__"))
     run("tar", "-cf", share / "bytecode.tar", "-C", share / "site", *compiled)
-    return share
 
 
 @pytest.fixture

@@ -6,39 +6,33 @@ import pytest
 
 from lab import node_image, programs, vm
 from tests.support.fake_gpus import compile_library
-from tests.support.sources import ROOT
 
 
-@pytest.mark.parametrize("driver", ["systemd", pytest.param("cgroupfs", marks=pytest.mark.slow)])
-def test_under_a_real_kubelet(in_guest, driver):
+@pytest.mark.parametrize("driver", ["systemd", "cgroupfs"])
+def test_under_a_real_kubelet(in_guest, installable, driver):
     assert in_guest("tests/guest/kubelet", CGROUP_DRIVER=driver) == 0
 
 
-@pytest.mark.slow
-def test_numa_and_devices(in_guest, share):
+def test_numa_and_devices(in_guest, installable, share):
     compile_library("/run/nvidia/driver", share / "fake_nvml.so")
     assert in_guest("tests/guest/hardware") == 0
 
 
-@pytest.mark.slow
-def test_what_qos_does_to_real_loads(in_guest):
+def test_what_qos_does_to_real_loads(in_guest, installable):
     assert in_guest("-rP", "--show-capture=stdout", "tests/guest/effects") == 0
 
 
-@pytest.mark.slow
-def test_through_the_proxy_and_beside_docker(in_guest, share):
+def test_through_the_proxy_and_beside_docker(in_guest, installable, share):
     for program in programs.find_docker():
         shutil.copy(program, share)
     assert in_guest("tests/guest/proxy") == 0
 
 
-@pytest.mark.slow
 def test_as_a_daemonset(in_guest, share):
-    node_image.assemble(ROOT / "deploy/Containerfile", share / "wheels", share / "image.tar")
+    node_image.build(share / "image.tar")
     assert in_guest("tests/guest/cluster") == 0
 
 
-@pytest.mark.slow
 def test_the_host_lab_on_cgroup_v2(in_guest, share):
     """With the guest's own containerd, and a runc that has the newer weight formula."""
     shutil.copy(programs.find_new_runc(), share)
@@ -50,7 +44,6 @@ def test_the_host_lab_on_cgroup_v2(in_guest, share):
     assert in_guest("tests/runtime", "-k", chosen, PATH=path, **runtime) == 0
 
 
-@pytest.mark.slow
 def test_net_cls_where_there_is_no_unified_hierarchy(in_guest):
     only_v1 = f"{vm.CGROUP_V1} systemd.legacy_systemd_cgroup_controller=1"
     tests = "tests/runtime/test_network.py", "-k", "hosts_network"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from koordlet.api import keys
+from lab import node_image
 from lab.koordlet import http_get
 from lab.process import run
 from tests.support.containers import limits
@@ -16,7 +17,6 @@ from tests.support.pods import BE, LSR, MI
 from tests.support.waiting import becomes
 
 HOME = "koordinator-system"
-IMAGE = "koordlet:0.1.0"
 
 
 def kubectl(*words, stdin=""):
@@ -111,7 +111,7 @@ def koordinators_daemonset():
         mounts.append({"name": f"v{number}", "mountPath": inside, "readOnly": is_read_only})
     koordlet = {
         "name": "koordlet",
-        "image": IMAGE,
+        "image": node_image.NAME,
         "command": ["/koordlet"],
         "args": FLAGS,
         "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
