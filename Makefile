@@ -4,19 +4,36 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# Tests spend about half of their time waiting for servers, so there are more workers than cores.
+WORKERS ?= 4
+PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --dist=worksteal
 
-.PHONY: demo test test-vm lint format bench proto manifests constraints
+VERSION := $(shell sed -n 's/^version = "\([^"]*\)".*/\1/p' pyproject.toml)
+IMAGE ?= koordlet
+TAG ?= $(VERSION)
+BUILDER ?= buildah
+
+.PHONY: demo test test-all test-vm test-oldest test-newest bytecode lint format bench
+.PHONY: dist image version proto manifests constraints
 
 demo: $(READY)
 	@$(BIN)/python -B -m lab.demo
 
-# The tests start the daemon hundreds of times, so it gets bytecode whatever the environment says.
-test: $(READY)
-	@$(BIN)/python -m compileall -qq koordlet
-	$(BIN)/pytest $(ARGS)
+test: bytecode
+	$(PYTEST) -m quick $(ARGS)
 
-test-vm: $(READY)
+test-all: bytecode
+	$(PYTEST) $(ARGS)
+
+test-vm: bytecode
 	$(BIN)/pytest -s tests/vm $(ARGS)
+
+test-oldest test-newest: test-%: $(READY)
+	$(BIN)/python -m lab.pythons $* --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+
+# The tests start the daemon hundreds of times, so it gets bytecode whatever the environment says.
+bytecode: $(READY)
+	@$(BIN)/python -m compileall -qq koordlet lab
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -42,6 +59,19 @@ bench: $(READY)
 	$(BIN)/python -m bench.cluster
 	$(BIN)/python -m bench.quotas
 	$(BIN)/python -m bench.descheduling
+
+dist: $(READY)
+	$(BIN)/python -m lab.dist dist --image=$(IMAGE)
+
+# With chroot isolation, buildah needs no cgroup and no network of its own, so it works in a container.
+image: export BUILDAH_ISOLATION ?= chroot
+image:
+	@command -v $(firstword $(BUILDER)) >/dev/null || sh lab/apt-install.sh $(firstword $(BUILDER))
+	$(BUILDER) build --file=deploy/Containerfile --tag=$(IMAGE):$(TAG) \
+		$(if $(BASE),--build-arg=BASE=$(BASE)) $(ARGS) .
+
+version:
+	@echo $(VERSION)
 
 proto: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. koordlet/*/*.proto

@@ -63,7 +63,7 @@ class PrivateCgroups(CgroupReader):
     """A subtree with a fresh name. Leaving the `with` block kills what is in it, and removes it."""
 
     def __enter__(self) -> Self:
-        self.root = f"/koordlet-lab-{uuid.uuid4().hex[:8]}"
+        self.root = f"/koordlet-lab-{os.getpid()}-{uuid.uuid4().hex[:8]}"
         self._top_controllers = self._delegated() if self.version == 2 else set()
         try:
             self.create(self.root)

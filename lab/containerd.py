@@ -100,8 +100,13 @@ class Containerd:
         nri_timeout: float = 2,
         runc: Path | None = None,
         bridge: bool = False,
+        directory: Path | None = None,
     ) -> None:
-        """`version` is a prefix, such as "1.7" or "2". With `bridge`, pods can have a network."""
+        """`version` is a prefix, such as "1.7" or "2". With `bridge`, pods can have a network.
+
+        Its files, and so its containers' too, go under `directory` if not under $TMPDIR.
+        """
+        self._directory = directory
         self.version = version  # Replaced by the full version once running.
         self._nri = nri
         self._nri_timeout = nri_timeout
@@ -115,7 +120,7 @@ class Containerd:
             raise UnavailableError("a real containerd needs root")
         self._fetch()
         with ExitStack() as undo:
-            self.root = Path(tempfile.mkdtemp(prefix="lab-"))
+            self.root = Path(tempfile.mkdtemp(prefix="lab-", dir=self._directory))
             undo.callback(shutil.rmtree, self.root)
             self.cri_socket = self.root / "cri.sock"
             self.nri_socket = self.root / "nri.sock"

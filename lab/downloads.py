@@ -4,7 +4,6 @@ import fcntl
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,9 +17,10 @@ _ARTIFACT = "<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</versio
 
 
 @contextmanager
-def _cache_lock() -> Iterator[None]:
+def _lock(name: str) -> Iterator[None]:
+    """Tests run side by side, so one download must not hold up those that need another."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / ".lock").open("w") as lock:
+    with (CACHE / f".{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
@@ -43,16 +43,16 @@ def debian_package(name: str, suite: str) -> Path:
     On another distribution that has apt, it comes from that distribution instead.
     """
     root = CACHE / "deb" / f"{name}-{suite}"
-    with _cache_lock():
+    with _lock(root.name):
         if root.exists():
             return root
         if not shutil.which("apt-get"):
             raise UnavailableError(f"{name} is not on PATH, and there is no apt to fetch it with")
         print(f"lab: fetching {name}", file=sys.stderr)
-        apt = _private_apt(suite)
-        run(*apt, "update")
         root.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+        with _lock(f"apt-{suite}"), tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+            apt = _private_apt(suite)
+            run(*apt, "update")
             run(*apt, "download", name, cwd=Path(scratch))
             run("dpkg-deb", "-x", next(Path(scratch).glob("*.deb")), f"{scratch}/root")
             os.rename(f"{scratch}/root", root)
@@ -77,18 +77,14 @@ def _private_apt(suite: str) -> list[str]:
 
 def apt_install(*packages: str) -> None:
     """Install on the machine itself those of `packages` that it lacks."""
-    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status}\n", *packages]
-    states = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
-    if states != ["installed"] * len(packages):
-        print(f"lab: installing {' '.join(packages)}", file=sys.stderr)
-        run("apt-get", "update", "-qq")
-        run("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qqy", *packages)
+    with _lock("dpkg"):
+        run("sh", Path(__file__).with_name("apt-install.sh"), *packages)
 
 
 def maven_jars(name: str, *coordinates: str) -> Path:
     """Resolve artifacts, each as group:name:version, into a directory of the cache."""
     home = CACHE / name
-    with _cache_lock():
+    with _lock(name):
         if not (home / ".complete").exists():
             if not shutil.which("mvn"):
                 raise UnavailableError(f"Maven and Java are not on PATH; they fetch and run {name}")
@@ -125,13 +121,14 @@ def require_micromamba() -> None:
 
 def conda_install(prefix: Path, *specs: str) -> None:
     require_micromamba()
-    run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *specs)
+    with _lock("micromamba"):
+        run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *specs)
 
 
 def conda_bin(name: str, *specs: str) -> Path:
     """Install conda-forge packages into the cache; return their bin directory."""
     prefix = CACHE / name
-    with _cache_lock():
+    with _lock(name):
         if not (prefix / ".complete").exists():
             shutil.rmtree(prefix, ignore_errors=True)
             conda_install(prefix, *specs)

@@ -33,6 +33,7 @@ def _version(program: Path) -> tuple[int, ...]:
     return tuple(map(int, match.groups())) if match else ()
 
 
+@cache
 def find_containerd(version: str = "") -> Path:
     """A containerd with NRI, and with its ctr and shim beside it. `version` is a prefix."""
     prefix = tuple(int(part) for part in version.split(".") if part)

@@ -1,4 +1,8 @@
 import os
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -14,8 +18,23 @@ ASKED_FOR_BY = {
     "captures": "KOORDLET_MACHINES",
     "gpu": "KOORDLET_TEST_GPU",
     "hardware": "KOORDLET_TEST_HARDWARE",
-    "slow": "KOORDLET_TEST_SLOW",
 }
+UNIT_TESTS = Path(__file__).with_name("unit")
+MEMORY, MEMORY_NEEDED = Path("/dev/shm"), 3 << 30
+
+
+def pytest_configure(config):
+    """Keep temporary files in memory, unless TMPDIR says where they go.
+
+    Fake cgroup trees, etcd and containerd would otherwise spend much of a run waiting for the disk.
+    """
+    if "TMPDIR" in os.environ:  # as it does in a worker, which inherits it
+        return
+    if os.statvfs(MEMORY).f_flag & os.ST_NOEXEC or shutil.disk_usage(MEMORY).free < MEMORY_NEEDED:
+        return
+    os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=MEMORY)
+    os.chmod(tempfile.tempdir, 0o755)  # nginx and apt drop their privileges
+    config.add_cleanup(partial(shutil.rmtree, tempfile.tempdir))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -29,6 +48,11 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"CI may not skip. {report.longrepr[2]}"
     return report
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(UNIT_TESTS):
+        item.add_marker("quick")
 
 
 def pytest_collection_modifyitems(config, items):

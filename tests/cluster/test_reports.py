@@ -2,7 +2,8 @@
 
 import json
 import signal
-import time
+
+import pytest
 
 from koordlet.api import keys
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY, COLOCATION, LEASES, configure
@@ -25,6 +26,7 @@ def zone_resources(node, zone=0):
     return {entry["name"]: entry["allocatable"] for entry in zones[zone]["resources"]}
 
 
+@pytest.mark.quick
 def test_the_reports_appear_and_the_stock_scheduler_binds_a_batch_pod(node, api):
     FakeDriver(node.daemon.home / "driver").install(2)
     job = node.add_pod("job", {BATCH_CPU: "1500", BATCH_MEMORY: "64Mi"}, BE, bound=False)
@@ -96,16 +98,18 @@ def test_a_steady_node_writes_only_its_metric_and_watches_only_its_own(node):
     node.start("--kube-resync-interval=500ms")
     node.run(node.add_pod("db", {"cpu": "2", "memory": "1Gi"}, LSR), "")
     becomes(lambda: keys.RESOURCE_STATUS in node.pod("db")["metadata"].get("annotations", {}), True)
-    time.sleep(4)
+    becomes(lambda: all(map(node.get, REPORTS)), True)
+
+    def written(since):
+        writes = (r for r in node.requests()[since:] if r["verb"] not in ("get", "list", "watch"))
+        return [one["objectRef"]["resource"] for one in writes]
+
+    becomes(lambda: written(0)[-3:], ["nodemetrics"] * 3, timeout_s=30)  # it has become steady
     node.daemon.stop()
     before = len(node.requests())
     node.start("--kube-resync-interval=500ms")  # nor has a restart anything to write
-    time.sleep(4)
-    since = node.requests()[before:]
-    written = {
-        one["objectRef"]["resource"] for one in since if one["verb"] not in ("get", "list", "watch")
-    }
-    assert written == {"nodemetrics"}
+    becomes(lambda: len(written(before)) >= 4, True, timeout_s=30)  # there is one a second
+    assert set(written(before)) == {"nodemetrics"}
     watched = [one["requestURI"] for one in node.requests() if one["verb"] in ("list", "watch")]
     assert any("/pods?" in uri for uri in watched)
     for uri in watched:

@@ -10,9 +10,8 @@ import pytest
 from koordlet.api import keys
 from lab import fleet
 from lab.process import eventually
-from tests.support.cluster import PODS
 from tests.support.moving import descheduling
-from tests.support.role import DEPLOYMENTS, MIGRATIONS, PATIENT_S, RESERVATIONS
+from tests.support.role import MIGRATIONS, PATIENT_S, RESERVATIONS
 from tests.support.waiting import becomes, stays
 
 EXAMPLE = Path(__file__).parents[2] / "examples/cluster/descheduler.yaml"
@@ -25,27 +24,6 @@ AT_ONCE = {"anomalyCondition": {"consecutiveAbnormalities": 1}}
 
 def configured(*args, **more):
     return pytest.mark.scoring("", descheduling(*args, **more))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def controllers(lasting_fleet):
-    daemon = lasting_fleet.api.start_controllers("deployment", "replicaset")
-    yield
-    daemon.stop(grace=0)
-
-
-@pytest.fixture(autouse=True)
-def no_stragglers(cluster):
-    """A controller that is yet to hear of its workload's end makes its pods again."""
-
-    def sweep():
-        paths = DEPLOYMENTS, DEPLOYMENTS.replace("deployments", "replicasets"), PODS
-        left = [cluster.api.request("DELETE", f"{path}?gracePeriodSeconds=0") for path in paths]
-        time.sleep(0.3)
-        return not any(one["items"] for one in left)
-
-    yield
-    eventually(sweep, PATIENT_S)
 
 
 @pytest.fixture
@@ -72,6 +50,7 @@ def kubelet(cluster):
 
 def deploy(cluster, name, replicas, cpus=1, **spec):
     """Returns its pods' names, once they all have a node."""
+    cluster.start_controllers()
     pod = fleet.pod(name, {"cpu": cpus}, {"app": name}, terminationGracePeriodSeconds=0, **spec)
     template = {"metadata": {"labels": {"app": name}}, "spec": pod["spec"]}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
@@ -278,7 +257,8 @@ def test_of_equal_pods_the_one_with_the_newest_job_goes_first(cluster):
     bare(cluster, "early", "late")
     config = cluster.stand_down()
     migrate(cluster, "early")
-    time.sleep(1.1)  # times are kept to the second
+    created_s = int(time.time())
+    becomes(lambda: int(time.time()) > created_s, True)  # times are kept to the second
     migrate(cluster, "late")
     cluster.configure(*config)
     says(cluster, "late", "Running")

@@ -65,6 +65,7 @@ def test_pods_in_flight_count_before_they_are_measured(cluster):
     cluster.refuse("it would be 69%", "d", {"cpu": 1})
 
 
+@pytest.mark.quick
 def test_the_node_honours_what_the_bind_wrote(cluster, stopped, runtime, cgroups):
     node = ClusterNode(cluster.api, "real", stopped, runtime, cgroups)
     node.start("--kube-resync-interval=300ms")

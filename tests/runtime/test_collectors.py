@@ -2,6 +2,8 @@
 
 import os
 import time
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -28,16 +30,18 @@ def test_cpu_use_throttling_and_waiting(stopped, node):
     spinner(node)
     daemon = stopped.start(*QUICKLY)
     becomes(lambda: daemon.scrape().get("koordlet_pod_cpu_wait_seconds_total") is None, False)
-    first = daemon.scrape()
-    time.sleep(6)
-    second = daemon.scrape()
+    periods = partial(daemon.metric, "koordlet_container_cpu_periods_total")
+    first, started_s = daemon.scrape(), time.monotonic()
+    enough = first.get("koordlet_container_cpu_periods_total") + 60
+    becomes(lambda: periods() >= enough, True, timeout_s=30)
+    second, waited_s = daemon.scrape(), time.monotonic() - started_s
 
     def grown(level, name, **labels):
         name = f"koordlet_{level}_cpu_{name}_total"
         return second.get(name, **labels) - first.get(name, **labels)
 
     elapsed_s = grown("container", "periods") / 10  # the kernel's own clock: ten periods a second
-    assert elapsed_s == pytest.approx(6, abs=1)
+    assert elapsed_s == pytest.approx(waited_s, abs=1)
     for level, labels in (("container", {}), ("pod", {}), ("tier", {"tier": "burstable"})):
         assert grown(level, "usage_seconds", **labels) / elapsed_s == about(0.2)
     assert grown("container", "throttled_periods") > 0.9 * grown("container", "periods")
@@ -48,6 +52,8 @@ def test_cpu_use_throttling_and_waiting(stopped, node):
     becomes(lambda: daemon.report("top")["pods"][0]["throttledShare"], 1)  # its container's
 
 
+# A file in memory would count as shared memory, and not as page cache.
+@pytest.mark.parametrize("node", [{"directory": Path("/var/tmp")}], ids=["on-disk"], indirect=True)
 def test_memory_under_each_policy(stopped, node):
     daemon = stopped.start(*QUICKLY)
     pod = node.run_pod("db")

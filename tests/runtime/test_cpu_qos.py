@@ -114,7 +114,8 @@ def test_steering_by_wait_fills_an_idle_node_and_yields_to_a_service(node, cgrou
 def test_burst_cuts_throttling(node, cgroups, daemon):
     def throttled(target):
         with loads.running(loads.bursts(0.045, 0.3), cgroups, target.cgroup):
-            time.sleep(0.5)
+            periods = loads.cpu_stat(cgroups, target.cgroup)["nr_periods"] + 5  # Python's own start
+            becomes(lambda: loads.cpu_stat(cgroups, target.cgroup)["nr_periods"] >= periods, True)
             return sum(loads.rates(cgroups, [target.cgroup, target.pod.cgroup], "nr_throttled", 4))
 
     plain = service(node)

@@ -6,27 +6,35 @@ import tempfile
 from pathlib import Path
 
 from lab.cgroups import MOUNT
-from lab.process import UnavailableError
+from lab.process import UnavailableError, eventually
+
+
+def cgroups_of(process):
+    name = f"koordlet-lab-{process.pid}-*"
+    return [*MOUNT.glob(name), *MOUNT.glob(f"*/{name}")]
 
 
 def test_the_demo_shows_both_pods_and_leaves_nothing_behind():
     if os.geteuid() != 0:
         raise UnavailableError("a real containerd needs root")
 
-    def traces():
-        cgroups = {*MOUNT.glob("koordlet-lab-*"), *MOUNT.glob("*/koordlet-lab-*")}
-        return cgroups, Path("/proc/self/mounts").read_text()
-
-    before = traces()
+    mounts = Path("/proc/self/mounts").read_text()
     with tempfile.TemporaryDirectory() as scratch:
-        done = subprocess.run(
+        with subprocess.Popen(
             [sys.executable, "-m", "lab.demo"],
             env={**os.environ, "TMPDIR": scratch},
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
-        )
-        assert (done.returncode, os.listdir(scratch)) == (0, []), done.stderr
-    assert traces() == before
-    assert re.search(r"^batch .* 50000 .*134217728", done.stdout, re.MULTILINE)
-    assert "Allocated by the node: CPUs" in done.stdout
-    assert re.search(r"^beside the job, with koordlet +[\d.]+ +[\d.]+ +\d+$", done.stdout, re.M)
+        ) as demo:
+            eventually(lambda: cgroups_of(demo) or demo.poll() is not None, 300)
+            while_running = cgroups_of(demo)
+            printed, errors = demo.communicate()
+        assert demo.returncode == 0, errors
+        assert while_running != []
+        assert cgroups_of(demo) == []
+        assert os.listdir(scratch) == []
+    assert Path("/proc/self/mounts").read_text() == mounts
+    assert re.search(r"^batch .* 50000 .*134217728", printed, re.MULTILINE)
+    assert "Allocated by the node: CPUs" in printed
+    assert re.search(r"^beside the job, with koordlet +[\d.]+ +[\d.]+ +\d+$", printed, re.M)

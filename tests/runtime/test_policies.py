@@ -32,6 +32,7 @@ def run(node, pod, name="main", resources=Resources()):
     return container, first_report(container.output)
 
 
+@pytest.mark.quick
 def test_batch_limits_hold_from_the_first_instruction(node, cgroups, daemon, cpus):
     pod = node.run_pod("job", BE, batch(500, "64Mi", request=250), "BestEffort")
     container, (weight, *seen) = run(node, pod)

@@ -26,7 +26,7 @@ PATIENT_S = 40  # kube-scheduler backs off for up to 10 s between tries
 class Fleet:
     def __init__(self, api):
         self.api, self.port, self.webhook_port = api, free_port(), free_port()
-        self.replica = self._config = None
+        self.replica = self._config = self._controllers = None
         self._running = ExitStack()
         self.configure("")
         cluster_role.send_webhooks_to(api, self.webhook_port)
@@ -63,7 +63,15 @@ class Fleet:
         self.replica = self._config = None
         self._running.close()
 
+    def start_controllers(self):
+        """Those of Deployments, for the rest of the test."""
+        if not self._controllers:
+            self._controllers = self.api.start_controllers("deployment", "replicaset")
+
     def clear(self):
+        if self._controllers:  # one that is yet to hear of a workload's end makes its pods again
+            self._controllers.stop(grace=0)
+            self._controllers = None
         budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
         events = "/api/v1/namespaces/default/events"
         workloads = DEPLOYMENTS, DEPLOYMENTS.replace("deployments", "replicasets")

@@ -30,6 +30,9 @@ def test_it_installs_and_runs(source, repository, tmp_path, stopped):
         run(*pip, "wheel", "--no-deps", "-w", tmp_path, repository)
         (target,) = tmp_path.glob("*-cp311-abi3-*.whl")  # one serves every later Python
     pins = ["--constraint", ROOT / "constraints.txt"]
+    # pip would spend ten times as long as uv on unpacking the same dependencies.
+    declared = ["--requirement", repository / "pyproject.toml"]
+    run(sys.executable, "-m", "uv", "pip", "install", "--python", python, *pins, *declared)
     run(*pip, "--python", python, "install", "--no-compile", *pins, target)
     shutil.rmtree(repository)
 

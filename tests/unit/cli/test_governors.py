@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from koordlet.cli import control
 from lab.koordlet import COMMAND
 from lab.process import run
 from tests.support.fake_counters import pressure_text, put_machine, put_usage
@@ -40,7 +41,8 @@ def start(stopped, runtime, cgroups):
 
 
 def evictions(daemon):
-    return [(one["name"], one["gate"]) for one in daemon.report("doctor")["evictions"]]
+    records = control.ask(daemon.state_dir, "/doctor")["evictions"]
+    return [(one["name"], one["gate"]) for one in records]
 
 
 def test_sustained_pressure_on_a_service_takes_one_batch_pod(stopped, cgroups, start):

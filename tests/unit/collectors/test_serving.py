@@ -5,14 +5,13 @@ import http.client
 import json
 import os
 import re
-import tarfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from koordlet.collectors import series
 from lab.koordlet import Scrape
+from tests.support.captures import unpack_capture
 from tests.support.fake_counters import kidled_text, pressure_text, put_resctrl, put_usage
 from tests.support.fake_gpus import GPU_IS_LOST, FakeDriver
 from tests.support.fake_runtime import container, resources_of, sandbox
@@ -239,8 +238,7 @@ def test_bandwidth_is_a_rate_by_class_and_by_pod(start, home):
 @pytest.mark.captures
 @pytest.mark.parametrize("tree", ["full", "nomb", "nomb.cdp", "nol3", "nol3.mbps", "l2l3mb", "amd"])
 def test_resctrl_trees_of_real_servers(start, home, tree):
-    with tarfile.open(Path(os.environ["KOORDLET_MACHINES"], "resctrl.tar.bz2")) as archive:
-        archive.extractall(home / "all", filter="data")
+    unpack_capture("resctrl", home / "all")
     (source,) = (home / "all").glob(f"resctrl/**/{tree}")
     (home / "fs").mkdir()
     mount = source.rename(home / "fs/resctrl")

@@ -1,9 +1,6 @@
 """H16: resctrl differs by machine."""
 
-import os
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,6 +10,7 @@ from koordlet.engine import planner
 from koordlet.engine.undo import undo_all
 from koordlet.model.plan import Plan
 from koordlet.model.resctrl import Cache
+from tests.support.captures import unpack_capture
 from tests.support.fake_resctrl import FakeResctrl, write_tree
 from tests.support.model import a_pod
 from tests.support.pods import BE, LS
@@ -158,8 +156,7 @@ AMD_INFO |= {"MB/min_bandwidth": 0, "MB/bandwidth_gran": 1, "MB/num_closids": 16
 @pytest.fixture(scope="module")
 def captures(tmp_path_factory):
     home = tmp_path_factory.mktemp("captures")
-    with tarfile.open(Path(os.environ["KOORDLET_MACHINES"], "resctrl.tar.bz2")) as archive:
-        archive.extractall(home, filter="data")
+    unpack_capture("resctrl", home)
     for name, text in AMD_INFO.items():  # the capture lacks them
         put(home / "resctrl/amd/info" / name, text)
     found = {str(path.parent.relative_to(home / "resctrl")) for path in home.glob("**/info")}

@@ -2,8 +2,6 @@
 
 import json
 import os
-import tarfile
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +12,7 @@ from koordlet.host.devices import pci, rdma
 from lab.koordlet import COMMAND
 from lab.process import run
 from tests.support.bookings import Bookings
+from tests.support.captures import unpack_capture
 from tests.support.pods import LSR, numa
 from tests.support.sysfs import write_pci
 
@@ -36,8 +35,7 @@ def unpack(tmp_path_factory):
 
     def unpack(name):
         if not (home / name).exists():
-            with tarfile.open(Path(os.environ["KOORDLET_MACHINES"], f"{name}.tar.bz2")) as archive:
-                archive.extractall(home, filter="data")
+            unpack_capture(name, home)
         return home / name
 
     return unpack
