@@ -1,7 +1,7 @@
 """What must not wait for the periodic pass, which is an hour away in these tests."""
 
-import fcntl
-import os
+import subprocess
+from contextlib import contextmanager
 
 from tests.support.fake_runtime import container, sandbox
 from tests.support.pods import BE, batch
@@ -9,21 +9,28 @@ from tests.support.policies import slo
 from tests.support.waiting import becomes
 
 
+@contextmanager
+def file_that_refuses_writes(text):
+    """A process's name: anyone may read it, but even root gets EINVAL for writing another's."""
+    argv = ["sh", "-c", 'printf %s "$0" >/proc/self/comm; echo; read line', text]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield f"/proc/{process.pid}/comm"
+
+
 def test_a_refused_write_is_tried_again_when_its_back_off_ends(stopped, runtime, cgroups):
     """The kernel refuses to lower a pod's quota for a moment after a container's cgroup is gone."""
     pod = sandbox("job", BE, batch())
     cgroup = cgroups.make(pod.linux.cgroup_parent)
     quota = cgroups.path(cgroup, "cpu.max")
-    with open(os.memfd_create("cpu.max", os.MFD_ALLOW_SEALING), "w") as refusing:  # even to root
-        print("max 100000", file=refusing, flush=True)
-        fcntl.fcntl(refusing, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK)
+    with file_that_refuses_writes("max 100000") as refusing:
         quota.unlink()
-        quota.symlink_to(f"/proc/{os.getpid()}/fd/{refusing.fileno()}")
+        quota.symlink_to(refusing)
         stopped.start("--reconcile-interval=1h", ready=False)
         runtime.accept()
         runtime.synchronize([pod], [container(pod)])
         becomes(stopped.is_ready, True)
-        assert "cannot be set to 50000 100000" in stopped.log()
+        assert "cannot be set to 50000 100000: Invalid argument" in stopped.log()
 
         cgroups.set(cgroup, "accepting", "max 100000")
         cgroups.path(cgroup, "accepting").replace(quota)
