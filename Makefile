@@ -4,9 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-# Tests spend about half of their time waiting for servers, so there are more workers than cores.
+# Tests spend much of their time waiting for servers, so there are more workers than cores.
 WORKERS ?= 4
-PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --dist=worksteal
+PARALLEL := --numprocesses=$(WORKERS) --dist=worksteal
 
 VERSION := $(shell sed -n 's/^version = "\([^"]*\)".*/\1/p' pyproject.toml)
 IMAGE ?= koordlet
@@ -20,16 +20,16 @@ demo: $(READY)
 	@$(BIN)/python -B -m lab.demo
 
 test: bytecode
-	$(PYTEST) -m quick $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m quick $(ARGS)
 
 test-all: bytecode
-	$(PYTEST) $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 test-vm: bytecode
 	$(BIN)/pytest -s tests/vm $(ARGS)
 
 test-oldest test-newest: test-%: $(READY)
-	$(BIN)/python -m lab.pythons $* --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
+	$(BIN)/python -m lab.pythons $* $(PARALLEL) $(ARGS)
 
 # The tests start the daemon hundreds of times, so it gets bytecode whatever the environment says.
 bytecode: $(READY)

@@ -104,7 +104,7 @@ class Containerd:
     ) -> None:
         """`version` is a prefix, such as "1.7" or "2". With `bridge`, pods can have a network.
 
-        Its files, and so its containers' too, go under `directory` if not under $TMPDIR.
+        `directory` holds its files and its containers' file systems. The default is $TMPDIR.
         """
         self._directory = directory
         self.version = version  # Replaced by the full version once running.

@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 
 from lab.kube_api import helm
-from lab.manifests import CHART, ROOT, VERSION
+from lab.manifests import CHART
 from lab.process import LabError, run
+from lab.project import ROOT, VERSION
 
 
 def package_chart(out: Path, image: str) -> None:
@@ -24,7 +25,8 @@ def package_chart(out: Path, image: str) -> None:
 
 def build_package(out: Path) -> None:
     """The wheel is built from the sdist, which shows that the sdist is whole."""
-    run(sys.executable, "-m", "build", "--outdir", out, ROOT)
+    options = f"--python={sys.executable}", f"--out-dir={out}", "--no-create-gitignore"
+    run(sys.executable, "-m", "uv", "build", *options, ROOT)
 
 
 def main() -> None:

@@ -215,7 +215,6 @@ class KubeApi:
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
-            "--unsafe-no-fsync",  # its data goes with the test
         ).wait_ready(lambda: _accepts(port))
 
     def start_scheduler(self, said: Json | None = None, *, verbosity: int = 3) -> Daemon:

@@ -9,8 +9,7 @@ os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
 }
 
 if ! is_complete && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qqy gcc libc6-dev python3-dev python3-venv
+    sh "$(dirname "$0")/apt-install.sh" gcc libc6-dev python3-dev python3-venv
 fi
 is_complete || {
     echo "building koordlet needs a C compiler, and Python's headers and venv;" \

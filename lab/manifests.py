@@ -1,17 +1,15 @@
-"""Generate what repeats the version number or the chart: `make manifests`."""
+"""`make manifests`: copy the version to Chart.yaml, and render the chart to deploy/manifests."""
 
 import re
 import tempfile
-import tomllib
 from pathlib import Path
 
 from lab.kube_api import helm
+from lab.project import ROOT, VERSION
 
-ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "chart"
 NAMESPACE = "koordinator-system"
-VERSION: str = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 _HEADER = "# Generated from the chart by `make manifests`. {}\n"
 _NAMESPACE_OBJECT = f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESPACE}}}\n"
 

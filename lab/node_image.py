@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from lab import downloads, vm_build
-from lab.manifests import ROOT, VERSION
 from lab.process import LabError, run
+from lab.project import ROOT, VERSION
 
 NAME = f"koordlet:{VERSION}"  # the chart's default
 # What the official Python image has: apt, pip, venv and Python's headers, but no compiler.

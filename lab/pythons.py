@@ -1,4 +1,4 @@
-"""Run unit tests at each end of what pyproject.toml declares.
+"""Run unit tests on the oldest supported Python and dependencies, or on the newest Python.
 
 python -m lab.pythons oldest|newest [PYTEST_ARGUMENT...]
 """
@@ -7,17 +7,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
 from lab.downloads import conda_bin
-from lab.manifests import ROOT
 from lab.process import LabError, run
+from lab.project import METADATA, ROOT
 
-_PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 _CLASSIFIER = "Programming Language :: Python :: "
-# What a new Python can break: asyncio, threads, signals, sockets, the C extension, the parsers'
-# limits and the installed package. The rest is arithmetic on plain values.
+# What a new Python can break: asyncio, threads, signals, sockets, the C extension and the parsers'
+# limits. The rest is arithmetic on plain values.
 _SENSITIVE_TO_PYTHON = [
     "api",
     "cli",
@@ -33,12 +31,12 @@ _SENSITIVE_TO_PYTHON = [
 
 def declared_versions() -> list[str]:
     """Oldest first."""
-    classifiers = _PROJECT["classifiers"]
+    classifiers = METADATA["classifiers"]
     return [one.removeprefix(_CLASSIFIER) for one in classifiers if one.startswith(_CLASSIFIER)]
 
 
 def lower_bounds() -> list[str]:
-    return [requirement.replace(">=", "==") for requirement in _PROJECT["dependencies"]]
+    return [requirement.replace(">=", "==") for requirement in METADATA["dependencies"]]
 
 
 def run_pytest(version: str, requirements: list[str], arguments: list[str]) -> int:
@@ -50,7 +48,7 @@ def run_pytest(version: str, requirements: list[str], arguments: list[str]) -> i
         run(*uv, "venv", f"--python={base}", Path(scratch, "venv"))
         # A preference, which gives way where an old requirement needs something else.
         pins.write_text((ROOT / "constraints.txt").read_text())
-        wanted = "\n".join([*requirements, *_PROJECT["optional-dependencies"]["test"]])
+        wanted = "\n".join([*requirements, *METADATA["optional-dependencies"]["test"]])
         run(*uv, "pip", "compile", f"--python={python}", f"--output-file={pins}", "-", stdin=wanted)
         run(*uv, "pip", "install", f"--python={python}", f"--requirement={pins}", "-e", ROOT)
         # Each daemon that the tests start would otherwise compile all that it imports.
@@ -63,7 +61,7 @@ def main(end: str, *arguments: str) -> int:
     if end == "oldest":
         return run_pytest(declared_versions()[0], lower_bounds(), ["tests/unit", *arguments])
     tests = [f"tests/unit/{path}" for path in _SENSITIVE_TO_PYTHON]
-    return run_pytest(declared_versions()[-1], _PROJECT["dependencies"], [*tests, *arguments])
+    return run_pytest(declared_versions()[-1], METADATA["dependencies"], [*tests, *arguments])
 
 
 if __name__ == "__main__":

@@ -250,7 +250,7 @@ def call(*argv: str | Path) -> None:
 
 
 def bootstrap(target: Path, variant: str, packages: list[str], suite: str = SUITE) -> None:
-    # mmdebstrap ignores this machine's apt settings, which say so if its mirror is a snapshot.
+    # mmdebstrap ignores this machine's apt settings. One behind a snapshot mirror needs this one.
     expiry = run("apt-config", "dump", "Acquire::Check-Valid-Until").splitlines()
     call(
         "mmdebstrap", f"--variant={variant}", "--include=" + ",".join(packages),

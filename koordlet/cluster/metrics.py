@@ -12,7 +12,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class WatchProgress(Collector):
-    """How far the informers have got, so that a stale cache can be told from a wrong decision."""
+    """Exports the last resourceVersion that each watch has seen, to show a stale cache."""
 
     def __init__(self, watches: Iterable[Watch]) -> None:
         self._watches = watches

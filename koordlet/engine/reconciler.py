@@ -46,7 +46,7 @@ class Reconciler:
             self._dirty.move_to_end(owner, last=False)
 
     def mark_after(self, owner: str, delay_s: float) -> None:
-        """From any thread. It replaces the owner's earlier timer."""
+        """Requeue after a delay, replacing any earlier delay. Safe to call from any thread."""
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._set_timer, owner, delay_s)
 

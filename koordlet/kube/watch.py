@@ -59,7 +59,7 @@ class Watch:
 
     @property
     def resource_version(self) -> str:
-        """The receiver has been told of everything up to here. Empty until there is a list."""
+        """The last one passed to the receiver. Empty until the list has been read."""
         return self._version
 
     def start(self) -> Callable[[], None]:

@@ -12,6 +12,7 @@ from lab import manifests
 from lab.downloads import require_micromamba
 from lab.kube_api import helm
 from lab.process import LabError, run
+from lab.project import VERSION
 from tests.support.sources import copy_sources
 
 
@@ -19,7 +20,7 @@ def make_dist(tree, version):
     require_micromamba()
     copy_sources(tree, "deploy", "lab")
     project = tree / "pyproject.toml"
-    project.write_text(project.read_text().replace(f'"{manifests.VERSION}"', f'"{version}"', 1))
+    project.write_text(project.read_text().replace(f'"{VERSION}"', f'"{version}"', 1))
     run(sys.executable, "-m", "lab.dist", "dist", "--image=example/koordlet", cwd=tree)
     return tree / "dist"
 

@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 from lab.downloads import conda_bin
-from lab.manifests import VERSION
-from tests.support.sources import ROOT
+from lab.project import ROOT, VERSION
 
 WORKFLOWS = ROOT / ".github/workflows"
 

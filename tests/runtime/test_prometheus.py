@@ -11,11 +11,11 @@ from koordlet.cluster.metrics import Metrics as ClusterMetrics
 from koordlet.collectors import series
 from lab import programs
 from lab.containerd import Resources
+from lab.project import ROOT
 from lab.prometheus import Prometheus, promtool
 from tests.support.containers import SPIN
 from tests.support.fake_counters import put_resctrl
 from tests.support.fake_gpus import FakeDriver
-from tests.support.sources import ROOT
 from tests.support.waiting import becomes
 
 RULES = ROOT / "deploy/alerts.yaml"

@@ -9,4 +9,5 @@ from lab.process import run
 def unpack_capture(name, directory):
     """With tar, since Python's tarfile takes seconds over the thousands of links in a sysfs."""
     directory.mkdir(exist_ok=True)
-    run("tar", "-C", directory, "-xf", Path(os.environ["KOORDLET_MACHINES"], f"{name}.tar.bz2"))
+    archive = Path(os.environ["KOORDLET_MACHINES"], f"{name}.tar.bz2")
+    run("tar", "--no-same-owner", "--no-same-permissions", "-C", directory, "-xf", archive)

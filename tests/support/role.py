@@ -87,10 +87,10 @@ class Fleet:
     def create(self, *objects):
         for one in objects:
             self.wait_for_watches()
-            is_node = one["kind"] == "Node"
-            created = (
-                self._create_node(one) if is_node else self.api.create(fleet.path_of(one), one)
-            )
+            if one["kind"] == "Node":
+                created = self._create_node(one)
+            else:
+                created = self.api.create(fleet.path_of(one), one)
         return created
 
     def _create_node(self, node):
@@ -163,7 +163,7 @@ class Fleet:
     # --- Waiting ---
 
     def wait_for_watches(self):
-        """Until the leader has seen every object that the test has.
+        """Wait until the leader has seen every object that the test has written or read.
 
         Each kind has its own watch, so a new pod could otherwise overtake its node or its quota.
         """

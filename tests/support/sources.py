@@ -1,9 +1,8 @@
 """The working tree, without what has been built in it."""
 
 import shutil
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from lab.project import ROOT
 
 
 def copy_sources(target, *more_directories):

@@ -4,8 +4,8 @@ import pytest
 
 from lab import programs
 from lab.process import run
+from lab.project import ROOT
 from native.build import PARTS, WARNINGS
-from tests.support.sources import ROOT
 
 BUILDS = {
     "optimised": ["-O2"],

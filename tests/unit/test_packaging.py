@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from lab.process import run
-from tests.support.sources import ROOT, copy_sources
+from lab.project import ROOT
+from tests.support.sources import copy_sources
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def test_it_installs_and_runs(source, repository, tmp_path, stopped):
         run(*pip, "wheel", "--no-deps", "-w", tmp_path, repository)
         (target,) = tmp_path.glob("*-cp311-abi3-*.whl")  # one serves every later Python
     pins = ["--constraint", ROOT / "constraints.txt"]
-    # pip would spend ten times as long as uv on unpacking the same dependencies.
+    # uv unpacks the dependencies much faster than pip, which then only installs koordlet.
     declared = ["--requirement", repository / "pyproject.toml"]
     run(sys.executable, "-m", "uv", "pip", "install", "--python", python, *pins, *declared)
     run(*pip, "--python", python, "install", "--no-compile", *pins, target)

@@ -8,7 +8,8 @@ import pytest
 from lab import vm, vm_build
 from lab.downloads import conda_bin
 from lab.process import run
-from tests.support.sources import ROOT, copy_sources
+from lab.project import ROOT
+from tests.support.sources import copy_sources
 
 PIP, UV = [sys.executable, "-m", "pip"], [sys.executable, "-m", "uv"]
 FOR_THE_GUEST = ["--python-version=3.13", "--only-binary=:all:", f"-c{ROOT}/constraints.txt"]

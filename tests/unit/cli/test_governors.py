@@ -8,11 +8,11 @@ import pytest
 from koordlet.cli import control
 from lab.koordlet import COMMAND
 from lab.process import run
+from lab.project import ROOT
 from tests.support.fake_counters import pressure_text, put_machine, put_usage
 from tests.support.fake_runtime import container, sandbox
 from tests.support.pods import BE, LS, MI, batch
 from tests.support.policies import ON, held_to, slo
-from tests.support.sources import ROOT
 from tests.support.waiting import becomes, stays
 
 QUICK = "--sample-interval=100ms", "--detail-interval=200ms", "--reconcile-interval=1h"
