@@ -49,6 +49,7 @@ bench: $(READY)
 	$(BIN)/python -m bench.versus $(ARGS)
 	$(BIN)/python -m bench.isolation $(ARGS)
 	$(BIN)/python -m bench.allocator
+	$(BIN)/python -m bench.plan
 	$(BIN)/python -m bench.hooks
 	$(BIN)/python -m bench.proxy
 	$(BIN)/python -m bench.suppression

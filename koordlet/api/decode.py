@@ -18,11 +18,13 @@ from koordlet.api.errors import InputError, quote, suggest
 T = TypeVar("T")
 S = TypeVar("S", bound="Shape")
 Count = Annotated[int, msgspec.Meta(ge=0)]
-_Decoder = Callable[[Any, str, list[str]], Any]  # value, its path, warnings to add to
+_Warnings = list[str] | None  # to add to, or None if nobody reads them
+_Decoder = Callable[[Any, str, _Warnings], Any]  # of a value and its path
 
 _CAPITALS = {word: word.upper() for word in ("be", "bps", "cpu", "id", "iops", "numa", "qos")}
 _CAPITALS["cpus"] = "CPUs"
 _MAX_WARNINGS = 20
+_SHORT_BOOLEANS = {"y": True, "n": False}  # YAML 1.1 has them, and so has kubectl
 
 
 def _go_name(name: str) -> str:
@@ -36,7 +38,7 @@ class Shape(msgspec.Struct, frozen=True, omit_defaults=True, rename=_go_name):
 
 def decode(value: Any, kind: type[T], warnings: list[str] | None = None, path: str = "") -> T:
     """Return `value` as a `kind`, or raise InputError. Unknown keys are added to `warnings`."""
-    return cast(T, _decoder(cast(Any, kind))(value, path, [] if warnings is None else warnings))
+    return cast(T, _decoder(cast(Any, kind))(value, path, warnings))
 
 
 def overlay(base: S, top: S) -> S:
@@ -78,7 +80,7 @@ def _decoder(kind: Any) -> _Decoder:
         return _shape_decoder(kind)
     parse = _scalar_parser(kind)
 
-    def decode_scalar(value: Any, path: str, warnings: list[str]) -> Any:
+    def decode_scalar(value: Any, path: str, warnings: _Warnings) -> Any:
         try:
             return parse(value)
         except InputError as error:
@@ -88,7 +90,7 @@ def _decoder(kind: Any) -> _Decoder:
 
 
 def _list_decoder(item: _Decoder) -> _Decoder:
-    def decode_list(value: Any, path: str, warnings: list[str]) -> tuple[Any, ...]:
+    def decode_list(value: Any, path: str, warnings: _Warnings) -> tuple[Any, ...]:
         if not isinstance(value, list):
             raise _expected("a list", value, path)
         return tuple(item(one, f"{path}[{n}]", warnings) for n, one in enumerate(value))
@@ -97,7 +99,7 @@ def _list_decoder(item: _Decoder) -> _Decoder:
 
 
 def _mapping_decoder(item: _Decoder) -> _Decoder:
-    def decode_mapping(value: Any, path: str, warnings: list[str]) -> dict[str, Any]:
+    def decode_mapping(value: Any, path: str, warnings: _Warnings) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise _expected("a mapping", value, path)
         return {
@@ -114,7 +116,7 @@ def _shape_decoder(kind: type[Shape]) -> _Decoder:
     by_key = {field.encode_name.lower(): (field.name, _decoder(field.type)) for field in fields}
     required = [field for field in fields if field.required]
 
-    def decode_shape(value: Any, path: str, warnings: list[str]) -> Shape:
+    def decode_shape(value: Any, path: str, warnings: _Warnings) -> Shape:
         if not isinstance(value, dict):
             raise _expected("a mapping", value, path)
         found = {}
@@ -122,7 +124,7 @@ def _shape_decoder(kind: type[Shape]) -> _Decoder:
             if known := by_key.get(str(key).lower()):
                 if one is not None and one != "":  # as in Go, empty means not said
                     found[known[0]] = known[1](one, _join(path, key), warnings)
-            elif len(warnings) < _MAX_WARNINGS:
+            elif warnings is not None and len(warnings) < _MAX_WARNINGS:
                 hint = suggest(str(key), (field.encode_name for field in fields))
                 warnings.append(f"{_join(path, key)}: unknown key, ignored{hint}")
         for field in required:
@@ -149,15 +151,28 @@ def _scalar_parser(kind: Any) -> Callable[[Any], Any]:
         what += f" from {limit.ge}" + ("" if limit.le is None else f" to {limit.le}")
 
     def parse(value: Any) -> Any:
-        plain = value.strip() if isinstance(value, str) else value
-        if isinstance(plain, str) and plain.isdecimal():
-            plain = plain.lstrip("0") or "0"
+        plain = value
+        if isinstance(value, str) and base is bool:
+            plain = _SHORT_BOOLEANS.get(value.strip().lower(), value.strip())
+        elif isinstance(value, str):
+            plain = in_decimal(value.strip())
         try:
             return msgspec.convert(plain, kind, strict=False)
         except msgspec.ValidationError:
             raise _expected(what, value, "") from None
 
     return parse
+
+
+def in_decimal(text: str) -> str:
+    """A whole number in any of YAML's spellings, such as 0x10 or 1_000. Other text is kept.
+
+    A leading zero does not make it octal: nobody who types 065 percent means 53.
+    """
+    try:
+        return str(int(text, 10 if text.isdecimal() else 0))
+    except ValueError:
+        return text
 
 
 def _parse_text(value: Any) -> str:

@@ -9,6 +9,7 @@ ANNOTATION_CHARACTERS = 256 << 10  # what Kubernetes allows all of an object's t
 NESTING = 64  # a pod's managedFields reach about 20
 TOO_DEEP = f"nested over {NESTING} deep"
 ALIASED_CHARACTERS = 1 << 20  # that a YAML file's aliases repeat, in all
+REPLICAS = 10_000  # that `plan` makes from templates, in all
 
 
 def read_bounded(file: BinaryIO) -> bytes:

@@ -1,13 +1,17 @@
 """Kubernetes objects, as `kubectl get -o yaml` prints them."""
 
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from koordlet.api.decode import decode
-from koordlet.api.errors import InputError, quote
+from koordlet.api.errors import InputError, quote, suggest
 from koordlet.api.text import parse_documents
+
+# Beside these, we read the groups without a dot: the core group, apps and batch.
+_OUR_GROUPS = ("koordinator.sh", "topology.node.k8s.io", "kubescheduler.config.k8s.io")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,14 +23,20 @@ class Manifest:
     annotations: Mapping[str, str]
     body: Mapping[str, Any]
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether its API group is another project's, whose kinds may be named like ours."""
+        group = str(self.body.get("apiVersion") or "").rpartition("/")[0]
+        return "." in group and not group.endswith(_OUR_GROUPS)
+
     def __str__(self) -> str:
         return f"{self.kind} {self.name}".strip()
 
 
-def parse_manifests(data: bytes, kinds: Iterable[str]) -> list[Manifest]:
+def parse_manifests(data: bytes, kinds: Iterable[str], warnings: list[str]) -> list[Manifest]:
     """Every object in a file, with lists flattened. `kinds` are taken in any letter case."""
     spelt = {kind.lower(): kind for kind in kinds}
-    found = _flatten(parse_documents(data), default_kind="")
+    found = _flatten(parse_documents(data, warnings), default_kind="")
     return [replace(one, kind=spelt.get(one.kind.strip().lower(), one.kind)) for one in found]
 
 
@@ -40,11 +50,19 @@ def _flatten(documents: list[Any], default_kind: str) -> Iterator[Manifest]:
         kind = document.get("kind") or default_kind
         if not kind or not isinstance(kind, str):
             raise InputError(f"document {number}: kind: missing")
-        if kind.endswith("List"):  # the API server leaves `kind` out of a PodList's items
+        if kind.endswith("List") and "items" in document:
+            # The API server leaves `kind` out of a PodList's items.
             items = decode(document.get("items") or [], tuple[Any, ...], path="items")
             yield from _flatten(list(items), kind.removesuffix("List"))
         else:
             yield to_manifest(kind, document)
+
+
+def check_spelling(manifest: Manifest, kinds: Iterable[str], cutoff: float = 0.8) -> None:
+    """Refuse an unknown kind that is nearly one of `kinds`: skipping it would lose an object."""
+    spelt = unicodedata.normalize("NFKC", manifest.kind)
+    if not manifest.is_foreign and (hint := suggest(spelt, kinds, cutoff)):
+        raise InputError(f"kind: {quote(manifest.kind)} is unknown{hint}")
 
 
 def to_manifest(kind: str, body: Mapping[str, Any]) -> Manifest:

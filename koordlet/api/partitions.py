@@ -9,9 +9,11 @@ from koordlet.api.decode import Shape, decode
 from koordlet.api.devices import Minor
 from koordlet.api.errors import InputError, quote
 from koordlet.api.quantity import Quantity, format_bytes
-from koordlet.api.text import parse_json, without_comments
+from koordlet.api.text import parse_json
 
-# The 1.6 release post puts `"NVLINK": {...}` straight into a list, which is not JSON.
+# The 1.6 release post's table has `"NVLINK": {{...}}` in a list, and lacks a comma. No parser
+# takes that, so in a table of that shape the partitions are picked out one by one.
+_COMMENT = re.compile(r"(?:#|//).*")
 _BARE_WRAPPER = re.compile(r'\[\s*"\w+"\s*:')
 _INNERMOST_OBJECT = re.compile(r"\{[^{}]*\}")
 _MISSING_COMMA = re.compile(r'(?<=[\w"\]])(?=\s*\n\s*")')
@@ -30,8 +32,8 @@ class Partition(Shape, frozen=True):
 
 
 def parse_partitions(text: str, warnings: list[str]) -> tuple[Partition, ...]:
-    plain = without_comments(text)
-    if _BARE_WRAPPER.search(plain):
+    if _BARE_WRAPPER.search(text):
+        plain = _COMMENT.sub("", text)
         entries = [_MISSING_COMMA.sub(",", one) for one in _INNERMOST_OBJECT.findall(plain)]
         return tuple(decode(parse_json(entry), Partition, warnings) for entry in entries)
     partitions = []

@@ -1,5 +1,6 @@
 """All that the operator has said about a node, and the file that says it."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +23,7 @@ from koordlet.api.colocation import (
 from koordlet.api.decode import decode, overlay, parse_choice
 from koordlet.api.devices import DeviceInfo, DeviceSpec
 from koordlet.api.errors import InputError, quote, suggest
-from koordlet.api.manifest import Manifest, json_texts, parse_manifests
+from koordlet.api.manifest import Manifest, check_spelling, json_texts, parse_manifests
 from koordlet.api.partitions import Partition, PartitionPolicy, parse_partitions
 from koordlet.api.placement import NodeBindPolicy, NumaPolicy, Scoring
 from koordlet.api.slo import NodeSlo
@@ -61,13 +62,21 @@ class Policy:
 
 
 def parse_policy(data: bytes) -> Policy:
-    manifests = parse_manifests(data, POLICY_KINDS)
-    for manifest in manifests:
-        if manifest.kind not in POLICY_KINDS:
-            hint = suggest(manifest.kind, POLICY_KINDS)
-            expected = "expected NodeSLO, ConfigMap, Node or Device"
-            raise InputError(f"kind: {expected}, got {quote(manifest.kind)}{hint}")
-    return policy_of(manifests)
+    """Objects of other kinds are skipped, such as the Namespace that goes with the ConfigMap."""
+    warnings: list[str] = []
+    ours, others = [], []
+    for manifest in parse_manifests(data, POLICY_KINDS, warnings):
+        if manifest.kind in POLICY_KINDS and not manifest.is_foreign:
+            ours.append(manifest)
+        else:
+            check_spelling(manifest, POLICY_KINDS)
+            others.append(manifest)
+    if others and not ours:  # the wrong file must not switch the policy off
+        got = f"{quote(others[0].kind)} of {quote(others[0].body.get('apiVersion', 'v1'))}"
+        raise InputError(f"kind: expected NodeSLO, ConfigMap, Node or Device, got {got}")
+    warnings += (f"{quote(str(one))} is skipped: it is not policy" for one in others)
+    policy = policy_of(ours)
+    return dataclasses.replace(policy, warnings=(*warnings, *policy.warnings))
 
 
 def policy_of(manifests: Iterable[Manifest]) -> Policy:

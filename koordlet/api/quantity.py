@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Self
 
 from koordlet.api import keys
+from koordlet.api.decode import in_decimal
 from koordlet.api.errors import InputError, quote
 
 _QUANTITY = re.compile(
@@ -28,7 +29,7 @@ _LARGEST = 2**63 - 1
 
 def parse_quantity(value: object, scale: int = 1) -> int:
     """Return the quantity times `scale`, rounded up as Kubernetes does."""
-    match = _QUANTITY.fullmatch(str(value).strip())
+    match = _QUANTITY.fullmatch(in_decimal(str(value).strip()))
     if match and (unit := Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES.get(match[3])):
         number = int(match[1]) if match[1].isdigit() else Fraction(match[1])
         if (amount := math.ceil(number * unit * scale)) <= _LARGEST:
@@ -72,7 +73,7 @@ class Amounts(dict[str, int]):
         for spelling, quantity in value.items():
             try:
                 name = _resource_name(str(spelling).lower())
-                amounts[name] = _parse_amount(name, quantity)
+                amounts[name] = 0 if quantity is None else _parse_amount(name, quantity)
             except InputError as error:
                 raise InputError(f"{quote(spelling)}: {error}") from None
         return amounts

@@ -1,99 +1,129 @@
-"""JSON and YAML as people really write and save them."""
+"""Parse the JSON in annotations, and the YAML or JSON in files."""
 
 import codecs
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import pyjson5
 import yaml
 
 from koordlet.api import limits
 from koordlet.api.errors import InputError
-from koordlet.api.yaml_loader import Loader
+from koordlet.api.yaml_documents import NO_BREAK_SPACE, build_documents
 
-# Strings come first in each pattern, so that nothing inside one is taken for syntax.
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_COMMENT = re.compile(rf"{_STRING}|(?:#|//)[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])", re.DOTALL)
-_BARE_QUANTITY = re.compile(rf"{_STRING}|(?<![\w.])([0-9.]++[A-Za-z]{{1,2}})(?![\w+-])", re.DOTALL)
-_SURROGATE_ESCAPE, _SURROGATE = re.compile(r"\\u[dD]"), re.compile("[\ud800-\udfff]")
-_NO_CHARACTER = "an escape stands for no character"
+_BARE_WORD = re.compile(r"[\w.+-]+")
 
 
 def parse_json(text: str) -> Any:
-    """Parse JSON that may hold comments, trailing commas and unquoted quantities."""
+    """Parse JSON as Koordinator's release posts print it.
+
+    Some of their examples are JSON5, with `//` comments. The others are YAML in flow style, with
+    `#` comments and bare quantities. Both allow trailing commas.
+    """
     try:
-        try:
-            value = json.loads(text)
-        except json.JSONDecodeError:
-            value = json.loads(_make_strict(text.lstrip("\ufeff")), strict=False)
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"not JSON: {error.msg.lower().removesuffix(' at')} at {place}") from None
-    except RecursionError:
+        return pyjson5.decode(text, limits.NESTING)
+    except pyjson5.Json5NestingTooDeep:
         raise InputError(limits.TOO_DEEP) from None
-    except ValueError:
-        raise InputError("not JSON: a number is too long") from None
-    if text.count("[") + text.count("{") > limits.NESTING or _SURROGATE_ESCAPE.search(text):
-        _check_parsed(value, limits.NESTING)
-    return value
+    except (pyjson5.Json5DecoderException, ValueError):
+        return _parse_flow_yaml(text)
 
 
-def _check_parsed(value: Any, depth_left: int) -> None:
+def _parse_flow_yaml(text: str) -> Any:
+    try:
+        events = map(_require_json_like, yaml.parse(text, yaml.CSafeLoader))
+        documents = build_documents(events, warnings=[])
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise InputError(f"not JSON: {_describe(error)}") from None
+    if len(documents) != 1 or not isinstance(documents[0], dict | list):
+        raise InputError("not JSON: expected one object or list")
+    return documents[0]
+
+
+def _require_json_like(event: Any) -> Any:
+    """YAML would take a `//` comment for part of a key, and `{not json}` for a mapping."""
+    is_bare = isinstance(event, yaml.ScalarEvent) and not event.style
+    is_block = isinstance(event, yaml.CollectionStartEvent) and not event.flow_style
+    is_alias = isinstance(event, yaml.AliasEvent)
+    if is_block or is_alias or (is_bare and not _BARE_WORD.fullmatch(event.value)):
+        raise InputError(f"not JSON: expected a value at {_position(event.start_mark)}")
+    return event
+
+
+def parse_documents(data: bytes, warnings: list[str] | None = None) -> list[Any]:
+    """The non-empty documents of a file. As for kubectl, what is not JSON is YAML."""
+    with suppress(json.JSONDecodeError, UnicodeDecodeError):
+        return [document for document in _json_documents(data) if document is not None]
+    # Files that were joined with `cat` have a byte order mark in the middle.
+    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    # A file that was copied from a web page has no-break spaces for spaces. It is known by its
+    # indentation, where YAML allows none. In any other file they belong to the values.
+    if b"\n" + NO_BREAK_SPACE.encode() in data:
+        data = data.replace(NO_BREAK_SPACE.encode(), b" ")
+    try:
+        events = yaml.parse(data, yaml.CSafeLoader)
+        documents = build_documents(events, [] if warnings is None else warnings)
+    except yaml.YAMLError as error:
+        raise InputError(f"not YAML or JSON: {_describe(error)}{_advice(error, data)}") from None
+    return [document for document in documents if document is not None]
+
+
+def _json_documents(data: bytes) -> Iterator[Any]:
+    """Objects or lists, one after another, as `jq` prints them."""
+    text = data.decode(json.detect_encoding(data))
+    # Numbers stay text, as they do in YAML.
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    end = 0
+    while end < len(text):
+        if text[end] in " \t\r\n":
+            end += 1
+            continue
+        if text[end] not in "{[":
+            raise json.JSONDecodeError("expected an object or a list", text, end)
+        try:
+            document, end = decoder.raw_decode(text, end)
+        except RecursionError:
+            raise InputError(limits.TOO_DEEP) from None
+        _check_json(document, limits.NESTING)
+        yield document
+
+
+def _check_json(value: Any, depth_left: int) -> None:
     if isinstance(value, dict | list):
         if not depth_left:
             raise InputError(limits.TOO_DEEP)
         for part in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check_parsed(part, depth_left - 1)
-    elif isinstance(value, str) and _SURROGATE.search(value):  # no file or metric could hold it
-        raise InputError(f"not JSON: {_NO_CHARACTER}")
-
-
-def without_comments(text: str) -> str:
-    return _COMMENT.sub(_blank, text)
-
-
-def _blank(match: re.Match[str]) -> str:
-    """Keeps lines and columns, for error messages."""
-    return match[1] or re.sub(r"[^\n]", " ", match[0])
-
-
-def _make_strict(text: str) -> str:
-    text = _TRAILING_COMMA.sub(_blank, without_comments(text))
-    return _BARE_QUANTITY.sub(lambda match: match[1] or f'"{match[2]}"', text)
-
-
-def decode_text(data: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell's `>` writes, with any line ends."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    # Files that were joined with `cat` have a byte order mark in the middle.
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
-    return text.replace("\xa0", " ")  # as in text that was copied from a web page
-
-
-def parse_documents(data: bytes) -> list[Any]:
-    """The non-empty documents of a YAML or JSON file."""
-    text = decode_text(data)
-    json_error = None
-    if text.lstrip().startswith(("{", "[", "//", "/*")):
+            _check_json(part, depth_left - 1)
+    elif isinstance(value, str):
         try:
-            return [parse_json(text)]
-        except InputError as error:
-            json_error = error  # it may yet be YAML in flow style, or several documents
-    try:
-        return [document for document in yaml.load_all(text, Loader) if document is not None]
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        raise json_error or InputError(f"not YAML: {error.problem} at line {line}{hint}") from None
-    except yaml.YAMLError as error:
-        raise json_error or InputError(f"not YAML: {str(error).splitlines()[0]}") from None
-    except InputError:
-        raise
-    except (ValueError, OverflowError):
-        raise json_error or InputError(f"not YAML: {_NO_CHARACTER}") from None
+            value.encode()
+        except UnicodeEncodeError:  # no file or metric could hold it
+            raise InputError("not JSON: an escape stands for no character") from None
+
+
+def _position(mark: Any) -> str:
+    return f"line {mark.line + 1}, column {mark.column + 1}"
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError):
+        # libyaml looks ahead, so it can meet its own, higher limit before we meet ours.
+        problem = limits.TOO_DEEP if "nesting depth" in str(error.problem) else error.problem
+        return f"{problem} at {_position(error.problem_mark)}"
+    if isinstance(error, yaml.reader.ReaderError):
+        return f"{error.reason} at byte {error.position}"
+    return str(error)
+
+
+def _advice(error: yaml.YAMLError, data: bytes) -> str:
+    """Names the causes that cannot be seen in an editor."""
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return "; save the file as UTF-8 text"
+    line = b"".join(data.splitlines()[error.problem_mark.line :][:1])
+    if line.lstrip(b" ").startswith(b"\t"):
+        return "; indent with spaces, not tabs"
+    if NO_BREAK_SPACE.encode() in data:
+        return "; the file has no-break spaces, which YAML does not take for spaces"
+    return ""

@@ -1,18 +1,20 @@
 """The node and the pods that `plan` and `topology` are about: from files, or from this machine."""
 
 import sys
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from koordlet.api.errors import InputError, RefusedError, suggest
+from koordlet.api.decode import decode
+from koordlet.api.errors import InputError, RefusedError
 from koordlet.api.limits import read_bounded
-from koordlet.api.manifest import Manifest, parse_manifests
+from koordlet.api.manifest import Manifest, check_spelling, parse_manifests
 from koordlet.api.policy import POLICY_KINDS, Policy, policy_of
+from koordlet.api.quantity import Amounts
 from koordlet.cli import control
 from koordlet.cli.settings import Settings
 from koordlet.cli.surroundings import KubeletFiles, scanner_for
@@ -22,7 +24,7 @@ from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_input
 from koordlet.host.kernel import Kernel
 from koordlet.host.systemd import Systemd
-from koordlet.model import layout, objects, workloads
+from koordlet.model import layout, objects, replicas, workloads
 from koordlet.model.applications import named_units
 from koordlet.model.device import Inventory, Isolation
 from koordlet.model.knob import lacking_in_mainline
@@ -33,7 +35,7 @@ from koordlet.model.workloads import Described
 _NODE_KINDS = (*POLICY_KINDS, objects.TOPOLOGY_KIND)
 _PER_NODE = ("Node", objects.TOPOLOGY_KIND, "Device")
 _CLUSTER_KINDS = ("NodeMetric", "Reservation", "KubeSchedulerConfiguration")
-_KINDS = ("Pod", *workloads.WORKLOADS, *_NODE_KINDS, *_CLUSTER_KINDS)
+_KINDS = ("Pod", *replicas.WORKLOADS, *_NODE_KINDS, *_CLUSTER_KINDS)
 _CONFIG_MAP = "slo-controller-config"
 _OTHER_MACHINE = {"sys-root-dir", "proc-root-dir", "dev-root-dir", "nvidia-driver-root"}
 
@@ -43,6 +45,9 @@ class Inputs:
     pods: list[Described] = field(default_factory=list)
     about_node: dict[str, tuple[str, Manifest]] = field(default_factory=dict)  # by kind; its file
     about_cluster: list[tuple[str, Manifest]] = field(default_factory=list)
+    # Pods and workloads, each with its place in the files. Those without a name go by a number.
+    sources: dict[replicas.Key | int, tuple[str, replicas.Source]] = field(default_factory=dict)
+    files_by_object: dict[tuple[str, str], str] = field(default_factory=dict)  # by kind and name
     several: str = ""  # says so, if the files are about more than one node
     warnings: list[str] = field(default_factory=list)
 
@@ -50,6 +55,15 @@ class Inputs:
     def is_for_a_cluster(self) -> bool:
         kinds = {manifest.kind for _, manifest in self.about_cluster}
         return bool(self.several or kinds & {"Reservation", "KubeSchedulerConfiguration"})
+
+    def allocatable(self) -> Amounts:
+        """What the Node object lists. Empty if there is none."""
+        if "Node" not in self.about_node:
+            return Amounts()
+        file, node = self.about_node["Node"]
+        with within(f"{file}: {node}"):
+            status = decode(node.body.get("status") or {}, dict[str, Any], path="status")
+            return decode(status.get("allocatable") or {}, Amounts, path="status.allocatable")
 
 
 @contextmanager
@@ -63,10 +77,13 @@ def within(place: object) -> Iterator[None]:
 def read_files(names: Sequence[str]) -> Inputs:
     inputs = Inputs()
     for name, data in _contents(names):
+        warnings: list[str] = []
         with within(name):
-            for manifest in parse_manifests(data, _KINDS):
+            for manifest in parse_manifests(data, _KINDS, warnings):
                 with within(manifest):
                     _take(manifest, name, inputs)
+        inputs.warnings += (f"{name}: {warning}" for warning in warnings)
+    inputs.pods = list(_describe_pods(inputs))
     return inputs
 
 
@@ -89,33 +106,47 @@ def _contents(names: Sequence[str]) -> Iterator[tuple[str, bytes]]:
 
 
 def _take(manifest: Manifest, file: str, inputs: Inputs) -> None:
-    kind, spelt = manifest.kind, unicodedata.normalize("NFKC", manifest.kind)
-    if kind in _CLUSTER_KINDS:
+    kind = manifest.kind
+    if kind in _CLUSTER_KINDS and not manifest.is_foreign:
         _take_for_cluster(manifest, file, inputs)
-    # Unknown kinds with a template count as workloads, and a misspelt Reservation has one too.
-    elif workloads.has_pods(manifest) and not suggest(spelt, ["Reservation"], cutoff=0.85):
-        _take_pods(manifest, inputs)
+    elif replicas.has_pods(manifest):
+        # Unknown kinds with a template count as workloads, and a misspelt Reservation has one too.
+        check_spelling(manifest, ["Reservation"], cutoff=0.85)
+        _take_source(manifest, file, inputs)
     elif kind == "ConfigMap" and manifest.name not in ("", _CONFIG_MAP):
         inputs.warnings.append(f"{file}: {manifest} is skipped: it is not {_CONFIG_MAP}")
-    elif kind in _NODE_KINDS:
+    elif kind in _NODE_KINDS and not manifest.is_foreign:
         _take_for_node(manifest, file, inputs)
-    elif spelt != "DeschedulerConfiguration" and (hint := suggest(spelt, _KINDS, cutoff=0.8)):
-        raise InputError(f"kind: unknown{hint}")
     else:
+        if kind != "DeschedulerConfiguration":
+            check_spelling(manifest, _KINDS)
         inputs.warnings.append(f"{file}: {manifest} is skipped: it has no pods")
 
 
-def _take_pods(manifest: Manifest, inputs: Inputs) -> None:
-    for new in workloads.pods_of(manifest, f"pod-{len(inputs.pods)}"):
-        if any(old.pod.uid == new.pod.uid for old in inputs.pods):
-            raise InputError(f"pod {new.pod.title} is given twice")
-        inputs.pods.append(new)
+def _take_source(manifest: Manifest, file: str, inputs: Inputs) -> None:
+    """As with `kubectl apply`, an object that is given again replaces the earlier one."""
+    source = replicas.read_source(manifest)
+    identity = source.key if manifest.name else len(inputs.sources)
+    if identity in inputs.sources:
+        inputs.warnings.append(f"{file}: {manifest} is given twice; the last counts")
+    inputs.sources[identity] = f"{file}: {manifest}", source
+
+
+def _describe_pods(inputs: Inputs) -> Iterator[Described]:
+    sources = [source for _, source in inputs.sources.values()]
+    for (place, source), pods in zip(
+        inputs.sources.values(), replicas.pods_of(sources), strict=True
+    ):
+        with within(place):
+            yield from (workloads.describe(pod, source.spec_path) for pod in pods)
 
 
 def _take_for_cluster(manifest: Manifest, file: str, inputs: Inputs) -> None:
-    for place, earlier in inputs.about_cluster if manifest.name else ():
-        if (earlier.kind, earlier.name) == (manifest.kind, manifest.name):
-            raise InputError(f"expected one {manifest.kind}, and {place} has {earlier}")
+    identity = (manifest.kind, manifest.name)
+    if manifest.name and identity in inputs.files_by_object:
+        earlier = inputs.files_by_object[identity]
+        raise InputError(f"expected one {manifest.kind}, and {earlier} has {manifest}")
+    inputs.files_by_object[identity] = file
     inputs.about_cluster.append((file, manifest))
 
 
@@ -140,7 +171,8 @@ def node_of(inputs: Inputs, settings: Settings, cgroup_version: int | None = Non
     if settings.slo_file and objects.TOPOLOGY_KIND not in said:
         with within(settings.slo_file):
             _, data = next(_contents([str(settings.slo_file)]))
-            theirs = {one.kind: one for one in parse_manifests(data, _KINDS)}
+            manifests = parse_manifests(data, _KINDS, inputs.warnings)
+            theirs = {one.kind: one for one in manifests if not one.is_foreign}
         if "ConfigMap" in said:
             theirs.pop("NodeSLO", None)  # it would win
         said = theirs | said

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from koordlet.api.errors import RefusedError
-from koordlet.cli import phrases, printing
+from koordlet.cli import foreign_resources, phrases, printing
 from koordlet.cli.inputs import Inputs
 from koordlet.engine import node_plans, planner, reports, state
 from koordlet.host.dialect import Dialect
@@ -22,19 +22,26 @@ Json = dict[str, Any]
 
 def simulate(inputs: Inputs, node: NodeState) -> Json:
     node = replace(node, options=replace(node.options, cgroup_root=None))
-    refusals, notes = {}, {}
+    allocatable = inputs.allocatable()
+    refusals: dict[str, str] = {}
+    notes: dict[str, list[str]] = {}
     for one in sorted(inputs.pods, key=lambda one: not one.pod.placing.has_results):
         pod = one.pod
         if one.is_finished or pod.uid in node.ledger:
             continue
         try:
-            allocation = (allocator.adopt if one.phase == "Running" else allocator.admit)(pod, node)
+            if one.phase == "Running":
+                allocation = allocator.adopt(pod, node)
+            else:
+                notes[pod.uid] = foreign_resources.check(pod, node, allocatable)
+                allocation = allocator.admit(pod, node)
         except RefusedError as error:
             refusals[pod.uid] = str(error)
             continue
-        node = state.book(node, pod.uid, allocation)
         if allocation and allocation.is_empty:
-            notes[pod.uid] = list(allocation.warnings)
+            notes.setdefault(pod.uid, []).extend(allocation.warnings)
+        elif allocation:
+            node = state.book(node, pod.uid, allocation)
     warnings = [*inputs.warnings, *reports.node_warnings(node)]
     staying = [one.pod for one in inputs.pods if not one.is_finished]
     above = _above_pods(node, [pod for pod in staying if pod.uid not in refusals])

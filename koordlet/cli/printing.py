@@ -17,7 +17,10 @@ def _console() -> Console:
 
 
 def say(text: str = "", style: str = "") -> None:
-    _console().print(printable(text), style=style, soft_wrap=True)
+    if sys.stdout.isatty():
+        _console().print(printable(text), style=style, soft_wrap=True)
+    else:  # a pipe takes no styles, and may take many thousands of lines
+        print(printable(text))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:

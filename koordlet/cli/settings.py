@@ -360,7 +360,8 @@ def _check_proxy(settings: Settings) -> None:
 
 def _read_config(path: Path, warnings: list[str]) -> dict[str, tuple[str, str]]:
     try:
-        documents = [decode(one, dict[str, Any]) for one in parse_documents(read_input(path))]
+        parsed = parse_documents(read_input(path), warnings)
+        documents = [decode(one, dict[str, Any]) for one in parsed]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except InputError as error:

@@ -13,7 +13,7 @@ from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
 from koordlet.api.placement import NumaPolicy
 from koordlet.api.quantity import parse_quantity
-from koordlet.api.text import decode_text, parse_documents, parse_json
+from koordlet.api.text import parse_documents
 from koordlet.host.files import read_input
 from koordlet.host.processes import Process
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, PluginDevices
@@ -30,7 +30,7 @@ class _Checkpoint(Shape, frozen=True):
 
 
 def parse_checkpoint(data: bytes) -> KubeletCpus:
-    checkpoint = decode(parse_json(decode_text(data)), _Checkpoint)
+    checkpoint = decode(_document(data), _Checkpoint)
     if checkpoint.policy_name != "static":
         return KubeletCpus()
     pinned = decode(checkpoint.entries, dict[str, dict[str, CpuSet]], path="entries")
@@ -128,7 +128,7 @@ class _DeviceCheckpoint(Shape, frozen=True):
 
 
 def parse_device_checkpoint(data: bytes) -> PluginDevices:
-    content = decode(parse_json(decode_text(data)), _DeviceCheckpoint).data
+    content = decode(_document(data), _DeviceCheckpoint).data
     given: dict[str, dict[str, frozenset[str]]] = {}
     nodes: dict[str, CpuSet] = {}
     for entry in content.pod_device_entries:

@@ -12,6 +12,7 @@ NVIDIA = "nvidia"
 NVIDIA_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 NVIDIA_CONTROL = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 RDMA_CONTROL = "/dev/infiniband/rdma_cm"
+IN_MIG_MODE = "is in MIG mode"  # why such a card is withheld
 ANYWHERE = -1  # the NUMA node of a device that is as near to one as to any other
 
 # What a whole device has, beside a GPU's memory in bytes.

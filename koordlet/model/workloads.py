@@ -1,17 +1,17 @@
 """Pods from their manifests, as the kubelet would hand them to the runtime."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, field
+from msgspec import field
 
 from koordlet.api import keys
 from koordlet.api.annotations import Requirements
 from koordlet.api.classes import KubeQos
 from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import Manifest, to_manifest
+from koordlet.api.manifest import Manifest
 from koordlet.api.quantity import Amounts
 from koordlet.model.knob import Knob, Value, Values, quota_for, shares_for
 from koordlet.model.layout import Kubepods
@@ -25,22 +25,11 @@ from koordlet.model.pod import (
     pod_total,
     total_requests,
 )
+from koordlet.model.replicas import FINISHED_PHASES
 
 KUBEPODS = Kubepods("/kubepods")
-# For each kind, the way from the object to its template's owner, and the key that counts pods.
-WORKLOADS: Mapping[str, tuple[tuple[str, ...], str]] = {
-    **dict.fromkeys(
-        ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"),
-        (("spec",), "replicas"),
-    ),
-    "DaemonSet": (("spec",), ""),
-    "Job": (("spec",), "parallelism"),
-    "CronJob": (("spec", "jobTemplate", "spec"), "parallelism"),
-    "PodTemplate": ((), ""),
-}
 _PRIORITIES = {"koord-prod": 9000, "koord-mid": 7000, "koord-batch": 5000, "koord-free": 3000}
 _COUNTED = (*keys.ANY_DEVICE, keys.CPU, keys.MEMORY)
-_Count = Annotated[int, Meta(ge=0, le=1000)]
 
 
 class _Variable(Shape, frozen=True):
@@ -84,24 +73,7 @@ class Described:
 
     @property
     def is_finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
-
-
-def pods_of(manifest: Manifest, default_name: str) -> Iterator[Described]:
-    name = manifest.name or default_name
-    if manifest.kind == "Pod":
-        yield _describe(replace(manifest, name=name), "spec")
-        return
-    way, counter = WORKLOADS.get(manifest.kind, (("spec",), "replicas"))
-    owner = manifest.body
-    for depth, key in enumerate(way, 1):
-        owner = decode(owner.get(key) or {}, dict[str, Any], path=".".join(way[:depth]))
-    path = ".".join((*way, "template"))
-    template = to_manifest("Pod", decode(owner.get("template") or {}, dict[str, Any], path=path))
-    count: int = decode(owner.get(counter, 1), _Count, path=".".join((*way, counter)))
-    for number in range(count):
-        own = name if count == 1 else f"{name}-{number}"
-        yield _describe(replace(template, name=own, namespace=manifest.namespace), f"{path}.spec")
+        return self.phase in FINISHED_PHASES
 
 
 def listed_pod(manifest: Manifest) -> Pod:
@@ -111,21 +83,12 @@ def listed_pod(manifest: Manifest) -> Pod:
     scheduler nor any quota would have counted them.
     """
     is_static = keys.CONFIG_MIRROR in manifest.annotations
-    pod = _describe(manifest, "spec", () if is_static else _COUNTED).pod
+    pod = describe(manifest, "spec", () if is_static else _COUNTED).pod
     uid = manifest.annotations.get(keys.CONFIG_MIRROR, pod.uid)
     return replace(pod, uid=uid, parent=None, sandboxes={}, containers={}, is_static=is_static)
 
 
-def has_pods(manifest: Manifest) -> bool:
-    """Also true of others' workloads that are shaped like a Deployment."""
-    spec = manifest.body.get("spec")
-    template = spec.get("template") if isinstance(spec, dict) else None
-    inner = template.get("spec") if isinstance(template, dict) else None
-    is_alike = isinstance(inner, dict) and "containers" in inner
-    return manifest.kind == "Pod" or manifest.kind in WORKLOADS or is_alike
-
-
-def _describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> Described:
+def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> Described:
     spec = decode(manifest.body.get("spec") or {}, _Spec, path=path)
     listed = [(one, True) for one in spec.init_containers] + [(c, False) for c in spec.containers]
     entries = {one.name or f"container-{n}": (one, init) for n, (one, init) in enumerate(listed)}

@@ -11,7 +11,7 @@ from msgspec import field
 
 from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError, suggest
-from koordlet.api.text import decode_text, parse_json
+from koordlet.api.text import parse_json
 from koordlet.host import stored
 from koordlet.host.files import read_input, read_whole, write_atomically
 
@@ -48,7 +48,7 @@ class Server(Shape, frozen=True):
 
 
 def parse(data: bytes, warnings: list[str]) -> Server:
-    said = parse_json(decode_text(data))
+    said = parse_json(data.decode(json.detect_encoding(data), "replace"))
     if isinstance(said, dict):  # Go writes what is not set as ""
         said = {key: value for key, value in said.items() if value != ""}
     server = decode(said, Server, warnings)

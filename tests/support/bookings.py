@@ -8,7 +8,7 @@ from koordlet.api.errors import RefusedError
 from koordlet.api.manifest import to_manifest
 from koordlet.engine import planner
 from koordlet.engine.state import book
-from koordlet.model.workloads import pods_of
+from koordlet.model.workloads import describe
 from koordlet.sched import allocator
 from tests.support.model import a_node
 from tests.support.pods import spelt
@@ -20,7 +20,7 @@ def pod_with(limits, annotations=None, labels=None, name="pod", **spec):
         limits = [container_with("main", limits)]
     metadata = {"name": name, "uid": name, "labels": labels or {}, "annotations": annotations or {}}
     body = {"metadata": metadata, "spec": {"containers": limits, **spec}}
-    return next(pods_of(to_manifest("Pod", body), "")).pod
+    return describe(to_manifest("Pod", body), "spec").pod
 
 
 def container_with(name, limits, **fields):

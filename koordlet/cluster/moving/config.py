@@ -232,12 +232,12 @@ _PLUGINS = {name.lower(): name for name in (BALANCE, MIGRATION)}
 
 
 def parse_descheduling(data: bytes) -> Descheduling:
-    manifests = parse_manifests(data, [KIND])
+    warnings: list[str] = []
+    manifests = parse_manifests(data, [KIND], warnings)
     if len(manifests) != 1 or manifests[0].kind != KIND:
         raise InputError(
             f"expected one {KIND}, got {', '.join(m.kind for m in manifests) or 'nothing'}"
         )
-    warnings: list[str] = []
     said = {k: v for k, v in manifests[0].body.items() if str(k).lower() not in _NOT_POLICY}
     overall = decode(said, Overall, warnings)
     arguments: dict[str, Mapping[str, Any]] = {}

@@ -213,10 +213,12 @@ def _counted_as(resource: str) -> str:
 
 
 def parse_config(data: bytes) -> Config:
-    manifests = parse_manifests(data, [KIND])
+    warnings: list[str] = []
+    manifests = parse_manifests(data, [KIND], warnings)
     if other := next((one for one in manifests if one.kind != KIND), None):
         raise InputError(f"kind: expected {KIND}, got {other.kind}{suggest(other.kind, [KIND])}")
-    return config_of(manifests)
+    config = config_of(manifests)
+    return replace(config, warnings=(*warnings, *config.warnings))
 
 
 def config_of(manifests: Iterable[Manifest]) -> Config:

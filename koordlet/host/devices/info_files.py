@@ -94,7 +94,7 @@ class InfoFiles:
                 return last
             warnings: list[str] = []
             entries: list[Any] = []
-            for document in parse_documents(data):
+            for document in parse_documents(data, warnings):
                 entries += document if isinstance(document, list) else [document]
             return data, decode(entries, tuple[Info, ...], warnings), warnings
         except OSError as error:

@@ -12,6 +12,7 @@ from koordlet.host.devices import numbers, pci
 from koordlet.host.devices.nvml_report import Card, Report
 from koordlet.host.files import read_text
 from koordlet.model.device import (
+    IN_MIG_MODE,
     NVIDIA,
     NVIDIA_CONTROL,
     WHOLE_DEVICE,
@@ -93,7 +94,7 @@ def _device(card: Card, listed: Card, trees: Trees) -> Device:
         files=(card_file(minor, trees),),
         # NVIDIA's runtime reads a number as NVML's index, which need not be the minor.
         visible_as="" if card.index == minor else card.uuid,
-        withheld="is in MIG mode" if card.mig else "",
+        withheld=IN_MIG_MODE if card.mig else "",
     )
 
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from koordlet.api.text import parse_json
@@ -21,11 +21,21 @@ json_values = st.recursive(
 )
 
 
-def test_json_is_taken_as_the_release_posts_print_it():
-    text = """{
-        "CpuSet": "4-7",  # chosen by the scheduler
-        "NUMANodeResources": [{"node": "1", /* or 0 */ "resources": {"memory": 8Gi,},},], // done
-    }"""
+@pytest.mark.parametrize(
+    "text",
+    [
+        """{
+            "CpuSet": "4-7",  # chosen by the scheduler, see https://koordinator.sh
+            "NUMANodeResources": [{"node":1, "resources": {"memory": 8Gi,},},],
+        }""",
+        """{
+            "CpuSet": "4-7",  // chosen by the scheduler, #1
+            "NUMANodeResources": [{"node": "1", /* or 0 */ "resources": {"memory": "8Gi",},},],
+        }""",
+    ],
+    ids=["hash comments and a bare quantity", "slash comments"],
+)
+def test_json_is_taken_as_the_release_posts_print_it(text):
     pod = a_pod(annotations={STATUS: text})
     (share,) = pod.placing.status.numa_node_resources
     assert (str(pod.placing.status.cpuset), share.node, share.resources) == (
@@ -38,13 +48,25 @@ def test_json_is_taken_as_the_release_posts_print_it():
 
 @given(json_values)
 def test_leniency_never_changes_a_value(value):
-    assert parse_json(f"[{json.dumps(value)},] # a comment") == [value]
+    assert parse_json(f"[{json.dumps(value)},] // a comment") == [value]
+
+
+@given(json_values)
+def test_beside_a_hash_comment_only_numbers_change_and_into_their_text(value):
+    text = json.dumps(value)
+    assume("\\ud" not in text)  # YAML has no surrogate pairs, and refuses them
+    assert parse_json(f"[{text},] # a comment") == [json.loads(text, parse_int=str)]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"cpuset": ', "not JSON: expecting value at line 1, column"),
+        ('{"cpuset": ', "not JSON: did not find expected node content at line"),
+        ("{not json}", "not JSON: expected a value at line 1, column 2"),
+        ('{"cpuset"}', "not JSON: expected a value at line 1, column 10"),
+        ("cpuset: 1", "not JSON: expected a value at line 1, column 1"),
+        ('{"a": &a [], "b": *a}', "not JSON: expected a value"),
+        ('{ # one\n // two\n "cpuset": "1"}', "not JSON: "),
         ("[]", "expected a mapping, got a list"),
         ('{"cpuset": "7-4"}', "cpuset: expected a CPU list"),
         ('{"numaNodeResources": [{"node": -1}]}', "numaNodeResources[0].node: expected a whole"),

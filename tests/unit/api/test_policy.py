@@ -36,6 +36,8 @@ def test_the_clean_file():
         pytest.param(CLEAN.replace(" ", "\xa0").encode(), id="copied from a web page"),
         pytest.param(CLEAN.replace("NodeSLO", "NodeSlo").encode(), id="the kind's letter case"),
         pytest.param(CLEAN.replace("65", "065").encode(), id="leading zero"),
+        pytest.param(CLEAN.replace("65", "0x41").replace("true", "y").encode(), id="YAML 1.1"),
+        pytest.param(CLEAN.replace("spec:", "spec:\t# why").encode(), id="tab before a comment"),
         pytest.param(CLEAN.replace("WithBE", "withbe").encode(), id="letter case"),
         pytest.param(CLEAN.replace("'", "").encode(), id="unquoted JSON"),
     ],
@@ -56,7 +58,9 @@ def test_an_empty_file_is_the_default_policy():
         ("NodeSLO", "NodeSL0", "did you mean NodeSLO"),
         ("kind: NodeSLO", "", "document 1: kind: missing"),
         ("---\n", "", "line 4: kind is given twice"),
-        ("  resourceUsed", "\tresourceUsed", "at line 3; indent with spaces"),
+        ("  resourceUsed", "\tresourceUsed", "at line 3, column 1; indent with spaces"),
+        ("  resourceUsed", " \xa0resourceUsed", "line 3: it is indented with no-break spaces"),
+        ("kind: NodeSLO", "kind:\xa0NodeSLO", "the file has no-break spaces"),
         ("0-1", "one", "reservation: reservedCPUs: expected a CPU list"),
         ("kind: Node\n", "kind: NodeSLO\n", "expected one NodeSLO"),
     ],
@@ -64,6 +68,33 @@ def test_an_empty_file_is_the_default_policy():
 def test_a_bad_file_names_the_key_and_what_was_expected(old, new, message):
     with pytest.raises(InputError, match=message):
         parse_policy(CLEAN.replace(old, new).encode())
+
+
+def test_a_file_in_another_encoding_is_refused():
+    with pytest.raises(InputError, match="at byte 6; save the file as UTF-8"):
+        parse_policy(f"# caf\xe9\n{CLEAN}".encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "{apiVersion: v1, kind: Namespace, metadata: {name: other}}",
+        "{apiVersion: longhorn.io/v1beta2, kind: Node, metadata: {name: other}}",
+    ],
+)
+def test_an_object_that_is_not_policy_is_skipped_unless_it_is_alone(other):
+    policy = parse_policy(f"{other}\n---\n{CLEAN}".encode())
+    assert policy.slo == parse_policy(CLEAN.encode()).slo
+    (warning,) = policy.warnings
+    assert warning.endswith("other' is skipped: it is not policy")
+    with pytest.raises(InputError, match="expected NodeSLO, ConfigMap, Node or Device"):
+        parse_policy(other.encode())
+
+
+def test_of_a_repeated_key_the_last_counts_with_a_warning():
+    policy = parse_policy(CLEAN.replace("enable: true", "enable: false, enable: true").encode())
+    assert policy.slo == parse_policy(CLEAN.encode()).slo
+    assert policy.warnings == ("line 3: 'enable' is given twice; the last counts",)
 
 
 def test_an_unknown_key_is_answered_with_the_nearest():

@@ -1,14 +1,11 @@
 """`koordlet plan`, on the shipped examples, which follow the pods in Koordinator's posts."""
 
-import io
 import json
 import os
-import sys
 from pathlib import Path
 
 import pytest
 
-from koordlet.cli.main import main
 from lab.koordlet import COMMAND
 from lab.process import run
 from tests.support.bookings import container_with
@@ -16,23 +13,6 @@ from tests.support.pods import BE, LSR, node_labels, pinned
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SMALL, LARGE = (EXAMPLES / f"nodes/{n}-gpu-server.yaml" for n in (4, 8))
-
-
-@pytest.fixture
-def plan(capsys, monkeypatch):
-    """Returns the exit status, and pods by name or the error. Text is given on standard input."""
-
-    def plan(*files, flags=()):
-        text = "\n---\n".join(one for one in files if isinstance(one, str))
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-        names = [f"-f{one}" for one in files if isinstance(one, Path)] + ["-f-"]
-        with pytest.raises(SystemExit) as stopped:
-            main(["plan", f"--config={os.devnull}", "-ojson", *names, *flags])
-        out, error = capsys.readouterr()
-        plan.report = json.loads(out) if out else {}
-        return stopped.value.code, error or {pod["name"]: pod for pod in plan.report["pods"]}
-
-    return plan
 
 
 def pod(name, limits, labels=None, annotations=None, **more):
@@ -198,7 +178,6 @@ def test_with_no_topology_the_node_is_this_machine(plan, stopped):
             "Pod a: spec.containers[0].resources.limits: 'cpu': expected",
         ),
         ([pod("a", {"gpu": "0.5"})], "expected a whole number"),
-        ([pod("a", {}), pod("a", {})], "pod default/a is given twice"),
         (["kind: pod"], "spec.containers: missing"),
         (["kind: Deploymnet"], "did you mean Deployment?"),
         (["kind: NodeResourceTopology"], "cpu-topology: missing"),
