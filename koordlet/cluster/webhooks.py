@@ -13,7 +13,14 @@ from aiohttp import web
 
 from koordlet.api import keys
 from koordlet.api.errors import InputError, RefusedError
-from koordlet.cluster.admission import amplification, profiles, resources, validation
+from koordlet.cluster.admission import (
+    amplification,
+    namespace_rules,
+    profiles,
+    resources,
+    translation,
+    validation,
+)
 from koordlet.cluster.admission.patches import json_patch
 from koordlet.cluster.admission.profiles import PriorityClass, Profile
 from koordlet.cluster.gangs.gang import terms_on_pod, with_gate
@@ -24,12 +31,14 @@ from koordlet.cluster.quotas.quota import DEEPEST, ROOT, Directory, Quota, read_
 from koordlet.cluster.quotas.validation import objections_to, objections_to_removal
 from koordlet.cluster.serving import route
 from koordlet.kube.client import (
+    LIMIT_RANGE,
     NAMESPACE,
     POD_GROUP,
     PRIORITY_CLASS,
     PROFILE,
     QUOTA,
     QUOTA_PROFILE,
+    RESOURCE_QUOTA,
     ApiError,
     Json,
 )
@@ -75,6 +84,7 @@ class Webhooks:
         self._profiles: dict[str, Profile] = {}
         self._namespaces: dict[str, dict[str, str]] = {}  # their labels
         self._classes: dict[str, PriorityClass] = {}
+        self._rules: dict[str, namespace_rules.Rule] = {}  # by UID
 
     async def catch_up(self, stack: ExitStack) -> None:
         feeds: list[Feed[Any]] = [
@@ -90,6 +100,18 @@ class Webhooks:
                 Subscription(QUOTA_PROFILE, ""),
                 read_quota_profile,
                 put_in(self._quota_profiles),
+                key="uid",
+            ),
+            Feed(
+                Subscription(LIMIT_RANGE, ""),
+                namespace_rules.read_limit_range,
+                put_in(self._rules),
+                key="uid",
+            ),
+            Feed(
+                Subscription(RESOURCE_QUOTA, ""),
+                namespace_rules.read_resource_quota,
+                put_in(self._rules),
                 key="uid",
             ),
             self._pod_groups,  # only to know whether there is such a kind
@@ -124,12 +146,14 @@ class Webhooks:
         )
         for profile in matched:
             pod = profiles.applied(profile, pod, self._classes)
+        warnings: list[str] = []
         if matched and not any(profile.keeps_resources for profile in matched):
-            pod = resources.reclaimed(pod)
+            rules = (one for one in self._rules.values() if one.namespace == request.namespace)
+            pod, warnings = translation.translate(pod, rules)
         trees = self._quota_profiles.values()
         pod = kept_to_its_tree(pod, request.namespace, self._directory, trees)
         pod = with_gate(pod, self._scheduler, has_pod_groups=self._pod_groups.is_served)
-        return _Answer(resources.with_listed_amounts(resources.with_usual_devices(pod)))
+        return _Answer(resources.with_listed_amounts(resources.with_usual_devices(pod)), warnings)
 
     async def _labels_of(self, namespace: str) -> dict[str, str]:
         """A namespace and its first pod often come in one `kubectl apply`."""

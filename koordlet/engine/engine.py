@@ -215,7 +215,8 @@ class Engine:
                     self.sandbox_removed(pod, sandbox_id)
 
     def sandbox_updated(self, pod: Pod, requested: Values) -> None:
-        self.reconciler.mark([self.pods.put(replace(pod, requested=requested)).uid])
+        self.pods.put(replace(pod, requested=requested, is_resized=False))
+        self.reconciler.mark([pod.uid])
 
     async def create_container(self, pod: Pod, sandbox_id: str, container: Container) -> Creation:
         """Raises RefusedError if the container must not start."""

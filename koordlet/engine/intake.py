@@ -10,7 +10,7 @@ from koordlet.api.errors import InputError
 from koordlet.engine import stamps
 from koordlet.model import layout
 from koordlet.model.knob import Knob, Value, Values, quota_from_period
-from koordlet.model.pod import Outfit, Pod, make_pod
+from koordlet.model.pod import Outfit, Pod, make_pod, with_overhead, with_runtimes_figures
 
 _PLUGIN_SOCKETS = "/var/lib/kubelet/device-plugins"  # whatever the kubelet's own directory is
 _DEVICE_VARIABLE = re.compile("^CUDA_DEVICE_|^LD_PRELOAD$|_DEVICES$")
@@ -23,10 +23,11 @@ def pod_of(
     annotations: Mapping[str, str],
     parent: str,
     requested: Values,
+    overhead: Values,
 ) -> Pod:
     """`identity` is its UID, namespace and name, which crictl lets a pod go without."""
     uid, namespace, name = identity
-    return make_pod(
+    pod = make_pod(
         uid=uid or sandbox_id,
         namespace=namespace or "default",
         name=name or sandbox_id[:12],
@@ -35,6 +36,8 @@ def pod_of(
         parent=layout.resolve(parent),
         requested=requested,
     )
+    # The kubelet passes the overhead on as if it were a container's request and limit.
+    return with_overhead(pod, with_runtimes_figures({}, overhead)) if overhead else pod
 
 
 def ours(entries: Mapping[str, str]) -> dict[str, str]:

@@ -5,8 +5,12 @@ from dataclasses import replace
 
 from koordlet.engine.journal import Entry, Place
 from koordlet.model import layout
-from koordlet.model.knob import UNSET, Knob, Value
+from koordlet.model.knob import UNSET, Knob, Value, amount
 from koordlet.model.pod import EXPECTED, Container, Pod
+
+
+def _cpu_limit(container: Container) -> int:
+    return amount(container.requested, Knob.CPU_QUOTA)
 
 
 class Pods:
@@ -55,6 +59,7 @@ class Pods:
     def replace_all(self, pods: Iterable[Pod]) -> None:
         """Take the runtime's full list: a pod for each sandbox, with its containers."""
         known = {id_: one for pod in self for id_, one in pod.containers.items()}
+        resized = {pod.uid for pod in self if pod.is_resized}
         unlisted = [pod for pod in self if pod.is_standalone]
         expected = [pod for pod in self if EXPECTED in pod.sandboxes]
         self._pods, self._uid_of_sandbox = {}, {}
@@ -64,7 +69,7 @@ class Pods:
             self.put(replace(pod, sandboxes={EXPECTED: pod.sandboxes[EXPECTED]}, containers={}))
         for pod in sorted(pods, key=lambda pod: pod.running):  # so that a live sandbox wins
             containers = {id_: self._recall(c, known.get(id_)) for id_, c in pod.containers.items()}
-            self.add_sandbox(replace(pod, containers=containers))
+            self.add_sandbox(replace(pod, containers=containers, is_resized=pod.uid in resized))
         self._journaled = {}
         self.revision += 1
 
@@ -90,6 +95,11 @@ class Pods:
             self.revision += 1
 
     def set_container(self, pod: Pod, container: Container) -> Pod:
+        if (old := pod.containers.get(container.id)) and _cpu_limit(old) != _cpu_limit(container):
+            # Limits that added up to more than the pod's before are under a pod-level limit.
+            total = sum(map(_cpu_limit, pod.containers.values()))
+            if total <= amount(pod.requested, Knob.CPU_QUOTA):
+                pod = replace(pod, is_resized=True)
         return self.put(replace(pod, containers={**pod.containers, container.id: container}))
 
     def observe_container(self, pod: Pod, seen: Container) -> Pod:

@@ -62,6 +62,8 @@ class Resource:
 POD, NODE = Resource("Pod", "pods"), Resource("Node", "nodes")
 CONFIG_MAP, EVENT = Resource("ConfigMap", "configmaps"), Resource("Event", "events")
 NAMESPACE, SECRET = Resource("Namespace", "namespaces"), Resource("Secret", "secrets")
+LIMIT_RANGE = Resource("LimitRange", "limitranges")
+RESOURCE_QUOTA = Resource("ResourceQuota", "resourcequotas")
 PRIORITY_CLASS = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
 LEASE = Resource("Lease", "leases", "coordination.k8s.io")
 NODE_SLO = Resource("NodeSLO", "nodeslos", "slo.koordinator.sh", "v1alpha1")

@@ -37,6 +37,8 @@ class ContainerSpec:
     requests: Mapping[str, int]
     limits: Mapping[str, int]
     volumes: Mapping[str, str] = field(default_factory=dict)  # their names, by where it has them
+    # The limits that are in the pod's spec, and so were charged. Others are from an annotation.
+    charged: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, name: str, asked: Requirements, *, init: bool) -> "ContainerSpec":
@@ -163,6 +165,14 @@ class Pod:
     priority_value: int = 0  # spec.priority, if it is known
     is_standalone: bool = False  # one container of Docker's or nerdctl's, which CRI does not list
     skips_hooks: bool = False  # its label asks proxies to leave its calls alone
+    overhead: Mapping[str, int] = field(default_factory=dict)  # its RuntimeClass's; in `requests`
+    pod_level_limits: Mapping[str, int] = field(default_factory=dict)  # spec.resources, if known
+    is_resized: bool = False  # a container's CPU limit has changed, and `requested` has not
+
+    @property
+    def containers_millis(self) -> int:
+        """Its CPU request without the overhead. As for the kubelet, this is what gets pinned."""
+        return max(self.requests.get(keys.CPU, 0) - self.overhead.get(keys.CPU, 0), 0)
 
     @property
     def title(self) -> str:
@@ -247,12 +257,20 @@ def informed(pod: Pod, listed: Pod) -> Pod:
         priority=listed.priority,
         specs=listed.specs,
         requests=listed.requests,
+        overhead=listed.overhead,
+        pod_level_limits=listed.pod_level_limits,
         placing=listed.placing,
         warnings=listed.warnings,
         is_listed=True,
         asks=listed.asks.after(pod.asks),
         priority_value=listed.priority_value,
     )
+
+
+def with_overhead(pod: Pod, overhead: Mapping[str, int]) -> Pod:
+    """For a pod whose requests are so far only its containers'."""
+    requests = {name: own + overhead.get(name, 0) for name, own in pod.requests.items()}
+    return replace(pod, requests=requests, overhead=overhead)
 
 
 def _placing(

@@ -24,6 +24,7 @@ from koordlet.model.pod import (
     make_pod,
     pod_total,
     total_requests,
+    with_overhead,
 )
 from koordlet.model.replicas import FINISHED_PHASES
 
@@ -101,6 +102,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
     uid = str(metadata.get("uid") or f"{namespace}_{manifest.name}")
     whole = ContainerSpec.of("", spec.resources, init=False)
     counted = [whole] if whole.requests else plain
+    limits = _total_limits(plain) | dict(whole.limits)
     parent = f"{KUBEPODS.tier(_kube_qos(counted))}/pod{uid}"
     pod = make_pod(
         uid=uid,
@@ -109,17 +111,16 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         labels=manifest.labels,
         annotations=manifest.annotations,
         parent=parent,
-        requested=_values(total_requests(counted), _total_limits(counted)),
+        requested=_values(total_requests(counted), limits),
         priority=spec.priority or _PRIORITIES.get(spec.priority_class_name, 0),
     )
     specs = tuple(_with_annotated(one, pod.specs, spec_only) for one in plain)
     requests = total_requests(specs) | dict(whole.requests)
-    for name in spec.overhead.keys() & requests.keys():
-        requests[name] += spec.overhead[name]
 
     containers = {}
     for own, (entry, _) in zip(plain, entries.values(), strict=True):
-        values = _values(own.requests, own.limits)
+        # The kubelet gives the pod's own limit to each container that has none.
+        values = _values(own.requests, {**whole.limits, **own.limits})
         outfit = Outfit(
             {v.name: v.value for v in entry.env}, privileged=entry.security_context.privileged
         )
@@ -131,6 +132,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         pod,
         specs=specs,
         requests=requests,
+        pod_level_limits=whole.limits,
         warnings=(
             *pod.warnings,
             *(f"{key} are ignored: indent them under metadata" for key in stray),
@@ -139,14 +141,15 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         containers=containers,
     )
     status = decode(manifest.body.get("status") or {}, dict[str, Any], path="status")
-    return Described(pod, str(status.get("phase", "")), manifest)
+    return Described(with_overhead(pod, spec.overhead), str(status.get("phase", "")), manifest)
 
 
 def _container_spec(name: str, container: _Container, init: bool) -> ContainerSpec:
     asked = container.resources
     requirements = Requirements(asked.requests, asked.limits, container.restart_policy)
     volumes = {mount.mount_path: mount.name for mount in container.volume_mounts}
-    return replace(ContainerSpec.of(name, requirements, init=init), volumes=volumes)
+    spec = ContainerSpec.of(name, requirements, init=init)
+    return replace(spec, volumes=volumes, charged=frozenset(asked.limits))
 
 
 def _with_annotated(

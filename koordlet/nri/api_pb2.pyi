@@ -92,6 +92,14 @@ class UpdateEvent(_message.Message):
     resources: Resources
     def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ..., container: _Optional[_Union[Container, _Mapping]] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ...) -> None: ...
 
+class SandboxUpdateEvent(_message.Message):
+    __slots__ = ("sandbox", "resources")
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    sandbox: Sandbox
+    resources: Resources
+    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ...) -> None: ...
+
 class StateChange(_message.Message):
     __slots__ = ("event", "sandbox", "container")
     EVENT_FIELD_NUMBER: _ClassVar[int]
@@ -218,16 +226,18 @@ class Sandbox(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., namespace: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., annotations: _Optional[_Mapping[str, str]] = ..., linux: _Optional[_Union[LinuxSandbox, _Mapping]] = ..., pid: _Optional[int] = ...) -> None: ...
 
 class LinuxSandbox(_message.Message):
-    __slots__ = ("pod_resources", "cgroup_parent", "cgroups_path", "namespaces")
+    __slots__ = ("pod_overhead", "pod_resources", "cgroup_parent", "cgroups_path", "namespaces")
+    POD_OVERHEAD_FIELD_NUMBER: _ClassVar[int]
     POD_RESOURCES_FIELD_NUMBER: _ClassVar[int]
     CGROUP_PARENT_FIELD_NUMBER: _ClassVar[int]
     CGROUPS_PATH_FIELD_NUMBER: _ClassVar[int]
     NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    pod_overhead: Resources
     pod_resources: Resources
     cgroup_parent: str
     cgroups_path: str
     namespaces: _containers.RepeatedCompositeFieldContainer[Namespace]
-    def __init__(self, pod_resources: _Optional[_Union[Resources, _Mapping]] = ..., cgroup_parent: _Optional[str] = ..., cgroups_path: _Optional[str] = ..., namespaces: _Optional[_Iterable[_Union[Namespace, _Mapping]]] = ...) -> None: ...
+    def __init__(self, pod_overhead: _Optional[_Union[Resources, _Mapping]] = ..., pod_resources: _Optional[_Union[Resources, _Mapping]] = ..., cgroup_parent: _Optional[str] = ..., cgroups_path: _Optional[str] = ..., namespaces: _Optional[_Iterable[_Union[Namespace, _Mapping]]] = ...) -> None: ...
 
 class Namespace(_message.Message):
     __slots__ = ("type",)

@@ -17,7 +17,8 @@ _STOPPED = 4
 def to_pod(sandbox: nri.Sandbox, *, running: bool = True) -> Pod:
     identity, linux = (sandbox.uid, sandbox.namespace, sandbox.name), sandbox.linux
     notes, requested = (sandbox.labels, sandbox.annotations), to_values(linux.pod_resources)
-    pod = intake.pod_of(sandbox.id, identity, *notes, linux.cgroup_parent, requested)
+    overhead = to_values(linux.pod_overhead)
+    pod = intake.pod_of(sandbox.id, identity, *notes, linux.cgroup_parent, requested, overhead)
     cgroup = layout.resolve(sandbox.linux.cgroups_path)
     # Some runtimes give the pod's cgroup here, which must never get a sandbox's cpuset.
     has_network = any(one.type == "network" for one in sandbox.linux.namespaces)

@@ -32,7 +32,7 @@ class Event(IntEnum):
     PostUpdateContainer = 9
     StopContainer = 10
     RemoveContainer = 11
-    PostUpdatePodSandbox = 13
+    UpdatePodSandbox = 12  # PostUpdatePodSandbox would not tell the new resources
 
 
 _EVENT_NAMES = {event.value: event.name for event in Event}
@@ -40,8 +40,8 @@ _EVENT_NAMES = {event.value: event.name for event in Event}
 _UNSUBSCRIBED = {
     "PostCreateContainer",
     "PostStartContainer",
+    "PostUpdatePodSandbox",
     "Shutdown",
-    "UpdatePodSandbox",
     "ValidateContainerAdjustment",
 }
 
@@ -89,6 +89,9 @@ class Plugin:
                 return (await self._create(nri.Event.FromString(payload))).SerializeToString()
             case "UpdateContainer":
                 return (await self._update(nri.UpdateEvent.FromString(payload))).SerializeToString()
+            case "UpdatePodSandbox":
+                self._update_sandbox(nri.SandboxUpdateEvent.FromString(payload))
+                return b""
             case _ if method in Event.__members__:
                 event = nri.Event.FromString(payload)
                 await self._notice(method, event.sandbox, event.container)
@@ -99,7 +102,7 @@ class Plugin:
         self._runtime_name, self._version = request.runtime_name, request.runtime_version
         # A runtime hangs up on an event that it does not know. Asking for "all" is no way out:
         # that would make us a validator, whose silence fails containers.
-        newest = Event.PostUpdatePodSandbox if request.nri_version else Event.RemoveContainer
+        newest = Event.UpdatePodSandbox if request.nri_version else Event.RemoveContainer
         return nri.Subscription(event_mask=sum(1 << e - 1 for e in Event if e <= newest))
 
     def _synchronize(self, part: nri.Synchronize) -> nri.SynchronizeReply:
@@ -137,6 +140,10 @@ class Plugin:
             reply.updates.add(container_id=container.id, linux=linux)
         return reply
 
+    def _update_sandbox(self, event: nri.SandboxUpdateEvent) -> None:
+        if pod := self._engine.pods.by_sandbox(event.sandbox.id):
+            self._engine.sandbox_updated(pod, convert.to_values(event.resources))
+
     async def _notice(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
         engine = self._engine
         if event == "RunPodSandbox":
@@ -156,8 +163,6 @@ class Plugin:
                 engine.sandbox_stopped(known, sandbox.id)
             elif event == "RemovePodSandbox":
                 engine.sandbox_removed(known, sandbox.id)
-            elif event == "PostUpdatePodSandbox":
-                engine.sandbox_updated(known, convert.to_values(sandbox.linux.pod_resources))
 
     def _pod(self, sandbox: nri.Sandbox) -> Pod:
         """One that started while we were registering is in no list, so adopt it here."""

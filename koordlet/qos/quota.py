@@ -18,6 +18,7 @@ from koordlet.model.feature import Feature
 from koordlet.model.knob import (
     MAX_QUOTA_US,
     MIN_QUOTA_US,
+    PERIOD_US,
     UNLIMITED,
     Knob,
     amount,
@@ -115,11 +116,33 @@ def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
 
 
 def _pods_limit(pod: Pod) -> int:
-    """As the kubelet wrote it. It drops a pinned pod's, and most runtimes tell us of no resize."""
+    """The quota that the kubelet wrote to the pod's cgroup, or 0 if none is known."""
     limits = [amount(one.requested, Knob.CPU_QUOTA) for one in pod.containers.values()]
-    said = amount(pod.requested, Knob.CPU_QUOTA)
+    total = amount(pod.requested, Knob.CPU_QUOTA)
     is_known = all(limits) if limits else pod.kube_qos is not KubeQos.GUARANTEED
-    return max(said, sum(limits)) if said and is_known and pod.cgroup else 0
+    if not (total and is_known and pod.cgroup):  # the kubelet drops a pinned pod's
+        return 0
+    if millis := pod.pod_level_limits.get(keys.CPU):
+        total = quota_for(millis)
+    elif pod.is_listed or _may_have_grown(pod, total):
+        total = max(total, sum(limits))
+    return total + pod.overhead.get(keys.CPU, 0) * PERIOD_US // 1000
+
+
+def _may_have_grown(pod: Pod, total: int) -> bool:
+    """Tell a resize from a pod-level limit, where only the runtime has described the pod.
+
+    With either, the containers' limits can add up to more than the `total` that the runtime has:
+    most runtimes keep the total from the pod's start. Only after a resize is a container's limit
+    above it, or did their first limits fit in it.
+    """
+    first_limits = []
+    for one in pod.containers.values():
+        if (limit := amount(one.requested, Knob.CPU_QUOTA)) > total:
+            return True
+        stamped, _ = one.outfit.replaced.get(Knob.CPU_QUOTA, (limit, limit))
+        first_limits.append(stamped if isinstance(stamped, int) else limit)
+    return pod.is_resized or sum(first_limits) <= total
 
 
 def _kernel_burst(base: int, strategy: BurstStrategy | None) -> int:

@@ -1,11 +1,14 @@
 """Requests and limits for pods that live on reclaimed resources: Batch and Mid.
 
 The kubelet ignores extended resources, so it gives these pods no weight and no limits. We give
-them what it would give for plain CPU and memory. The amounts may come from an annotation, which
-is a tenant's input, so a limit that the kubelet did set is never loosened.
+them what it would give for plain CPU and memory.
+
+A container can have a plain limit as well, such as a LimitRange's default. A Batch or Mid limit in
+the pod's spec replaces it, because the pod was charged for that. One that is only in the annotation
+was charged to nobody, so it never loosens what the kubelet set.
 """
 
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass
 
 from koordlet.api import keys
@@ -14,8 +17,8 @@ from koordlet.api.quantity import format_bytes
 from koordlet.model.feature import Feature
 from koordlet.model.knob import (
     MAX_BYTES,
-    MAX_QUOTA_US,
     MIN_SHARES,
+    PERIOD_US,
     Knob,
     Values,
     amount,
@@ -24,21 +27,39 @@ from koordlet.model.knob import (
 )
 from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting, Wishes
-from koordlet.model.pod import ContainerSpec, Pod, pod_total
+from koordlet.model.pod import Container, ContainerSpec, Pod, pod_total
+
+
+@dataclass(frozen=True, slots=True)
+class _Resource:
+    name: str
+    plain: str  # the name of what it stands for
+
+    def limit_in(self, by_kubelet: Values) -> int:
+        """In millicores or bytes, or 0 for none."""
+        if self.plain == keys.CPU:
+            return math.ceil(amount(by_kubelet, Knob.CPU_QUOTA) * 1000 / PERIOD_US)
+        return amount(by_kubelet, Knob.MEMORY_LIMIT)
 
 
 @dataclass(frozen=True, slots=True)
 class _Tier:
     feature: Feature
-    cpu: str
-    memory: str
+    cpu: _Resource
+    memory: _Resource
 
     def is_used_by(self, spec: ContainerSpec) -> bool:
-        return self.cpu in spec.requests or self.memory in spec.requests
+        return self.cpu.name in spec.requests or self.memory.name in spec.requests
 
 
-_BATCH = _Tier(Feature.BATCH_RESOURCE, keys.BATCH_CPU, keys.BATCH_MEMORY)
-_MID = _Tier(Feature.MID_RESOURCE, keys.MID_CPU, keys.MID_MEMORY)
+_BATCH = _Tier(
+    Feature.BATCH_RESOURCE,
+    _Resource(keys.BATCH_CPU, keys.CPU),
+    _Resource(keys.BATCH_MEMORY, keys.MEMORY),
+)
+_MID = _Tier(
+    Feature.MID_RESOURCE, _Resource(keys.MID_CPU, keys.CPU), _Resource(keys.MID_MEMORY, keys.MEMORY)
+)
 
 
 def decide(pod: Pod, node: NodeState) -> Wishes:
@@ -60,59 +81,84 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
     tier, specs = tiers[0], {spec.name: spec for spec in pod.specs}
     for container in pod.containers.values():
         if spec := specs.get(container.name):
-            wishes.containers[container.id] = _settings(
-                tier, spec.requests, spec.limits, container.requested, "its"
-            )
-    wishes.pod = _settings(tier, *_totals(pod, tier), pod.requested, "the pod's total")
+            wishes.containers[container.id] = _for_container(spec, container, tier)
+    wishes.pod = _for_pod(pod, tier)
     return wishes
 
 
-def _totals(pod: Pod, tier: _Tier) -> tuple[dict[str, int], dict[str, int]]:
-    """The pod's requests and limits. It has a limit only if every listed container has one."""
+def _for_container(spec: ContainerSpec, container: Container, tier: _Tier) -> list[Setting]:
+    def limit(resource: _Resource) -> int:
+        own = spec.limits.get(resource.name, 0)
+        by_kubelet = resource.limit_in(container.requested)
+        is_looser = own > by_kubelet > 0
+        return 0 if is_looser and resource.name not in spec.charged else own
 
-    def limit(resource: str, knob: Knob, per_unit: int) -> int:
-        if not all(spec.limits.get(resource) for spec in pod.specs):
-            return 0
-        # An injected container is not listed, and must not have to fit in the others' room.
-        listed = {spec.name for spec in pod.specs}
-        others = sum(
-            amount(container.requested, knob)
-            for container in pod.containers.values()
-            if container.name not in listed
-        )
-        return pod_total(pod.specs, lambda spec: spec.limits[resource]) + -(-others // per_unit)
+    request = spec.requests.get(tier.cpu.name, 0)
+    return _settings(tier, request, limit(tier.cpu), limit(tier.memory), "its")
 
-    requests = {tier.cpu: pod_total(pod.specs, lambda spec: spec.requests.get(tier.cpu, 0))}
-    limits = {
-        tier.cpu: limit(tier.cpu, Knob.CPU_QUOTA, per_unit=100),
-        tier.memory: limit(tier.memory, Knob.MEMORY_LIMIT, per_unit=1),
-    }
+
+def _for_pod(pod: Pod, tier: _Tier) -> list[Setting]:
+    request = pod_total(pod.specs, lambda spec: spec.requests.get(tier.cpu.name, 0))
+    cpu_limit = _pods_limit(pod, tier.cpu)
     if amount(pod.requested, Knob.CPU_SHARES) > MIN_SHARES:
         # Some container asks for plain CPU, so the pod's CPU stays as the kubelet set it. That
         # container may have a limit too, and on cgroup v1 could not start under a smaller one.
-        del requests[tier.cpu], limits[tier.cpu]
-    return requests, limits
+        request = cpu_limit = 0
+    return _settings(
+        tier,
+        _with_overhead(request, pod, tier.cpu),
+        _with_overhead(_raised_limit(pod, tier.cpu) or cpu_limit, pod, tier.cpu),
+        _with_overhead(
+            _raised_limit(pod, tier.memory) or _pods_limit(pod, tier.memory), pod, tier.memory
+        ),
+        "the pod's total",
+    )
+
+
+def _pods_limit(pod: Pod, resource: _Resource) -> int:
+    """The pod has a limit only if every listed container has one. 0 leaves the kubelet's."""
+    if not all(spec.limits.get(resource.name) for spec in pod.specs):
+        return 0
+    # An injected container is not listed, and must not have to fit in the others' room.
+    listed = {spec.name for spec in pod.specs}
+    others = (one for one in pod.containers.values() if one.name not in listed)
+    total = pod_total(pod.specs, lambda spec: spec.limits[resource.name])
+    total += sum(resource.limit_in(one.requested) for one in others)
+    return 0 if total > resource.limit_in(pod.requested) > 0 else total
+
+
+def _raised_limit(pod: Pod, resource: _Resource) -> int:
+    """Room for containers whose charged limits are above their plain ones, or 0 if none is."""
+
+    def plain(spec: ContainerSpec) -> int:
+        return spec.limits.get(resource.plain, 0)
+
+    def effective(spec: ContainerSpec) -> int:
+        return spec.limits[resource.name] if resource.name in spec.charged else plain(spec)
+
+    is_raised = any(effective(spec) > plain(spec) for spec in pod.specs)
+    is_kubelets_sum = all(map(plain, pod.specs)) and resource.plain not in pod.pod_level_limits
+    return pod_total(pod.specs, effective) if is_raised and is_kubelets_sum else 0
+
+
+def _with_overhead(total: int, pod: Pod, resource: _Resource) -> int:
+    """Koordinator's webhook renames the overhead too, so it can have either name."""
+    overhead = pod.overhead.get(resource.plain, 0) + pod.overhead.get(resource.name, 0)
+    return total + overhead if total else 0
 
 
 def _settings(
-    tier: _Tier,
-    requests: Mapping[str, int],
-    limits: Mapping[str, int],
-    by_kubelet: Values,
-    whose: str,
+    tier: _Tier, request_millis: int, limit_millis: int, limit_bytes: int, whose: str
 ) -> list[Setting]:
-    cpu, memory = (name.removeprefix("kubernetes.io/") for name in (tier.cpu, tier.memory))
+    cpu, memory = (one.name.removeprefix("kubernetes.io/") for one in (tier.cpu, tier.memory))
     settings = []
-    if millis := requests.get(tier.cpu):
-        reason = f"{whose} {cpu} request is {millis}m"
-        settings.append(Setting(Knob.CPU_SHARES, shares_for(millis), tier.feature, reason))
-    if millis := limits.get(tier.cpu):
-        quota = quota_for(millis)
-        if quota <= (amount(by_kubelet, Knob.CPU_QUOTA) or MAX_QUOTA_US):
-            reason = f"{whose} {cpu} limit is {millis}m"
-            settings.append(Setting(Knob.CPU_QUOTA, quota, tier.feature, reason))
-    size = limits.get(tier.memory)
-    if size and size <= (amount(by_kubelet, Knob.MEMORY_LIMIT) or MAX_BYTES):
-        reason = f"{whose} {memory} limit is {format_bytes(size)}"
-        settings.append(Setting(Knob.MEMORY_LIMIT, size, tier.feature, reason))
+    if request_millis:
+        reason = f"{whose} {cpu} request is {request_millis}m"
+        settings.append(Setting(Knob.CPU_SHARES, shares_for(request_millis), tier.feature, reason))
+    if limit_millis:
+        reason = f"{whose} {cpu} limit is {limit_millis}m"
+        settings.append(Setting(Knob.CPU_QUOTA, quota_for(limit_millis), tier.feature, reason))
+    if 0 < limit_bytes <= MAX_BYTES:
+        reason = f"{whose} {memory} limit is {format_bytes(limit_bytes)}"
+        settings.append(Setting(Knob.MEMORY_LIMIT, limit_bytes, tier.feature, reason))
     return settings

@@ -47,9 +47,8 @@ def to_pod(sandbox_id: str, config: cri.PodConfig) -> Pod:
     """With no sandbox."""
     name, linux = config.metadata, config.linux
     identity, notes = (name.uid, name.namespace, name.name), (config.labels, config.annotations)
-    return intake.pod_of(
-        sandbox_id, identity, *notes, linux.cgroup_parent, to_values(linux.resources)
-    )
+    totals, overhead = to_values(linux.resources), to_values(linux.overhead)
+    return intake.pod_of(sandbox_id, identity, *notes, linux.cgroup_parent, totals, overhead)
 
 
 def config_of(found: cri.SandboxStatus, info: oci.Info) -> cri.PodConfig:
@@ -59,15 +58,23 @@ def config_of(found: cri.SandboxStatus, info: oci.Info) -> cri.PodConfig:
         metadata=status.metadata, labels=status.labels, annotations=status.annotations
     )
     if info.config:
-        linux, asked = info.config.linux, info.config.linux.resources
-        config.linux.cgroup_parent = linux.cgroup_parent
-        own = config.linux.resources
-        own.shares, own.quota, own.period = asked.cpu_shares, asked.cpu_quota, asked.cpu_period
-        own.memory = asked.memory_limit_in_bytes
+        config.linux.cgroup_parent = info.config.linux.cgroup_parent
     else:
         said = spec.annotations.get("io.kubernetes.cri-o.CgroupParent")
         config.linux.cgroup_parent = said or posixpath.dirname(spec.cgroup or "")
+    totals, overhead = oci.pod_resources(info)
+    config.linux.resources.CopyFrom(_to_resources(totals))
+    config.linux.overhead.CopyFrom(_to_resources(overhead))
     return config
+
+
+def _to_resources(said: oci.CriResources) -> cri.Resources:
+    return cri.Resources(
+        shares=said.cpu_shares,
+        quota=said.cpu_quota,
+        period=said.cpu_period,
+        memory=said.memory_limit_in_bytes,
+    )
 
 
 def found_pod(sandbox_id: str, found: cri.SandboxStatus) -> Pod:

@@ -10,6 +10,10 @@ from koordlet.model import layout
 from koordlet.model.knob import PERIOD_US
 from koordlet.model.pod import Container
 
+# Where CRI-O keeps what the kubelet said of a pod. Older versions use the second key of each pair.
+_CRIO_RESOURCES = ("pod-linux-resources.crio.io", "io.kubernetes.cri-o.PodLinuxResources")
+_CRIO_OVERHEAD = ("pod-linux-overhead.crio.io", "io.kubernetes.cri-o.PodLinuxOverhead")
+
 
 class _Camel(msgspec.Struct, frozen=True, rename="camel"):
     pass
@@ -74,7 +78,7 @@ class Spec(_Camel, frozen=True):
         return any(one.type == "network" for one in self.linux.namespaces)
 
 
-class _CriResources(msgspec.Struct, frozen=True):
+class CriResources(msgspec.Struct, frozen=True):
     cpu_period: int = 0
     cpu_quota: int = 0
     cpu_shares: int = 0
@@ -83,7 +87,8 @@ class _CriResources(msgspec.Struct, frozen=True):
 
 class _CriLinux(msgspec.Struct, frozen=True):
     cgroup_parent: str = ""
-    resources: _CriResources = _CriResources()
+    resources: CriResources = CriResources()
+    overhead: CriResources = CriResources()
 
 
 class _CriConfig(msgspec.Struct, frozen=True):
@@ -114,6 +119,22 @@ def info_of(verbose: Mapping[str, str]) -> Info:
         return msgspec.json.decode(verbose.get("info", "{}"), type=Info)
     except msgspec.DecodeError:
         return Info()
+
+
+def pod_resources(info: Info) -> tuple[CriResources, CriResources]:
+    """A sandbox's totals and its overhead, as the kubelet gave them to the runtime."""
+    if info.config:
+        return info.config.linux.resources, info.config.linux.overhead
+    annotations = (info.runtime_spec or Spec()).annotations
+    return _annotated(annotations, _CRIO_RESOURCES), _annotated(annotations, _CRIO_OVERHEAD)
+
+
+def _annotated(annotations: Mapping[str, str], keys: tuple[str, ...]) -> CriResources:
+    text = next((annotations[key] for key in keys if key in annotations), "null")
+    try:
+        return msgspec.json.decode(text, type=CriResources | None) or CriResources()
+    except msgspec.DecodeError:
+        return CriResources()
 
 
 def to_container(

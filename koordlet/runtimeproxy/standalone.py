@@ -48,7 +48,7 @@ def to_pod(found: Found) -> Pod:
     """Labels are all that such a container has, so they serve as annotations too."""
     own, labels = found.container, found.labels
     identity, parent = (own.id, found.namespace, own.name), posixpath.dirname(own.cgroup or "")
-    pod = intake.pod_of(own.id, identity, labels, labels, parent, own.requested)
+    pod = intake.pod_of(own.id, identity, labels, labels, parent, own.requested, overhead={})
     if len(pod.specs) == 1:  # whatever name it was listed under
         pod = replace(pod, specs=(replace(pod.specs[0], name=own.name),))
     sandbox = Sandbox(own.id, None, has_network=found.has_network, pid=found.pid)

@@ -127,7 +127,7 @@ def pins_cpus(pod: Pod, node: NodeState) -> bool:
 
 
 def cpu_want(pod: Pod, node: NodeState) -> CpuWant | None:
-    millis, spec, nodes = pod.requests.get(keys.CPU), pod.placing.cpus, node_bind_policy(node)
+    millis, spec, nodes = pod.containers_millis, pod.placing.cpus, node_bind_policy(node)
     by_class = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
     if not (millis and (by_class or nodes) and pins_cpus(pod, node)):
         return None

@@ -77,6 +77,12 @@ class FakeRuntime:
         request = nri.UpdateEvent(sandbox=sandbox, container=container, resources=resources)
         return nri.UpdateReply.FromString(self.call("UpdateContainer", request).payload).updates
 
+    def update_sandbox(self, sandbox, resources):
+        """Only the first of the two calls has the new resources."""
+        request = nri.SandboxUpdateEvent(sandbox=sandbox, resources=resources)
+        assert self.call("UpdatePodSandbox", request).status.code == 0
+        self.notify("PostUpdatePodSandbox", sandbox)
+
     def call(self, method, request):
         payload = request if isinstance(request, bytes) else request.SerializeToString()
         self._stream += 2

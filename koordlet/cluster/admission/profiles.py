@@ -39,6 +39,7 @@ class _Container(Shape, frozen=True):
 class _Containers(Shape, frozen=True):
     containers: tuple[_Container, ...]
     init_containers: tuple[_Container, ...] = ()
+    resources: Requirements = field(default_factory=Requirements)
     overhead: Amounts = field(default_factory=Amounts)
 
 

@@ -29,7 +29,7 @@ def objections_to_new(pod: Json) -> Iterator[str]:
         yield f"a BE pod cannot be {Priority.PROD}: give it a priority from {_BANDS}"
     if qos is Qos.LSR and priority is not Priority.PROD:
         yield f"an LSR pod must be {Priority.PROD}, and this one is {priority}"
-    millis = requests.get(keys.CPU, 0)
+    millis = demand.pod.containers_millis
     if qos in (Qos.LSE, Qos.LSR) and (not millis or millis % 1000):
         yield f"an {qos} pod must request whole CPUs, not {millis}m"
     for kind in DeviceType:

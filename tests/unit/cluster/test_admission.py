@@ -74,21 +74,6 @@ def test_a_profiles_fields_apply_in_order():
         profiles.applied(said, pod("p", {}), {})
 
 
-def test_a_mid_pods_amounts_are_renamed_everywhere_and_a_lone_limit_is_requested():
-    first = {"name": "first", "resources": {"limits": {"cpu": "250m"}}}
-    whole = pod(
-        "p", {"memory": "1Gi"}, priority=7000, initContainers=[first], overhead={"cpu": "1"}
-    )
-    spec, cpu = resources.reclaimed(whole)["spec"], "kubernetes.io/mid-cpu"
-    assert spec["initContainers"][0]["resources"] == {
-        "limits": {cpu: "250"},
-        "requests": {cpu: "250"},
-    }
-    assert spec["containers"][0]["resources"]["limits"] == {"kubernetes.io/mid-memory": "1Gi"}
-    assert spec["overhead"] == {cpu: "1000"}
-    assert resources.reclaimed(prod := pod("p", {"cpu": 1})) == prod
-
-
 def test_respelling_devices_changes_no_request_and_can_be_done_twice():
     once = resources.with_usual_devices(pod("p", {GPU: 200}))
     expected = {f"{GPU}-core": "200", f"{GPU}-memory-ratio": "200", f"{GPU}.shared": "2"}

@@ -93,7 +93,7 @@ def test_h4_an_update_names_its_container_or_is_not_sent(daemon, runtime):
     assert list(runtime.update(pod, main, resources_of(shares=256))) == []
 
 
-@pytest.mark.parametrize(("nri_version", "newest"), [("", 11), ("v0.12.0", 13)])
+@pytest.mark.parametrize(("nri_version", "newest"), [("", 11), ("v0.12.0", 12)])
 def test_events_arrive_as_state_changes_or_as_calls(stopped, runtime, cgroups, nri_version, newest):
     stopped.start("--reconcile-interval=1h", ready=False)
     assert max(runtime.accept(nri_version=nri_version)) == newest  # and never 14, a validator

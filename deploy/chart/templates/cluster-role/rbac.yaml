@@ -43,6 +43,7 @@ rules:
   {{- end }}
   {{- if .Values.clusterRole.webhooks.enabled }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
