@@ -141,6 +141,7 @@ PUBLISHED = "node.koordinator.sh/published"  # ours: what on a Node is ours to w
 DISCOVERED = "node.koordinator.sh/discovered"  # ours: a Device's entries before anyone's edits
 GPU_PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"
 CPU_TOPOLOGY = "node.koordinator.sh/cpu-topology"
+ISOLATED_CPUS = "node.koordinator.sh/isolated-cpus"  # ours
 L3_CACHES = "node.koordinator.sh/l3-caches"  # ours: Koordinator does not report them
 POD_CPU_ALLOCS = "node.koordinator.sh/pod-cpu-allocs"
 SHARED_POOLS = "node.koordinator.sh/cpu-shared-pools"

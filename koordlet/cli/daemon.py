@@ -166,6 +166,7 @@ def _followers(
     when_saved = {**at_once, "quiet_s": _POLICY_QUIET_S}
     kubelet = around.kubelet
     yield kubelet.cpus.follow(lambda cpus: engine.learn(kubelet=cpus), **at_once)
+    yield kubelet.memory.follow(lambda memory: engine.learn(kubelet_memory=memory), **at_once)
     yield kubelet.plugins.follow(engine.set_plugins, **at_once)
     yield kubelet.config.follow(on_kubelet_config, **when_saved)
     if around.policy:

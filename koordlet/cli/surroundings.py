@@ -17,7 +17,7 @@ from koordlet.host.probe import Probe
 from koordlet.host.systemd import Systemd
 from koordlet.host.watch import FollowedFile
 from koordlet.model.applications import named_units
-from koordlet.model.kubelet import KubeletConfig, KubeletCpus, PluginDevices
+from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 from koordlet.model.node import NodeState
 
 
@@ -25,6 +25,9 @@ class KubeletFiles:
     def __init__(self, settings: Settings) -> None:
         home = settings.var_lib_kubelet_dir
         self.cpus = FollowedFile(home / kubelet.CHECKPOINT, kubelet.parse_checkpoint, KubeletCpus())
+        self.memory = FollowedFile(
+            home / kubelet.MEMORY_CHECKPOINT, kubelet.parse_memory_checkpoint, KubeletMemory()
+        )
         self.plugins = FollowedFile(
             home / kubelet.DEVICE_CHECKPOINT, kubelet.parse_device_checkpoint, PluginDevices()
         )
@@ -34,8 +37,12 @@ class KubeletFiles:
 
     def load(self) -> dict[str, Any]:
         """As fields of NodeState. A bad file is not ours to stop for; following it reports it."""
-        files: dict[str, FollowedFile[Any]]
-        files = {"kubelet": self.cpus, "plugins": self.plugins, "kubelet_config": self.config}
+        files: dict[str, FollowedFile[Any]] = {
+            "kubelet": self.cpus,
+            "kubelet_memory": self.memory,
+            "plugins": self.plugins,
+            "kubelet_config": self.config,
+        }
         loaded = {}
         for name, file in files.items():
             with suppress(InputError):

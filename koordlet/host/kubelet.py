@@ -1,26 +1,30 @@
-"""The kubelet's files: its configuration, and the checkpoints of its CPU and device managers."""
+"""The kubelet's files: its configuration, and the checkpoints of its resource managers."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import field
+from msgspec import Meta, field
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.decode import Shape, decode
+from koordlet.api.decode import Count, Shape, decode
 from koordlet.api.errors import InputError
 from koordlet.api.placement import NumaPolicy
-from koordlet.api.quantity import parse_quantity
+from koordlet.api.quantity import Amounts, parse_quantity
 from koordlet.api.text import parse_documents
 from koordlet.host.files import read_input
 from koordlet.host.processes import Process
-from koordlet.model.kubelet import KubeletConfig, KubeletCpus, PluginDevices
+from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 
 CHECKPOINT = "cpu_manager_state"
+MEMORY_CHECKPOINT = "memory_manager_state"
 DEVICE_CHECKPOINT = "device-plugins/kubelet_internal_checkpoint"
 CONFIG = "config.yaml"
+_NumaNode = Annotated[int, Meta(ge=0, le=16383)]
 
 
 class _Checkpoint(Shape, frozen=True):
@@ -35,6 +39,28 @@ def parse_checkpoint(data: bytes) -> KubeletCpus:
         return KubeletCpus()
     pinned = decode(checkpoint.entries, dict[str, dict[str, CpuSet]], path="entries")
     return KubeletCpus(checkpoint.default_cpu_set, pinned)
+
+
+class _Block(Shape, frozen=True):
+    type: str
+    size: Count = 0
+    numa_affinity: tuple[_NumaNode, ...] = ()
+
+
+class _MemoryCheckpoint(Shape, frozen=True):
+    policy_name: str
+    entries: dict[str, dict[str, tuple[_Block, ...]]] = field(default_factory=dict)
+
+
+def parse_memory_checkpoint(data: bytes) -> KubeletMemory:
+    """A block can lie anywhere on its NUMA nodes, so it is counted evenly on them."""
+    pods: dict[str, dict[int, Counter[str]]] = {}
+    for uid, containers in decode(_document(data), _MemoryCheckpoint).entries.items():
+        for block in chain.from_iterable(containers.values()):
+            for node in block.numa_affinity:
+                share = Amounts.parse({block.type: block.size // len(block.numa_affinity)})
+                pods.setdefault(uid, {}).setdefault(node, Counter()).update(share)
+    return KubeletMemory(pods)
 
 
 class _Config(Shape, frozen=True):

@@ -42,7 +42,7 @@ def read_topology(sys_root: Path) -> Topology:
         node = node_of[cpu] if cpu in node_of else min(_numbered(directory, "node"), default=0)
         l3 = caches.setdefault(_l3_of(directory) or socket, len(caches))
         cpus.append(Cpu(cpu, cores.setdefault(siblings, len(cores)), socket, node, l3))
-    return Topology(tuple(cpus), read_memory(sys_root))
+    return Topology(tuple(cpus), read_memory(sys_root), _read_set(system / "cpu/isolated"))
 
 
 def read_memory(sys_root: Path) -> dict[int, dict[str, int]]:

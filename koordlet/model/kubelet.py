@@ -19,6 +19,17 @@ class KubeletCpus:
 
 
 @dataclass(frozen=True, slots=True)
+class KubeletMemory:
+    """What its memory manager has handed out. Nothing, unless its policy is `Static`."""
+
+    # Bytes of memory and of huge pages, by UID and then by NUMA node.
+    pods: Mapping[str, Mapping[int, Mapping[str, int]]] = field(default_factory=dict)
+
+    def nodes_of(self, uid: str) -> CpuSet:
+        return CpuSet.of(self.pods.get(uid, ()))
+
+
+@dataclass(frozen=True, slots=True)
 class KubeletConfig:
     numa_policy: NumaPolicy = NumaPolicy.NONE
     numa_per_pod: bool = False

@@ -12,7 +12,7 @@ from koordlet.api.policy import Policy
 from koordlet.model.allocation import Ledger
 from koordlet.model.cluster import NodeListing
 from koordlet.model.device import Inventory
-from koordlet.model.kubelet import KubeletConfig, KubeletCpus, PluginDevices
+from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 from koordlet.model.layout import Kubepods
 from koordlet.model.steering import Steering
 from koordlet.model.topology import CpuInfo, Topology
@@ -75,6 +75,19 @@ class Host:
         """Those that a pod can run on."""
         return self.topology.online & (self.allowed_cpus or self.topology.online)
 
+    @property
+    def isolated(self) -> CpuSet:
+        """Those to keep pods from depending on: the kernel does not balance tasks over them.
+
+        Where pods have no other CPUs, there is nothing to prefer to them.
+        """
+        isolated = self.topology.isolated
+        return isolated if isolated and self.cpus - isolated else NO_CPUS
+
+    def can_balance(self, cpus: CpuSet) -> bool:
+        """Whether the kernel would spread a pod's tasks over any of `cpus`."""
+        return bool(cpus - self.isolated)
+
 
 @dataclass(frozen=True, slots=True)
 class Pools:
@@ -98,6 +111,7 @@ class NodeState:
     options: Options = field(default_factory=Options)
     policy: Policy = field(default_factory=Policy)
     kubelet: KubeletCpus = field(default_factory=KubeletCpus)
+    kubelet_memory: KubeletMemory = field(default_factory=KubeletMemory)
     kubelet_config: KubeletConfig = field(default_factory=KubeletConfig)
     plugins: PluginDevices = field(default_factory=PluginDevices)
     discovered: Inventory = field(default_factory=Inventory)

@@ -114,7 +114,8 @@ def read_topology(manifest: Manifest) -> Topology:
             amounts = {one.name: one.allocatable or one.capacity or 0 for one in zone.resources}
             amounts.pop(keys.CPU, None)  # the list of CPUs tells more
             resources[int(number)] = dict(decode(amounts, Amounts, path=f"zones.{zone.name}"))
-    return Topology(cpus, resources)
+    isolated = parse_annotation(notes, keys.ISOLATED_CPUS, CpuSet, []) or NO_CPUS
+    return Topology(cpus, resources, isolated)
 
 
 def with_reported_settings(node: NodeState, manifest: Manifest) -> NodeState:
@@ -127,7 +128,7 @@ def with_reported_settings(node: NodeState, manifest: Manifest) -> NodeState:
         any(policy.endswith("PodLevel") for policy in policies),
         manager.policy == "static",
         manager.options.get("full-pcpus-only") == "true",
-        manager.reserved_cpus,
+        manager.reserved_cpus - node.host.isolated,
     )
     theirs = parse_annotation(notes, keys.POD_CPU_ALLOCS, tuple[_PodCpus, ...], []) or ()
     pinned = {one.uid or one.name: {"": one.cpuset} for one in theirs}
@@ -185,8 +186,9 @@ def topology_object(node: NodeState, name: str) -> Json:
     manager: Json = {"policy": "static" if config.static_cpus else "none"}
     if config.full_cores_only:
         manager["options"] = {"full-pcpus-only": "true"}
-    if pools.kubelet_reserved:
-        manager["reservedCPUs"] = str(pools.kubelet_reserved)
+    # koord-scheduler does not know of isolated CPUs, but it hands out no reserved ones.
+    if reserved := pools.kubelet_reserved | node.host.isolated:
+        manager["reservedCPUs"] = str(reserved)
     notes: Json = {
         keys.CPU_TOPOLOGY: {
             "detail": [
@@ -195,6 +197,7 @@ def topology_object(node: NodeState, name: str) -> Json:
             ]
         },
         keys.L3_CACHES: list(map(str, topology.l3s.values())),
+        keys.ISOLATED_CPUS: str(node.host.isolated),
         keys.CPU_MANAGER_POLICY: manager,
         keys.SHARED_POOLS: _by_zone(pools.shared, topology),
         keys.BE_SHARED_POOLS: _by_zone(pools.best_effort, topology),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from koordlet.api.cpuset import CpuSet
+from koordlet.api.cpuset import NO_CPUS, CpuSet
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +31,7 @@ class Topology:
     cpus: tuple[Cpu, ...]  # online ones, by id
     # Memory and huge pages by NUMA node, including nodes that have no CPUs.
     resources: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    isolated: CpuSet = NO_CPUS  # by the kernel's `isolcpus`
 
     @cached_property
     def online(self) -> CpuSet:

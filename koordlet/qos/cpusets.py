@@ -76,18 +76,19 @@ def _pool(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> S
         name, cpus, why = "shared pool", pools.shared, pools.shared_reason
 
     if held.numa and (nodes := held.nodes_with(keys.ANY_CPU)):
-        if cpus & (local := node.host.topology.cpus_of(nodes)):
+        if node.host.can_balance(cpus & (local := node.host.topology.cpus_of(nodes))):
             origin = f"chosen by {held.policy}" if held.local else "named by resource-status"
             reason = f"the {name} on NUMA nodes {nodes}, {origin}"
             return Setting(Knob.CPUSET_CPUS, cpus & local, Feature.CPUSET, reason)
         warnings.append(f"the {name} has no CPUs on NUMA nodes {nodes}; using all of it")
     if pod.qos is Qos.SYSTEM and pools.system:
         return Setting(Knob.CPUSET_CPUS, pools.system, Feature.CPUSET, "the node's system CPUs")
-    if not cpus:
-        warnings.append(f"the {name} is empty ({why}), so the pod runs on {pools.last_resort}")
-        cpus, why = pools.last_resort, "it is empty, and these CPUs are the least harmful"
+    if not node.host.can_balance(cpus):
+        lack = "has only isolated CPUs" if cpus else "is empty"
+        warnings.append(f"the {name} {lack} ({why}), so the pod runs on {pools.last_resort}")
+        cpus, why = pools.last_resort, f"it {lack}, and these CPUs are the least harmful"
     # A pod that knows nothing of Koordinator is touched only to keep it off someone's CPUs,
     # and the kubelet's static policy already keeps it off those that the kubelet pinned.
-    if pod.qos_label is None and cpus == node.host.cpus - pools.kubelet:
+    if pod.qos_label is None and cpus >= node.host.cpus - pools.kubelet:
         return None
     return Setting(Knob.CPUSET_CPUS, cpus, Feature.CPUSET, f"the {name}: {why}", is_routine=True)

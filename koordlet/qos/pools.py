@@ -25,6 +25,7 @@ def divide(node: NodeState) -> Pools:
     held = [one for uid, one in node.ledger.items() if one.cpus and uid not in node.kubelet.pinned]
     pinned = pinnable & CpuSet.union(allocation.cpus for allocation in held)
     exclusive = pinnable & CpuSet.union(one.cpus for one in held if one.exclusive)
+    last_resorts = (cpus - kubelet - pinned, cpus - kubelet - exclusive)
     config = node.kubelet_config
     return Pools(
         shared=pinnable - pinned,
@@ -34,7 +35,7 @@ def divide(node: NodeState) -> Pools:
         kubelet=kubelet,
         kubelet_reserved=config.reserved_cpus or _first_cores(node, config.reserved_millis),
         pinnable=pinnable,
-        last_resort=cpus - kubelet - pinned or cpus - kubelet - exclusive or cpus,
+        last_resort=next(filter(node.host.can_balance, last_resorts), cpus),
         shared_reason=_describe(cpus, {**set_aside, "pinned to pods": pinned}),
         best_effort_reason=_describe(cpus, {**set_aside, "pinned to LSE pods": exclusive}),
     )

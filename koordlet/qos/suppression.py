@@ -70,7 +70,8 @@ def roots_of(node: NodeState, pods: Iterable[Pod]) -> Roots:
 
 def cpus_for(millis: int, node: NodeState) -> CpuSet:
     """LSR pods' CPUs and the shared ones give in proportion, so that neither takes all the harm."""
-    pool, topology = node.pools.best_effort or node.pools.last_resort, node.host.topology
+    isolated, topology = node.host.isolated, node.host.topology
+    pool = node.pools.best_effort - isolated or node.pools.last_resort - isolated
     count = min(max(-(-millis // 1000), _FEWEST_CPUS), len(pool))
     pinned = pool - node.pools.shared
     from_pinned = count * len(pinned) // max(len(pool), 1)

@@ -33,8 +33,9 @@ class Zone:
 class Free:
     def __init__(self, node: NodeState) -> None:
         self.node, self.topology = node, node.host.topology
-        self.cpus = node.pools.shared - node.pools.kubelet_reserved
-        self.spare_cpus = max(len(node.pools.shared) - node.options.min_shared_cpus, 0)
+        balanced = node.pools.shared - node.host.isolated
+        self.cpus = balanced - node.pools.kubelet_reserved
+        self.spare_cpus = max(len(balanced) - node.options.min_shared_cpus, 0)
         self.used: dict[tuple[DeviceType, str], Counter[str]] = defaultdict(Counter)  # by device
         self.taken_vfs: set[str] = set()
         self.used_switches: set[tuple[DeviceType, str]] = set()
@@ -56,10 +57,14 @@ class Free:
                     self.used_nodes.add((device.type, device.node))
                     if grant.whole_switch:
                         self.closed_switches.add((device.type, device.switch))
+        for by_zone in node.kubelet_memory.pods.values():
+            for zone, amounts in by_zone.items():
+                for name, amount in amounts.items():
+                    shares[zone][name] = shares[zone].get(name, 0) + amount
         self.zones = {zone: self._zone(zone, shares[zone]) for zone in self.topology.nodes}
 
     def _zone(self, zone: int, used: dict[str, int]) -> Zone:
-        pools, cpus = self.node.pools, self.topology.nodes[zone]
+        pools, cpus = self.node.pools, self.topology.nodes[zone] - self.node.host.isolated
         pinnable, free = (cpus & pools.pinnable) - pools.kubelet_reserved, cpus & self.cpus
         own = self.topology.resources.get(zone, {})
         # Unless the node says otherwise, reclaimed work may fill the zone once over.

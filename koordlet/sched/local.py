@@ -1,5 +1,6 @@
 """Decide on this node what a pod gets."""
 
+import dataclasses
 from itertools import chain
 
 from msgspec.structs import replace
@@ -52,6 +53,8 @@ def allocate(blank: Allocation, request: Request, node: NodeState) -> Allocation
                 numa=shares,
                 devices=devices.grants(devices.within(nodes) or {}),
             )
+        if request.policy.is_strict and request.may_widen:
+            return _widened(blank, request, node)
         if request.policy.is_strict:
             raise _refusal(request, free, note)
         why = note or f"wanted {request}; {free.describe_zones(request.amounts, bool(want))}"
@@ -63,6 +66,14 @@ def allocate(blank: Allocation, request: Request, node: NodeState) -> Allocation
         if not (pinned := cpus.pick(want.count, near) or cpus.pick(want.count, free.zones)):
             raise _refusal(request, free)
     return replace(blank, cpus=pinned, devices=devices.grants(choice))
+
+
+def _widened(blank: Allocation, request: Request, node: NodeState) -> Allocation:
+    warning = (
+        f"{request.policy} cannot be met for the pod as a whole, so it is aligned by BestEffort"
+    )
+    allocation = allocate(blank, dataclasses.replace(request, policy=NumaPolicy.BEST_EFFORT), node)
+    return replace(allocation, warnings=(warning, *allocation.warnings))
 
 
 def repin(want: CpuWant, old: Allocation, node: NodeState) -> CpuSet:

@@ -19,7 +19,7 @@ from koordlet.model.device import ANYWHERE
 from koordlet.model.feature import Feature
 from koordlet.model.knob import Knob
 from koordlet.model.node import Mode, NodeState
-from koordlet.model.pod import Pod
+from koordlet.model.pod import Pod, Role
 from koordlet.sched.inventory import plugin_devices_of
 from koordlet.sched.wants import InvalidRequestError, Want, describe, want_of
 
@@ -55,6 +55,7 @@ class Request:
     same_switch: bool
     partition: PartitionSpec | None
     anchors: CpuSet  # the NUMA nodes of what the kubelet or a device plugin gave it
+    may_widen: bool = False  # a strict policy that cannot be met gives way to BestEffort
 
     @property
     def is_empty(self) -> bool:
@@ -74,11 +75,19 @@ class Request:
 
 def request_of(pod: Pod, node: NodeState) -> Request:
     """Raises RefusedError if the request breaks a rule."""
-    policy, cpus, wants = _numa_policy(pod, node), cpu_want(pod, node), device_wants(pod, node)
-    amounts = zone_amounts(pod) if policy is not NumaPolicy.NONE else {}
+    cpus, wants = cpu_want(pod, node), device_wants(pod, node)
+    policy = _numa_policy(pod, node, is_allocated_here=bool(cpus or wants))
+    numa = pod.placing.numa
+    # The kubelet's policy alone aligns only what is handed out: not shared CPUs, nor their memory.
+    is_asked_for = {numa.numa_topology_policy, node.policy.numa_policy} != {NumaPolicy.NONE}
+    amounts = {}
+    if policy is not NumaPolicy.NONE and (cpus or is_asked_for):
+        amounts = zone_amounts(pod)
     if cpus or pod.uid in node.kubelet.pinned:
         amounts.pop(keys.CPU, None)
-    numa = pod.placing.numa
+    if pod.uid in node.kubelet_memory.pods:  # they are counted already
+        amounts = {name: amount for name, amount in amounts.items() if name in keys.ANY_CPU}
+    anchors = _anchors(pod, node)
     by_default = numa.numa_topology_policy is not NumaPolicy.NONE
     apart = numa.single_numa_node_exclusive
     joint = joint_types(pod, wants)
@@ -91,7 +100,8 @@ def request_of(pod: Pod, node: NodeState) -> Request:
         joint,
         bool(joint) and pod.placing.joint.required_scope is JointScope.SAME_SWITCH,
         pod.placing.partition,
-        _anchors(pod, node),
+        anchors,
+        _may_widen(pod, node, anchors),
     )
 
 
@@ -103,9 +113,13 @@ def zone_amounts(pod: Pod) -> dict[str, int]:
     }
 
 
-def _numa_policy(pod: Pod, node: NodeState) -> NumaPolicy:
+def _numa_policy(pod: Pod, node: NodeState, *, is_allocated_here: bool) -> NumaPolicy:
+    """The node's label is for every pod. The kubelet's policy is for those that we allocate for.
+
+    The kubelet has already applied its policy to the others.
+    """
     nodes, pods = node.kubelet_config.numa_policy, pod.placing.numa.numa_topology_policy
-    if nodes is NumaPolicy.NONE:
+    if nodes is NumaPolicy.NONE or not (is_allocated_here or pods is not NumaPolicy.NONE):
         nodes = node.policy.numa_policy
     if NumaPolicy.NONE not in (nodes, pods) and nodes is not pods:
         raise RefusedError(f"the pod's NUMA policy {pods} differs from this node's {nodes}")
@@ -114,7 +128,25 @@ def _numa_policy(pod: Pod, node: NodeState) -> NumaPolicy:
     return NumaPolicy.NONE if is_given else policy
 
 
-def node_bind_policy(node: NodeState) -> BindPolicy | None:
+def _may_widen(pod: Pod, node: NodeState, anchors: CpuSet) -> bool:
+    """Whether refusing the pod for its NUMA nodes would be stricter than anyone has asked."""
+    if pod.placing.numa.numa_topology_policy is not NumaPolicy.NONE:
+        return False
+    if anchors:  # the kubelet has admitted and placed it
+        return True
+    if node.policy.numa_policy.is_strict or node.kubelet_config.numa_per_pod:
+        return False
+    # The kubelet's default scope is the container, and we allocate for the pod as a whole.
+    # Without the API server, `specs` may be empty.
+    return sum(spec.role is not Role.INIT for spec in pod.specs) != 1
+
+
+def binds_every_pod(node: NodeState) -> bool:
+    """Only the operator's label does. The kubelet's `full-pcpus-only` says how to pin, not whom."""
+    return node.policy.bind_policy in _NODE_BINDS
+
+
+def _node_bind_policy(node: NodeState) -> BindPolicy | None:
     if node.kubelet_config.static_cpus and node.kubelet_config.full_cores_only:
         return BindPolicy.FULL_CORES
     return _NODE_BINDS.get(node.policy.bind_policy)
@@ -127,9 +159,9 @@ def pins_cpus(pod: Pod, node: NodeState) -> bool:
 
 
 def cpu_want(pod: Pod, node: NodeState) -> CpuWant | None:
-    millis, spec, nodes = pod.containers_millis, pod.placing.cpus, node_bind_policy(node)
+    millis, spec, nodes = pod.containers_millis, pod.placing.cpus, _node_bind_policy(node)
     by_class = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
-    if not (millis and (by_class or nodes) and pins_cpus(pod, node)):
+    if not (millis and (by_class or binds_every_pod(node)) and pins_cpus(pod, node)):
         return None
     required, preferred = (
         BindPolicy.FULL_CORES if said is BindPolicy.DEFAULT else said
@@ -176,10 +208,11 @@ def joint_types(pod: Pod, wants: tuple[Want, ...]) -> tuple[DeviceType, ...]:
 
 
 def _anchors(pod: Pod, node: NodeState) -> CpuSet:
-    if pod.uid not in node.plugins.given and pod.uid not in node.kubelet.pinned:
+    given = (node.plugins.given, node.kubelet.pinned, node.kubelet_memory.pods)
+    if not any(pod.uid in by_uid for by_uid in given):
         return NO_CPUS
     topology = node.host.topology
     cards = plugin_devices_of(pod.uid, node.plugins, node.inventory.devices)
     nodes = CpuSet.of(card.node for card in cards if card.node != ANYWHERE)
-    nodes |= node.plugins.nodes.get(pod.uid, NO_CPUS)
+    nodes |= node.plugins.nodes.get(pod.uid, NO_CPUS) | node.kubelet_memory.nodes_of(pod.uid)
     return nodes & CpuSet.of(topology.nodes) | topology.nodes_of(node.kubelet.of_pod(pod.uid))

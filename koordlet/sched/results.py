@@ -12,7 +12,7 @@ from koordlet.model.device import WHOLE_DEVICE, Device
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.sched.free import Free
-from koordlet.sched.request import joint_types, node_bind_policy, pins_cpus
+from koordlet.sched.request import binds_every_pod, joint_types, pins_cpus
 from koordlet.sched.wants import Want, describe
 
 
@@ -52,7 +52,7 @@ def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
     """What is wrong with the CPUs and NUMA nodes that the pod names."""
     pools, millis = node.pools, pod.requests.get(keys.CPU, 0)
     if named := named_cpus(pod, node):
-        if pod.qos not in (Qos.LSE, Qos.LSR) and not node_bind_policy(node):
+        if pod.qos not in (Qos.LSE, Qos.LSR) and not binds_every_pod(node):
             yield f"only LSE and LSR pods get CPUs of their own, and this one is {pod.qos}"
         if len(named) > -(-millis // 1000):
             yield f"it names {len(named)} CPUs for a request of {format_amount(keys.CPU, millis)}"

@@ -13,6 +13,10 @@ def test_under_a_real_kubelet(in_guest, installable, driver):
     assert in_guest("tests/guest/kubelet", CGROUP_DRIVER=driver) == 0
 
 
+def test_plain_pods_under_the_kubelets_policies(in_guest, installable):
+    assert in_guest("tests/guest/harmless") == 0
+
+
 def test_numa_and_devices(in_guest, installable, share):
     compile_library("/run/nvidia/driver", share / "fake_nvml.so")
     assert in_guest("tests/guest/hardware") == 0

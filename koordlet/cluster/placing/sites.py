@@ -25,7 +25,7 @@ from koordlet.model.objects import Json
 from koordlet.model.topology import Topology
 from koordlet.qos import pools
 from koordlet.sched.inventory import effective_inventory
-from koordlet.sched.request import node_bind_policy
+from koordlet.sched.request import binds_every_pod
 
 # What the allocator looks at. The rest of these objects changes much more often.
 _ANNOTATIONS = (
@@ -35,6 +35,7 @@ _ANNOTATIONS = (
     keys.GPU_PARTITIONS,
     keys.CPU_TOPOLOGY,
     keys.L3_CACHES,
+    keys.ISOLATED_CPUS,
     keys.CPU_MANAGER_POLICY,
     keys.POD_CPU_ALLOCS,
     keys.RAW_ALLOCATABLE,
@@ -106,8 +107,8 @@ def machine_of(meta: Json, topology: Json | None, device: Json | None, options: 
         served = dict.fromkeys(keys.WHOLE_GPUS, frozenset[str]())
         state = replace(state, plugins=PluginDevices(served=served))
     state = replace(state, pools=pools.divide(state), inventory=effective_inventory(state))
-    numa_policies = {state.policy.numa_policy, state.kubelet_config.numa_policy} - {NumaPolicy.NONE}
-    return Machine(state, problem, bool(numa_policies or node_bind_policy(state)))
+    aligns_all = state.policy.numa_policy is not NumaPolicy.NONE or binds_every_pod(state)
+    return Machine(state, problem, aligns_all)
 
 
 def site_of(name: str, node: Json, machine: Machine) -> Site:

@@ -33,9 +33,10 @@ def test_the_compatibility_table(pod, node):
 
 
 def test_the_kubelets_policy_beats_the_label():
-    kubelet = {"kubelet_config": KubeletConfig(NumaPolicy.parse("single-numa-node"))}
+    kubelet = {"kubelet_config": KubeletConfig(NumaPolicy.parse("single-numa-node"), True)}
     bookings = machine(policy=node_labels(numa_topology_policy=BEST), state=kubelet)
-    assert "NUMA policy SingleNUMANode" in bookings.refusal({"cpu": 5})
+    assert "NUMA policy SingleNUMANode" in bookings.refusal({"cpu": 5}, {}, LSR)
+    assert bookings.admit({"cpu": 5}).policy == BEST  # a plain pod answers only to the label
 
 
 def test_restricted_takes_the_width_of_its_widest_resource():
