@@ -58,16 +58,25 @@ def parse_documents(data: bytes, warnings: list[str] | None = None) -> list[Any]
         return [document for document in _json_documents(data) if document is not None]
     # Files that were joined with `cat` have a byte order mark in the middle.
     data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    # A file that was copied from a web page has no-break spaces for spaces. It is known by its
-    # indentation, where YAML allows none. In any other file they belong to the values.
-    if b"\n" + NO_BREAK_SPACE.encode() in data:
-        data = data.replace(NO_BREAK_SPACE.encode(), b" ")
     try:
-        events = yaml.parse(data, yaml.CSafeLoader)
-        documents = build_documents(events, [] if warnings is None else warnings)
+        documents, noted = _yaml_documents(data)
+    except InputError:
+        # A no-break space belongs to its value. Only a file that is no YAML with them, such as one
+        # from a web page, has them in place of spaces.
+        if NO_BREAK_SPACE.encode() not in data:
+            raise
+        documents, noted = _yaml_documents(data.replace(NO_BREAK_SPACE.encode(), b" "))
+    if warnings is not None:
+        warnings += noted
+    return [document for document in documents if document is not None]
+
+
+def _yaml_documents(data: bytes) -> tuple[list[Any], list[str]]:
+    warnings: list[str] = []
+    try:
+        return build_documents(yaml.parse(data, yaml.CSafeLoader), warnings), warnings
     except yaml.YAMLError as error:
         raise InputError(f"not YAML or JSON: {_describe(error)}{_advice(error, data)}") from None
-    return [document for document in documents if document is not None]
 
 
 def _json_documents(data: bytes) -> Iterator[Any]:
@@ -124,6 +133,4 @@ def _advice(error: yaml.YAMLError, data: bytes) -> str:
     line = b"".join(data.splitlines()[error.problem_mark.line :][:1])
     if line.lstrip(b" ").startswith(b"\t"):
         return "; indent with spaces, not tabs"
-    if NO_BREAK_SPACE.encode() in data:
-        return "; the file has no-break spaces, which YAML does not take for spaces"
     return ""
