@@ -14,7 +14,7 @@ from tests.support.containers import limits
 from tests.support.guest import container, running
 from tests.support.koordinator import FLAGS, FLAGS_WITH_NO_EFFECT, MOUNTS
 from tests.support.pods import BE, LSR, MI
-from tests.support.waiting import becomes
+from tests.support.waiting import PATIENCE, becomes
 
 HOME = "koordinator-system"
 
@@ -116,7 +116,8 @@ def koordinators_daemonset():
         "args": FLAGS,
         "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
         "resources": {
-            "limits": {"cpu": "200m", "memory": "256Mi"},
+            # Koordinator's 200m, scaled to emulation. Unscaled, each start takes four minutes.
+            "limits": {"cpu": f"{200 * PATIENCE:.0f}m", "memory": "256Mi"},
             "requests": {"cpu": "0", "memory": "0"},
         },
         "securityContext": {"privileged": True},

@@ -74,10 +74,8 @@ def start_all(suffix):
 
 @pytest.fixture(scope="module")
 def daemon(in_the_guest):
-    run("modprobe", "zram")
-    Path("/sys/block/zram0/disksize").write_text("256M")
-    run("mkswap", "/dev/zram0")
-    run("swapon", "/dev/zram0")
+    run("mkswap", "/dev/vdb")
+    run("swapon", "/dev/vdb")
     return guest.install("", KUBELET)
 
 
