@@ -33,6 +33,8 @@ KERNEL_SOURCE = "linux-source-6.12"
 
 # Debian's kernels lack SCHED_CORE and IDLE_PAGE_TRACKING, so we build our own: everything
 # off except this list, and no modules, hence no initramfs.
+# JUMP_LABEL must stay off. With it the kernel patches its own code, as when the first CPU quota is
+# set. An emulated CPU can then run a stale copy, and the guest panics with "Oops: int3".
 KERNEL_OPTIONS = [
     "64BIT",
     "SMP",
@@ -67,7 +69,6 @@ KERNEL_OPTIONS = [
     "IKCONFIG_PROC",
     "CROSS_MEMORY_ATTACH",
     "CHECKPOINT_RESTORE",
-    "JUMP_LABEL",
     "UTS_NS",
     "IPC_NS",
     "USER_NS",

@@ -52,7 +52,6 @@ PODS = {
         "resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "1"}},
         "containers": [with_resources(), with_resources("other")],
     },
-    "user-namespace": {"hostUsers": False, "hostNetwork": False},
 }
 
 
