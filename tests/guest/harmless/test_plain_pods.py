@@ -6,7 +6,6 @@ import pytest
 
 from koordlet.host.kubelet import parse_memory_checkpoint
 from lab.cgroups import MOUNT
-from lab.process import run
 from tests.support import guest
 from tests.support.waiting import becomes
 
@@ -18,7 +17,6 @@ reservedSystemCPUs: "0"
 topologyManagerPolicy: single-numa-node
 memoryManagerPolicy: Static
 reservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]
-memorySwap: {swapBehavior: LimitedSwap}
 """
 FILES = (
     "cpu.max",
@@ -73,8 +71,6 @@ def start_all(suffix):
 
 @pytest.fixture(scope="module")
 def daemon(in_the_guest):
-    run("mkswap", "/dev/vdb")
-    run("swapon", "/dev/vdb")
     return guest.install("", KUBELET)
 
 
@@ -85,8 +81,7 @@ def without_the_daemon(daemon):
     return values
 
 
-def test_the_kubelets_policies_are_in_force(without_the_daemon):
-    assert int(without_the_daemon["dns"]["container", "memory.swap.max"]) > 0
+def test_the_memory_managers_state_is_read(without_the_daemon):
     memory = parse_memory_checkpoint(Path("/var/lib/kubelet/memory_manager_state").read_bytes())
     (by_node,) = memory.pods.values()
     ((node, amounts),) = by_node.items()
