@@ -9,7 +9,7 @@ import yaml
 
 from koordlet.api import keys
 from koordlet.api.errors import InputError, RefusedError
-from koordlet.cluster.admission import profiles, resources, validation
+from koordlet.cluster.admission import profiles, resources, translation, validation
 from koordlet.cluster.moving.config import parse_descheduling
 from koordlet.cluster.moving.jobs import read_job
 from koordlet.cluster.placing import stand_ins, statuses
@@ -65,7 +65,7 @@ def test_a_damaged_profile_is_applied_or_refused():
     for whole in damaged("profile", "spec"):
         with suppress(InputError, RefusedError):
             made = profiles.applied(profiles.read_profile(whole), pod("p", {"cpu": 1}), classes)
-            made = resources.with_usual_devices(resources.reclaimed(made))
+            made = resources.with_usual_devices(translation.translate(made, rules=[])[0])
             list(validation.objections_to_new(resources.with_listed_amounts(made)))
             applied += 1
     assert applied
