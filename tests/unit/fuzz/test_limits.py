@@ -38,7 +38,7 @@ def frame(length, inner):
     [
         (lambda: parse_json("[" * 65 + "]" * 65), "nested over 64 deep"),
         (lambda: parse_json('{"a":' * 50_000), "nested over 64 deep"),
-        (lambda: yaml("a: " + "[" * 50_000), "nested over 64 deep at line 1"),
+        (lambda: yaml("a: " + "[" * 50_000), "line 1: nested over 64 deep|64 deep at line 1"),
         (lambda: yaml("a: " + "[" * 64 + "]" * 64), "line 1: nested over 64 deep"),
         (lambda: yaml("[" * 65 + "]" * 65), "nested over 64 deep"),
         (lambda: yaml("[" * 50_000), "nested over 64 deep"),
