@@ -55,7 +55,7 @@ def _require_json_like(event: Any) -> Any:
 def parse_documents(data: bytes, warnings: list[str] | None = None) -> list[Any]:
     """The non-empty documents of a file. As for kubectl, what is not JSON is YAML."""
     with suppress(json.JSONDecodeError, UnicodeDecodeError):
-        return [document for document in _json_documents(data) if document is not None]
+        return list(_json_documents(data))
     # Files that were joined with `cat` have a byte order mark in the middle.
     data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     try:

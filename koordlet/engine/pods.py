@@ -9,10 +9,6 @@ from koordlet.model.knob import UNSET, Knob, Value, amount
 from koordlet.model.pod import EXPECTED, Container, Pod
 
 
-def _cpu_limit(container: Container) -> int:
-    return amount(container.requested, Knob.CPU_QUOTA)
-
-
 class Pods:
     """Pods by UID. A pod outlives its sandbox when the kubelet makes it a new one."""
 
@@ -95,9 +91,10 @@ class Pods:
             self.revision += 1
 
     def set_container(self, pod: Pod, container: Container) -> Pod:
-        if (old := pod.containers.get(container.id)) and _cpu_limit(old) != _cpu_limit(container):
+        old = pod.containers.get(container.id)
+        if old and old.requested_quota != container.requested_quota:
             # Limits that added up to more than the pod's before are under a pod-level limit.
-            total = sum(map(_cpu_limit, pod.containers.values()))
+            total = sum(one.requested_quota for one in pod.containers.values())
             if total <= amount(pod.requested, Knob.CPU_QUOTA):
                 pod = replace(pod, is_resized=True)
         return self.put(replace(pod, containers={**pod.containers, container.id: container}))

@@ -10,7 +10,7 @@ from koordlet.api.errors import InputError
 from koordlet.api.manifest import to_manifest
 from koordlet.kube.client import Json
 from koordlet.model import workloads
-from koordlet.model.pod import Pod
+from koordlet.model.pod import FINISHED_PHASES, Pod
 
 Key = tuple[str, str]  # a namespace and a name
 
@@ -51,7 +51,7 @@ def listed(slim: Json) -> Listed:
         pod,
         meta["uid"],
         is_readable,
-        slim["status"].get("phase") in ("Succeeded", "Failed"),
+        slim["status"].get("phase") in FINISHED_PHASES,
         "deletionTimestamp" in meta,
         next(iter(meta["ownerReferences"]), None),
         {key: notes[key] for key in (*keys.RESULTS, keys.ALLOCATED_BY) if key in notes},

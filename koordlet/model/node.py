@@ -77,9 +77,9 @@ class Host:
 
     @property
     def isolated(self) -> CpuSet:
-        """Those to keep pods from depending on: the kernel does not balance tasks over them.
+        """The CPUs in `isolcpus`, over which the kernel does not balance tasks.
 
-        Where pods have no other CPUs, there is nothing to prefer to them.
+        Empty if pods can run on no other CPUs, because then they cannot be avoided.
         """
         isolated = self.topology.isolated
         return isolated if isolated and self.cpus - isolated else NO_CPUS

@@ -96,8 +96,14 @@ class Container:
     outfit: Outfit = field(default_factory=Outfit)
     is_new: bool = False  # it is being created, so anything can still be set
 
+    @property
+    def requested_quota(self) -> int:
+        """The CPU quota that the kubelet asked for, or 0 for none."""
+        return amount(self.requested, Knob.CPU_QUOTA)
+
 
 CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own priority classes begin here
+FINISHED_PHASES = ("Succeeded", "Failed")
 EXPECTED = "expected"  # the id of a sandbox that is yet to be made
 
 

@@ -14,6 +14,7 @@ from koordlet.api import limits
 from koordlet.api.decode import Count, Shape, decode
 from koordlet.api.errors import InputError
 from koordlet.api.manifest import Manifest, to_manifest
+from koordlet.model.pod import FINISHED_PHASES
 
 # For each kind, the path to the spec that holds its pod template.
 WORKLOADS: Mapping[str, tuple[str, ...]] = {
@@ -27,7 +28,6 @@ WORKLOADS: Mapping[str, tuple[str, ...]] = {
 # These are named for their owner, with a suffix. So the owner is known even if they are not listed.
 _USUAL_OWNER = {"ReplicaSet": "Deployment", "Job": "CronJob"}
 _LONGEST_OWNER_CHAIN = 8  # owner references can form a circle
-FINISHED_PHASES = ("Succeeded", "Failed")
 
 
 class Key(NamedTuple):

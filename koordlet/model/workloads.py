@@ -16,6 +16,7 @@ from koordlet.api.quantity import Amounts
 from koordlet.model.knob import Knob, Value, Values, quota_for, shares_for
 from koordlet.model.layout import Kubepods
 from koordlet.model.pod import (
+    FINISHED_PHASES,
     Container,
     ContainerSpec,
     Outfit,
@@ -26,7 +27,6 @@ from koordlet.model.pod import (
     total_requests,
     with_overhead,
 )
-from koordlet.model.replicas import FINISHED_PHASES
 
 KUBEPODS = Kubepods("/kubepods")
 _PRIORITIES = {"koord-prod": 9000, "koord-mid": 7000, "koord-batch": 5000, "koord-free": 3000}

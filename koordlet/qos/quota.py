@@ -93,7 +93,7 @@ def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
 
     quotas, bursts, steering = [], 0, node.steering
     for one in pod.containers.values():
-        quota = lasting(so_far.containers.get(one.id, ()), amount(one.requested, Knob.CPU_QUOTA))
+        quota = lasting(so_far.containers.get(one.id, ()), one.requested_quota)
         own = _kernel_burst(quota.base, burst)
         if burst and burst.policy in bursting.BY_QUOTA and quota.base > 0:
             boost = max(steering.boosts.get(one.cgroup or "", 0), quota.base)
@@ -117,7 +117,7 @@ def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
 
 def _pods_limit(pod: Pod) -> int:
     """The quota that the kubelet wrote to the pod's cgroup, or 0 if none is known."""
-    limits = [amount(one.requested, Knob.CPU_QUOTA) for one in pod.containers.values()]
+    limits = [one.requested_quota for one in pod.containers.values()]
     total = amount(pod.requested, Knob.CPU_QUOTA)
     is_known = all(limits) if limits else pod.kube_qos is not KubeQos.GUARANTEED
     if not (total and is_known and pod.cgroup):  # the kubelet drops a pinned pod's
@@ -130,15 +130,15 @@ def _pods_limit(pod: Pod) -> int:
 
 
 def _may_have_grown(pod: Pod, total: int) -> bool:
-    """Tell a resize from a pod-level limit, where only the runtime has described the pod.
+    """Without the API server, guess whether the pod was resized or has a pod-level limit.
 
-    With either, the containers' limits can add up to more than the `total` that the runtime has:
-    most runtimes keep the total from the pod's start. Only after a resize is a container's limit
-    above it, or did their first limits fit in it.
+    `total` is the pod's CPU quota, which most runtimes keep from the pod's start. In both cases
+    the containers' limits can add up to more than that. It was a resize if one container's limit
+    is above `total`, if we saw a limit change, or if the limits fitted in `total` at the start.
     """
     first_limits = []
     for one in pod.containers.values():
-        if (limit := amount(one.requested, Knob.CPU_QUOTA)) > total:
+        if (limit := one.requested_quota) > total:
             return True
         stamped, _ = one.outfit.replaced.get(Knob.CPU_QUOTA, (limit, limit))
         first_limits.append(stamped if isinstance(stamped, int) else limit)

@@ -129,7 +129,7 @@ def _numa_policy(pod: Pod, node: NodeState, *, is_allocated_here: bool) -> NumaP
 
 
 def _may_widen(pod: Pod, node: NodeState, anchors: CpuSet) -> bool:
-    """Whether refusing the pod for its NUMA nodes would be stricter than anyone has asked."""
+    """Whether a pod that fails a strict NUMA policy gets BestEffort instead of a refusal."""
     if pod.placing.numa.numa_topology_policy is not NumaPolicy.NONE:
         return False
     if anchors:  # the kubelet has admitted and placed it
@@ -142,7 +142,7 @@ def _may_widen(pod: Pod, node: NodeState, anchors: CpuSet) -> bool:
 
 
 def binds_every_pod(node: NodeState) -> bool:
-    """Only the operator's label does. The kubelet's `full-pcpus-only` says how to pin, not whom."""
+    """Whether the node's label pins every pod. The kubelet's `full-pcpus-only` does not."""
     return node.policy.bind_policy in _NODE_BINDS
 
 

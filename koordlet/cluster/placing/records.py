@@ -17,6 +17,7 @@ from koordlet.api.quantity import Amounts
 from koordlet.cluster.placing.constraints import Constraints
 from koordlet.cluster.placing.pods import Listed, only, read_pod
 from koordlet.model.objects import Json
+from koordlet.model.pod import FINISHED_PHASES
 
 K = TypeVar("K")
 
@@ -51,7 +52,7 @@ class Record:
 
     @property
     def is_finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in FINISHED_PHASES
 
     @property
     def is_waiting(self) -> bool:
