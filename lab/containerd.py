@@ -98,6 +98,7 @@ class Containerd:
         *,
         nri: bool = True,
         nri_timeout: float = 2,
+        cdi: bool = True,
         runc: Path | None = None,
         bridge: bool = False,
         directory: Path | None = None,
@@ -110,6 +111,7 @@ class Containerd:
         self.version = version  # Replaced by the full version once running.
         self._nri = nri
         self._nri_timeout = nri_timeout
+        self.enables_cdi = cdi
         self._runc = runc
         self._bridge = bridge
 
@@ -327,7 +329,7 @@ class Containerd:
             restrict_oom_score_adj = true
             disable_apparmor = true
             cni.bin_dir = "{self._cni or self.root / "cni"}"
-            enable_cdi = true
+            enable_cdi = {str(self.enables_cdi).lower()}
             cdi_spec_dirs = ["{self.cdi_dir}"]
             cni.conf_dir = "{self.root}/cni"
             [plugins."io.containerd.nri.v1.nri"]

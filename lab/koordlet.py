@@ -71,6 +71,7 @@ class Koordlet:
             f"--nri-socket={nri_socket}",
             f"--kubelet-cgroup-root={cgroup_root}",
             f"--var-lib-kubelet-dir={self.kubelet_dir}",
+            f"--device-plugins-dir={self.kubelet_dir}/device-plugins",
             f"--run-root-dir={home}/run",
             f"--nvidia-driver-root={home}/driver",
             f"--xpu-device-infos-dir={home}/xpu",

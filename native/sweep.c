@@ -130,7 +130,8 @@ static void fill(double *row, const struct kl_file *file, const char *text, cons
 {
     const struct kl_rule *end = file->rules + file->rule_count;
     for (const struct kl_rule *rule = file->rules; rule < end; rule++)
-        row[rule->column] = 0;
+        if (isnan(row[rule->column]))
+            row[rule->column] = 0;
     for (const struct kl_rule *rule = file->rules; rule < end; rule++)
         row[rule->column] += find(text, rule, ignored) * rule->scale;
 }

@@ -8,7 +8,7 @@ struct kl_rule {
     const char *line; /* the first word of its line; "" sums over all lines */
     const char *key;  /* the word before it; "" if the number is the line's first word */
     double scale;
-    int column; /* rules of one file that share a column are added up */
+    int column; /* rules that share a column are added up */
 };
 
 struct kl_file {

@@ -41,6 +41,9 @@ rules:
   - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics/status], verbs: [patch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, create, patch]}
   - {apiGroups: [scheduling.koordinator.sh], resources: [devices], verbs: [get, list, watch, create, patch]}
+  # To leave a DRA driver's devices alone, and to put a pod's CPUs beside those that it claims.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
 ---
 # Source: koordlet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

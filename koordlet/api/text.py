@@ -11,6 +11,7 @@ import pyjson5
 import yaml
 
 from koordlet.api import limits
+from koordlet.api.decode import decode
 from koordlet.api.errors import InputError
 from koordlet.api.yaml_documents import NO_BREAK_SPACE, build_documents
 
@@ -134,3 +135,8 @@ def _advice(error: yaml.YAMLError, data: bytes) -> str:
     if line.lstrip(b" ").startswith(b"\t"):
         return "; indent with spaces, not tabs"
     return ""
+
+
+def first_mapping(data: bytes) -> dict[str, Any]:
+    """For a file that holds one document. An empty file is an empty mapping."""
+    return decode(next(iter(parse_documents(data)), {}), dict[str, Any])

@@ -13,6 +13,7 @@ from koordlet.kube import memory
 from koordlet.kube.client import Api
 from koordlet.kube.cluster import Cluster
 from koordlet.kube.context import ClusterOptions, Context, Measure
+from koordlet.kube.dra import DraFollower
 from koordlet.kube.memory import Memory
 from koordlet.kube.view import View
 from koordlet.model.cluster import Neighbours
@@ -64,5 +65,7 @@ def join(
         disk.submit(lambda: saver.save(content.encode()))
 
     context = Context(options, api, Worker("api"), engine, view, remembered.neighbours)
-    engine.source = cluster = Cluster(context, measure, Worker("fetch"), on_neighbours, remember)
+    dra = DraFollower(context, remembered)
+    cluster = Cluster(context, dra, measure, Worker("fetch"), on_neighbours, remember)
+    engine.source = cluster
     return cluster

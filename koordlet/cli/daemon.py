@@ -64,7 +64,7 @@ async def _serve(settings: Settings, around: Surroundings, api: Api | None) -> N
         loop.add_signal_handler(number, stop.set)
     loop.add_signal_handler(signal.SIGHUP, log.info, "SIGHUP is not needed: files reload on change")
 
-    processes = HostProcesses(settings)
+    processes = HostProcesses(settings, around.kubelet)
     await processes.wait_for_address(settings.addr, stop)
     if stop.is_set():
         return

@@ -46,7 +46,9 @@ def examine(settings: Settings) -> dict[str, Any]:
         around = Surroundings(settings)
         with closing(around.scanner):
             found = around.scanner.scan(around.first_policy.labels)
-            node = around.node_state(discovered=found, **HostProcesses(settings).look())
+            node = around.node_state(
+                discovered=found, **HostProcesses(settings, around.kubelet).look()
+            )
             collectors = collecting.statuses(settings, around, node)
         waits = [wait_status(around.cgroups)]
         others = waits + collectors + without_cluster("only a running daemon talks to a cluster")

@@ -13,6 +13,7 @@ from koordlet.engine.engine import Engine
 from koordlet.engine.link import Channel
 from koordlet.host.worker import Worker
 from koordlet.model.node import Mode
+from koordlet.runtimeproxy import follow_up
 from koordlet.runtimeproxy.client import Runtime, socket_problem
 from koordlet.runtimeproxy.docker import Docker
 from koordlet.runtimeproxy.standalone import Standalone
@@ -79,8 +80,14 @@ class Runtimes:
     def _runtime_answers(self) -> bool:
         return (path := self._runtime.find()) is not None and not socket_problem(path)
 
+    async def _follow_up(self) -> None:
+        is_due = follow_up.is_due(self._engine)
+        if is_due and (socket := await self._worker.run(self._runtime.find)):
+            await follow_up.ask(self._engine, socket)
+
     async def _poll(self) -> None:
         engine, link = self._engine, self._engine.link
+        await self._follow_up()
         if link.channel is Channel.NRI:
             self._polls_without_nri = 0
             return
@@ -93,6 +100,7 @@ class Runtimes:
             or self._polls_without_nri >= _POLLS_FOR_NRI
         ):
             await self.follower().poll()
+            await self._follow_up()
         # The containerd that comes with Docker has CRI switched off.
         lacks_cri = self._follower is not None and not self._follower.serves_cri
         has_no_pods = lacks_cri or (self._has_docker and not self._runtime.find())

@@ -248,6 +248,9 @@ class Settings:
     run_root_dir: Path = _directory("/run", "Where the host's /run is mounted, for D-Bus.")
     host_root_dir: Path = _directory("/", "Where the host's drivers, CDI specs and HAMi are seen.")
     var_lib_kubelet_dir: Path = _directory("/var/lib/kubelet", "Holds the kubelet's checkpoints.")
+    device_plugins_dir: Path | None = _directory(
+        "", "By default the host's /var/lib/kubelet/device-plugins."
+    )
     kubelet_config: Path | None = _setting(
         "",
         parse_path,

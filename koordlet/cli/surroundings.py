@@ -1,6 +1,8 @@
 """Open the parts of the host that the settings name. Shared by the daemon and by commands."""
 
+import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from koordlet.api.errors import InputError, RefusedError
@@ -14,6 +16,7 @@ from koordlet.host.devices.scanner import Places, Scanner
 from koordlet.host.files import read_text
 from koordlet.host.kernel import Kernel
 from koordlet.host.probe import Probe
+from koordlet.host.symlinks import resolve_in
 from koordlet.host.systemd import Systemd
 from koordlet.host.watch import FollowedFile
 from koordlet.model.applications import named_units
@@ -23,17 +26,25 @@ from koordlet.model.node import NodeState
 
 class KubeletFiles:
     def __init__(self, settings: Settings) -> None:
-        home = settings.var_lib_kubelet_dir
+        self._host_root, home = settings.host_root_dir, settings.var_lib_kubelet_dir
         self.cpus = FollowedFile(home / kubelet.CHECKPOINT, kubelet.parse_checkpoint, KubeletCpus())
         self.memory = FollowedFile(
             home / kubelet.MEMORY_CHECKPOINT, kubelet.parse_memory_checkpoint, KubeletMemory()
         )
         self.plugins = FollowedFile(
-            home / kubelet.DEVICE_CHECKPOINT, kubelet.parse_device_checkpoint, PluginDevices()
+            _device_plugins_dir(settings) / kubelet.DEVICE_CHECKPOINT,
+            kubelet.parse_device_checkpoint,
+            PluginDevices(),
         )
         self.config = FollowedFile(
             settings.kubelet_config or home / kubelet.CONFIG, kubelet.parse_config, KubeletConfig()
         )
+
+    def move_to(self, root_dir: str) -> None:
+        """For a kubelet whose --root-dir is this directory of the host's."""
+        if (home := resolve_in(self._host_root, root_dir)).is_dir():
+            self.cpus.path = home / kubelet.CHECKPOINT
+            self.memory.path = home / kubelet.MEMORY_CHECKPOINT
 
     def load(self) -> dict[str, Any]:
         """As fields of NodeState. A bad file is not ours to stop for; following it reports it."""
@@ -48,6 +59,15 @@ class KubeletFiles:
             with suppress(InputError):
                 loaded[name] = file.load()
         return loaded
+
+
+def _device_plugins_dir(settings: Settings) -> Path:
+    if settings.device_plugins_dir:
+        return settings.device_plugins_dir
+    hosts = resolve_in(settings.host_root_dir, kubelet.DEVICE_PLUGINS_DIR)
+    # In a container that cannot see the host's root, the kubelet's directory may be a mount of it.
+    mounted = settings.var_lib_kubelet_dir / "device-plugins"
+    return mounted if os.path.isdir(mounted) and not os.path.isdir(hosts) else hosts
 
 
 def scanner_for(settings: Settings) -> Scanner:

@@ -15,10 +15,10 @@ from koordlet.api import keys
 from koordlet.api.classes import Qos
 from koordlet.api.errors import RefusedError
 from koordlet.collectors.metrics import Metrics
-from koordlet.engine import features, nesting, node_plans, planner, silent_ends, state
+from koordlet.engine import features, nesting, node_plans, planner, silent_ends, stale_specs, state
 from koordlet.engine.journal import Journal, Place
 from koordlet.engine.ledger import LedgerFile
-from koordlet.engine.link import Channel, Link
+from koordlet.engine.link import Channel, ContainerdConfig, Link
 from koordlet.engine.notices import Notices
 from koordlet.engine.placement import Placement
 from koordlet.engine.pods import Pods
@@ -30,6 +30,7 @@ from koordlet.model.applications import applications_on
 from koordlet.model.feature import Feature
 from koordlet.model.knob import Knob, Values
 from koordlet.model.kubelet import PluginDevices
+from koordlet.model.layout import is_crio
 from koordlet.model.node import NodeState
 from koordlet.model.plan import NODE, PROTECTION, SUPPRESSION, Injection, Plan
 from koordlet.model.pod import Container, Pod, informed, with_runtimes_figures
@@ -172,17 +173,37 @@ class Engine:
     def synchronize(self, channel: Channel, name: str, version: str, pods: Iterable[Pod]) -> None:
         """Take the runtime's full list. The writes that follow from it happen later."""
         self.reconciler.mark(self.pods.uids())
-        self.pods.replace_all(map(self._informed, pods))
         self.link.connected(channel, name, version)
+        self.pods.replace_all(map(self._informed, pods))
+        if channel is Channel.NRI and is_crio(name):
+            self._doubt_stopped_sandboxes()
         self.metrics.connections.inc()
         self.knows_pods, self.caught_up = True, False
         self.placement.refusals.clear()  # so that nothing is placed before the ledger is squared
-        self.node = replace(self.node, runtime_takes_cdi=self.link.takes_cdi)
+        self.node = replace(self.node, runtime=self.link.abilities)
         self.set_plugins(self._plugins)
         self._adopt(self.placement.rebuild(self.running_pods(), self.node), everyone=True)
         containers = [one for pod in self.pods for one in pod.containers.values()]
         self.reconciler.worker.submit(self.writer.speller.learn, containers)
         self.pass_due.set()
+
+    def _doubt_stopped_sandboxes(self) -> None:
+        """CRI-O lists a sandbox whose containers are crash-looping like one that has stopped."""
+        for uid in {*self.node.ledger, *self._plugins.given}:
+            if (pod := self.pods.get(uid)) and not pod.running:
+                for sandbox_id in pod.sandboxes:
+                    pod = self.pods.set_running(pod, sandbox_id, True)
+                    self.link.sandboxes_in_doubt.add(sandbox_id)
+
+    async def with_true_specs(self, runtime_name: str, pods: list[Pod]) -> list[Pod]:
+        """For the runtime's full list, before `synchronize` takes it."""
+        if not is_crio(runtime_name):
+            return pods
+        return await self.reconciler.worker.run(stale_specs.corrected, pods, self.writer)
+
+    def learn_config(self, config: ContainerdConfig) -> None:
+        self.link.config = config
+        self.learn(runtime=self.link.abilities)
 
     async def ask_about(self, pod: Pod) -> None:
         """A hook may come before the watch that would have told us of its pod."""
@@ -248,7 +269,12 @@ class Engine:
     async def update_container(self, pod: Pod, seen: Container, request: Values) -> Values:
         """Returns what to change in the kubelet's request."""
         old = self.pods.observe_container(pod, seen).containers[seen.id]
-        new = replace(old, requested={**old.requested, **request}, spec={**old.spec, **request})
+        new = replace(
+            old,
+            requested={**old.requested, **request},
+            spec={**old.spec, **request},
+            stale={knob: value for knob, value in old.stale.items() if knob not in request},
+        )
         pod = self.pods.set_container(pod, new)
         if old.requested.get(Knob.CPU_QUOTA) == new.requested.get(Knob.CPU_QUOTA):
             return await self._reply(self.plan(pod), new)

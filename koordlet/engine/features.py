@@ -9,7 +9,7 @@ from koordlet.host.dialect import Dialect
 from koordlet.model.feature import Feature, FeatureStatus
 from koordlet.model.knob import RECLAIM, Knob
 from koordlet.model.node import Mode, NodeState
-from koordlet.qos import best_effort, core_sched, eviction, identity, network, quota, system
+from koordlet.qos import best_effort, cdi, core_sched, eviction, identity, network, quota, system
 
 _LIMITS = (Knob.CPU_SHARES, Knob.CPU_QUOTA, Knob.MEMORY_LIMIT)
 # What each sets, where that does not depend on the node.
@@ -51,12 +51,13 @@ _ONLY_FOR_PODS = {
     Feature.TERWAY,
 }
 _NOT_FOR_PODS = Feature.BE_IDLE, Feature.SYSTEM, Feature.APPLICATIONS
+_GET_RESCTRL = "use a CPU with Intel RDT, AMD PQoS or Arm MPAM"
 _REMEDIES = {
     Feature.CORE_SCHED: "boot Linux 5.14 or later built with CONFIG_SCHED_CORE, with SMT on",
     Feature.MEMORY: "use cgroup v2",
     Feature.COLD_RECLAIM: "use cgroup v2 and Linux 5.19 or later",
-    Feature.CLASS_CACHE: "use a CPU with Intel RDT or AMD PQoS",
-    Feature.OWN_CACHE: "use a CPU with Intel RDT or AMD PQoS",
+    Feature.CLASS_CACHE: _GET_RESCTRL,
+    Feature.OWN_CACHE: _GET_RESCTRL,
 }
 _START_RUNTIME = "start the runtime with NRI on"
 
@@ -190,8 +191,7 @@ def _why_passive(node: NodeState) -> tuple[str, str]:
 
 
 def _uses_cdi(node: NodeState) -> bool:
-    named = any(device.cdi_name for device in node.inventory.devices)
-    return named and node.runtime_takes_cdi and "cdi" not in node.options.ceded
+    return any(cdi.delivery_of(card, node) for card in node.inventory.by_type[DeviceType.GPU])
 
 
 def _device_lack(feature: Feature, node: NodeState) -> tuple[str, str] | None:

@@ -13,6 +13,8 @@ from koordlet.model.knob import Knob, Value, Values, quota_from_period
 from koordlet.model.pod import Outfit, Pod, make_pod, with_overhead, with_runtimes_figures
 
 _PLUGIN_SOCKETS = "/var/lib/kubelet/device-plugins"  # whatever the kubelet's own directory is
+# The kubelet's socket, or our proxy's. No volume of a pod's has such a path.
+_POD_RESOURCES = re.compile(r"(?!.*/pods/).*/(kubelet|koordlet)/pod-resources(/kubelet\.sock)?")
 _DEVICE_VARIABLE = re.compile("^CUDA_DEVICE_|^LD_PRELOAD$|_DEVICES$")
 
 
@@ -38,6 +40,14 @@ def pod_of(
     )
     # The kubelet passes the overhead on as if it were a container's request and limit.
     return with_overhead(pod, with_runtimes_figures({}, overhead)) if overhead else pod
+
+
+def sandbox_cgroup(reported: str | None, pid: int, pod: Pod) -> str | None:
+    """None unless the sandbox has a process in a cgroup of its own.
+
+    CRI-O runs most sandboxes with no process. Some runtimes report the pod's cgroup.
+    """
+    return reported if pid and reported != pod.parent else None
 
 
 def ours(entries: Mapping[str, str]) -> dict[str, str]:
@@ -72,13 +82,16 @@ def outfit_of(
 ) -> Outfit:
     """`mounts` has their sources, by destination.
 
-    A device plugin counts as privileged: hidden from the cards, it could never claim them.
+    Two kinds of agent count as privileged, since they need every card and request none: a device
+    plugin, and a monitor that reads the pod-resources API, such as dcgm-exporter.
     """
     variables = (one.partition("=") for one in env)
+    sources = (source.rstrip("/") for source in mounts.values())
+    is_agent = any(one == _PLUGIN_SOCKETS or _POD_RESOURCES.fullmatch(one) for one in sources)
     return Outfit(
         {key: text for key, _, text in variables if _DEVICE_VARIABLE.search(key)},
         frozenset(devices),
-        privileged or any(source.rstrip("/") == _PLUGIN_SOCKETS for source in mounts.values()),
+        privileged or is_agent,
         stamps.allocation(annotations, pods_annotations),
         stamps.replaced(annotations, pods_annotations),
         {place: source for place, source in mounts.items() if source.startswith("/")},

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from koordlet.model.feature import Feature
-
-_CDI_SINCE = {"containerd": (2, 1), "cri-o": (1, 34)}  # older ones may ignore CDI names
+from koordlet.model.layout import is_crio
+from koordlet.model.node import RuntimeAbilities
 
 
 class Channel(StrEnum):
@@ -16,6 +16,12 @@ class Channel(StrEnum):
     PROXY = "CRI proxy"
     HOOK_SERVER = "hook server"
     POLLING = "reconcile-only"
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerdConfig:
+    enables_cdi: bool
+    defaults_to_nvidia: bool
 
 
 _NEEDS_FILES = Feature.GPU_ISOLATION, Feature.RDMA
@@ -35,6 +41,9 @@ class Link:
     channel: Channel | None = None  # while we are in step with the runtime
     name: str = ""  # the runtime's, which outlasts a disconnection
     version: str = ""
+    config: ContainerdConfig | None = None  # once containerd has told it
+    # NRI did not say whether these have stopped, so they count as running until CRI does.
+    sandboxes_in_doubt: set[str] = field(default_factory=set)
     problems: dict[Channel, str] = field(default_factory=dict)
 
     @property
@@ -48,9 +57,25 @@ class Link:
         return "" if self.channel else said or "not yet connected to the runtime"
 
     @property
-    def takes_cdi(self) -> bool:
-        version = tuple(map(int, re.findall(r"\d+", self.version)[:2]))
-        return self.gives_devices and version >= _CDI_SINCE.get(self.name.lower(), (0,))
+    def abilities(self) -> RuntimeAbilities:
+        return RuntimeAbilities(
+            takes_cdi_names=self.gives_devices and self._takes_cdi_names(),
+            takes_oci_edits=self.channel is Channel.NRI,
+            defaults_to_nvidia=bool(self.config and self.config.defaults_to_nvidia),
+        )
+
+    def _takes_cdi_names(self) -> bool:
+        """CRI carried them before NRI did. An older runtime ignores them."""
+        version = tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+        is_nri = self.channel is Channel.NRI
+        if is_crio(self.name):
+            return version >= ((1, 34) if is_nri else (1, 28))
+        if self.name.lower() != "containerd":
+            return True
+        # With CDI off, as it is by default before 2.0, a name may fail the container.
+        if not (self.config.enables_cdi if self.config else version >= (2,)):
+            return False
+        return not is_nri or version >= (2, 1) or (1, 7, 30) <= version < (2,)
 
     @property
     def gives_devices(self) -> bool:
@@ -61,7 +86,8 @@ class Link:
         return _OUT_OF_REACH.get(self.channel or Channel.NRI, {})
 
     def connected(self, channel: Channel, name: str, version: str) -> None:
-        self.channel, self.name, self.version = channel, name, version
+        self.channel, self.name, self.version, self.config = channel, name, version, None
+        self.sandboxes_in_doubt = set()
         self.problems.pop(channel, None)
 
     def disconnected(self, channel: Channel, problem: str) -> None:

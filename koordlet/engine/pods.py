@@ -100,7 +100,12 @@ class Pods:
         return self.put(replace(pod, containers={**pod.containers, container.id: container}))
 
     def observe_container(self, pod: Pod, seen: Container) -> Pod:
-        return self.set_container(pod, self._recall(seen, pod.containers.get(seen.id)))
+        known = pod.containers.get(seen.id)
+        if known and known.stale:
+            stale = {k: v for k, v in known.stale.items() if seen.spec.get(k, UNSET[k]) == v}
+            spec = {**seen.spec, **{knob: known.spec[knob] for knob in stale}}
+            seen = replace(seen, spec=spec, stale=stale)
+        return self.set_container(pod, self._recall(seen, known))
 
     def remove_container(self, pod: Pod, container_id: str) -> Pod:
         others = {id_: one for id_, one in pod.containers.items() if id_ != container_id}

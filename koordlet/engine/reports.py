@@ -28,7 +28,7 @@ from koordlet.model.plan import (
     injection_json,
 )
 from koordlet.model.pod import Pod
-from koordlet.qos import eviction
+from koordlet.qos import cdi, eviction
 
 Json = dict[str, Any]
 HOST_TITLE = "host"  # `explain host` is about what is set outside all pods
@@ -196,5 +196,5 @@ def diagnose(
             }
             for status in (*features.statuses(node, link.problem, faults), *others)
         ],
-        "warnings": node_warnings(node),
+        "warnings": [*node_warnings(node), *cdi.library_warnings(node)],
     }

@@ -7,20 +7,25 @@ from msgspec.structs import replace
 
 from koordlet.engine.journal import Entry, Journal, Place
 from koordlet.engine.speller import Speller
+from koordlet.host.cgroups import Cgroups
 from koordlet.model.knob import UNSET, Values
 from koordlet.model.plan import Group, Plan
 
 
 class Specs:
-    def __init__(self, journal: Journal, speller: Speller) -> None:
-        self._journal, self._speller = journal, speller
+    def __init__(self, journal: Journal, speller: Speller, cgroups: Cgroups) -> None:
+        self._journal, self._speller, self._cgroups = journal, speller, cgroups
 
     def is_behind(self, group: Group) -> bool:
-        return group.container is not None and any(
-            group.container.requested.get(knob, UNSET[knob]) != given
-            and not self._journal.get((group.cgroup, knob, Place.SPEC))
-            for knob, given in group.container.spec.items()
-        )
+        if group.container is None:
+            return False
+        spec, requested = group.container.spec, group.container.requested
+        ours = [knob for knob, given in spec.items() if requested.get(knob, UNSET[knob]) != given]
+        keys = [(group.cgroup, knob, Place.SPEC) for knob in ours]
+        # crun's inner cgroup did not yet exist when the reply was journaled.
+        if ours and (inner := self._cgroups.inner_of(group.cgroup)):
+            keys += ((inner, knob, Place.FILE) for knob in ours if group.sets(knob))
+        return not all(map(self._journal.get, keys))
 
     def note(self, plan: Plan, group: Group, reply: Values | None = None) -> None:
         assert group.container
@@ -43,5 +48,7 @@ class Specs:
                 ours = tuple(dict.fromkeys((*ours, *old.ours[:3])))
             entries.append(Entry(*head, group.cgroup, knob, Place.SPEC, str(asked), (str(given),)))
             entries.append(Entry(*head, group.cgroup, knob, Place.FILE, earlier, ours))
+        if inner := self._cgroups.inner_of(group.cgroup):
+            entries += [replace(one, cgroup=inner) for one in entries if one.place is Place.FILE]
         journal.put(entries)
         journal.drop(finished)

@@ -14,6 +14,7 @@ from koordlet.collectors.metrics import Metrics
 from koordlet.engine.backoff import Failure, after_failure
 from koordlet.engine.disk_names import DiskNames
 from koordlet.engine.drift import Drift
+from koordlet.engine.inner_cgroups import with_inner_groups
 from koordlet.engine.journal import Entry, Journal, Place
 from koordlet.engine.marks.marks import Marks
 from koordlet.engine.readiness import Readiness
@@ -69,7 +70,7 @@ class Writer:
         self.kernel, self.cgroups = kernel, kernel.cgroups
         self.journal = journal
         self.speller = Speller(kernel.cgroups)
-        self.specs = Specs(journal, self.speller)
+        self.specs = Specs(journal, self.speller, kernel.cgroups)
         self.marks = Marks(kernel, journal, metrics)
         self.drift = Drift()
         self._trees, self._disk_names = Trees(kernel.cgroups), DiskNames(kernel)
@@ -96,6 +97,7 @@ class Writer:
         self.speller.learn(group.container for group in plan.groups if group.container)
         for group in filter(self.specs.is_behind, plan.groups):
             self.specs.note(plan, group)
+        plan = with_inner_groups(plan, self.cgroups)
         changes = [*self._undoings(plan), *self._repairs(plan, notes)]
         failed = {key: notes.failures.get(key) for key in ((c.cgroup, c.knob) for c in changes)}
         notes.failures = {key: failure for key, failure in failed.items() if failure}
@@ -338,7 +340,7 @@ class Writer:
         return self._notes.get(owner, _Notes()).failures.get((cgroup, knob))
 
     def read_back(self, named: Plan) -> Iterator[tuple[Group, Setting, Reading]]:
-        plan = self._disk_names.resolved(named)
+        plan = with_inner_groups(self._disk_names.resolved(named), self.cgroups)
         for group in plan.groups:
             for setting in (one for one in group.settings if one.knob not in ON_NETWORK):
                 read = self.marks.read_back if setting.knob in ON_TASKS else self._read_back

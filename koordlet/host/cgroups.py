@@ -68,6 +68,11 @@ class Cgroups:
     def exists(self, cgroup: str, knob: Control) -> bool:
         return os.path.isdir(self.directory(cgroup, knob))
 
+    def inner_of(self, cgroup: str) -> str | None:
+        """With the systemd driver, crun runs a container in a cgroup below its scope."""
+        inner = f"{cgroup}/container"
+        return inner if cgroup.endswith(".scope") and self.exists(inner, Knob.CPU_QUOTA) else None
+
     def children(self, cgroup: str, knob: Knob) -> list[str]:
         names = _subdirectories(self.directory(cgroup, knob))
         return [f"{cgroup.rstrip('/')}/{name}" for name in names]

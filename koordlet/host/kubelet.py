@@ -1,8 +1,7 @@
 """The kubelet's files: its configuration, and the checkpoints of its resource managers."""
 
-import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,17 +11,17 @@ from msgspec import Meta, field
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.api.decode import Count, Shape, decode
-from koordlet.api.errors import InputError
 from koordlet.api.placement import NumaPolicy
 from koordlet.api.quantity import Amounts, parse_quantity
-from koordlet.api.text import parse_documents
+from koordlet.api.text import first_mapping
 from koordlet.host.files import read_input
-from koordlet.host.processes import Process
+from koordlet.host.symlinks import resolve_in
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 
 CHECKPOINT = "cpu_manager_state"
 MEMORY_CHECKPOINT = "memory_manager_state"
-DEVICE_CHECKPOINT = "device-plugins/kubelet_internal_checkpoint"
+DEVICE_CHECKPOINT = "kubelet_internal_checkpoint"
+DEVICE_PLUGINS_DIR = "/var/lib/kubelet/device-plugins"  # whatever its --root-dir is
 CONFIG = "config.yaml"
 _NumaNode = Annotated[int, Meta(ge=0, le=16383)]
 
@@ -34,7 +33,7 @@ class _Checkpoint(Shape, frozen=True):
 
 
 def parse_checkpoint(data: bytes) -> KubeletCpus:
-    checkpoint = decode(_document(data), _Checkpoint)
+    checkpoint = decode(first_mapping(data), _Checkpoint)
     if checkpoint.policy_name != "static":
         return KubeletCpus()
     pinned = decode(checkpoint.entries, dict[str, dict[str, CpuSet]], path="entries")
@@ -55,7 +54,7 @@ class _MemoryCheckpoint(Shape, frozen=True):
 def parse_memory_checkpoint(data: bytes) -> KubeletMemory:
     """A block can lie anywhere on its NUMA nodes, so it is counted evenly on them."""
     pods: dict[str, dict[int, Counter[str]]] = {}
-    for uid, containers in decode(_document(data), _MemoryCheckpoint).entries.items():
+    for uid, containers in decode(first_mapping(data), _MemoryCheckpoint).entries.items():
         for block in chain.from_iterable(containers.values()):
             for node in block.numa_affinity:
                 share = Amounts.parse({block.type: block.size // len(block.numa_affinity)})
@@ -88,24 +87,17 @@ _MAPPING_FLAGS = {
 
 
 def parse_config(data: bytes) -> KubeletConfig:
-    return _config(_document(data))
+    return _config(first_mapping(data))
 
 
-def config_of(kubelet: Process, proc_root: Path) -> KubeletConfig:
-    """As it reads it: its file, then its drop-ins, then its flags. Each may be anywhere."""
-    flags, root = dict(_flags(kubelet.arguments)), proc_root / str(kubelet.pid) / "root"
+def config_of(flags: Mapping[str, str], root: Path) -> KubeletConfig:
+    """As it reads it: its file, then its drop-ins, then its flags. `root` is its root directory.
+
+    Raises OSError or InputError.
+    """
     said: dict[str, Any] = {}
-    try:
-        root = root if os.access(root, os.X_OK) else Path("/")  # a confined unit may not look in
-        files = [root / flags["config"].lstrip("/")] if flags.get("config") else []
-        if directory := flags.get("config-dir"):
-            files += sorted((root / directory.lstrip("/")).rglob("*.conf"))
-        for file in files:
-            for key, value in _document(read_input(file)).items():
-                both = isinstance(value, dict) and isinstance(said.get(key), dict)
-                said[key] = said[key] | value if both else value
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
+    for path in _config_files(flags, root):
+        said = _patched(said, first_mapping(read_input(resolve_in(root, path))))
     said |= {key: flags[flag] for flag, key in _FLAGS.items() if flag in flags}
     for flag in _MAPPING_FLAGS.keys() & flags.keys():
         pairs = (pair.partition("=") for pair in flags[flag].split(",") if pair)
@@ -113,15 +105,19 @@ def config_of(kubelet: Process, proc_root: Path) -> KubeletConfig:
     return _config(said)
 
 
-def _flags(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            yield name.replace("_", "-"), value if equals else following
+def _config_files(flags: Mapping[str, str], root: Path) -> Iterator[str | Path]:
+    if path := flags.get("config"):
+        yield path
+    if directory := flags.get("config-dir"):
+        found = sorted(resolve_in(root, directory).rglob("*.conf"))
+        yield from (file.relative_to(root) for file in found if not file.is_dir())
 
 
-def _document(data: bytes) -> dict[str, Any]:
-    return decode(next(iter(parse_documents(data)), {}), dict[str, Any])
+def _patched(old: Any, patch: Any) -> Any:
+    """A drop-in is a JSON merge patch: maps are merged, and all else replaces."""
+    if not (isinstance(old, dict) and isinstance(patch, dict)):
+        return patch
+    return old | {key: _patched(old.get(key), value) for key, value in patch.items()}
 
 
 def _config(said: dict[str, Any]) -> KubeletConfig:
@@ -154,7 +150,7 @@ class _DeviceCheckpoint(Shape, frozen=True):
 
 
 def parse_device_checkpoint(data: bytes) -> PluginDevices:
-    content = decode(_document(data), _DeviceCheckpoint).data
+    content = decode(first_mapping(data), _DeviceCheckpoint).data
     given: dict[str, dict[str, frozenset[str]]] = {}
     nodes: dict[str, CpuSet] = {}
     for entry in content.pod_device_entries:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,14 @@ _IS_NESTED = re.compile(r"^NSpid:\s+\d+[ \t]+\d", re.MULTILINE)
 class Process(NamedTuple):
     pid: int
     arguments: tuple[str, ...]
+
+
+def parse_flags(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each flag's name and value, as Go programs take them."""
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            yield name.replace("_", "-"), value if equals else following
 
 
 class ProcessFinder:
@@ -38,11 +46,12 @@ class ProcessFinder:
         return found
 
     def _examine(self, pid: str) -> tuple[str, Process] | None:
-        if read_text(f"{self._proc_root}/{pid}/comm") not in self._names:
+        if (name := read_text(f"{self._proc_root}/{pid}/comm") or "") not in self._names:
             return None
-        # We are named koordlet too, but a script's first word is its interpreter.
         program, *arguments = (read_text(f"{self._proc_root}/{pid}/cmdline") or "").split("\0")
-        name, status = os.path.basename(program), read_text(f"{self._proc_root}/{pid}/status") or ""
-        if name in self._names and _IS_ROOT.search(status) and not _IS_NESTED.search(status):
+        # We are named koordlet too, but a script's first word is its interpreter.
+        is_script = name == "koordlet" and os.path.basename(program) != name
+        status = read_text(f"{self._proc_root}/{pid}/status") or ""
+        if not is_script and _IS_ROOT.search(status) and not _IS_NESTED.search(status):
             return name, Process(int(pid), tuple(arguments))
         return None

@@ -74,7 +74,7 @@ class Resctrl:
         unit, unlimited = Unit.PERCENT, 100
         if largest > 2**20:
             unit, unlimited = Unit.MEGABYTES, _UNLIMITED_MEGABYTES
-        elif largest > 100 or read_number(info / "min_bandwidth") == 0:
+        elif largest > 100 or read_number(info / "delay_linear") == 0:  # only AMD's is not linear
             unit, unlimited = Unit.EIGHTHS, max(largest, _AMD_UNLIMITED)
         least, step = (
             read_number(info / name) or 1 for name in ("min_bandwidth", "bandwidth_gran")

@@ -130,7 +130,8 @@ class FollowedFile(Generic[T]):
         watch, worker = Watch(quiet_s), Worker(f"read {self.path.name}")
 
         def reload() -> T:
-            watch.aim(link_chain(self.path))
+            # The path itself too: below /proc/1/root, only the kernel can follow it.
+            watch.aim([*link_chain(self.path), str(self.path)])
             return self.load()
 
         try:

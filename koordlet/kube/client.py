@@ -80,6 +80,10 @@ QUOTA_PROFILE = Resource(
 )
 MIGRATION = Resource("PodMigrationJob", "podmigrationjobs", "scheduling.koordinator.sh", "v1alpha1")
 BUDGET = Resource("PodDisruptionBudget", "poddisruptionbudgets", "policy")
+RESOURCE_SLICES = tuple(  # Kubernetes 1.34, 1.33 and 1.32
+    Resource("ResourceSlice", "resourceslices", "resource.k8s.io", version)
+    for version in ("v1", "v1beta2", "v1beta1")
+)
 WORKLOADS = tuple(
     Resource(kind, f"{kind.lower()}s", "apps")
     for kind in ("Deployment", "ReplicaSet", "StatefulSet")

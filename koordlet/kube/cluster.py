@@ -21,6 +21,7 @@ from koordlet.kube.client import (
     ApiError,
 )
 from koordlet.kube.context import Context, Measure, Thread
+from koordlet.kube.dra import DraFollower
 from koordlet.kube.eviction import ApiRemover
 from koordlet.kube.memory import Memory
 from koordlet.kube.pod_writer import Annotator, Announcer, Evictor
@@ -49,12 +50,13 @@ class Cluster:
     def __init__(
         self,
         context: Context,
+        dra: DraFollower,
         measure: Measure,
         fetcher: Thread,
         on_neighbours: Callable[[Neighbours], None],
         remember: Callable[[Memory], None],
     ) -> None:
-        self._context, self._fetcher = context, fetcher
+        self._context, self._dra, self._fetcher = context, dra, fetcher
         self._on_neighbours, self._remember = on_neighbours, remember
         self.view, self._meter = context.view, Meter(context, measure)
         self._announcer = Announcer(context)
@@ -72,20 +74,32 @@ class Cluster:
         return one.pod if one and not (one.is_finished or one.is_leaving) else None
 
     async def fetch(self, pod: Pod) -> None:
-        def is_known() -> bool:
-            return bool(self.find(pod)) if pod.uid else (pod.namespace, pod.name) in self.view.pods
-
-        if is_known() or time.monotonic() < self._fetch_after_s:
+        if time.monotonic() < self._fetch_after_s:
             return
-        context, where = self._context, {"namespace": pod.namespace, "timeout_s": FETCH_DEADLINE_S}
-        asked = self._fetcher.submit(context.api.find, POD, quote(pod.name, safe=""), **where)
         try:
-            whole = await asyncio.wait_for(asyncio.wrap_future(asked), FETCH_DEADLINE_S)
+            async with asyncio.timeout(FETCH_DEADLINE_S):
+                await self._fetch_pod(pod)
+                await self._fetch_claims(pod)
         except (ApiError, TimeoutError) as error:
             self._fetch_after_s = time.monotonic() + _FETCH_REST_S
             cause = str(error) or "the API server is slow"
             log.warning("%s: going by what the runtime knows: %s", pod.title, cause)
+
+    async def _fetch_claims(self, pod: Pod) -> None:
+        listed = self.view.pods.get((pod.namespace, pod.name))
+        if listed and self._dra.lacks_claims(listed):
+            asked = self._fetcher.submit(self._dra.fetch_claims, listed, FETCH_DEADLINE_S)
+            self._dra.take_claims(listed, await asyncio.wrap_future(asked))
+
+    async def _fetch_pod(self, pod: Pod) -> None:
+        def is_known() -> bool:
+            return bool(self.find(pod)) if pod.uid else (pod.namespace, pod.name) in self.view.pods
+
+        if is_known():
             return
+        context, where = self._context, {"namespace": pod.namespace, "timeout_s": FETCH_DEADLINE_S}
+        asked = self._fetcher.submit(context.api.find, POD, quote(pod.name, safe=""), **where)
+        whole = await asyncio.wrap_future(asked)
         is_here = whole and whole["spec"].get("nodeName") == context.options.node_name
         if whole and is_here and not is_known():  # else the watch has been, and may know better
             self.view.take_fetched(pods.listed(slim.pod(whole)))
@@ -100,7 +114,8 @@ class Cluster:
         return "" if self.view.node else f"there is no Node {self._context.options.node_name}"
 
     def problems(self) -> list[str]:
-        return [problem for problems in self.view.problems.values() for problem in problems]
+        rejected = (problem for problems in self.view.problems.values() for problem in problems)
+        return [*rejected, *self._dra.problems()]
 
     def statuses(self) -> list[FeatureStatus]:
         context, troubles = self._context, self.view.troubles
@@ -126,7 +141,8 @@ class Cluster:
     # --- Running ---
 
     def _has_heard_all(self) -> bool:
-        return self._context.neighbours is not None and self.view.heard >= {POD, NODE, CONFIG_MAP}
+        has_heard = self.view.heard >= {POD, NODE, CONFIG_MAP} and self.view.has_heard_of_dra
+        return has_heard and self._context.neighbours is not None
 
     async def settled(self) -> None:
         """Return once the cluster has answered, one way or the other."""
@@ -144,6 +160,7 @@ class Cluster:
         with ExitStack() as stack:
             for wanted in subscriptions:
                 stack.callback(Watch(self._context.api, wanted, self.view).start())
+            stack.callback(self._dra.watch.start())
             stack.callback(self._save)
             await asyncio.gather(*self._tasks())
 
@@ -152,6 +169,7 @@ class Cluster:
         publisher, announcer = Publisher(context, self._meter), self._announcer
         yield keep("look for Koordinator", self._look_for_neighbours)
         yield keep("remember", self._save_changes)
+        yield keep("follow DRA", self._dra.step)
         yield keep("measure", self._meter.step)
         yield keep("LocalManager", publisher.step)
         yield keep("NodeTopologyReport", TopologyReport(context, publisher).step)
@@ -203,7 +221,10 @@ class Cluster:
         self._save()
 
     def _save(self) -> None:
-        if (state := (self.view.revision, self._context.neighbours)) != self._remembered:
+        context, dra = self._context, self._dra.ownership
+        state = self.view.revision, context.neighbours, context.local.node.dra
+        if state != self._remembered:
             self._remembered, content = state, self.view.to_remember()
-            content.neighbours = self._context.neighbours
+            content.neighbours = context.neighbours
+            content.dra_devices, content.dra_claims = list(dra.devices.values()), dict(dra.claimed)
             self._remember(content)

@@ -65,7 +65,7 @@ class Context:
     @property
     def may_write(self) -> bool:
         is_informed = self.view.node is not None and self.neighbours is not None
-        return is_informed and not self.local.node.is_passive
+        return is_informed and self.view.has_heard_of_dra and not self.local.node.is_passive
 
     async def aside(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Off the loop: it blocks, or it goes through every pod, and a hook may be on its way."""

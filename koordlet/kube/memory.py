@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from koordlet.model.cluster import Neighbours
+from koordlet.model.dra import DeviceKey, DraDevice
 
 FORMAT = 1
 
@@ -18,6 +19,8 @@ class Memory(msgspec.Struct):
     neighbours: Neighbours | None = None  # None until the cluster has been asked
     objects: dict[str, dict[str, Any]] = {}  # by kind; cut down, and with only good values
     pods: list[msgspec.Raw] = []  # cut down too
+    dra_devices: list[DraDevice] = []
+    dra_claims: dict[str, list[DeviceKey]] = {}  # by pod UID
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self) + b"\n"

@@ -1,6 +1,6 @@
 """A pod as the API server has it. Pure."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -8,6 +8,7 @@ from koordlet.api import keys
 from koordlet.api.classes import KubeQos
 from koordlet.api.errors import InputError
 from koordlet.api.manifest import to_manifest
+from koordlet.kube import dra_objects
 from koordlet.kube.client import Json
 from koordlet.model import workloads
 from koordlet.model.pod import FINISHED_PHASES, Pod
@@ -25,6 +26,7 @@ class Listed:
     is_leaving: bool = field(compare=False)
     controller: Json | None = field(compare=False)  # its kind and UID
     results: dict[str, str] = field(compare=False)  # those annotations, and ALLOCATED_BY
+    claims: tuple[str, ...] = field(compare=False)  # the names of its ResourceClaims
 
     @property
     def key(self) -> Key:
@@ -45,6 +47,8 @@ def listed(slim: Json) -> Listed:
             KubeQos.BURSTABLE,
             warnings=(warning,),
         )
+    if by_claim := dra_objects.resources_by_claim(slim):
+        pod = replace(pod, resources_by_claim=by_claim)
     notes = meta["annotations"]
     return Listed(
         msgspec.json.encode(slim),
@@ -55,4 +59,5 @@ def listed(slim: Json) -> Listed:
         "deletionTimestamp" in meta,
         next(iter(meta["ownerReferences"]), None),
         {key: notes[key] for key in (*keys.RESULTS, keys.ALLOCATED_BY) if key in notes},
+        dra_objects.claims_of(slim),
     )

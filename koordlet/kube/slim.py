@@ -50,13 +50,13 @@ def pod(whole: Json) -> Json:
             "ownerReferences": owners,
         },
         "spec": {
-            **_only(spec, "resources", "overhead", "priority"),
+            **_only(spec, "resources", "overhead", "priority", "resourceClaims"),
             **{
                 key: list(map(container, spec.get(key, ())))
                 for key in ("initContainers", "containers")
             },
         },
-        "status": _only(status, "phase"),
+        "status": _only(status, "phase", "resourceClaimStatuses", "extendedResourceClaimStatus"),
     }
 
 

@@ -87,6 +87,7 @@ class View:
         self.problems: dict[str, list[str]] = {}  # keys that were rejected, by kind
         self.heard: set[Resource] = set()
         self.has_seen_manager = False
+        self.has_heard_of_dra = False  # until then, a DRA driver's devices may seem to be ours
         self.revision = 0  # counts changes
         self._local, self._file = local, file
         self._loop = asyncio.get_running_loop()

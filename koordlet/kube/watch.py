@@ -45,11 +45,13 @@ class Subscription:
     selector: str
     namespace: str = ""
     is_exact: bool = False  # its list must have every write so far, which a cache's may not
+    older: tuple[Resource, ...] = ()  # API versions to try, where the server lacks `resource`
 
 
 class Watch:
     def __init__(self, api: Api, wanted: Subscription, receiver: Receiver) -> None:
         self._api, self._wanted, self._receiver = api, wanted, receiver
+        self.served = wanted.resource  # the API version that is in use
         self._stopped = threading.Event()
         self._version = ""  # how far we have got; empty if a list is needed
 
@@ -73,7 +75,7 @@ class Watch:
             started_s, wait_s = time.monotonic(), 0.0
             try:
                 if not self._version:
-                    self._list()
+                    self._list_newest_version()
                 self._watch()
             except ApiError as error:
                 wait_s = error.wait_s
@@ -97,9 +99,18 @@ class Watch:
     def _open(self, verb: str, query: Mapping[str, object], timeout_s: float) -> Any:
         wanted = self._wanted
         query = {"fieldSelector": wanted.selector, **query}
-        return self._api.open(
-            verb, wanted.resource, "", None, wanted.namespace, "", query, timeout_s
-        )
+        return self._api.open(verb, self.served, "", None, wanted.namespace, "", query, timeout_s)
+
+    def _list_newest_version(self) -> None:
+        versions = self._wanted.resource, *self._wanted.older
+        for resource in versions:
+            self.served = resource
+            try:
+                self._list()
+                break
+            except ApiError as error:
+                if not error.lacks_kind or resource is versions[-1]:
+                    raise
 
     def _list(self) -> None:
         # Version 0 is served from the server's cache. Anything else makes it read all pods in etcd.

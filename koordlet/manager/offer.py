@@ -83,7 +83,7 @@ def device_totals(node: NodeState) -> dict[str, int]:
         if device.type is DeviceType.GPU:
             amounts[keys.GPU_SHARED] = WHOLE
             amounts |= {keys.GPU: amounts.get(keys.GPU_CORE, 0)} if is_nvidia else {}
-        if not device.plugin:  # its plugin advertises it
+        if not device.is_foreign:
             totals.update({name: 0 if device.obstacle else n for name, n in amounts.items()})
     return dict(totals)
 

@@ -27,6 +27,7 @@ class Grant(_Stored, frozen=True):
     resources: dict[str, int]
     vfs: dict[str, int] = field(default_factory=dict)  # their minors, by PCI address
     whole_switch: bool = False  # other devices of its type on its switch are kept from others
+    containers: tuple[str, ...] = ()  # those that use it, if each was placed by itself
 
 
 class Allocation(_Stored, frozen=True):

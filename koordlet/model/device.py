@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 
 from koordlet.api import keys
@@ -12,6 +13,7 @@ NVIDIA = "nvidia"
 NVIDIA_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 NVIDIA_CONTROL = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 RDMA_CONTROL = "/dev/infiniband/rdma_cm"
+TMPFS = "tmpfs"
 IN_MIG_MODE = "is in MIG mode"  # why such a card is withheld
 ANYWHERE = -1  # the NUMA node of a device that is as near to one as to any other
 
@@ -30,6 +32,42 @@ class DeviceFile:
     path: str
     major: int = 0
     minor: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    source: str  # a path on the host, or TMPFS
+    destination: str
+    read_only: bool
+
+
+class HookStage(StrEnum):
+    PRESTART = "prestart"
+    CREATE_RUNTIME = "createRuntime"
+    CREATE_CONTAINER = "createContainer"
+    START_CONTAINER = "startContainer"
+    POSTSTART = "poststart"
+    POSTSTOP = "poststop"
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """An OCI hook: a program of the host's that the runtime runs for a container."""
+
+    stage: HookStage
+    path: str
+    args: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerEdits:
+    """What a CDI spec adds to a container."""
+
+    env: Mapping[str, str]
+    files: tuple[DeviceFile, ...]
+    mounts: tuple[Mount, ...]
+    hooks: tuple[Hook, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,18 +95,27 @@ class Device:
     files: tuple[DeviceFile, ...] = ()
     visible_as: str = ""  # how the vendor's runtime must be told of it, if not by its minor
     cdi_name: str = ""
+    cdi_edits: ContainerEdits | None = None  # it may have these and no name
     fault: str = ""  # why it is unhealthy
     withheld: str = ""  # why it is not allocated, though it may be healthy
     plugin: str = ""  # the resource under which a device plugin serves it
+    dra_driver: str = ""  # the DRA driver that publishes it
 
     def __str__(self) -> str:
         return f"{self.type.upper()} {self.minor}"
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether someone else advertises it and hands it out."""
+        return bool(self.plugin or self.dra_driver)
 
     @property
     def obstacle(self) -> str:
         """Why no pod can be given it, if none can."""
         if self.plugin:
             return f"belongs to the {self.plugin} device plugin"
+        if self.dra_driver:
+            return f"belongs to the {self.dra_driver} DRA driver"
         return f"is unhealthy: {self.fault}" if self.fault else self.withheld
 
 

@@ -91,9 +91,13 @@ def _expand_slice(name: str) -> str:
     return "".join(f"/{'-'.join(words[: n + 1])}.slice" for n in range(len(words)))
 
 
+def is_crio(runtime: str) -> bool:
+    return runtime.lower().replace("-", "") == "crio"
+
+
 def conventional_child(pod_cgroup: str, runtime: str, container_id: str) -> str:
     """A container's cgroup, for when the runtime does not say."""
-    crio = runtime.lower().replace("-", "") == "crio"
+    crio = is_crio(runtime)
     if pod_cgroup.endswith(".slice"):
         return f"{pod_cgroup}/{'crio' if crio else 'cri-containerd'}-{container_id}.scope"
     return f"{pod_cgroup}/{'crio-' if crio else ''}{container_id}"

@@ -12,6 +12,7 @@ from koordlet.api.policy import Policy
 from koordlet.model.allocation import Ledger
 from koordlet.model.cluster import NodeListing
 from koordlet.model.device import Inventory
+from koordlet.model.dra import DraDevices
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 from koordlet.model.layout import Kubepods
 from koordlet.model.steering import Steering
@@ -90,6 +91,15 @@ class Host:
 
 
 @dataclass(frozen=True, slots=True)
+class RuntimeAbilities:
+    """What the runtime does for a new container, over the channel that we have to it."""
+
+    takes_cdi_names: bool = False
+    takes_oci_edits: bool = True  # hooks and tmpfs mounts, which NRI carries and CRI does not
+    defaults_to_nvidia: bool = False  # NVIDIA's runtime, which adds the driver's libraries itself
+
+
+@dataclass(frozen=True, slots=True)
 class Pools:
     """The node's CPUs, by who may use them."""
 
@@ -114,8 +124,9 @@ class NodeState:
     kubelet_memory: KubeletMemory = field(default_factory=KubeletMemory)
     kubelet_config: KubeletConfig = field(default_factory=KubeletConfig)
     plugins: PluginDevices = field(default_factory=PluginDevices)
+    dra: DraDevices = field(default_factory=DraDevices)
     discovered: Inventory = field(default_factory=Inventory)
-    runtime_takes_cdi: bool = False
+    runtime: RuntimeAbilities = field(default_factory=RuntimeAbilities)
     ledger: Ledger = field(default_factory=dict)
     listing: NodeListing = field(default_factory=NodeListing)
     units: Mapping[str, str] = field(default_factory=dict)  # the cgroups of those in the policy

@@ -253,14 +253,14 @@ def _zone(node: int, topology: Topology) -> Json:
 
 
 def device_object(node: NodeState, name: str, now: datetime) -> Json:
-    """A device plugin's cards are left out, so that no scheduler hands them out twice."""
+    """Plugins' and DRA drivers' cards are left out, so that they are not handed out twice."""
     inventory = node.inventory
     labels, notes = dict(inventory.labels), {}
     if inventory.partitions:
         policy = PartitionPolicy.HONOR if inventory.honor_partitions else PartitionPolicy.PREFER
         labels[keys.GPU_PARTITION_POLICY] = policy.value
         notes[keys.GPU_PARTITIONS] = partitions_json(inventory.partitions)
-    entries = [_entry(d, node.host.topology, now) for d in inventory.devices if not d.plugin]
+    entries = [_entry(d, node.host.topology, now) for d in inventory.devices if not d.is_foreign]
     return {
         "apiVersion": "scheduling.koordinator.sh/v1alpha1",
         "kind": "Device",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from koordlet.model.device import DeviceFile
+from koordlet.model.device import DeviceFile, Hook, Mount
 from koordlet.model.feature import Feature
 from koordlet.model.knob import NOT_IN_FILES, ON_TASKS, Control, Value
 from koordlet.model.pod import Container
@@ -32,13 +32,6 @@ class Setting:
 
 
 @dataclass(frozen=True, slots=True)
-class Mount:
-    source: str
-    destination: str
-    read_only: bool
-
-
-@dataclass(frozen=True, slots=True)
 class Injection:
     """What a container can be given only at its creation."""
 
@@ -50,6 +43,7 @@ class Injection:
     cdi: tuple[str, ...] = ()
     reason: str = ""
     obstacle: str = ""  # why it cannot be given, so that a new container must be refused
+    hooks: tuple[Hook, ...] = ()  # a CDI spec's, where we apply it instead of the runtime
 
 
 def injection_json(injection: Injection) -> dict[str, Any]:
@@ -101,6 +95,9 @@ class Group:
     @property
     def applied(self) -> list[Setting]:
         return [setting for setting in self.settings if not setting.withheld]
+
+    def sets(self, knob: Control) -> bool:
+        return any(setting.knob is knob for setting in self.applied)
 
     @property
     def on_files(self) -> list[Setting]:

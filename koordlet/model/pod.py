@@ -95,6 +95,7 @@ class Container:
     period_us: int = PERIOD_US
     outfit: Outfit = field(default_factory=Outfit)
     is_new: bool = False  # it is being created, so anything can still be set
+    stale: Values = field(default_factory=dict)  # what the runtime wrongly reports of its spec
 
     @property
     def requested_quota(self) -> int:
@@ -104,6 +105,7 @@ class Container:
 
 CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own priority classes begin here
 FINISHED_PHASES = ("Succeeded", "Failed")
+_SANDBOXED_HANDLERS = ("kata", "runsc", "gvisor")
 EXPECTED = "expected"  # the id of a sandbox that is yet to be made
 
 
@@ -174,6 +176,13 @@ class Pod:
     overhead: Mapping[str, int] = field(default_factory=dict)  # its RuntimeClass's; in `requests`
     pod_level_limits: Mapping[str, int] = field(default_factory=dict)  # spec.resources, if known
     is_resized: bool = False  # a container's CPU limit has changed, and `requested` has not
+    resources_by_claim: frozenset[str] = frozenset()  # of its requests, those that DRA has met
+    runtime_handler: str = ""  # its RuntimeClass's
+
+    @property
+    def is_sandboxed(self) -> bool:
+        """Whether its containers run inside a VM or a kernel of their own, by the usual names."""
+        return any(name in self.runtime_handler for name in _SANDBOXED_HANDLERS)
 
     @property
     def containers_millis(self) -> int:
@@ -265,6 +274,7 @@ def informed(pod: Pod, listed: Pod) -> Pod:
         requests=listed.requests,
         overhead=listed.overhead,
         pod_level_limits=listed.pod_level_limits,
+        resources_by_claim=listed.resources_by_claim,
         placing=listed.placing,
         warnings=listed.warnings,
         is_listed=True,

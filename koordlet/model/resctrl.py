@@ -31,7 +31,7 @@ class CacheShare:
 
 
 class Unit(Enum):
-    PERCENT = auto()  # Intel
+    PERCENT = auto()  # Intel, and Arm's MPAM
     EIGHTHS = auto()  # AMD: of a GB/s
     MEGABYTES = auto()  # Intel, mounted with mba_MBps
 

@@ -7,6 +7,7 @@ from koordlet.api.cpuset import CpuSet
 from koordlet.engine import intake, stamps
 from koordlet.engine.engine import Creation
 from koordlet.model import layout
+from koordlet.model.device import TMPFS, Mount
 from koordlet.model.knob import PERIOD_US, Knob, Values, quota_in_period
 from koordlet.model.pod import Container, Outfit, Pod, Sandbox
 from koordlet.nri import api_pb2 as nri
@@ -19,13 +20,10 @@ def to_pod(sandbox: nri.Sandbox, *, running: bool = True) -> Pod:
     notes, requested = (sandbox.labels, sandbox.annotations), to_values(linux.pod_resources)
     overhead = to_values(linux.pod_overhead)
     pod = intake.pod_of(sandbox.id, identity, *notes, linux.cgroup_parent, requested, overhead)
-    cgroup = layout.resolve(sandbox.linux.cgroups_path)
-    # Some runtimes give the pod's cgroup here, which must never get a sandbox's cpuset.
-    has_network = any(one.type == "network" for one in sandbox.linux.namespaces)
-    own = Sandbox(
-        sandbox.id, None if cgroup == pod.parent else cgroup, running, has_network, sandbox.pid
-    )
-    return replace(pod, sandboxes={sandbox.id: own})
+    cgroup = intake.sandbox_cgroup(layout.resolve(linux.cgroups_path), sandbox.pid, pod)
+    has_network = any(one.type == "network" for one in linux.namespaces)
+    own = Sandbox(sandbox.id, cgroup, running, has_network, sandbox.pid)
+    return replace(pod, sandboxes={sandbox.id: own}, runtime_handler=sandbox.runtime_handler)
 
 
 def to_container(
@@ -115,11 +113,19 @@ def from_creation(creation: Creation, container: Container) -> nri.CreateReply:
                 path=file.path, major=file.major, minor=file.minor
             )
             device.type, device.file_mode.value = "c", 0o666
-        for mount in injection.mounts:
-            options = ["rbind", "rprivate", "nosuid", "nodev", "ro" if mount.read_only else "rw"]
-            adjustment.mounts.add(
-                source=mount.source, destination=mount.destination, type="bind", options=options
-            )
+        adjustment.mounts.extend(map(_from_mount, injection.mounts))
+        for hook in injection.hooks:
+            at_stage = getattr(adjustment.hooks, hook.stage.name.lower())
+            at_stage.add(path=hook.path, args=hook.args, env=hook.env)
         for name in injection.cdi:
             adjustment.cdi_devices.add(name=name)
     return reply
+
+
+def _from_mount(mount: Mount) -> nri.Mount:
+    options = ["nosuid", "nodev", "ro" if mount.read_only else "rw"]
+    if mount.source == TMPFS:
+        kind, options = TMPFS, [*options, "noexec", "mode=1777", "size=32m"]
+    else:
+        kind, options = "bind", ["rbind", "rprivate", *options]
+    return nri.Mount(source=mount.source, destination=mount.destination, type=kind, options=options)

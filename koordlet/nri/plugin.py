@@ -84,7 +84,8 @@ class Plugin:
             case "Configure":
                 return self._configure(nri.Configure.FromString(payload)).SerializeToString()
             case "Synchronize":
-                return self._synchronize(nri.Synchronize.FromString(payload)).SerializeToString()
+                reply = await self._synchronize(nri.Synchronize.FromString(payload))
+                return reply.SerializeToString()
             case "CreateContainer":
                 return (await self._create(nri.Event.FromString(payload))).SerializeToString()
             case "UpdateContainer":
@@ -105,7 +106,7 @@ class Plugin:
         newest = Event.UpdatePodSandbox if request.nri_version else Event.RemoveContainer
         return nri.Subscription(event_mask=sum(1 << e - 1 for e in Event if e <= newest))
 
-    def _synchronize(self, part: nri.Synchronize) -> nri.SynchronizeReply:
+    async def _synchronize(self, part: nri.Synchronize) -> nri.SynchronizeReply:
         self._parts.append(part)
         if not part.more:
             parts, self._parts = self._parts, []
@@ -114,6 +115,7 @@ class Plugin:
                 (container for one in parts for container in one.containers),
                 self._runtime_name,
             )
+            pods = await self._engine.with_true_specs(self._runtime_name, pods)
             self._engine.synchronize(Channel.NRI, self._runtime_name, self._version, pods)
             self.synchronized = True
             runtime = self._engine.link.runtime

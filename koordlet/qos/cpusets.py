@@ -39,10 +39,21 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
     # Only leaves get a cpuset. A narrowed parent would make cgroup v1 refuse to start any
     # container that asks for more, whether or not we are there to adjust it.
     wishes.sandbox.append(cpuset)
+    if is_whole := _is_confined_as_a_whole(pod, node):
+        wishes.pod.append(cpuset)
     for container in pod.containers.values():
-        if container.name not in by_kubelet:
+        # Kata gives a VM as many vCPUs as its containers' cpusets have, if they have no limits.
+        is_left_out = is_whole and not container.requested.get(Knob.CPUSET_CPUS)
+        if container.name not in by_kubelet and not is_left_out:
             wishes.containers[container.id] = list(settings)
     return wishes
+
+
+def _is_confined_as_a_whole(pod: Pod, node: NodeState) -> bool:
+    """A sandboxed pod's threads are not in its containers' cgroups, but somewhere in the pod's."""
+    asks_for_more = node.host.cgroup_version == 1 and node.kubelet.shared
+    is_ours = pod.cgroup and pod.uid not in node.kubelet.pinned
+    return bool(pod.is_sandboxed and is_ours and not asks_for_more)
 
 
 def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> CpuSet:

@@ -32,6 +32,11 @@ class Hand:
 def deal(specs: Sequence[ContainerSpec], grants: Sequence[Grant]) -> dict[str, Hand]:
     """By container name. The largest parts go first, each to the cards with the most left."""
     asks = {spec.name: ask for spec in specs if (ask := _ask(spec.requests))}
+    if any(grant.containers for grant in grants):  # the allocator has placed each of them
+        return {
+            name: Hand(tuple(grant for grant in grants if name in grant.containers), *part)
+            for name, (_, *part) in asks.items()
+        }
     left = {grant.id: grant.resources.get(keys.GPU_RATIO, WHOLE) for grant in grants}
     hands = {}
     # Init containers run one at a time, beside sidecars, and give their cards back.

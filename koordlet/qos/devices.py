@@ -10,15 +10,18 @@ from dataclasses import dataclass, field
 from koordlet.api import keys
 from koordlet.api.devices import WHOLE, DeviceType
 from koordlet.model.allocation import Grant
-from koordlet.model.device import NVIDIA_VARIABLE, Device, DeviceFile
+from koordlet.model.device import NVIDIA_VARIABLE, TMPFS, Device, DeviceFile, Hook, Mount
 from koordlet.model.feature import Feature
 from koordlet.model.node import Mode, NodeState
-from koordlet.model.plan import Injection, Mount, Wishes
+from koordlet.model.plan import Injection, Wishes
 from koordlet.model.pod import Container, Pod
+from koordlet.qos import cdi
 from koordlet.qos.dealing import Hand, deal
 
 _NO_CARDS = "void"  # NVIDIA's runtime then acts as plain runc
 _HAMI_LOCK_DIR = "/tmp/vgpulock"  # where the library looks, inside the container
+_HAMI_CACHE_DIR = "/run/hami-core"
+_HAMI_CACHE_VARIABLE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
 _OTHERS = {DeviceType.RDMA: keys.RDMA, DeviceType.FPGA: keys.FPGA}
 
 
@@ -28,6 +31,7 @@ class _Draft:
     files: list[DeviceFile] = field(default_factory=list)
     mounts: list[Mount] = field(default_factory=list)
     cdi: list[str] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)
 
@@ -96,8 +100,8 @@ def _add_cards(draft: _Draft, hand: Hand, pod: Pod, container: Container, node: 
         draft.env[inventory.gpu_variable] = ",".join(names)
     draft.files += (file for card in cards for file in card.files)
     draft.files += inventory.control_files.get(DeviceType.GPU, ())
-    if node.runtime_takes_cdi:
-        draft.cdi += (card.cdi_name for card in cards if card.cdi_name)
+    for card in cards:
+        _add_cdi(draft, card, container, node)
 
     if pod.placing.isolation and hand.ratio < WHOLE and found:
         isolation = inventory.isolation
@@ -112,6 +116,33 @@ def _add_cards(draft: _Draft, hand: Hand, pod: Pod, container: Container, node: 
         draft.env["LD_PRELOAD"] = ":".join(dict.fromkeys([isolation.library, *preloads]))
         draft.mounts.append(Mount(isolation.library, isolation.library, read_only=True))
         draft.mounts.append(Mount(isolation.lock_dir, _HAMI_LOCK_DIR, read_only=False))
+        _add_hami_cache(draft, pod, container, node)
+
+
+def _add_cdi(draft: _Draft, card: Device, container: Container, node: NodeState) -> None:
+    delivery, edits = cdi.delivery_of(card, node), card.cdi_edits
+    if delivery is cdi.Delivery.BY_NAME:
+        draft.cdi.append(card.cdi_name)
+    # A running container may have had its libraries from elsewhere, so it has not missed these.
+    elif delivery is cdi.Delivery.AS_EDITS and edits and container.is_new:
+        draft.env.update(edits.env)
+        draft.files += edits.files
+        draft.mounts += edits.mounts
+        draft.hooks += edits.hooks
+
+
+def _add_hami_cache(draft: _Draft, pod: Pod, container: Container, node: NodeState) -> None:
+    """A container's processes add up their use in this file.
+
+    Its default place is /tmp, which may be read-only, or shared with another container.
+    """
+    if not container.is_new or _HAMI_CACHE_VARIABLE in container.outfit.env:
+        return
+    if node.runtime.takes_oci_edits:
+        draft.mounts.append(Mount(TMPFS, _HAMI_CACHE_DIR, read_only=False))
+        draft.env[_HAMI_CACHE_VARIABLE] = f"{_HAMI_CACHE_DIR}/cache"
+    else:  # every pod can write to its /dev/shm, which with hostIPC is the host's
+        draft.env[_HAMI_CACHE_VARIABLE] = f"/dev/shm/hami-core-{pod.uid}-{container.name}"
 
 
 def _add_others(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> None:
@@ -139,10 +170,11 @@ def _hide_cards(
     cards = node.inventory.by_type[DeviceType.GPU]
     plugins = {card.plugin for card in cards}
     given = node.plugins.given.get(pod.uid, ())
-    if said != "all" and any(name in plugins or name.startswith("nvidia.com/") for name in given):
+    has_others = any(name in plugins or name.startswith("nvidia.com/") for name in given)
+    if said != "all" and (has_others or pod.uid in node.dra.claimed):
         return
     in_charge = holds_cards or options.local_allocation or options.own_devices is Mode.ON
-    ours = any(not card.plugin and not card.withheld for card in cards)
+    ours = any(not card.is_foreign and not card.withheld for card in cards)
     is_nvidia = node.inventory.gpu_variable == NVIDIA_VARIABLE
     if in_charge and ours and is_nvidia and options.gates.allow(Feature.GPU.gate):
         draft.env[NVIDIA_VARIABLE] = _NO_CARDS
@@ -150,14 +182,20 @@ def _hide_cards(
 
 
 def _finish(draft: _Draft, node: NodeState) -> Injection:
+    """A runtime refuses two device files, or two mounts, at one path."""
     ceded = node.options.ceded
+    files: dict[str, DeviceFile] = {}
+    for file in draft.files:
+        files.setdefault(file.path, file)
+    mounts = {mount.destination: mount for mount in draft.mounts}
     return Injection(
         {} if "env" in ceded else draft.env,
-        () if "devices" in ceded else tuple(dict.fromkeys(draft.files)),
-        () if "mounts" in ceded else tuple(draft.mounts),
-        () if "cdi" in ceded else tuple(draft.cdi),
+        () if "devices" in ceded else tuple(files.values()),
+        () if "mounts" in ceded else tuple(mounts.values()),
+        tuple(draft.cdi),
         "; ".join(draft.reasons),
         "; ".join(draft.obstacles),
+        tuple(dict.fromkeys(draft.hooks)),
     )
 
 
@@ -181,7 +219,7 @@ def _troubles(grants: Sequence[Grant], node: NodeState) -> list[str]:
     for grant in grants:
         if (device := node.inventory.find(grant.type, grant.id, grant.minor)) is None:
             troubles.append(_gone(grant))
-        elif device.fault or device.plugin:
+        elif device.fault or device.is_foreign:
             troubles.append(f"its {device} {device.obstacle}")
         elif device.files:  # else the node is only described, and no file is known
             bare = (vf for vf in device.vfs if vf.bus_id in grant.vfs and not vf.files)

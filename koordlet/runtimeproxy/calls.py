@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from koordlet.engine.link import ContainerdConfig
 from koordlet.runtimeproxy import cri_pb2 as cri
 from koordlet.runtimeproxy import oci
 from koordlet.runtimeproxy.client import NotServedError, UnreachableError
+from koordlet.runtimeproxy.convert import READY
 from koordlet.runtimeproxy.sockets import channel_to
 
 M = TypeVar("M", bound=Message)
@@ -53,6 +55,14 @@ class Calls:
     async def container(self, own_id: str) -> cri.ContainerStatus:
         request = cri.Inspect(id=own_id, verbose=True)
         return await self.ask(f"{RUNTIME}ContainerStatus", cri.ContainerStatus, request)
+
+    async def stopped_sandboxes(self) -> set[str]:
+        listed = await self.ask(f"{RUNTIME}ListPodSandbox", cri.Sandboxes)
+        return {one.id for one in listed.items if one.state != READY}
+
+    async def containerd_config(self) -> ContainerdConfig:
+        request = cri.InspectRuntime(verbose=True)
+        return oci.config_of((await self.ask(f"{RUNTIME}Status", cri.RuntimeStatus, request)).info)
 
     async def env_of_image(self, image: cri.Image) -> Sequence[str]:
         request = cri.InspectImage(image=image, verbose=True)

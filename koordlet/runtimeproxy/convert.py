@@ -80,9 +80,9 @@ def _to_resources(said: oci.CriResources) -> cri.Resources:
 def found_pod(sandbox_id: str, found: cri.SandboxStatus) -> Pod:
     info = oci.info_of(found.info)
     pod, spec = to_pod(sandbox_id, config_of(found, info)), info.runtime_spec or oci.Spec()
-    cgroup = None if spec.cgroup == pod.parent else spec.cgroup
+    cgroup = intake.sandbox_cgroup(spec.cgroup, info.pid, pod)
     own = Sandbox(sandbox_id, cgroup, found.status.state == READY, spec.has_network, info.pid)
-    return replace(pod, sandboxes={sandbox_id: own})
+    return replace(pod, sandboxes={sandbox_id: own}, runtime_handler=found.status.runtime_handler)
 
 
 def found_container(

@@ -173,13 +173,14 @@ class Follower:
             if pod := pods.get(sandbox_id):
                 own = {**pod.containers, one.id: _placed(one, pod, runtime.name)}
                 pods[sandbox_id] = replace(pod, containers=own)
+        listed = await self._engine.with_true_specs(runtime.name, list(pods.values()))
         # Had it gone down meanwhile, its pods would seem to have ended, and lose their CPUs.
         await self.calls.ask(f"{RUNTIME}Version", cri.Version)
         if self._has_missed and self._tries < _TRIES:
             return
         self._tries = 0
         if self._engine.link.channel is not Channel.NRI:
-            self._engine.synchronize(self._channel, runtime.name, runtime.version, pods.values())
+            self._engine.synchronize(self._channel, runtime.name, runtime.version, listed)
             log.info(
                 "in step with %s, %s: %d pods", self._engine.link.runtime, self._channel, len(pods)
             )

@@ -1,11 +1,13 @@
 """What we read of an OCI runtime spec, and of the JSON that runtimes put around it. Pure."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 from msgspec import field
 
 from koordlet.engine import intake
+from koordlet.engine.link import ContainerdConfig
 from koordlet.model import layout
 from koordlet.model.knob import PERIOD_US
 from koordlet.model.pod import Container
@@ -119,6 +121,29 @@ def info_of(verbose: Mapping[str, str]) -> Info:
         return msgspec.json.decode(verbose.get("info", "{}"), type=Info)
     except msgspec.DecodeError:
         return Info()
+
+
+class _Handler(_Camel, frozen=True):
+    options: dict[str, Any] | None = None
+
+
+class _Handlers(_Camel, frozen=True):
+    default_runtime_name: str = ""
+    runtimes: dict[str, _Handler] = {}
+
+
+class _ContainerdConfig(_Camel, frozen=True):
+    containerd: _Handlers = _Handlers()
+    enable_cdi: bool | None = field(default=None, name="enableCDI")  # newer ones always do
+
+
+def config_of(verbose: Mapping[str, str]) -> ContainerdConfig:
+    """From containerd's verbose status."""
+    config = msgspec.json.decode(verbose.get("config", "{}"), type=_ContainerdConfig)
+    name = config.containerd.default_runtime_name
+    options = config.containerd.runtimes.get(name, _Handler()).options or {}
+    is_nvidia = "nvidia" in name or "nvidia" in str(options.get("BinaryName"))
+    return ContainerdConfig(config.enable_cdi is not False, is_nvidia)
 
 
 def pod_resources(info: Info) -> tuple[CriResources, CriResources]:

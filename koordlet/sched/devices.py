@@ -1,7 +1,7 @@
 """Which devices, of all types together."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from koordlet.api import keys
@@ -10,7 +10,7 @@ from koordlet.api.devices import DeviceExclusive, DeviceType, Scope
 from koordlet.api.placement import Scoring
 from koordlet.model.allocation import Grant
 from koordlet.model.device import ANYWHERE, Device, Vf
-from koordlet.sched import gpus
+from koordlet.sched import gpus, shares
 from koordlet.sched.free import Free
 from koordlet.sched.request import Request
 from koordlet.sched.scoring import score
@@ -31,6 +31,9 @@ class DevicePicker:
         self.fitting = {kind: self._fitting(want) for kind, want in self._wants.items()}
         self._homes = nodes_of(chain.from_iterable(self.fitting.values()))
         self._choices: dict[CpuSet, Choice | None] = {}
+        self._packed: dict[frozenset[str], list[Grant]] = {}  # by the ids of their cards
+        if (want := self._wants.get(DeviceType.GPU)) and want.containers:
+            self._packer = shares.SharePacker(want, free.has_room, self._for_container)
 
     def within(self, nodes: CpuSet | None = None) -> Choice | None:
         """The best choice on these NUMA nodes, or on any. None if there is none."""
@@ -40,15 +43,24 @@ class DevicePicker:
         return self._choices[homes]
 
     def grants(self, choice: Choice) -> tuple[Grant, ...]:
-        return tuple(
-            self._grant(want, device)
-            for want in self._request.devices
-            for device in sorted(choice[want.type], key=lambda device: device.minor)
-        )
+        grants: list[Grant] = []
+        for want in self._request.devices:
+            devices = choice[want.type]
+            if want.containers:
+                own = self._packed[frozenset(device.id for device in devices)]
+            else:
+                own = [self._grant(want, device) for device in devices]
+            grants += sorted(own, key=lambda grant: grant.minor)
+        return tuple(grants)
 
     def gpu_groups(self) -> list[CpuSet] | None:
         """If GPUs come only in certain groups, the NUMA nodes of each group that is free."""
         want = self._wants.get(DeviceType.GPU)
+        if want and want.containers:
+            cards = self.fitting[want.type]
+            attempts = (*gpus.in_scopes(cards, Scope.NUMA_NODE), cards)
+            packed = filter(None, (self._pack(want, some) for some in attempts))
+            return list(dict.fromkeys(map(nodes_of, packed)))
         if want is None or not (
             gpus.is_bound_to_table(want, self._request.partition, self._free)
             or (want.count > 1 and want.hint.required_topology_scope is not Scope.MACHINE)
@@ -68,10 +80,11 @@ class DevicePicker:
             for device in free.node.inventory.by_type[want.type]
             if not device.obstacle and (not hint.selector or hint.selector.matches(device.labels))
         ]
+        parts = [one.want for one in want.containers] or [want]
         fitting = [
             device
             for device in matching
-            if free.has_room(device, want.charge(device))
+            if any(free.has_room(device, part.charge(device)) for part in parts)
             and not (device.switch and (device.type, device.switch) in barred)
             and (hint.vf_selector is None or self._vf(want, device))
         ]
@@ -121,10 +134,29 @@ class DevicePicker:
             if want.every_one:  # a NUMA policy cannot narrow "all"
                 choice[kind] = self.fitting[kind]
             elif kind not in choice:
-                if (pool := next(chain.from_iterable(self._ranks(want, near[kind])), None)) is None:
+                if not (devices := self._best(want, near[kind])):
                     return None
-                choice[kind] = pool[: want.count]
+                choice[kind] = devices
         return choice
+
+    def _best(self, want: Want, devices: list[Device]) -> list[Device]:
+        if want.containers:
+            return self._pack(want, devices)
+        return next(chain.from_iterable(self._ranks(want, devices)), [])[: want.count]
+
+    def _pack(self, want: Want, cards: list[Device]) -> list[Device]:
+        """The cards that hold each container's share. Empty if there are none."""
+        for pool in gpus.in_scopes(cards, want.hint.required_topology_scope):
+            if grants := self._packer.pack(pool):
+                used = frozenset(grant.id for grant in grants)
+                self._packed[used] = grants
+                return [card for card in pool if card.id in used]
+        return []
+
+    def _for_container(self, want: Want, cards: list[Device]) -> Iterable[Sequence[Device]]:
+        if want.is_share:
+            return shares.any_cards(want, cards)
+        return (pool[: want.count] for pool in chain.from_iterable(self._ranks(want, cards)))
 
     def _ranks(self, want: Want, devices: list[Device]) -> Iterator[gpus.Rank]:
         if want.type is DeviceType.GPU:
@@ -135,14 +167,26 @@ class DevicePicker:
         """Of equally well connected leaders, take those whose switches can serve the followers."""
         leader, *followers = (self._wants[kind] for kind in self._request.joint)
         served = [Counter(device.switch for device in near[want.type]) for want in followers]
-        for rank in self._ranks(leader, near[leader.type]):
-            attempts = (one for pool in rank for one in _served_picks(pool, leader.count, served))
-            unaligned = [] if self._request.same_switch else rank[:1]
-            for leaders in chain(attempts, (pool[: leader.count] for pool in unaligned)):
-                choice = {want.type: self._follow(want, leaders, near) for want in followers}
-                if all(choice.values()):
-                    return {leader.type: leaders, **choice}
+        for leaders in filter(None, self._leaders(leader, near[leader.type], served)):
+            choice = {want.type: self._follow(want, leaders, near) for want in followers}
+            if all(choice.values()):
+                return {leader.type: leaders, **choice}
         return None
+
+    def _leaders(
+        self, want: Want, devices: list[Device], served: list[Counter[str]]
+    ) -> Iterator[list[Device]]:
+        may_be_unaligned = not self._request.same_switch
+        if want.containers:
+            yield self._pack(want, _on_served_switches(devices, served))
+            if may_be_unaligned:
+                yield self._pack(want, devices)
+            return
+        for rank in self._ranks(want, devices):
+            for pool in rank:
+                yield from _served_picks(pool, want.count, served)
+            if may_be_unaligned and rank:
+                yield rank[0][: want.count]
 
     def _follow(self, want: Want, leaders: list[Device], near: Choice) -> list[Device]:
         """One on each of the leaders' switches in turn, then others, the nearest first."""
@@ -156,11 +200,15 @@ class DevicePicker:
         return ordered[: max(want.count, len(switches))] if len(ordered) >= want.count else []
 
 
+def _on_served_switches(devices: list[Device], served: list[Counter[str]]) -> list[Device]:
+    return [d for d in devices if d.switch and all(d.switch in one for one in served)]
+
+
 def _served_picks(
     pool: list[Device], count: int, served: list[Counter[str]]
 ) -> Iterator[list[Device]]:
     """Ways to take `count` leaders that all have followers on their own switches."""
-    usable = [d for d in pool if d.switch and all(d.switch in one for one in served)]
+    usable = _on_served_switches(pool, served)
     if len(usable) >= count:
         yield usable[:count]
         for followers in served:  # else reach as many followers as can be

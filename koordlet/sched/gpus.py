@@ -32,18 +32,25 @@ def ranks(want: Want, spec: PartitionSpec | None, cards: Pool, free: Free) -> It
 
     by_minor_order = sorted(cards, key=lambda card: card.minor)
     for scope in (Scope.SWITCH, Scope.NUMA_NODE, Scope.MACHINE):
-        groups: dict[object, Pool] = {}
-        for card in by_minor_order:
-            if (name := _scope_name(card, scope)) is not None:
-                groups.setdefault(name, []).append(card)
-        roomy = [pool for pool in groups.values() if len(pool) >= want.count]
+        roomy = [pool for pool in in_scopes(by_minor_order, scope) if len(pool) >= want.count]
         yield sorted(roomy, key=lambda pool: _tree_order(pool[0], scope, free))
         if scope is required and want.count > 1:
             return
 
 
+def in_scopes(cards: Pool, scope: Scope) -> list[Pool]:
+    """The cards, divided so that each pool is within one scope. Their order stays."""
+    groups: dict[object, Pool] = {}
+    for card in cards:
+        if (name := _scope_name(card, scope)) is not None:
+            groups.setdefault(name, []).append(card)
+    return list(groups.values())
+
+
 def _scope_name(card: Device, scope: Scope) -> object:
     """None if it is not known."""
+    if scope is Scope.DEVICE:
+        return card.id
     if scope is Scope.SWITCH:
         return (card.node, card.switch) if card.switch else None
     if scope is Scope.NUMA_NODE:

@@ -1,13 +1,14 @@
-"""The devices as the allocator sees them: what was found, with the operator's and plugins' say."""
+"""The devices as the allocator sees them: what was found, with the operator's and others' say."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from koordlet.api import keys
+from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.api.devices import DeviceInfo, DeviceType
 from koordlet.api.partitions import Partition, PartitionPolicy
 from koordlet.model.device import ANYWHERE, NVIDIA, Device, Inventory
-from koordlet.model.kubelet import PluginDevices
+from koordlet.model.dra import DraDevice
 from koordlet.model.node import Mode, NodeState
 
 _HOPPER_MODELS = ("H100", "H800", "H20")
@@ -29,6 +30,8 @@ def effective_inventory(node: NodeState) -> Inventory:
     served = dict(node.plugins.served) if node.options.own_devices is Mode.AUTO else {}
     for given in node.plugins.given.values():  # a plugin that has left may have left pods behind
         served.update({name: ids | served.get(name, frozenset()) for name, ids in given.items()})
+    by_dra = set(node.dra.published if node.options.own_devices is Mode.AUTO else ())
+    by_dra.update(*node.dra.claimed.values())
     devices = []
     for device in found.devices:
         if info := said.get((device.type, device.id)) or said.get((device.type, device.minor)):
@@ -37,6 +40,7 @@ def effective_inventory(node: NodeState) -> Inventory:
             device = replace(device, node=min(zones) if len(zones) == 1 else ANYWHERE)
         if node.options.own_devices is Mode.OFF:
             device = replace(device, withheld="is left to others by --own-devices=off")
+        device = _without_dra(device, by_dra)
         devices.append(_without_plugins(device, served, found) if served else device)
     return replace(
         found,
@@ -73,6 +77,15 @@ def _without_plugins(
     return device
 
 
+def _without_dra(device: Device, by_dra: Iterable[DraDevice]) -> Device:
+    for theirs in by_dra:
+        if any(_names(one, device) for one in theirs.ids):
+            return replace(device, dra_driver=theirs.driver)
+        if any(vf.bus_id in theirs.ids for vf in device.vfs):
+            device = replace(device, vfs=tuple(v for v in device.vfs if v.bus_id not in theirs.ids))
+    return device
+
+
 def _is_for_gpus(resource: str, found: Inventory) -> bool:
     domain, _, name = resource.partition("/")
     is_mig = name.startswith("mig-")  # those cards are withheld already
@@ -91,6 +104,16 @@ def _names_any(plugin_id: str, devices: Iterable[Device]) -> bool:
     return any(_names(plugin_id, device) for device in devices)
 
 
-def plugin_devices_of(uid: str, plugins: PluginDevices, devices: Iterable[Device]) -> list[Device]:
-    ids = {one for given in plugins.given.get(uid, {}).values() for one in given}
-    return [device for device in devices if any(_names(one, device) for one in ids)]
+def nodes_of_foreign_devices(uid: str, node: NodeState) -> CpuSet:
+    """The NUMA nodes of what a pod got from device plugins and DRA drivers."""
+    claimed = node.dra.claimed.get(uid, ())
+    ids = {one for given in node.plugins.given.get(uid, {}).values() for one in given}
+    ids.update(one for device in claimed for one in device.ids)
+    homes = {device.numa_node for device in claimed}
+    for device in node.inventory.devices:
+        found = node.discovered.find(device.type, device.id, device.minor) or device
+        has_a_vf = any(vf.bus_id in ids for vf in found.vfs)  # `device` has lost that one
+        if has_a_vf or any(_names(one, device) for one in ids):
+            homes.add(device.node)
+    zones = CpuSet.of(zone for zone in node.host.topology.nodes if zone in homes)
+    return zones | node.plugins.nodes.get(uid, NO_CPUS)

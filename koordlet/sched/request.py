@@ -15,12 +15,11 @@ from koordlet.api.placement import (
     NumaPolicy,
     Strictness,
 )
-from koordlet.model.device import ANYWHERE
 from koordlet.model.feature import Feature
 from koordlet.model.knob import Knob
 from koordlet.model.node import Mode, NodeState
 from koordlet.model.pod import Pod, Role
-from koordlet.sched.inventory import plugin_devices_of
+from koordlet.sched.inventory import nodes_of_foreign_devices
 from koordlet.sched.wants import InvalidRequestError, Want, describe, want_of
 
 _NODE_BINDS = {
@@ -54,7 +53,7 @@ class Request:
     joint: tuple[DeviceType, ...]  # the first leads, and the others follow it to its switches
     same_switch: bool
     partition: PartitionSpec | None
-    anchors: CpuSet  # the NUMA nodes of what the kubelet or a device plugin gave it
+    anchors: CpuSet  # the NUMA nodes of what the kubelet, a plugin or a DRA driver gave it
     may_widen: bool = False  # a strict policy that cannot be met gives way to BestEffort
 
     @property
@@ -185,14 +184,14 @@ def cpu_want(pod: Pod, node: NodeState) -> CpuWant | None:
 
 
 def device_wants(pod: Pod, node: NodeState) -> tuple[Want, ...]:
-    """Those that are ours to meet: not what the kubelet gets from a device plugin."""
+    """Those that are ours to meet: not what it gets from a device plugin or a DRA driver."""
     if node.options.own_devices is Mode.OFF:
         return ()
-    theirs = node.plugins.given.get(pod.uid, {}).keys()
+    theirs = node.plugins.given.get(pod.uid, {}).keys() | pod.resources_by_claim
     served = node.plugins.served if node.options.own_devices is Mode.AUTO else {}
     requests = {n: a for n, a in pod.requests.items() if n not in theirs and n not in served}
     wants = (
-        want_of(kind, requests, getattr(pod.placing.hints, kind))
+        want_of(kind, requests, pod.specs, getattr(pod.placing.hints, kind))
         for kind in DeviceType
         if kind not in _FEATURES or node.options.gates.allow(_FEATURES[kind].gate)
     )
@@ -208,11 +207,9 @@ def joint_types(pod: Pod, wants: tuple[Want, ...]) -> tuple[DeviceType, ...]:
 
 
 def _anchors(pod: Pod, node: NodeState) -> CpuSet:
-    given = (node.plugins.given, node.kubelet.pinned, node.kubelet_memory.pods)
+    given = (node.plugins.given, node.dra.claimed, node.kubelet.pinned, node.kubelet_memory.pods)
     if not any(pod.uid in by_uid for by_uid in given):
         return NO_CPUS
     topology = node.host.topology
-    cards = plugin_devices_of(pod.uid, node.plugins, node.inventory.devices)
-    nodes = CpuSet.of(card.node for card in cards if card.node != ANYWHERE)
-    nodes |= node.plugins.nodes.get(pod.uid, NO_CPUS) | node.kubelet_memory.nodes_of(pod.uid)
+    nodes = nodes_of_foreign_devices(pod.uid, node) | node.kubelet_memory.nodes_of(pod.uid)
     return nodes & CpuSet.of(topology.nodes) | topology.nodes_of(node.kubelet.of_pod(pod.uid))

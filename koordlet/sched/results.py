@@ -1,6 +1,6 @@
 """Check a scheduler's annotations. Anyone who can make a pod can write them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from koordlet.api import keys
 from koordlet.api.classes import Qos
@@ -13,6 +13,7 @@ from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.sched.free import Free
 from koordlet.sched.request import binds_every_pod, joint_types, pins_cpus
+from koordlet.sched.shares import HasRoom, SharePacker
 from koordlet.sched.wants import Want, describe
 
 
@@ -35,17 +36,42 @@ def _entries(pod: Pod, kind: DeviceType) -> tuple[AllocatedDevice, ...]:
 
 def named_grants(pod: Pod, wants: Sequence[Want], node: NodeState) -> tuple[Grant, ...]:
     """Each is charged at least what the request comes to, whatever the annotation says."""
-    grants, by_type = [], {want.type: want for want in wants}
+    grants: list[Grant] = []
+    by_type = {want.type: want for want in wants}
     for kind in DeviceType:
+        want = by_type.get(kind)
+        if want and want.containers and (packed := _on_named_cards(pod, want, Free(node))):
+            grants += packed
+            continue
         for entry in _entries(pod, kind):
             device = node.inventory.find(kind, entry.id, entry.minor)
             charge = dict(entry.resources or WHOLE_DEVICE[kind])
-            if device and kind in by_type:
-                charge = by_type[kind].charge(device)
+            if device and want and not want.containers:
+                charge = want.charge(device)
             identity, minor = (device.id, device.minor) if device else (entry.id, entry.minor)
             vfs = {vf.bus_id: vf.minor for vf in entry.extension.vfs}
             grants.append(Grant(kind, identity, minor, charge, vfs))
     return tuple(grants)
+
+
+def _on_named_cards(pod: Pod, want: Want, free: Free) -> list[Grant] | None:
+    """Each container's share, within the amounts that are named if that can be done.
+
+    It cannot always: koord-scheduler adds the shares up and divides the sum evenly.
+    """
+    cards, amounts = {}, {}
+    for entry in _entries(pod, want.type):
+        if card := free.node.inventory.find(want.type, entry.id, entry.minor):
+            cards[card.id], amounts[card.id] = card, entry.resources
+
+    def is_as_named(card: Device, charge: Mapping[str, int]) -> bool:
+        is_within = all(charge.get(name, 0) <= most for name, most in amounts[card.id].items())
+        return is_within and free.has_room(card, charge)
+
+    def pack(has_room: HasRoom) -> list[Grant] | None:
+        return SharePacker(want, has_room).pack(list(cards.values()))
+
+    return pack(is_as_named) or pack(free.has_room)
 
 
 def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
@@ -91,6 +117,11 @@ def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Itera
         if not devices or want is None:
             continue
         most = count if want.every_one else want.count
+        if want.containers:
+            most = sum(one.want.count for one in want.containers)
+            if not _on_named_cards(pod, want, free):
+                room = free.describe_devices(kind)
+                yield f"the GPUs that it names cannot hold {want}: {room}"
         if kind in joint[1:]:  # a follower gets one on each of the leaders' switches
             most = max(most, len({leader.switch for leader in found[joint[0]] if leader}))
         if count > most:
@@ -110,7 +141,8 @@ def _entry_objections(
     entry: AllocatedDevice, device: Device, want: Want, free: Free
 ) -> Iterator[str]:
     charge = want.charge(device)
-    if excess := {name: n for name, n in entry.resources.items() if n > charge.get(name, 0)}:
+    excess = {name: n for name, n in entry.resources.items() if n > charge.get(name, 0)}
+    if excess and not want.containers:
         yield f"it names {describe(excess)} of {device} for a request of {want}"
     if device.obstacle:
         yield f"{device} {device.obstacle}"

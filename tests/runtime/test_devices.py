@@ -4,7 +4,6 @@ The cards have numbers that no driver serves, so the machine's own devices stay 
 one ends in "no such device" if the container's cgroup allows it, and "not permitted" if not.
 """
 
-import json
 import os
 import stat
 import subprocess
@@ -16,7 +15,7 @@ from koordlet.api.cpuset import CpuSet
 from lab.containerd import Resources
 from lab.cri import CriError
 from tests.support.containers import first_report, reporter
-from tests.support.fake_gpus import FakeDriver
+from tests.support.fake_gpus import FakeDriver, put_cdi_spec
 from tests.support.pods import LS, LSE, MI, numa, wanting
 from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays
@@ -144,21 +143,38 @@ def test_hami_is_mounted_or_the_container_is_refused(node, stopped, gpus):
     assert (daemon.home / "hami/lock/x").read_text() == f"{40 << 30} 50\n"
     with pytest.raises(subprocess.CalledProcessError):
         node.exec(main, "sh", "-c", "echo >$LD_PRELOAD")
+    cache = "$CUDA_DEVICE_MEMORY_SHARED_CACHE"
+    script = f"echo >{cache} && stat -c %a $(dirname {cache}) && stat -f -c %T {cache}"
+    assert node.exec(main, "sh", "-c", script).split() == ["1777", "tmpfs"]
 
 
-def test_cdi_names_go_to_runtimes_that_take_them(node, stopped, gpus):
-    edits = {
-        "env": ["FROM_CDI=yes"],
-        "deviceNodes": [{"path": "/dev/nvidia0", "hostPath": "/dev/null"}],
-    }
-    devices = [{"name": "GPU-0", "containerEdits": edits}]
-    spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
-    put(node.cdi_dir / "nvidia.json", json.dumps(spec))
+@pytest.mark.parametrize("node", [{"cdi": True}, {"cdi": False}], indirect=True, ids=str)
+@pytest.mark.parametrize("written_by", ["nvidia-ctk", "the GPU operator"])
+def test_a_container_gets_the_drivers_libraries(node, way, stopped, gpus, written_by):
+    put(library := stopped.home / "libcuda.so.580.1", "the driver")
+    # A createContainer hook runs in the container's root, before it is entered.
+    hook = {"hookName": "createContainer", "path": "/bin/sh"}
+    hook["args"] = ["sh", "-c", f"/bin/ln -s {library.name} usr/lib/libcuda.so.1"]
+    kind, devices = "nvidia.com/gpu", {f"GPU-{n}": [f"/dev/nvidia{n}"] for n in range(2)}
+    if written_by == "the GPU operator":
+        kind, devices = "management.nvidia.com/gpu", {"all": ["/dev/nvidia0", "/dev/nvidia1"]}
+    put_cdi_spec(node.cdi_dir, kind, library, devices, [hook])
     node.restart()
-    gpus(1)
-    stopped.start()
-    env = env_of(node, run(node, "train", {"gpu": 100}))
-    assert (env[VISIBLE], "FROM_CDI" in env) == ("0", node.version.startswith("2"))
+    gpus(2)
+    daemon = stopped.start()
+
+    def doctor_warns():
+        return any("no driver libraries" in one for one in daemon.report("doctor")["warnings"])
+
+    # CRI carries no hooks, so through the proxy only a CDI name will do.
+    if way == "proxy" and not (node.enables_cdi and written_by == "nvidia-ctk"):
+        becomes(doctor_warns, True)
+        return
+    becomes(doctor_warns, False)
+    main = run(node, "train", {"gpu": 100})
+    listed = node.exec(main, "sh", "-c", "cat /usr/lib/libcuda.so.1; ls /dev/nvidia?")
+    assert listed == "the driver\n/dev/nvidia0\n"
+    assert daemon.metric("koordlet_missed_containers") == 0
 
 
 def test_a_container_that_missed_its_card_is_reported_and_on_request_restarted(node, stopped, gpus):

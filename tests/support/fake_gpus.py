@@ -1,11 +1,13 @@
 """GPUs that only the C stand-in for NVIDIA's library can see."""
 
+import json
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab import programs
 from lab.process import run
+from tests.support.sysfs import put
 
 GPU_IS_LOST = 15
 
@@ -23,6 +25,20 @@ class FakeCard:
 def bus_of(number):
     """As NVML spells it."""
     return f"00000000:{0x1A + number:02X}:00.0"
+
+
+def put_cdi_spec(directory, kind, library, devices, hooks=()):
+    """In the shape that nvidia-ctk writes. `devices` has each one's files, by its name."""
+    mount = {"hostPath": str(library), "containerPath": f"/usr/lib/{library.name}"}
+    mount["options"] = ["ro", "nosuid", "nodev", "rbind", "rprivate"]
+    common = {"env": ["NVIDIA_VISIBLE_DEVICES=void"], "mounts": [mount], "hooks": list(hooks)}
+    nodes = {
+        name: [{"path": path, "hostPath": "/dev/null"} for path in paths]
+        for name, paths in devices.items()
+    }
+    entries = [{"name": n, "containerEdits": {"deviceNodes": own}} for n, own in nodes.items()]
+    spec = {"cdiVersion": "0.5.0", "kind": kind, "devices": entries, "containerEdits": common}
+    put(directory / f"{kind.replace('/', '-')}.json", json.dumps(spec))
 
 
 def compile_library(root, output):

@@ -3,6 +3,7 @@
  * Each call reads HOME/cards, so a test can change the hardware under a running daemon. A line is
  * "uuid minor bus-id mig error links", where links is a comma-separated list of bus ids, or "-".
  * HOME/processes has lines of "index pid bytes percent", and a card's use is their sum.
+ * HOME/ecc has "index count" for a card with uncorrectable ECC errors.
  * Lines appended to HOME/xids, as "index xid", become events.
  */
 #include <stdint.h>
@@ -123,6 +124,19 @@ int nvmlDeviceGetProcessUtilization(void *handle, struct sample *into, unsigned 
         return TOO_SMALL;
     memcpy(into, use.samples, use.count * sizeof *into);
     return OK;
+}
+
+int nvmlDeviceGetTotalEccErrors(void *handle, int kind, int counter, unsigned long long *count)
+{
+    WITH_CARD;
+    enum { UNCORRECTED = 1, VOLATILE = 0 };
+    FILE *file = fopen(HOME "/ecc", "r");
+    unsigned index;
+    if (!file || fscanf(file, "%u %llu", &index, count) != 2 || index + 1 != (uintptr_t)handle)
+        *count = 0;
+    if (file)
+        fclose(file);
+    return kind == UNCORRECTED && counter == VOLATILE ? OK : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetMigMode(void *handle, unsigned *current, unsigned *pending)

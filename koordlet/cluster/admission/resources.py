@@ -33,7 +33,7 @@ def with_usual_devices(pod: Json) -> Json:
     asking = [
         own for own in containers_resources(pod) if only(own.get("limits") or {}, *keys.ANY_GPU)
     ]
-    if len(asking) == 1:  # the shares of several containers add up to one request
+    if len(asking) == 1:  # to koord-scheduler, several containers' counts would add up
         limits = asking[0]["limits"]
         percent = parse_quantity(limits.get(keys.GPU_RATIO) or limits.get(keys.GPU_CORE) or 0)
         if keys.GPU_RATIO in limits or keys.GPU_MEMORY in limits:

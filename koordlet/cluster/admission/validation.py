@@ -34,7 +34,8 @@ def objections_to_new(pod: Json) -> Iterator[str]:
         yield f"an {qos} pod must request whole CPUs, not {millis}m"
     for kind in DeviceType:
         try:
-            want_of(kind, demand.pod.requests, getattr(demand.pod.placing.hints, kind))
+            hint = getattr(demand.pod.placing.hints, kind)
+            want_of(kind, demand.pod.requests, demand.pod.specs, hint)
         except InvalidRequestError as error:
             yield str(error)
 

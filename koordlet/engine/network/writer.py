@@ -1,8 +1,10 @@
 """Make the network match what is wanted, and put back what no longer is. Its methods block."""
 
 import logging
+import os
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from koordlet.api.bandwidth import NetClass, format_bits
@@ -126,10 +128,18 @@ class NetworkWriter:
         return visit
 
     def _process_of(self, member: Member) -> int | None:
-        """The sandbox's, unless its id has gone to another since."""
+        """The sandbox's, unless its id has gone to another since.
+
+        Some of a pod's processes may be on the host's network: CRI-O's conmon, or a VM's shim.
+        """
         found = filter(None, map(self._kernel.tasks.of, member.cgroups))
         pids = [pid for tasks in found for pid in tasks.pids]
-        return member.pid if member.pid in pids else min(pids, default=None)
+        pids.sort(key=lambda pid: (pid != member.pid, pid))
+        for pid in pids:
+            with suppress(FileNotFoundError):  # it has just ended
+                if os.readlink(f"{self._kernel.roots.proc}/{pid}/ns/net") != own_namespace():
+                    return pid
+        return None
 
     def _addresses(self) -> dict[bytes, NetClass]:
         """Of two that claim an address, the better class counts, so that nobody is demoted."""

@@ -1,26 +1,52 @@
-"""The CDI names of accelerators. A name brings the driver's libraries into a container too."""
+"""CDI specs, which say what a container needs beside a card: the driver's libraries above all."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import field
 
 from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
-from koordlet.api.text import parse_documents
+from koordlet.api.text import first_mapping
+from koordlet.host.devices import numbers
 from koordlet.host.files import read_input
-from koordlet.model.device import Device
+from koordlet.model.device import ContainerEdits, Device, DeviceFile, Hook, HookStage, Mount
 
 log = logging.getLogger(__name__)
+
+# These belong to one pod's claim, or to the vendor's own agents.
+_NOT_FOR_TENANTS = ("k8s.", "management.", "runtime.")
+# From 25.10 on, the GPU operator writes no other spec unless its device plugin runs. Its one device
+# has every card, but the edits beside that device are only the driver's files.
+_OPERATORS_KIND = "management.nvidia.com/gpu"
 
 
 class _Node(Shape, frozen=True):
     path: str
+    major: int = 0
+    minor: int = 0
+
+
+class _Mount(Shape, frozen=True):
+    host_path: str
+    container_path: str
+    options: tuple[str, ...] = ()
+
+
+class _Hook(Shape, frozen=True):
+    hook_name: HookStage
+    path: str
+    args: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
 
 
 class _Edits(Shape, frozen=True):
+    env: tuple[str, ...] = ()
     device_nodes: tuple[_Node, ...] = ()
+    mounts: tuple[_Mount, ...] = ()
+    hooks: tuple[_Hook, ...] = ()
 
 
 class _Device(Shape, frozen=True):
@@ -31,50 +57,120 @@ class _Device(Shape, frozen=True):
 class _Spec(Shape, frozen=True):
     kind: str
     devices: tuple[_Device, ...] = ()
+    container_edits: _Edits = field(default_factory=_Edits)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    name: str
+    paths: frozenset[str]  # of its own device files
+    edits: tuple[_Edits, ...]  # its spec's, then its own
 
 
 class CdiSpecs:
-    def __init__(self, directories: Iterable[Path]) -> None:
-        self._directories = tuple(directories)
-        self._cache: dict[tuple[Path, int, int], dict[str, set[str]]] = {}
+    def __init__(
+        self,
+        directories: Iterable[Path],
+        on_host: Callable[[Path], Path],
+        dev_roots: Sequence[Path],
+    ) -> None:
+        self._directories, self._on_host, self._dev_roots = tuple(directories), on_host, dev_roots
+        self._cache: dict[tuple[Path, int, int], _Spec | None] = {}
 
-    def names(self, cards: Sequence[Device]) -> dict[str, str]:
-        """By card id. A spec can be stale, so a name must have that card's file and no other's."""
-        files_by_name = self._read() if cards else {}
-        paths = {card.id: {file.path for file in card.files} for card in cards}
-        names = {}
+    def describe(self, cards: Sequence[Device]) -> tuple[list[Device], list[str]]:
+        """The cards with their CDI names and edits, and a warning for each spec that is stale."""
+        specs, warnings = [], []
+        for path, spec in (self._read() if cards else {}).items():
+            if missing := self._missing_file(spec):
+                warnings.append(f"CDI spec {path} is not used: {missing} does not exist")
+            else:
+                specs.append(spec)
+        # As in a runtime, a later directory's entry replaces an earlier one's.
+        entries = {entry.name: entry for spec in specs for entry in _entries(spec)}
+        operators = [spec.container_edits for spec in specs if spec.kind == _OPERATORS_KIND]
+        described = []
         for card in cards:
-            others = set[str]().union(*(p for id_, p in paths.items() if id_ != card.id))
-            own, others = paths[card.id] - others, others - paths[card.id]
-            fitting = [
-                name
-                for name, files in files_by_name.items()
-                if (own <= files if own else name.endswith(f"={card.id}")) and not files & others
-            ]
-            if fitting:
-                names[card.id] = min(fitting, key=lambda name: not name.endswith(f"={card.id}"))
-        return names
+            if entry := _entry_for(card, cards, entries.values()):
+                card = replace(card, cdi_name=entry.name, cdi_edits=self._edits(entry.edits))
+            elif operators and card.id.startswith("GPU-"):
+                card = replace(card, cdi_edits=self._edits(operators[-1:]))
+            described.append(card)
+        return described, warnings
 
-    def _read(self) -> dict[str, set[str]]:
-        cache = {}
-        for path in (p for d in self._directories for p in sorted(d.glob("*"))):
-            if path.suffix in (".json", ".yaml") and path.is_file():
-                key = path, (status := path.stat()).st_mtime_ns, status.st_size
-                cache[key] = self._cache[key] if key in self._cache else _parse(path)
+    def _read(self) -> dict[Path, _Spec]:
+        cache, specs = {}, {}
+        for directory in self._directories:
+            for name in sorted(path.name for path in self._on_host(directory).glob("*")):
+                path = self._on_host(directory / name)
+                if name.endswith((".json", ".yaml")) and path.is_file():
+                    key = path, (status := path.stat()).st_mtime_ns, status.st_size
+                    cache[key] = self._cache[key] if key in self._cache else _parse(path)
+                    if spec := cache[key]:
+                        specs[directory / name] = spec
         self._cache = cache
-        return {name: files for spec in cache.values() for name, files in spec.items()}
+        return specs
+
+    def _missing_file(self, spec: _Spec) -> str:
+        """A spec outlives the driver that it was made for, and would then fail each container."""
+        edits = spec.container_edits
+        libraries = (one.host_path for one in edits.mounts if ".so." in one.host_path)
+        paths = (*libraries, *(one.path for one in edits.hooks))
+        return next((path for path in paths if not self._on_host(Path(path)).exists()), "")
+
+    def _edits(self, parts: Sequence[_Edits]) -> ContainerEdits:
+        variables = (one.partition("=") for part in parts for one in part.env)
+        files = (self._file(node) for part in parts for node in part.device_nodes)
+        return ContainerEdits(
+            {key: text for key, _, text in variables},
+            tuple(filter(None, files)),
+            tuple(
+                Mount(one.host_path, one.container_path, read_only="ro" in one.options)
+                for part in parts
+                for one in part.mounts
+            ),
+            tuple(
+                Hook(one.hook_name, one.path, one.args, one.env)
+                for part in parts
+                for one in part.hooks
+            ),
+        )
+
+    def _file(self, node: _Node) -> DeviceFile | None:
+        if node.major:
+            return DeviceFile(node.path, node.major, node.minor)
+        return numbers.from_dev(self._dev_roots, node.path)
 
 
-def _parse(path: Path) -> dict[str, set[str]]:
+def _parse(path: Path) -> _Spec | None:
+    """None if it is of no use to us."""
     try:
-        spec = decode(next(iter(parse_documents(read_input(path))), {}), _Spec)
+        spec = decode(first_mapping(read_input(path)), _Spec)
     except (OSError, InputError) as error:
         log.warning("%s is not used: %s", path, error)
-        return {}
-    # These belong to one pod's claim, or to the vendor's own agents.
-    if spec.kind.startswith(("k8s.", "management.", "runtime.")):
-        return {}
-    return {
-        f"{spec.kind}={device.name}": {node.path for node in device.container_edits.device_nodes}
-        for device in spec.devices
-    }
+        return None
+    is_useful = spec.kind == _OPERATORS_KIND or not spec.kind.startswith(_NOT_FOR_TENANTS)
+    return spec if is_useful else None
+
+
+def _entries(spec: _Spec) -> Iterable[_Entry]:
+    for device in spec.devices if spec.kind != _OPERATORS_KIND else ():
+        paths = frozenset(node.path for node in device.container_edits.device_nodes)
+        edits = spec.container_edits, device.container_edits
+        yield _Entry(f"{spec.kind}={device.name}", paths, edits)
+
+
+def _entry_for(card: Device, cards: Sequence[Device], entries: Iterable[_Entry]) -> _Entry | None:
+    """Cards can be renumbered, so an entry must have this card's file and no other's."""
+
+    def has_its_id(entry: _Entry) -> bool:
+        return entry.name.endswith(f"={card.id}")
+
+    paths = {file.path for file in card.files}
+    others = {file.path for other in cards if other.id != card.id for file in other.files}
+    own, others = paths - others, others - paths
+    fitting = (
+        entry
+        for entry in entries
+        if (own <= entry.paths if own else has_its_id(entry)) and others.isdisjoint(entry.paths)
+    )
+    return max(fitting, key=has_its_id, default=None)

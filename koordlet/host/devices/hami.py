@@ -15,7 +15,8 @@ def find_isolation(
     if not os.path.isfile(seen_at(library)):
         problem = f"its library {library} is missing"
     else:
-        problem = _prepare(seen_at(lock_dir)) if prepare else ""
+        # Its last part is left as it is, so that a link there is seen for what it is.
+        problem = _prepare(seen_at(lock_dir.parent) / lock_dir.name) if prepare else ""
     return Isolation(str(library), str(lock_dir), problem)
 
 

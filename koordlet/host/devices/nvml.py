@@ -13,25 +13,31 @@ import msgspec
 from msgspec.structs import replace
 
 from koordlet.host.devices.nvml_report import CardUse, Report
+from koordlet.host.symlinks import resolve_in
 
 # The host's own, the GPU operator's and GKE's.
 USUAL_ROOTS = (Path("/"), Path("/run/nvidia/driver"), Path("/home/kubernetes/bin/nvidia"))
 _NAME = "libnvidia-ml.so.1"
-_PLACES = ("usr/lib64", "usr/lib/*-linux-gnu", "usr/lib", "lib64", "lib/*-linux-gnu", "lib", ".")
+_MULTIARCH = f"lib/{os.uname().machine}-linux-gnu"
+_PLACES = ("usr/lib64", f"usr/{_MULTIARCH}", "usr/lib", "lib64", _MULTIARCH, "lib", ".")
 _FIRST_REPORT_S = 20  # NVML wakes each sleeping card in turn
 _HUNG_S = 60
 _LONGEST_RETRY_S = 60
 
 
-def find_library(roots: Iterable[Path]) -> Path | None:
+def find_library(roots: Iterable[Path], host_root: Path) -> Path | None:
+    """`roots` are as we see them. The result has no symlink left to follow."""
+
     def candidates() -> Iterator[Path]:
         for root in roots:
             if root == Path("/"):
                 paths = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-                yield from (Path(path, _NAME) for path in paths)
+                yield from (resolve_in(root, Path(path, _NAME)) for path in paths)
             for place in _PLACES:
-                with suppress(OSError):
-                    yield from root.glob(f"{place}/{_NAME}")
+                # An absolute link starts at a driver container's root, or else at the host's.
+                yield resolve_in(root, Path(place, _NAME))
+                if root != host_root and root.is_relative_to(host_root):
+                    yield resolve_in(host_root, root.relative_to(host_root) / place / _NAME)
 
     return next(filter(os.path.isfile, candidates()), None)
 
@@ -67,19 +73,18 @@ class _Helper:
 
 
 class Nvml:
-    def __init__(self, roots: Iterable[Path], interval_s: float, recovery_s: float) -> None:
+    def __init__(self, interval_s: float, recovery_s: float) -> None:
         self.on_change: Callable[[], None] = lambda: None  # called from another thread
-        self._roots = tuple(roots)
         self._interval_s = min(interval_s, _HUNG_S / 3)
         self._recovery_s = recovery_s
         self._helper: _Helper | None = None
         self._library: tuple[Path, int, int] | None = None
         self._retry_s = self._retry_at = 0.0
 
-    def ask(self) -> Report | None:
-        """The latest report, or None if there is no driver. Blocks while NVML starts."""
+    def ask(self, path: Path | None) -> Report | None:
+        """The latest report, or None if there is no library. Blocks while NVML starts."""
         library = None
-        if path := find_library(self._roots):
+        if path:
             with suppress(OSError):
                 library = path, (status := path.stat()).st_ino, status.st_mtime_ns
         if library != self._library:  # the driver has come, gone or been upgraded

@@ -8,6 +8,7 @@ and after each Xid, and ends when its standard input closes.
 """
 
 import ctypes
+import math
 import os
 import sys
 import threading
@@ -25,6 +26,7 @@ from koordlet.host.devices.nvml_use import read_use
 T = TypeVar("T")
 
 _APPLICATION_XIDS = {13, 31, 43, 45, 68, 109}  # a program's fault, not the card's
+_UNCORRECTABLE_XIDS = {48, 64, 95, 140}  # memory errors, which only a reset of the card clears
 _ABSENT = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
@@ -47,6 +49,15 @@ def _text(value: str | bytes) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def _memory_fault(handle: Any) -> str:
+    """The driver keeps these until the card is reset, so they outlast this process."""
+    kind = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+    if count := _optional(0, pynvml.nvmlDeviceGetTotalEccErrors, handle, *kind):
+        return f"uncorrectable ECC errors since its last reset: {count}"
+    *_, has_failed = _optional((0, 0, 0, 0), pynvml.nvmlDeviceGetRemappedRows, handle)
+    return "a faulty row of its memory could not be remapped" if has_failed else ""
+
+
 def _read_card(index: int) -> Card:
     """What was learnt before an error is kept."""
     card = Card(index)
@@ -64,19 +75,24 @@ def _read_card(index: int) -> Card:
             if _optional(0, pynvml.nvmlDeviceGetNvLinkState, handle, link):
                 far = _optional(None, pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)
                 card.links.append(_text(far.busId) if far else "")
+        card.fault = _memory_fault(handle)
     except pynvml.NVMLError as error:
         card.fault = f"NVML: {error}"
     return card
 
 
 class _Xids:
-    """A card is unhealthy from a critical Xid until it has been quiet for a while."""
+    """A card is unhealthy from a critical Xid until it has been quiet for a while.
+
+    After a memory error it stays so. It cannot be reset until this process has let go of it.
+    """
 
     def __init__(self, recovery_s: float) -> None:
         self._recovery_s = recovery_s
         self._events = _optional(None, pynvml.nvmlEventSetCreate)
         self._watched: set[int] = set()
-        self._latest: dict[str, tuple[int, float]] = {}  # by UUID; "" if the card is not known
+        # An Xid and when it stops counting. By UUID; "" if the card is not known.
+        self._faults: dict[str, tuple[int, float]] = {}
 
     def watch(self, card: Card) -> None:
         if self._events and card.index not in self._watched:
@@ -88,10 +104,16 @@ class _Xids:
                 self._watched.add(card.index)
 
     def fault(self, card: Card) -> str:
-        for xid, at in filter(None, map(self._latest.get, (card.uuid, ""))):
-            if time.monotonic() < at + self._recovery_s:
+        for xid, until in filter(None, map(self._faults.get, (card.uuid, ""))):
+            if time.monotonic() < until:
                 return f"Xid {xid}"
         return ""
+
+    def _note(self, uuid: str, xid: int) -> None:
+        is_lasting = uuid and xid in _UNCORRECTABLE_XIDS
+        until = math.inf if is_lasting else time.monotonic() + self._recovery_s
+        if until >= self._faults.get(uuid, (0, 0))[1]:
+            self._faults[uuid] = xid, until
 
     def wait(self, seconds: float) -> None:
         """Return at a critical Xid, or when the time is up."""
@@ -113,7 +135,7 @@ class _Xids:
                     uuid = _text(pynvml.nvmlDeviceGetUUID(event.device))
                 # A card that cannot even be named fails its queries, and so is found out anyway.
                 if uuid or not event.device:
-                    self._latest[uuid] = event.eventData, time.monotonic()
+                    self._note(uuid, event.eventData)
                 return
 
 

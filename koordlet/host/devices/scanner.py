@@ -12,13 +12,17 @@ from koordlet.api.gates import Gates
 from koordlet.host.devices import hami, info_files, nvidia, nvml, rdma
 from koordlet.host.devices.cdi import CdiSpecs
 from koordlet.host.devices.nvml_report import Report
+from koordlet.host.symlinks import resolve_in
 from koordlet.host.worker import Worker
 from koordlet.model.device import Inventory
 
 log = logging.getLogger(__name__)
 
-# NVIDIA's GPU operator sets this to tell everything that uses a driver to let go of it.
-_UPGRADE_LABEL, _UPGRADING = "nvidia.com/gpu.deploy.device-plugin", "paused-for-driver-upgrade"
+# NVIDIA's GPU operator sets these to tell everything that uses a driver to let go of it. The first
+# is meant for programs like us. Older operators have only the second, which is left as it is on a
+# node where their device plugin is switched off.
+_UPGRADE_LABELS = ("nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.device-plugin")
+_UPGRADING = "paused-for-driver-upgrade"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +39,13 @@ class Places:
     host_root: Path = Path("/")  # where the paths that the runtime is given can be seen from here
 
     def on_host(self, path: Path) -> Path:
-        # /var/run is an absolute link, which would lead back out of the host's root.
-        path = Path("/run", *path.parts[3:]) if path.is_relative_to("/var/run") else path
-        return self.host_root / path.relative_to("/")
+        return resolve_in(self.host_root, path)
+
+    def driver_roots(self) -> tuple[Path, ...]:
+        """Our own root comes last: a library that was put into our pod is not upgraded."""
+        if self.driver_root:
+            return (self.driver_root,)
+        return tuple(dict.fromkeys((*map(self.on_host, nvml.USUAL_ROOTS), Path("/"))))
 
 
 class Scanner:
@@ -49,24 +57,22 @@ class Scanner:
         use_interval_s: float,
         recovery_s: float,
     ) -> None:
-        usual = dict.fromkeys((Path("/"), *map(places.on_host, nvml.USUAL_ROOTS)))
-        roots = (places.driver_root,) if places.driver_root else tuple(usual)
+        roots = places.driver_roots()
         devs = [places.dev_root, *(root / "dev" for root in roots if root != Path("/"))]
         self.dev_roots = tuple(devs)
         self._places, self.gates, self._interval_s = places, gates, interval_s
         self._trees = nvidia.Trees(places.sys_root, places.proc_root, devs)
-        self._nvml = nvml.Nvml(roots, min(interval_s, use_interval_s), recovery_s)
+        self._nvml = nvml.Nvml(min(interval_s, use_interval_s), recovery_s)
         self.gpu_use = self._nvml.use
         self._info_files = info_files.InfoFiles(places.info_dir)
-        self._cdi = CdiSpecs(map(places.on_host, places.cdi_dirs))
+        self._cdi = CdiSpecs(places.cdi_dirs, places.on_host, devs)
         self._nvidia = Inventory()
 
     def scan(self, node_labels: Mapping[str, str], *, prepare: bool = False) -> Inventory:
         """Blocks. Unless told to `prepare`, it changes nothing."""
         places = self._places
         found = self._gpus(node_labels) if self.gates.allow("Accelerators") else Inventory()
-        names = self._cdi.names(found.devices)
-        devices = [replace(card, cdi_name=names.get(card.id, "")) for card in found.devices]
+        devices, stale_specs = self._cdi.describe(found.devices)
         isolation = hami.find_isolation(
             places.hami_library,
             places.hami_lock_dir,
@@ -81,6 +87,7 @@ class Scanner:
             devices=tuple(devices),
             control_files={**found.control_files, **control},
             isolation=isolation,
+            warnings=(*found.warnings, *stale_specs),
             is_scanned=True,
         )
 
@@ -89,14 +96,15 @@ class Scanner:
         if infos:  # they replace NVML
             self._nvml.release()
             return replace(info_files.inventory_of(infos, self._trees), warnings=tuple(warnings))
-        upgrading = _UPGRADING in node_labels.get(_UPGRADE_LABEL, "")
+        upgrading = any(_UPGRADING in node_labels.get(label, "") for label in _UPGRADE_LABELS)
         with suppress(PermissionError):
             upgrading = upgrading or self._places.release_file.exists()
         if upgrading:
             self._nvml.release()
             report = Report(problem="NVML is released for a driver upgrade")
         else:
-            report = self._nvml.ask() or Report(
+            library = nvml.find_library(self._places.driver_roots(), self._places.host_root)
+            report = self._nvml.ask(library) or Report(
                 problem="the driver is gone" * bool(self._nvidia.devices)
             )
         self._nvidia = nvidia.inventory_of(report, self._nvidia, self._trees)

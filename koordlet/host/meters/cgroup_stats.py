@@ -52,24 +52,31 @@ def _files(cgroups: Cgroups, layout: Layout, cgroup: str) -> Files:
 def counters(cgroups: Cgroups, most_open: int, trust_s: float = 0) -> Sweeper[Counters]:
     """memory.stat costs more than all the rest. It is read if the total has moved, or is due."""
     total, guard = Format(_flat("charged_bytes", "")), Counters._fields.index("charged_bytes")
-    cpu = [*_flat("periods", "nr_periods"), *_flat("throttled_periods", "nr_throttled")]
+    cpu, throttling = _flat("periods", "nr_periods"), _flat("throttled_periods", "nr_throttled")
     if cgroups.version == 2:
         cpu += _flat("cpu_s", "usage_usec", scale=_US)
-        cpu += _flat("throttled_s", "throttled_usec", scale=_US)
+        throttling += _flat("throttled_s", "throttled_usec", scale=_US)
         layout = [
             ("memory", "memory.current", total),
             ("memory", "memory.stat", Format(_memory_rules(""), guard)),
         ]
     else:
-        cpu += _flat("throttled_s", "throttled_time", scale=_NS)
+        throttling += _flat("throttled_s", "throttled_time", scale=_NS)
         cpu += _flat("run_queue_s", "wait_sum", scale=_NS)
         layout = [
             ("cpuacct", "cpuacct.usage", Format(_flat("cpu_s", "", scale=_NS))),
             ("memory", "memory.usage_in_bytes", total),
             ("memory", "memory.stat", Format(_memory_rules("total_"), guard)),
         ]
-    layout.insert(0, ("cpu", "cpu.stat", Format(cpu)))
-    files_of = partial(_files, cgroups, layout)
+    layout.insert(0, ("cpu", "cpu.stat", Format(cpu + throttling)))
+    inner_layout = [("cpu", "cpu.stat", Format(throttling))]
+
+    def files_of(cgroup: str) -> Files:
+        yield from _files(cgroups, layout, cgroup)
+        # Of two cgroups with one quota, only the first to run out counts it. So they are added up.
+        if inner := cgroups.inner_of(cgroup):
+            yield from _files(cgroups, inner_layout, inner)
+
     return Sweeper(len(Counters._fields), files_of, Counters._make, most_open, trust_s, _STAT_LAG_S)
 
 

@@ -8,10 +8,12 @@ import pytest
 
 from koordlet.api.placement import NumaPolicy
 from koordlet.cli import in_pod, settings
+from koordlet.cli.host_processes import HostProcesses
+from koordlet.cli.surroundings import KubeletFiles
 from koordlet.host import kubelet
-from koordlet.host.processes import Process, ProcessFinder
+from koordlet.host.processes import ProcessFinder, parse_flags
 from tests.support.fake_runtime import container, sandbox
-from tests.support.pods import BE, batch
+from tests.support.pods import BE, batch, checkpoint, device_checkpoint
 from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays
 
@@ -72,9 +74,65 @@ def test_the_kubelets_flags_beat_its_drop_ins_which_beat_its_file(tmp_path):
     put(tmp_path / "7/root/etc/k/d/10.conf", "topologyManagerScope: pod\nkubeReserved: {memory: 1}")
     line = "--config /etc/k/config.json --config-dir=/etc/k/d --rotate-certificates"
     line += " --topology-manager-policy=single-numa-node --system-reserved cpu=500m,memory=1Gi"
-    config = kubelet.config_of(Process(7, tuple(line.split())), tmp_path)
+    config = kubelet.config_of(dict(parse_flags(line.split())), tmp_path / "7/root")
     assert (config.numa_policy, config.numa_per_pod) == (NumaPolicy.SINGLE_NODE, True)
     assert (config.static_cpus, config.reserved_millis) == (True, 1500)
+
+
+@pytest.fixture
+def root(tmp_path):
+    """The host's, which is also that of process 7."""
+    return tmp_path / "7/root"
+
+
+def discovered(root):
+    """What the daemon makes of the kubelet, with no setting that names its files."""
+    flags = {"proc-root-dir": str(root.parents[1]), "host-root-dir": str(root)}
+    given, _ = settings.load(flags, None, {})
+    files = KubeletFiles(given)
+    return HostProcesses(given, files).look()["kubelet_config"], files
+
+
+def test_drop_ins_are_merge_patches_in_lexical_order(tmp_path, root):
+    put_process(tmp_path, 7, "kubelet", "--config=/etc/k.yaml", "--config-dir=/d", name="kubelet")
+    put(root / "store/k.yaml", "cpuManagerPolicy: static\nreservedSystemCPUs: 0-1")
+    (root / "etc").mkdir()
+    (root / "etc/k.yaml").symlink_to("/store/k.yaml")
+    put(root / "d/10.conf", "cpuManagerPolicyOptions: {full-pcpus-only: 'true'}")
+    put(root / "d/20/more.conf", "cpuManagerPolicyOptions: {other: 'true'}\nreservedSystemCPUs: 2")
+    put(root / "d/30.conf.bak", "cpuManagerPolicy: none")
+    config, _ = discovered(root)
+    assert (config.static_cpus, config.full_cores_only, str(config.reserved_cpus)) == (
+        True,
+        True,
+        "2",
+    )
+
+
+@pytest.mark.parametrize(("name", "unit"), [("k3s-server", "k3s"), ("k3s-agent", "k3s-agent")])
+def test_k3s_has_its_kubelets_settings_in_four_places(tmp_path, root, name, unit):
+    put_process(tmp_path, 7, "/usr/local/bin/k3s server", name=name)
+    put(root / "etc/rancher/k3s/config.yaml", "data-dir: /k3s\nkubelet-arg: reserved-cpus=3")
+    more = "kubelet-arg+: [topology-manager-policy=restricted, --topology-manager-scope=pod]"
+    put(root / "etc/rancher/k3s/config.yaml.d/more.yaml", more)
+    put(root / "k3s/agent/etc/kubelet.conf.d/10.conf", "cpuManagerPolicy: static")
+    flag = "'--kubelet-arg' \\\n\t'topology-manager-policy=best-effort'"
+    command = f"ExecStartPre=/sbin/modprobe\nExecStart=/bin/k3s \\\n    server \\\n\t{flag} \\\n\n"
+    put(root / f"etc/systemd/system/{unit}.service", command)
+    config, _ = discovered(root)
+    assert (config.static_cpus, str(config.reserved_cpus)) == (True, "3")
+    assert (config.numa_policy, config.numa_per_pod) == (NumaPolicy.BEST_EFFORT, True)
+
+
+def test_checkpoints_follow_the_root_dir_but_for_the_device_plugins(tmp_path, root):
+    put_process(tmp_path, 7, "/usr/bin/kubelet", "--root-dir", "/data/kubelet", name="kubelet")
+    put(root / "data/kubelet/cpu_manager_state", checkpoint("2-7", db={"main": "0-1"}))
+    for directory, card in (("var/lib", "GPU-0"), ("data", "a copy from before the move")):
+        path = root / directory / "kubelet/device-plugins/kubelet_internal_checkpoint"
+        put(path, device_checkpoint([card]))
+    _, files = discovered(root)
+    assert str(files.cpus.load().of_pod("db")) == "0-1"
+    assert files.plugins.load().served == {"nvidia.com/gpu": {"GPU-0"}}
 
 
 @pytest.mark.parametrize("has_mounts", [True, False])

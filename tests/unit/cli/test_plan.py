@@ -91,10 +91,12 @@ def test_the_inference_examples(plan):
         "CUDA_DEVICE_MEMORY_LIMIT": str(40 << 30),
         "CUDA_DEVICE_SM_LIMIT": "50",
         "LD_PRELOAD": "/usr/local/vgpu/libvgpu.so",
+        "CUDA_DEVICE_MEMORY_SHARED_CACHE": "/run/hami-core/cache",
     }
     assert [m["source"] for m in shared["mounts"]] == [
         "/usr/local/vgpu/libvgpu.so",
         "/tmp/vgpulock",
+        "tmpfs",
     ]
 
 

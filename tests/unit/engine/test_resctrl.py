@@ -56,6 +56,20 @@ def invented(home, **shape):
     return Machine(home)
 
 
+@pytest.mark.parametrize(("cpu", "delay_linear", "amount"), [("Arm", 1, "25"), ("AMD", 0, "40")])
+def test_mpam_takes_percentages_though_its_least_is_zero(tmp_path, cpu, delay_linear, amount):
+    info = write_tree(tmp_path / "resctrl") / "info/MB"
+    for name, text in {
+        "min_bandwidth": 0,
+        "bandwidth_gran": 1,
+        "delay_linear": delay_linear,
+    }.items():
+        put(info / name, text)
+    machine = Machine(tmp_path)
+    machine.run(machine.pod(0), policy=slo(be={"resctrlQOS": ON | {"mbaPercent": 25}}))
+    assert machine.fs.lines("BE")["MB"] == {"0": amount, "1": amount}
+
+
 def test_classes_and_pods_get_groups_and_all_is_undone(tmp_path):
     machine = invented(tmp_path, ids=(0, 4))
     per_cache = {
@@ -150,7 +164,12 @@ TREES = {
     "amd": {"L3": "001f", "MB": "40"},
 }
 AMD_INFO = {"L3/cbm_mask": "ffff", "L3/min_cbm_bits": 0, "L3/num_closids": 16}
-AMD_INFO |= {"MB/min_bandwidth": 0, "MB/bandwidth_gran": 1, "MB/num_closids": 16}
+AMD_INFO |= {
+    "MB/delay_linear": 0,
+    "MB/min_bandwidth": 0,
+    "MB/bandwidth_gran": 1,
+    "MB/num_closids": 16,
+}
 
 
 @pytest.fixture(scope="module")

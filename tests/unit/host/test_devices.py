@@ -9,8 +9,9 @@ import pytest
 
 from koordlet.api.gates import Gates
 from koordlet.host import sysfs
+from koordlet.host.devices import nvml
 from koordlet.host.devices.scanner import Places, Scanner
-from tests.support.fake_gpus import GPU_IS_LOST, FakeDriver, bus_of
+from tests.support.fake_gpus import GPU_IS_LOST, FakeDriver, bus_of, put_cdi_spec
 from tests.support.sysfs import link, put, write_cpus, write_pci, write_rdma, write_vf
 from tests.support.waiting import becomes, stays
 
@@ -92,9 +93,30 @@ def test_a_critical_xid_marks_one_card_until_it_has_been_quiet(scanner, driver):
     driver.install(2)
     scanner.scan({})
     driver.raise_xid(0, 31)  # a program's own fault
-    driver.raise_xid(1, 48)
-    becomes(lambda: faults(scanner), {"GPU-1": "Xid 48"})
+    driver.raise_xid(1, 62)
+    becomes(lambda: faults(scanner), {"GPU-1": "Xid 62"})
     becomes(lambda: faults(scanner), {})
+
+
+def test_a_memory_error_marks_a_card_until_it_has_been_reset(scanner, driver, home):
+    def release_nvml():
+        (home / "release-nvml").touch()
+        scanner.scan({})
+        (home / "release-nvml").unlink()
+
+    driver.install(2)
+    scanner.scan({})
+    driver.raise_xid(1, 48)
+    driver.raise_xid(1, 62)
+    becomes(lambda: faults(scanner), {"GPU-1": "Xid 48"})
+    stays(lambda: faults(scanner), {"GPU-1": "Xid 48"}, seconds=1.5)
+
+    put(driver.root / "ecc", "1 2")
+    release_nvml()  # as a restart does, which forgets Xids
+    assert faults(scanner) == {"GPU-1": "uncorrectable ECC errors since its last reset: 2"}
+    (driver.root / "ecc").unlink()
+    release_nvml()
+    assert faults(scanner) == {}
 
 
 def test_mig_cards_are_withheld_and_odd_minors_are_named_by_uuid(scanner, driver):
@@ -105,18 +127,14 @@ def test_mig_cards_are_withheld_and_odd_minors_are_named_by_uuid(scanner, driver
     assert cards == [("GPU-1", ""), ("GPU-0", ""), ("", "is in MIG mode")]
 
 
-@pytest.mark.parametrize("by", ["file", "label"])
+@pytest.mark.parametrize("by", ["file", "client", "device-plugin"])
 def test_nvml_is_let_go_for_a_driver_upgrade(scanner, driver, home, by):
     driver.install(1)
     scanner.scan({})
     assert len(driver.users()) == 1
     assert os.getpid() not in driver.users()
 
-    labels = (
-        {"nvidia.com/gpu.deploy.device-plugin": "paused-for-driver-upgrade"}
-        if by == "label"
-        else {}
-    )
+    labels = {f"nvidia.com/gpu.deploy.{by}": "paused-for-driver-upgrade"}
     if by == "file":
         (home / "release-nvml").touch()
     (card,) = scanner.scan(labels).devices
@@ -169,6 +187,52 @@ def test_cdi_names_are_used_only_where_they_mean_that_card(scanner, driver, home
     put(home / "cdi/claim.json", json.dumps({"kind": "k8s.x/claim", "devices": entries[3:]}))
     put(home / "cdi/broken.yaml", "kind: [")
     assert [card.cdi_name for card in scanner.scan({}).devices] == ["nvidia.com/gpu=GPU-0", "", ""]
+
+
+def test_a_stale_cdi_spec_is_not_used(scanner, driver, home):
+    driver.install(1)
+    library = home / "libcuda.so.550.1"
+    put_cdi_spec(home / "cdi", "nvidia.com/gpu", library, {"GPU-0": ["/dev/nvidia0"]})
+    found = scanner.scan({})
+    assert (found.devices[0].cdi_name, found.devices[0].cdi_edits) == ("", None)
+    assert f"{library} does not exist" in found.warnings[0]
+    library.touch()
+    assert scanner.scan({}).devices[0].cdi_name == "nvidia.com/gpu=GPU-0"
+
+
+NVML = "libnvidia-ml.so.1"
+LIBS = f"usr/lib/{os.uname().machine}-linux-gnu"
+
+
+@pytest.mark.parametrize(
+    ("links", "real"),
+    [
+        pytest.param(
+            {f"{LIBS}/{NVML}": "/etc/alternatives/ml", "etc/alternatives/ml": "/opt/current/ml"},
+            "opt/current/ml",
+            id="Debian's alternatives",
+        ),
+        pytest.param({"run/nvidia/driver": "/opt/d"}, f"opt/d/lib64/{NVML}", id="a linked root"),
+        pytest.param(
+            {f"run/nvidia/driver/usr/lib64/{NVML}": "/stale"},
+            "run/nvidia/driver/stale",
+            id="within a driver container",
+        ),
+        pytest.param(
+            {f"home/kubernetes/bin/nvidia/lib64/{NVML}": "/opt/ml"}, "opt/ml", id="out to the host"
+        ),
+    ],
+)
+def test_in_a_pod_nvml_is_found_behind_absolute_links(home, monkeypatch, links, real):
+    host = home / "host"
+    for path in (host / real, host / "stale", home / "in-our-pod" / NVML):
+        put(path, "")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(home / "in-our-pod"))
+    for path, target in links.items():
+        (host / path).parent.mkdir(parents=True, exist_ok=True)
+        (host / path).symlink_to(target)
+    places = Places(*[home] * 3, None, home, (), *[home] * 3, host)
+    assert nvml.find_library(places.driver_roots(), host) == host / real
 
 
 def test_info_files_describe_other_accelerators(scanner, driver, home):

@@ -37,7 +37,8 @@ def test_format_1_opens_whole():
     remembered, (read, job) = recall(FORMAT_1), asyncio.run(opened())
     assert (remembered.neighbours, read.colocation.enable) == (Neighbours(manager=True), True)
     assert job.requests == {keys.BATCH_CPU: 500}
-    assert remembered.encode() == FORMAT_1.read_bytes()
+    stored, again = map(msgspec.json.decode, (FORMAT_1.read_bytes(), remembered.encode()))
+    assert again == stored | {"dra_devices": [], "dra_claims": {}}
 
 
 def test_a_damaged_file_is_kept_and_a_newer_one_refused(tmp_path):
@@ -147,6 +148,7 @@ def test_batch_and_mid_are_withdrawn_when_metrics_go_stale_and_return_with_them(
         view = View(local := Local(node=a_node()), recall(FORMAT_1), Policy())
         view.set_object(NODE, msgspec.json.decode(msgspec.json.encode(node)))
         view.heard.add(POD)
+        view.has_heard_of_dra = True
         options = ClusterOptions("n", "", "", Mode.AUTO, False, False, True, 300)
         context = Server(options, None, None, local, view, Neighbours())
         meter, found = publisher.Meter(context, measure), []

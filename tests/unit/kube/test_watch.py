@@ -11,7 +11,7 @@ import pytest
 
 from koordlet.api.errors import InputError
 from koordlet.kube.backoff import Backoff
-from koordlet.kube.client import POD, Api
+from koordlet.kube.client import POD, RESOURCE_SLICES, Api
 from koordlet.kube.watch import Subscription, Watch
 from tests.support.waiting import becomes
 
@@ -56,7 +56,7 @@ def follow(tmp_path):
         def log_message(self, *words):
             """Keep quiet."""
 
-    def follow(*answers):
+    def follow(*answers, older=()):
         for answer in answers:
             script.put(answer)
         cluster = {"server": f"http://127.0.0.1:{server.server_port}"}
@@ -66,7 +66,8 @@ def follow(tmp_path):
             "current-context": "c",
         }
         (tmp_path / "config").write_text(json.dumps(config))
-        stop = Watch(Api(tmp_path / "config"), Subscription(POD, "a=b"), heard := Heard()).start()
+        wanted = Subscription(POD, "a=b", older=older)
+        stop = Watch(Api(tmp_path / "config"), wanted, heard := Heard()).start()
         becomes(lambda: len(asked) > len(answers), True, timeout_s=20)
         stop()
         return heard, asked
@@ -124,3 +125,9 @@ def test_a_bad_kubeconfig_is_one_line(tmp_path, text, cause):
         (tmp_path / "config").write_text(text)
     with pytest.raises(InputError, match=f"^--kubeconfig {tmp_path}/config: {cause}[^\n]*$"):
         Api(tmp_path / "config")
+
+
+def test_an_older_api_version_is_followed_where_the_newest_is_missing(follow):
+    missing, added = (404, "404 page not found"), events(("ADDED", item("b", "2")))
+    heard, _ = follow(missing, page("a", resourceVersion="1"), added, older=RESOURCE_SLICES)
+    assert heard == [["a"], "+b"]

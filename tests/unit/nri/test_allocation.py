@@ -160,11 +160,19 @@ def test_the_hand_over_from_a_device_plugin(node):
     assert node.run("last", {"nvidia.com/gpu": 1}) == "0"
 
 
-def test_a_device_plugin_that_has_not_yet_registered_is_shown_the_cards(node):
-    for source, shown in (("/var/lib/kubelet", True), ("/var/lib/kubelet/pods/u/volumes", False)):
-        pod, main = node.make("plugin", {}, env=["NVIDIA_VISIBLE_DEVICES=all"])
-        main.mounts.add(source=f"{source}/device-plugins")
-        assert (not node.runtime.create(pod, main).env) == shown
+def test_a_device_plugin_and_dcgm_exporter_are_shown_the_cards(node):
+    for source, shown in {
+        "/var/lib/kubelet/device-plugins": True,
+        "/var/lib/kubelet/pod-resources": True,
+        "/var/lib/k0s/kubelet/pod-resources/kubelet.sock": True,
+        "/run/koordlet/pod-resources/": True,
+        "/var/lib/kubelet/pods/u/volumes/device-plugins": False,
+        "/var/lib/kubelet/pods/u/volumes/kubernetes.io~empty-dir/pod-resources": False,
+        "/var/lib/kubelet/pods/u/containers/kubelet/pod-resources": False,
+    }.items():
+        pod, main = node.make("agent", {}, env=["NVIDIA_VISIBLE_DEVICES=all"])
+        main.mounts.add(source=source)
+        assert (not node.runtime.create(pod, main).env) == shown, source
 
 
 def test_a_pod_that_the_go_koordlet_served_keeps_its_card_across_restarts(node):

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from koordlet.api.gates import Gates
-from koordlet.model.device import DeviceFile, Isolation, Vf
+from koordlet.engine.link import Channel, ContainerdConfig, Link
+from koordlet.model.device import ContainerEdits, DeviceFile, Isolation, Vf
 from koordlet.model.node import Mode, Options
 from lab.machines import invented_devices
 from tests.support.bookings import Bookings, container_with
@@ -11,6 +12,7 @@ from tests.support.pods import hint
 
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 HAMI = {"koordinator.sh/gpu-isolation-provider": "hami-core"}
+CDI_ON = ContainerdConfig(enables_cdi=True, defaults_to_nvidia=False)
 ALL = [{"name": VISIBLE, "value": "all"}]
 
 
@@ -64,11 +66,13 @@ def test_hami_holds_each_container_to_its_own_part():
             "CUDA_DEVICE_MEMORY_LIMIT": str(10 << 30),
             "CUDA_DEVICE_SM_LIMIT": "30",
             "LD_PRELOAD": "/usr/local/vgpu/libvgpu.so:/lib/own.so",
+            "CUDA_DEVICE_MEMORY_SHARED_CACHE": "/run/hami-core/cache",
         },
         "b": {
             VISIBLE: "0",
             "CUDA_DEVICE_MEMORY_LIMIT": str(1 << 30),
             "LD_PRELOAD": "/usr/local/vgpu/libvgpu.so",
+            "CUDA_DEVICE_MEMORY_SHARED_CACHE": "/run/hami-core/cache",
         },
     }
 
@@ -79,6 +83,33 @@ def test_without_its_library_only_a_share_is_refused():
     assert "HAMi-core isolation, but its library" in Bookings(devices=devices).refusal(
         {"gpu": 50}, {}, HAMI
     )
+
+
+@pytest.mark.parametrize(
+    ("channel", "runtime", "config", "expected"),
+    [
+        (Channel.NRI, "containerd v1.7.29", CDI_ON, "edits"),
+        (Channel.NRI, "containerd v1.7.30", CDI_ON, "name"),
+        (Channel.NRI, "containerd v1.7.31-k3s1", CDI_ON, "name"),
+        (Channel.NRI, "containerd v1.7.30", ContainerdConfig(False, False), "edits"),
+        (Channel.NRI, "containerd v1.7.30", None, "edits"),
+        (Channel.NRI, "containerd v1.7.29", ContainerdConfig(True, True), ""),
+        (Channel.NRI, "containerd v2.0.7", CDI_ON, "edits"),
+        (Channel.NRI, "containerd v2.1.0", None, "name"),
+        (Channel.NRI, "cri-o 1.33.4", None, "edits"),
+        (Channel.NRI, "cri-o 1.34.0", None, "name"),
+        (Channel.PROXY, "containerd v1.7.0", CDI_ON, "name"),
+        (Channel.PROXY, "containerd v1.6.30", None, ""),
+    ],
+)
+def test_a_cdi_spec_goes_by_name_only_where_that_works(channel, runtime, config, expected):
+    link, found = Link(channel, *runtime.split(), config), invented_devices(1, 1, 1, nics=0)
+    edits = ContainerEdits({"FROM_SPEC": "yes"}, (), (), ())
+    card = replace(found.devices[0], cdi_name="nvidia.com/gpu=0", cdi_edits=edits)
+    bookings = Bookings(devices=replace(found, devices=(card,)), state={"runtime": link.abilities})
+    bookings.admit({"gpu": 100})
+    given = bookings.plan().injections["main"]
+    assert "name" * len(given.cdi) + "edits" * ("FROM_SPEC" in given.env) == expected
 
 
 def test_a_part_that_is_ceded_is_left_out():

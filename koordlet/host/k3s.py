@@ -1,0 +1,59 @@
+"""The flags of the kubelet that runs inside k3s, which hides its own command line."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from koordlet.api.errors import InputError
+from koordlet.api.text import first_mapping
+from koordlet.host.files import read_input, read_text
+from koordlet.host.processes import parse_flags
+from koordlet.host.symlinks import resolve_in
+
+# The units that its installer writes, by the name of the process.
+UNITS = {"k3s-server": "k3s.service", "k3s-agent": "k3s-agent.service"}
+_CONFIG, _DATA_DIR = "/etc/rancher/k3s/config.yaml", "/var/lib/rancher/k3s"
+
+
+def kubelet_flags(process_name: str, root: Path) -> dict[str, str]:
+    """`root` is that process's root directory. Raises OSError or InputError."""
+    unit = read_text(resolve_in(root, f"/etc/systemd/system/{UNITS[process_name]}")) or ""
+    own_flags = list(parse_flags(_command_in(unit)))
+    config = _merged_config(root, dict(own_flags).get("config", _CONFIG))
+    passed = _as_list(config.get("kubelet-arg"))
+    passed += (value for name, value in own_flags if name == "kubelet-arg")
+    flags = dict(parse_flags([f"--{str(one).lstrip('-')}" for one in passed]))
+    # From 1.32 on, it gathers its defaults and the operator's files here.
+    data_dir = dict(own_flags).get("data-dir") or config.get("data-dir") or _DATA_DIR
+    if resolve_in(root, drop_ins := f"{data_dir}/agent/etc/kubelet.conf.d").is_dir():
+        flags["config-dir"] = drop_ins
+    return flags
+
+
+def _command_in(unit: str) -> list[str]:
+    lines = f"{unit}\n".replace("\\\n", " ").splitlines()  # its last line ends in a backslash too
+    try:
+        return shlex.split(next((line for line in lines if line.startswith("ExecStart=")), ""))
+    except ValueError as error:
+        raise InputError(f"the ExecStart of k3s: {error}") from None
+
+
+def _merged_config(root: Path, path: str) -> dict[str, Any]:
+    """A later file replaces a key, or with a "+" after it adds to it."""
+    merged: dict[str, Any] = {}
+    for file in _config_files(root, path):
+        for key, value in first_mapping(read_input(file)).items():
+            name = key.removesuffix("+")
+            merged[name] = value if name == key else _as_list(merged.get(name)) + _as_list(value)
+    return merged
+
+
+def _config_files(root: Path, path: str) -> Iterator[Path]:
+    names = sorted(file.name for file in resolve_in(root, f"{path}.d").glob("*"))
+    drop_ins = (f"{path}.d/{name}" for name in names if name.endswith((".yaml", ".yml")))
+    return filter(Path.is_file, (resolve_in(root, one) for one in (path, *drop_ins)))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
