@@ -101,7 +101,7 @@ class Pods:
 
     def observe_container(self, pod: Pod, seen: Container) -> Pod:
         known = pod.containers.get(seen.id)
-        if known and known.stale:
+        if known and known.stale and not seen.stale:  # it is the runtime's account, not our own
             stale = {k: v for k, v in known.stale.items() if seen.spec.get(k, UNSET[k]) == v}
             spec = {**seen.spec, **{knob: known.spec[knob] for knob in stale}}
             seen = replace(seen, spec=spec, stale=stale)

@@ -1,6 +1,7 @@
 """The daemon's own questions to a runtime's gRPC socket."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,15 @@ _LIST_S, _INSPECT_S = 10, 2
 class Calls:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.path, self.channel = " or ".join(map(str, paths)), channel_to(*paths)
+        self._paths = paths
+
+    def socket_times(self) -> list[int]:
+        """A runtime makes its socket anew at each start, while gRPC reconnects without a word."""
+        times = []
+        for path in self._paths:
+            with suppress(OSError):
+                times.append(path.stat().st_mtime_ns)
+        return times
 
     async def ask(
         self,

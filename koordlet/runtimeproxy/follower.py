@@ -38,6 +38,7 @@ class Follower:
         self._notes: dict[str, Mapping[str, str]] = {}  # pods' annotations, by sandbox
         self._to_revisit: deque[str] = deque()
         self._homes: dict[str, str] = {}  # containers' sandboxes, as last listed
+        self._socket_times: list[int] = []  # as of the last full list
         self._tries, self._has_missed = 0, False
         self.serves_cri = True
 
@@ -47,6 +48,7 @@ class Follower:
 
     async def take_charge(self) -> bool:
         """Unless NRI has it, or the runtime is down."""
+        self._notice_restart()
         if self._engine.link.channel is None:
             await self.poll()
         return self.is_in_charge
@@ -54,6 +56,7 @@ class Follower:
     async def poll(self) -> None:
         link = self._engine.link
         async with self._lock:
+            self._notice_restart()
             try:
                 if self.is_in_charge:
                     await self._follow()
@@ -66,6 +69,11 @@ class Follower:
                 if link.problems.get(self._channel) != str(error):
                     log.warning("%s; will keep trying", error)
                 link.disconnected(self._channel, str(error))
+
+    def _notice_restart(self) -> None:
+        """A new process may be another version, and CRI-O's has forgotten containers' updates."""
+        if self.is_in_charge and self.calls.socket_times() != self._socket_times:
+            self._engine.link.disconnected(self._channel, "the runtime has restarted")
 
     def holder_of(self, container_id: str) -> Pod | None:
         return next((pod for pod in self._engine.pods if container_id in pod.containers), None)
@@ -164,6 +172,7 @@ class Follower:
 
     async def _synchronize(self) -> None:
         runtime = await self.calls.ask(f"{RUNTIME}Version", cri.Version)
+        self._socket_times = self.calls.socket_times()
         self.serves_cri, self._sandboxes, self._containers, self._notes = True, {}, {}, {}
         sandboxes, containers = await self._list()
         self._has_missed, self._tries = False, self._tries + 1

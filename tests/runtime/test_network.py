@@ -1,6 +1,7 @@
 """Network QoS with real traffic, between namespaces that these tests make."""
 
 import json
+import subprocess
 import sys
 from contextlib import ExitStack
 
@@ -122,6 +123,18 @@ def test_the_posts_annotation_needs_no_policy_and_covers_the_same_node(
     becomes(lambda: "tbf" in shell(inside, "tc qdisc show dev eth0"), True)
     daemon.stop()
     assert "network limits" in [one["file"] for one in daemon.report("reset")["restored"]]
+    assert made_by_us(inside) == []
+
+
+def test_a_process_on_the_hosts_network_does_not_hide_the_pods(node, daemon, start):
+    """CRI-O can put conmon into the pod's cgroup."""
+    with subprocess.Popen([*node.nsenter, "cat"], stdin=subprocess.PIPE) as conmon:
+        limited = start("limited", LS, POSTS_LIMITS)
+        inside = namespace_of(node, limited)
+        node.cgroups.put_process(limited.cgroup, conmon.pid)
+        becomes(lambda: "tbf" in shell(inside, "tc qdisc show dev eth0"), True)
+        daemon.stop()
+        daemon.report("reset")  # which has only the cgroups to find the namespace by
     assert made_by_us(inside) == []
 
 

@@ -1,5 +1,7 @@
 """Containers that no hook tells of."""
 
+import signal
+
 import pytest
 
 from lab.containerd import BUSYBOX_IMAGE, IDLE, Resources
@@ -77,3 +79,15 @@ def test_a_labelled_container_of_nerdctls_is_a_pod(node, cgroups, stopped, way):
     stays(lambda: daemon.metric("koordlet_writes_total"), 0)
     node.ctr("default", "tasks", "delete", "--force", "job-id")
     becomes(lambda: daemon.metric("koordlet_pods"), 0)
+
+
+@pytest.mark.parametrize("way", ["neither", "proxy"])
+def test_a_restart_of_the_runtime_is_noticed_however_quick(node, daemon):
+    """gRPC may reconnect between two polls, so that no call fails."""
+    node.run_pod("web", LS)
+    becomes(lambda: daemon.metric("koordlet_pods"), 1)
+    daemon.process.send_signal(signal.SIGSTOP)
+    node.restart()
+    daemon.process.send_signal(signal.SIGCONT)
+    becomes(lambda: daemon.log().count("in step with containerd"), 2)
+    becomes(lambda: daemon.get("/readyz"), (200, "ok\n"))

@@ -39,12 +39,15 @@ def container(name="main", then=IDLE[2], **fields):
     return {"name": name, "image": "localhost/busybox:1", "command": command, **fields}
 
 
-def add_pod(name, labels=None, annotations=None, **spec):
+def manifest(name, labels=None, annotations=None, **spec):
     spec = {"containers": [container()], "hostNetwork": True, **spec}
     metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def add_pod(name, labels=None, annotations=None, **spec):
     draft = MANIFESTS.with_name("draft")
-    draft.write_text(json.dumps(pod))
+    draft.write_text(json.dumps(manifest(name, labels, annotations, **spec)))
     draft.rename(MANIFESTS / f"{name}.json")
 
 
@@ -76,8 +79,16 @@ def install(settings, kubelet_settings=""):
     return Unit()
 
 
-def start_kubelet(settings):
-    run("env", f"KUBELET_CONFIG={settings}", "bash", "/job/vm-kubelet.sh")
+def start_kubelet(settings, mode="standalone"):
+    run("env", f"KUBELET_CONFIG={settings}", "HOME=/root", "bash", "/job/vm-kubelet.sh", mode)
+
+
+def kubectl(*words, stdin=""):
+    return run("kubectl", "--kubeconfig=/root/.kube/config", *words, stdin=stdin)
+
+
+def create(*objects):
+    kubectl("create", "-f", "-", stdin="\n".join(map(json.dumps, objects)))
 
 
 class Unit:

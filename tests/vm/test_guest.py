@@ -13,7 +13,9 @@ def test_under_a_real_kubelet(in_guest, installable, driver):
     assert in_guest("tests/guest/kubelet", CGROUP_DRIVER=driver) == 0
 
 
-def test_plain_pods_under_the_kubelets_policies(in_guest, installable):
+def test_plain_pods_under_the_kubelets_policies(in_guest, installable, share):
+    """On containerd 2, because 1.7 cannot give a pod a user namespace."""
+    shutil.copytree(programs.find_containerd("2").parent, share / "containerd-2")
     assert in_guest("tests/guest/harmless") == 0
 
 

@@ -11,7 +11,7 @@ from lab import node_image
 from lab.koordlet import http_get
 from lab.process import run
 from tests.support.containers import limits
-from tests.support.guest import container, running
+from tests.support.guest import container, create, kubectl, running, start_kubelet
 from tests.support.koordinator import FLAGS, FLAGS_WITH_NO_EFFECT, MOUNTS
 from tests.support.pods import BE, LSR, MI
 from tests.support.waiting import PATIENCE, becomes
@@ -19,18 +19,10 @@ from tests.support.waiting import PATIENCE, becomes
 HOME = "koordinator-system"
 
 
-def kubectl(*words, stdin=""):
-    return run("kubectl", "--kubeconfig=/root/.kube/config", *words, stdin=stdin)
-
-
 def get(path):
     """kubectl takes seconds to start here."""
     tls = "--cacert", "/etc/kubernetes/tls.crt", "-H", "Authorization: Bearer lab"
     return json.loads(run("curl", "-sS", *tls, f"https://127.0.0.1{path}"))
-
-
-def create(*objects):
-    kubectl("create", "-f", "-", stdin="\n".join(map(json.dumps, objects)))
 
 
 def a_pod(name, labels, amounts, annotations=None):
@@ -54,7 +46,7 @@ def offered():
 @pytest.fixture(scope="module", autouse=True)
 def cluster(in_the_guest):
     settings = 'reservedSystemCPUs: "0"'  # in a file that only its command line names
-    run("env", f"KUBELET_CONFIG={settings}", "HOME=/root", "bash", "/job/vm-kubelet.sh", "cluster")
+    start_kubelet(settings, "cluster")
     run("ctr", "-n", "k8s.io", "images", "import", "/share/image.tar")
     kubectl("create", "-f", "deploy/crds")
 
