@@ -14,8 +14,9 @@ def test_under_a_real_kubelet(in_guest, installable, driver):
 
 
 def test_plain_pods_under_the_kubelets_policies(in_guest, installable, share):
-    """On containerd 2, because 1.7 cannot give a pod a user namespace."""
+    """On containerd 2 and a new runc, because Debian's cannot give a pod a user namespace."""
     shutil.copytree(programs.find_containerd("2").parent, share / "containerd-2")
+    shutil.copy(programs.find_new_runc(), share)
     assert in_guest("tests/guest/harmless") == 0
 
 

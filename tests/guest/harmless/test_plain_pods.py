@@ -84,6 +84,7 @@ def start_all(suffix):
 @pytest.fixture(scope="module")
 def daemon(in_the_guest):
     shutil.copytree("/share/containerd-2", "/usr/bin", dirs_exist_ok=True)
+    shutil.copy("/share/runc", "/usr/local/bin")
     run("mkswap", "/dev/vdb")
     run("swapon", "/dev/vdb")
     daemon = guest.install("", None)
