@@ -51,6 +51,7 @@ bench: $(READY)
 	$(BIN)/python -m bench.allocator
 	$(BIN)/python -m bench.plan
 	$(BIN)/python -m bench.hooks
+	$(BIN)/python -m bench.hostile_pods
 	$(BIN)/python -m bench.proxy
 	$(BIN)/python -m bench.suppression
 	$(BIN)/python -m bench.network

@@ -1,4 +1,4 @@
-"""`make manifests`: copy the version to Chart.yaml, and render the chart to deploy/manifests."""
+"""`make manifests`: write the chart's version and schema, and render it to deploy/manifests."""
 
 import re
 import tempfile
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lab.kube_api import helm
 from lab.project import ROOT, VERSION
+from lab.values_schema import schema_of
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "chart"
@@ -18,6 +19,10 @@ def chart_metadata() -> str:
     """Chart.yaml with the package's version, for those who install the chart from a checkout."""
     text = (CHART / "Chart.yaml").read_text()
     return re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {VERSION}", text)
+
+
+def values_schema() -> str:
+    return schema_of((CHART / "values.yaml").read_text())
 
 
 def render(*arguments: str) -> str:
@@ -40,5 +45,6 @@ def generate() -> dict[str, str]:
 
 if __name__ == "__main__":
     (CHART / "Chart.yaml").write_text(chart_metadata())
+    (CHART / "values.schema.json").write_text(values_schema())
     for name, text in generate().items():
         (DEPLOY / "manifests" / name).write_text(text)

@@ -4,7 +4,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-installCrds: true # those that are missing; none is ever replaced or removed
+installCrds: true # those that are missing. Its own are upgraded, and none is ever removed
 
 # Any of the daemon's flags, such as {min-shared-cpus: 2, feature-gates: CPICollector=true}.
 settings: {}
@@ -14,8 +14,8 @@ config:
   colocation-config:
     enable: true
 
-# Evict a pod whose CPUs or devices cannot be given, if a controller will replace it. Admission
-# cannot tell which node an eviction is about, so this lets each daemon evict any pod.
+# A pod whose CPUs or devices cannot be given is failed, if a controller will replace it. This evicts
+# it instead. Admission cannot tell which node an eviction is about, so each daemon may then evict any pod.
 evictRefused: false
 
 # Serve /run/koordlet/pod-resources/kubelet.sock, from which Multus learns a pod's VF.
@@ -62,11 +62,12 @@ clusterRole:
     # With no device plugin, put nvidia.com/gpu here for pods that ask by that name.
     ignoredResources: []
 
-# Both need Kubernetes 1.30, and are left out before it.
 admission:
+  # These two need Kubernetes 1.30, and are left out before it.
   confineDaemons: true # each to its own Node and that node's pods
   confineTenants: true # from the SYSTEM class and the result annotations
-  trustedNamespaces: [kube-system] # beside the release's own
+  # Beside the release's own. Their pods may also ask for what could hurt others: --trusted-namespaces.
+  trustedNamespaces: [kube-system]
 
 # These two need the Prometheus operator.
 podMonitor:

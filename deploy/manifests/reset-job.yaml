@@ -44,6 +44,7 @@ spec:
             - {name: KOORDLET_ADDR, value: ":9316"}
             - {name: KOORDLET_EVICT_REFUSED, value: "false"}
             - {name: KOORDLET_NAMESPACE, value: "koordinator-system"}
+            - {name: KOORDLET_TRUSTED_NAMESPACES, value: "kube-system,koordinator-system"}
             - {name: KOORDLET_XPU_DEVICE_INFOS_DIR, value: "/host-run/koordlet/xpu-device-infos"}
           # NVML opens every GPU, and the host's driver and the kubelet's files are reached through /proc.
           securityContext: {privileged: true, readOnlyRootFilesystem: true}

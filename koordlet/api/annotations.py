@@ -63,17 +63,24 @@ def parse_annotation(
     annotations: Mapping[str, str], key: str, kind: type[T], warnings: list[str]
 ) -> T | None:
     """The annotation's value, or None if it is absent. Raises InputError if it is malformed."""
-    if not (text := annotations.get(key, "").strip()):
-        return None
     unknown: list[str] = []
     try:
-        if len(text) > limits.ANNOTATION_CHARACTERS:
-            raise InputError(f"it is larger than {limits.ANNOTATION_CHARACTERS >> 10} KiB")
+        if not (text := limits.bounded_text(annotations, key)):
+            return None
         value = decode(parse_json(text), kind, unknown)
     except InputError as error:
         raise InputError(f"annotation {key}: {error}") from None
     warnings += (f"annotation {key}: {warning}" for warning in unknown)
     return value
+
+
+def parse_plain(entries: Mapping[str, str], key: str, kind: type[T], place: str) -> T | None:
+    """As `parse_annotation`, for one word or number. Errors begin with `place`."""
+    try:
+        text = limits.bounded_text(entries, key)
+        return decode(text, kind) if text else None
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def read_annotation(

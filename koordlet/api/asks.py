@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from koordlet.api import keys
-from koordlet.api.annotations import parse_annotation
-from koordlet.api.decode import decode
+from koordlet.api.annotations import parse_annotation, parse_plain
 from koordlet.api.errors import InputError
 from koordlet.api.slo import (
     ApplicationStrategy,
@@ -69,13 +68,13 @@ _LABELS: dict[str, tuple[str, Any]] = {
     keys.CORE_GROUP: ("core_group", str),
     keys.CORE_POLICY: ("core_policy", CorePolicy),
     keys.EVICTION_ENABLED: ("is_evictable", bool),
-    keys.SUB_PRIORITY: ("sub_priority", int),
+    keys.SUB_PRIORITY: ("sub_priority", _Int32),
 }
 _NUMBERS: dict[str, tuple[str, Any]] = {
     keys.OOM_SCORE: ("oom_score", OomScore),
     keys.EVICTION_PRIORITY: ("eviction_priority", _Int32),
 }
-_JSON: dict[str, tuple[str, Any]] = {
+JSON_ANNOTATIONS: dict[str, tuple[str, Any]] = {
     keys.CPU_QOS: ("cpu", CpuQos),
     keys.CPU_BURST: ("burst", BurstStrategy),
     keys.MEMORY_QOS: ("memory", OwnMemoryQos),
@@ -103,9 +102,9 @@ def read_asks(
 
     for what, entries, table in (("label", labels, _LABELS), ("annotation", annotations, _NUMBERS)):
         for key, (name, kind) in table.items():
-            if text := entries.get(key, "").strip():
-                take(name, what, partial(decode, text, kind, path=f"{what} {key}"))
-    for key, (name, kind) in _JSON.items():
+            if entries.get(key, "").strip():
+                take(name, what, partial(parse_plain, entries, key, kind, f"{what} {key}"))
+    for key, (name, kind) in JSON_ANNOTATIONS.items():
         if key in annotations:
             take(name, "annotation", partial(parse_annotation, annotations, key, kind, warnings))
     if "eviction_gates" in rejected:  # its owner meant to restrict something

@@ -24,6 +24,7 @@ _Decoder = Callable[[Any, str, _Warnings], Any]  # of a value and its path
 _CAPITALS = {word: word.upper() for word in ("be", "bps", "cpu", "id", "iops", "numa", "qos")}
 _CAPITALS["cpus"] = "CPUs"
 _MAX_WARNINGS = 20
+_MAX_HINTS = 3  # looking for the nearest word costs as much as reading a hundred keys
 _SHORT_BOOLEANS = {"y": True, "n": False}  # YAML 1.1 has them, and so has kubectl
 
 
@@ -125,7 +126,8 @@ def _shape_decoder(kind: type[Shape]) -> _Decoder:
                 if one is not None and one != "":  # as in Go, empty means not said
                     found[known[0]] = known[1](one, _join(path, key), warnings)
             elif warnings is not None and len(warnings) < _MAX_WARNINGS:
-                hint = suggest(str(key), (field.encode_name for field in fields))
+                known_keys = (field.encode_name for field in fields)
+                hint = suggest(str(key), known_keys) if len(warnings) < _MAX_HINTS else ""
                 warnings.append(f"{_join(path, key)}: unknown key, ignored{hint}")
         for field in required:
             if field.name not in found:

@@ -5,12 +5,15 @@ from datetime import UTC, datetime
 
 from koordlet.api.errors import InputError, quote
 
-_PART = re.compile(r"([0-9]*\.?[0-9]+)(ms|s|m|h)")
+_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)(ms|s|m|h)")
+_LONGEST = 40  # characters; Go's longest duration, 292 years to the nanosecond, has 24
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def parse_duration(text: str) -> float:
     """Such as "1m30s", or plain seconds."""
+    if len(text) > _LONGEST:
+        raise InputError(f"expected a duration of at most {_LONGEST} characters, got {quote(text)}")
     spelt = text if text[-1:].isalpha() else f"{text}s"
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelt))
     if _PART.sub("", spelt) or not seconds:

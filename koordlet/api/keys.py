@@ -72,6 +72,7 @@ QUOTA_PROFILE = _QUOTA + "profile"
 QUOTA_BESIDE_DEFAULT_TREE = _QUOTA + "ignore-default-tree"
 QUOTA_WEIGHT = _QUOTA + "shared-weight"
 QUOTA_NAMESPACES = _QUOTA + "namespaces"
+QUOTA_ALLOWED_NAMESPACES = _QUOTA + "allowed-namespaces"  # ours: whose pods may name it
 QUOTA_TOTAL = _QUOTA + "total-resource"
 QUOTA_RESOURCE_KEYS = _QUOTA + "resource-keys"
 QUOTA_RUNTIME = _QUOTA + "runtime"

@@ -24,7 +24,7 @@ _NOT_YET_KNOWN = Neighbours(manager=False, scheduler=True)
 
 
 def recall(path: Path) -> Memory:
-    return stored.load(path, memory.FORMAT, Memory.decode) or Memory()
+    return stored.load(path, memory.FORMAT, Memory.decode, Memory.salvage) or Memory()
 
 
 def join(
@@ -50,6 +50,7 @@ def join(
         config_map=settings.configmap_name,
         local_manager=settings.local_manager,
         mid_caps_sum=settings.mid_caps_sum,
+        ends_refused=settings.end_refused or settings.evict_refused,
         evicts_refused=settings.evict_refused,
         reports_metrics=settings.enable_node_metric_report,
         resync_s=settings.kube_resync_interval,
@@ -66,6 +67,7 @@ def join(
 
     context = Context(options, api, Worker("api"), engine, view, remembered.neighbours)
     dra = DraFollower(context, remembered)
-    cluster = Cluster(context, dra, measure, Worker("fetch"), on_neighbours, remember)
+    fetcher, evictor = Worker("fetch"), Worker("evict")
+    cluster = Cluster(context, dra, measure, fetcher, evictor, on_neighbours, remember)
     engine.source = cluster
     return cluster

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
 from importlib.metadata import version
 
 import uvloop
@@ -23,7 +24,7 @@ from koordlet.cli.servers import Servers
 from koordlet.cli.settings import Settings
 from koordlet.cli.surroundings import Surroundings, journal_header
 from koordlet.collectors.metrics import Metrics
-from koordlet.engine import ledger, statedir, upkeep
+from koordlet.engine import ledger, preexisting, statedir, upkeep
 from koordlet.engine.engine import Engine
 from koordlet.engine.journal import Journal
 from koordlet.engine.notices import Notices
@@ -34,7 +35,7 @@ from koordlet.kube.cluster import Cluster
 from koordlet.model.device import Inventory
 from koordlet.model.kubelet import KubeletConfig
 from koordlet.nri.client import Client, Identity
-from koordlet.runtimeproxy.client import Restarter, Runtime
+from koordlet.runtimeproxy.client import Runtime, Stopper
 
 log = logging.getLogger(__name__)
 
@@ -78,11 +79,13 @@ async def _serve(settings: Settings, around: Surroundings, api: Api | None) -> N
         stack.callback(around.systemd.close, _STOP_WAIT_S)
         stack.callback(engine.reconciler.worker.close, _STOP_WAIT_S)
         stack.callback(engine.ledger_file.worker.close, _STOP_WAIT_S)
+        stack.callback(engine.flush)
         cluster = None
         if api:
             cluster = clustering.join(settings, around, api, engine, collectors.report, stack)
         governors = governing.make(settings, engine, collectors, cluster)
         shaper = governing.make_shaper(settings, engine)
+        stack.callback(shaper.close, _STOP_WAIT_S)
         runtimes = Runtimes(settings, engine, stack)
         servers = Servers(settings, engine, runtimes, stack)
         troubled = runtimes.problems, servers.problems
@@ -121,15 +124,19 @@ def _make_engine(settings: Settings, around: Surroundings, processes: HostProces
     real, home, metrics = not settings.dry_run, settings.state_dir, Metrics(settings.name_of_node)
     held = ledger.load(home / statedir.LEDGER) if real else {}
     journal = Journal(home / statedir.JOURNAL if real else None, journal_header(settings))
-    restarts = real and settings.restart_missed
+    first = preexisting.load(home / statedir.PREEXISTING) if real else None
     runtime = Runtime(settings.runtime_socket, settings.nri_socket)
-    return Engine(
-        around.node_state(ledger=held, **processes.look()),
+    engine = Engine(
+        around.node_state(ledger=held, preexisting=first, **processes.look()),
         Writer(around.kernel, journal, metrics),
         ledger.LedgerFile(home / statedir.LEDGER if real else None),
-        Notices(Restarter(runtime) if restarts else None),
+        Notices(Stopper(runtime)),
         metrics,
     )
+    if real:
+        save = partial(preexisting.save, home / statedir.PREEXISTING)
+        engine.on_first_start = partial(engine.ledger_file.worker.submit, save)
+    return engine
 
 
 def _followers(

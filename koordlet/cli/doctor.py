@@ -56,6 +56,7 @@ def examine(settings: Settings) -> dict[str, Any]:
         report = reports.diagnose(node, link, others, link.out_of_reach)
         report["daemon"] = {"running": False, "problem": str(error)}
         report["evictions"] = []
+        report["warnings"] += reports.missing_cgroups(node, around.cgroups)
     runtime = report["runtime"]
     lacks_hooks = runtime["problem"] or runtime.get("channel") == Channel.POLLING
     is_needed = runtime["isNeeded"] and not (settings.proxy_socket or runtime["name"] == "docker")

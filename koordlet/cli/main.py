@@ -203,16 +203,29 @@ def quota(given: Settings, name: str, output: str) -> None:
 
 
 @cli.command()
+@click.option("--every-node", is_flag=True, help="Withdraw what all the daemons published.")
+@click.option("--cron-job", default="", hidden=True)  # the chart's, which is removed at the end
 @_output_option
-@_with_settings("state-dir")
-def reset(given: Settings, output: str) -> None:
-    """With the daemon stopped, put back everything that it changed."""
+@_with_settings("state-dir", "kubeconfig", "namespace", "cluster-role")
+def reset(given: Settings, every_node: bool, cron_job: str, output: str) -> None:
+    """With the daemon stopped, put back everything that it changed.
+
+    With --cluster-role or --every-node, it cleans up the API server instead, and touches no node.
+    """
+    if given.cluster_role or every_node:
+        from koordlet.cli import reset_cluster
+
+        removed = reset_cluster.undo(given, every_node=every_node, cron_job=cron_job)
+        _print(removed, output, reset_cluster.show)
+        return
     from koordlet.cli import reset
 
     report = reset.undo(given)
     _print(report, output, reset.show)
     if failed := len(report["failed"]):
         raise RefusedError(f"{failed} values could not be restored; they stay in the journal")
+    if report["mayRemain"]:
+        raise RefusedError("\n".join(report["mayRemain"]))
 
 
 def _print(report: dict[str, Any], output: str, show: Callable[[dict[str, Any]], None]) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from koordlet.api import keys
 from koordlet.api.annotations import read_annotation
 from koordlet.api.errors import InputError, RefusedError, suggest
-from koordlet.api.quantity import Amounts, format_amounts
 from koordlet.cli import printing
 from koordlet.cli.settings import Settings
+from koordlet.cluster.quotas.gpus import Figures, format_figures
 from koordlet.cluster.quotas.profiles import AMPLE
 from koordlet.cluster.quotas.quota import BUILT_IN, DEEPEST, ROOT, Directory, Quota, read_quota
 from koordlet.kube.client import QUOTA, Api, ApiError, Json
@@ -78,10 +78,10 @@ def _entry(quota: Quota, problem: str) -> Json:
     notes = quota.whole["metadata"].get("annotations") or {}
     figures = {"min": quota.min, "max": {r: n for r, n in quota.max.items() if n < AMPLE}}
     figures |= {
-        name: read_annotation(notes, key, Amounts, []) or {} for name, key in _NOTES.items()
+        name: read_annotation(notes, key, Figures, []) or {} for name, key in _NOTES.items()
     }
     about = {"name": quota.name, "namespace": quota.namespace, "problem": quota.problem or problem}
-    return about | {name: format_amounts(amounts) for name, amounts in figures.items()}
+    return about | {name: format_figures(amounts) for name, amounts in figures.items()}
 
 
 def show(report: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from koordlet.cli.settings import Settings
 from koordlet.cli.surroundings import journal_header
 from koordlet.collectors.metrics import Metrics
 from koordlet.engine import ledger, statedir
-from koordlet.engine.journal import Header, Journal, read_header
+from koordlet.engine.journal import Header, Journal, is_on_disk, read_header
 from koordlet.engine.network.writer import NetworkWriter
 from koordlet.engine.undo import Outcome, Undone, undo_all, undo_network
 from koordlet.engine.writer import Writer
@@ -27,9 +27,13 @@ from koordlet.model.cluster import Neighbours
 from koordlet.runtimeproxy import registry
 
 _SYSTEMD_WAIT_S = 60
+_GAP = "{} is incomplete, because it was damaged or its disk was full. {} A reboot clears them."
+_ON_CGROUPS = "Settings of cgroups, tasks, resctrl and sysctls may remain."
+_ON_THE_NETWORK = "Queues on NICs and in pods, and nftables rules, may remain."
 _SECTIONS = {
     "restored": "Restored",
     "changedByOthers": "Left alone, because something else has changed them since",
+    "kept": "Kept, because they are running pods' own limits; they end with the pod",
     "untilRestart": "Left in the runtime's spec until the container restarts; an update of the"
     " container would apply them again",
     "failed": "Could not be restored",
@@ -48,17 +52,19 @@ def undo(settings: Settings) -> dict[str, Any]:
         if not settings.state_dir.exists():
             raise InputError(f"--state-dir {settings.state_dir} does not exist")
         with statedir.locked(settings.state_dir):
-            if path.exists():
+            if is_on_disk(path):
                 undone = _undo(path, _as_the_daemon_had(settings, read_header(path)))
-            if (network := settings.state_dir / statedir.NETWORK_JOURNAL).exists():
+            if is_on_disk(network := settings.state_dir / statedir.NETWORK_JOURNAL):
                 _undo_network(network, _as_the_daemon_had(settings, read_header(network)), undone)
             undone.until_restart += _injected(settings.state_dir / statedir.LEDGER)
+            (settings.state_dir / statedir.PREEXISTING).unlink(missing_ok=True)
             withdrawn = _unregister(settings, undone) + _leave_cluster(settings, api, undone)
     elif api:
         withdrawn = _leave_cluster(settings, api, undone)
-    sections = (undone.restored, undone.changed_by_others, undone.until_restart, undone.failed)
+    left = undone.changed_by_others, undone.kept, undone.until_restart
+    sections = (undone.restored, *left, undone.failed)
     report = {key: list(map(asdict, rows)) for key, rows in zip(_SECTIONS, sections, strict=True)}
-    return {**report, "withdrawn": withdrawn}
+    return {**report, "withdrawn": withdrawn, "mayRemain": undone.incomplete}
 
 
 def _unregister(settings: Settings, undone: Undone) -> list[str]:
@@ -110,7 +116,9 @@ def _undo(path: Path, settings: Settings) -> Undone:
     cgroups = Cgroups(settings.cgroup_root_dir)
     journal, systemd = Journal(path, journal_header(settings)), Systemd(settings.run_root_dir)
     try:
-        return undo_all(Writer(Kernel(cgroups, settings.roots, systemd), journal, Metrics()))
+        undone = undo_all(Writer(Kernel(cgroups, settings.roots, systemd), journal, Metrics()))
+        undone.incomplete += [_GAP.format(path, _ON_CGROUPS)] * journal.has_gap
+        return undone
     finally:
         systemd.close(_SYSTEMD_WAIT_S)
         journal.close()
@@ -122,6 +130,7 @@ def _undo_network(path: Path, settings: Settings, undone: Undone) -> None:
     )
     with closing(Journal(path, journal_header(settings))) as journal:
         undo_network(NetworkWriter(kernel, journal), undone)
+        undone.incomplete += [_GAP.format(path, _ON_THE_NETWORK)] * journal.has_gap
 
 
 def show(report: dict[str, Any]) -> None:

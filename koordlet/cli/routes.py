@@ -1,5 +1,6 @@
 """What the daemon serves: to anyone on --addr, and to root on the control socket."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from http import HTTPStatus
@@ -121,6 +122,7 @@ class Routes:
         report = reports.diagnose(engine.node, engine.link, self._statuses(), self._faults())
         report["evictions"] = self._governors.evictor.report()
         problems = [
+            *await asyncio.to_thread(reports.missing_cgroups, engine.node, engine.writer.cgroups),
             *self._policy_problems(),
             *(problem for listing in self._problems for problem in listing()),
             engine.writer.journal.problem,

@@ -17,7 +17,8 @@ T = TypeVar("T", Config, Descheduling)
 def read_config(settings: Settings) -> Config:
     path = settings.scheduler_config
     config = _read(path, parse_config) if path else Config()
-    return replace(config, min_shared_cpus=settings.min_shared_cpus)
+    trusted = settings.options.trusted_namespaces
+    return replace(config, min_shared_cpus=settings.min_shared_cpus, trusted_namespaces=trusted)
 
 
 def read_descheduling(settings: Settings) -> Descheduling | None:

@@ -28,6 +28,7 @@ from koordlet.cli.values import (
     parse_interfaces,
     parse_mode,
     parse_name,
+    parse_names,
     parse_path,
     parse_paths,
     parse_resource_managers,
@@ -41,6 +42,8 @@ from koordlet.model.cluster import Neighbours
 from koordlet.model.device import Isolation
 from koordlet.model.node import EvictBy, Mode, Options
 from koordlet.runtimeproxy.registry import FailurePolicy
+
+_MODES = {None: Mode.AUTO, True: Mode.ON, False: Mode.OFF}  # of a switch that may be left unsaid
 
 
 def _setting(default: str, parse: Callable[[str], Any], metavar: str, meaning: str) -> Any:
@@ -131,8 +134,12 @@ class Settings:
     own_devices: Mode = _setting(
         "auto", parse_mode, "auto|on|off", "Allocate devices; auto leaves a device plugin's alone."
     )
-    restart_missed: bool = _switch("Restart containers that started without their devices.")
-    refuse_unisolated: bool = _switch("Refuse pods that ask for core isolation and cannot have it.")
+    restart_missed: bool | None = _setting(
+        "", parse_switch, "", "Restart containers that lack their devices; by default where safe."
+    )
+    refuse_unisolated: bool | None = _setting(
+        "", parse_switch, "", "Refuse pods that lack core isolation; by default if the kernel does."
+    )
     evict_by: EvictBy = _setting(
         "auto",
         lambda text: parse_choice(text, EvictBy),
@@ -199,6 +206,12 @@ class Settings:
     namespace: str = _setting(
         "koordinator-system", parse_name, "NAME", "Home of the ConfigMap and the Leases."
     )
+    trusted_namespaces: frozenset[str] | None = _setting(
+        "",
+        parse_names,
+        "NAME,...",
+        "Whose pods may ask for what could hurt others; by default kube-system and --namespace.",
+    )
     configmap_name: str = _setting(
         "slo-controller-config", parse_name, "NAME", "The cluster's policy."
     )
@@ -206,7 +219,10 @@ class Settings:
         "auto", parse_mode, "auto|on|off", "Publish this node's Batch, Mid and device resources."
     )
     mid_caps_sum: bool = _switch("Work Mid out as Koordinator does after 1.6.")
-    evict_refused: bool = _switch("Evict a refused pod, if a controller will replace it.")
+    end_refused: bool = _setting(
+        "true", parse_switch, "", "Fail a refused pod, if a controller will replace it."
+    )
+    evict_refused: bool = _switch("Evict such a pod instead.")
     enable_node_metric_report: bool = _setting("true", parse_switch, "", "Keep a NodeMetric.")
     kube_resync_interval: float = _duration("5m", "Time between looks at what is not watched.")
     cluster_role: bool = _switch(
@@ -300,8 +316,11 @@ class Settings:
             device_scoring=self.device_scoring,
             bind_memory=self.bind_memory,
             own_devices=self.own_devices,
-            refuses_unisolated=self.refuse_unisolated,
+            restart_missed=_MODES[self.restart_missed],
+            refuse_unisolated=_MODES[self.refuse_unisolated],
             evicts_by=usual if self.evict_by is EvictBy.AUTO else self.evict_by,
+            trusted_namespaces=self.trusted_namespaces
+            or frozenset({"kube-system", self.namespace}),
         )
 
 

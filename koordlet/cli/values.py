@@ -99,6 +99,10 @@ def parse_name(text: str) -> str:
     return text
 
 
+def parse_names(text: str) -> frozenset[str]:
+    return frozenset(map(parse_name, text.replace(",", " ").split()))
+
+
 def parse_path(text: str) -> Path:
     return Path(text.removeprefix("unix://")).absolute()
 

@@ -204,7 +204,7 @@ class Extender:
             if HTTPStatus.BAD_REQUEST <= error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
                 self._books.withdraw(pod.uid, promise)
             else:
-                promise.until_s = time.time() + _DOUBT_S
+                promise.until_s = self._books.now_s + _DOUBT_S
             raise
         self._metrics.binds.labels("bound").inc()
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import suppress
-from functools import partial
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
@@ -95,12 +94,9 @@ class GangKeeper:
         now_s, news = self._census.books.now_s, {}
         for gang in list(self._roll.gangs.values()):
             has_turn = bool(self._turns.turn_of(gang))
-            if (pod_group := gang.pod_group) and not pod_group.terms.problem:
-                status = statuses.status_of(gang, now_s, has_turn=has_turn)
-                if status != pod_group.whole.get("status"):
-                    report = partial(self._link.report, POD_GROUP, pod_group.whole, status, {})
-                    with unless_overtaken():
-                        await self._link.alone(f"{KIND} {gang.key}", report)
+            if gang.pod_group:
+                with unless_overtaken():
+                    await self._link.alone(f"{KIND} {gang.key}", self._write_status, gang, has_turn)
             if (pods := self._roll.candidates(gang)) and not (has_turn or self._roll.is_free(gang)):
                 text, since_s = self._news.get(gang.key, ("", None))
                 since_s = since_s if text == gang.news else now_s
@@ -110,6 +106,12 @@ class GangKeeper:
                 news[gang.key] = gang.news, since_s
             await asyncio.sleep(0)
         self._news = news
+
+    async def _write_status(self, gang: Gang, has_turn: bool) -> None:
+        if (pod_group := gang.pod_group) and not pod_group.terms.problem:
+            status = statuses.status_of(gang, self._census.books.now_s, has_turn=has_turn)
+            if status != pod_group.whole.get("status"):
+                await self._link.report(POD_GROUP, pod_group.whole, status, {})
 
 
 def _notice(gang: Gang, first: Record) -> Notice:

@@ -46,10 +46,12 @@ class Keeper:
             if name not in unplaced:
                 await self._delete_stand_in(name)
         for name in unplaced.keys() - self.pods.keys():
-            await self._create_stand_in(name, unplaced[name])
+            with self._link.apart(f"{KIND} {unplaced[name].name}"):
+                await self._create_stand_in(name, unplaced[name])
         for uid in list(books.reservations):
             if reservation := books.reservations.get(uid):
-                await self._tend(reservation)
+                with self._link.apart(f"{KIND} {reservation.name}"):
+                    await self._tend(reservation)
             await asyncio.sleep(0)
 
     async def _create_stand_in(self, name: str, reservation: Reservation) -> None:

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
 from koordlet.api.errors import InputError
+from koordlet.control.faults import contained, report_fault
 from koordlet.kube import fields
 from koordlet.kube.client import EVENT, Api, ApiError, Json, Resource
 from koordlet.kube.pod_writer import Notice
@@ -48,6 +49,10 @@ class Link:
     ) -> bool:
         """Make one object's writes. False if they are refused, which holds up no other object."""
         return await self._setbacks.attempt(subject, partial(write, *args))
+
+    def apart(self, subject: str) -> AbstractContextManager[None]:
+        """For one object's part of a loop. An outage of the API server still ends the round."""
+        return contained(subject, passing=(ApiError,))
 
     async def announce(self, notice: Notice) -> None:
         event = notice.event("", datetime.now(UTC))
@@ -96,9 +101,10 @@ class Feed(Generic[T]):
         put: Callable[[str, T | None], None],
         *,
         key: str = "name",
-        put_all: Callable[[Mapping[str, T]], None] | None = None,
+        note_list: Callable[[Set[str]], None] | None = None,
     ) -> None:
-        self._wanted, self._read, self._put, self._put_all = wanted, read, put, put_all
+        """`note_list` is given the keys of each full list, and itself drops what is gone."""
+        self._wanted, self._read, self._put, self._note_list = wanted, read, put, note_list
         self._key = key
         self._known: set[str] = set()
         self._malformed: set[str] = set()
@@ -122,7 +128,7 @@ class Feed(Generic[T]):
     def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:
         key = whole["metadata"][self._key]
         (self._known.discard if is_gone else self._known.add)(key)
-        self._hand_over(self._put, key, None if is_gone else self._value(whole))
+        self._hand_over(self._put_one, key, None if is_gone else self._value(whole))
 
     def note(self, resource: Resource, error: ApiError | None) -> None:
         if not error or error.lacks_kind:
@@ -133,24 +139,30 @@ class Feed(Generic[T]):
         name = whole["metadata"]["name"]
         try:
             value = self._read(whole)
-        except Exception as error:  # one object must never keep us from following the rest
+        except InputError as error:
             if name not in self._malformed:
-                kind, is_fault = self._wanted.resource.kind, not isinstance(error, InputError)
-                cause = "internal fault" if is_fault else error
-                log.warning("%s %s is ignored: %s", kind, name, cause, exc_info=is_fault)
+                log.warning("%s %s is ignored: %s", self._wanted.resource.kind, name, error)
             self._malformed.add(name)
+            return None
+        except Exception as error:  # one object must never keep us from following the rest
+            report_fault(f"reading {self._wanted.resource.kind} {name}", error)
             return None
         self._malformed.discard(name)
         return value
 
     async def _replace(self, values: Mapping[str, T | None]) -> None:
-        if self._put_all:
-            self._put_all({key: value for key, value in values.items() if value is not None})
-        else:
-            for key, value in values.items():
-                self._put(key, value)
+        if self._note_list:
+            self._note_list({key for key, value in values.items() if value is not None})
+        for key, value in values.items():
+            if value is not None or not self._note_list:
+                self._put_one(key, value)
+            if not self._note_list:  # else no verb may see a part of the list
                 await asyncio.sleep(0)  # thousands of nodes take seconds
         self.heard.set()
+
+    def _put_one(self, key: str, value: T | None) -> None:
+        with contained(f"taking in {self._wanted.resource.kind} {key}"):
+            self._put(key, value)
 
     def _hand_over(self, call: Callable[..., None], *args: object) -> None:
         with suppress(RuntimeError):  # the loop has closed

@@ -35,8 +35,9 @@ class Preemptor:
             is_due = (waiter.may_preempt or is_freer) and pod_of(applicant).may_preempt
             if is_due and not books.home_of(applicant.uid):
                 waiter.may_preempt = False
-                if best := await self._least_harm(waiter):
-                    await self._make_room(waiter, best)
+                with self._link.apart(f"preempting for {waiter.pod.title}"):
+                    if best := await self._least_harm(waiter):
+                        await self._make_room(waiter, best)
 
     def _is_for_us(self, waiter: Waiter) -> bool:
         """No victim would help a pod that its quota or its gang holds back."""

@@ -1,17 +1,20 @@
 """Take loans back, and preempt within a quota. Both are off unless the operator turns them on."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from koordlet.api.quantity import format_amount
 from koordlet.cluster.census import Census
 from koordlet.cluster.evictions import Evictions, are_among
 from koordlet.cluster.placing.pods import Listed
 from koordlet.cluster.placing.records import Record
 from koordlet.cluster.placing.scores import Rating
 from koordlet.cluster.quotas.accounts import Earmark
+from koordlet.cluster.quotas.gpus import format_figure
 from koordlet.cluster.quotas.reclaiming import Job, Reclaimer
 from koordlet.cluster.waiting import Waiter, WaitingRoom
+from koordlet.control.faults import contained
+from koordlet.kube.client import ApiError
 
 _KEPT_S = 60  # for a gang to have its turn, once its victims have left
 _REST_S = 600  # if it did not start even so, lest it evict their replacements without end
@@ -43,21 +46,26 @@ class QuotaEvictor:
     async def take_loans_back(self) -> None:
         accounts, now_s, over = self._census.accounts, self._census.books.now_s, {}
         for name in list(accounts.directory.quotas):
-            if accounts.members(name) and (overdraft := self._reclaimer().overdraft(name)):
-                over[name] = since_s = self._over_since_s.get(name, now_s)
-                if now_s >= since_s + self._args.delay_evict_time:
-                    amounts = ", ".join(f"{r} {format_amount(r, n)}" for r, n in overdraft.items())
-                    why = f"as the quota {name} is {amounts} over its runtime"
-                    for job in self._reclaimer().to_repay(name):
-                        if await self._may_evict([job], "LoanTakenBack", why):
-                            await self._evictions.evict(_pods([job]), "LoanTakenBack", why)
-                await asyncio.sleep(0)
+            with contained(f"taking back the loans of {name}", passing=(ApiError,)):
+                if accounts.members(name) and (overdraft := self._reclaimer().overdraft(name)):
+                    over[name] = since_s = self._over_since_s.get(name, now_s)
+                    if now_s >= since_s + self._args.delay_evict_time:
+                        await self._repay(name, overdraft)
+                    await asyncio.sleep(0)
         self._over_since_s = over
+
+    async def _repay(self, name: str, overdraft: Mapping[str, int]) -> None:
+        amounts = ", ".join(f"{r} {format_figure(r, n)}" for r, n in overdraft.items())
+        why = f"as the quota {name} is {amounts} over its runtime"
+        for job in self._reclaimer().to_repay(name):
+            if await self._may_evict([job], "LoanTakenBack", why):
+                await self._evictions.evict(_pods([job]), "LoanTakenBack", why)
 
     async def preempt(self) -> None:
         self._keep_claims()
         for key in list(self._census.turns.held_back):
-            await self._make_room_for_gang(key)
+            with contained(f"preempting for gang {key}", passing=(ApiError,)):
+                await self._make_room_for_gang(key)
             await asyncio.sleep(0)
         await self._preempt_for_lone_pods()
 
@@ -117,8 +125,9 @@ class QuotaEvictor:
             if not (record and self._may_preempt(record)):
                 continue
             kind = census.accounts.charge_for(record).quota, record.pod.demand
-            if kind not in hopeless and not await self._make_room(waiter, record):
-                hopeless.add(kind)
+            with contained(f"preempting for {record.pod.title}", passing=(ApiError,)):
+                if kind not in hopeless and not await self._make_room(waiter, record):
+                    hopeless.add(kind)
             await asyncio.sleep(0)
 
     def _may_preempt(self, record: Record) -> bool:

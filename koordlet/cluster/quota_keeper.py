@@ -11,6 +11,7 @@ from koordlet.cluster.census import Census
 from koordlet.cluster.link import Link, unless_overtaken
 from koordlet.cluster.metrics import Metrics
 from koordlet.cluster.quotas import profiles, statuses
+from koordlet.cluster.quotas.gpus import unit_of
 from koordlet.cluster.quotas.profiles import QuotaProfile
 from koordlet.cluster.quotas.quota import BUILT_IN, Quota, read_quota
 from koordlet.kube import fields
@@ -39,12 +40,13 @@ class QuotaKeeper:
                 body = statuses.built_in(name, args)
                 await self._link.alone(f"{QUOTA.kind} {name}", self._create, body, home)
         for profile in list(self.profiles.values()):
-            sites = filter(None, map(self._books.site, self._books.names()))
-            wanted, there = profiles.top_quota(profile, sites), quotas.get(profile.spec.quota_name)
             subject = f"{QUOTA_PROFILE.kind} {profile.namespace}/{profile.name}"
-            await self._link.alone(subject, self._keep_top, profile, wanted, there)
+            await self._link.alone(subject, self._keep_top, profile)
 
-    async def _keep_top(self, profile: QuotaProfile, wanted: Json, there: Quota | None) -> None:
+    async def _keep_top(self, profile: QuotaProfile) -> None:
+        sites = filter(None, map(self._books.site, self._books.names()))
+        wanted = profiles.top_quota(profile, sites)
+        there = self._accounts.directory.quotas.get(profile.spec.quota_name)
         if not there:
             await self._create(wanted, profile.namespace)
             return
@@ -76,7 +78,8 @@ class QuotaKeeper:
             name = self._due.pop()
             quota = accounts.directory.quotas.get(name)
             try:
-                writes += await self._tend(name, quota)
+                with self._link.apart(f"{QUOTA.kind} {name}"):
+                    writes += await self._tend(name, quota)
             except ApiError:
                 self._revision = -1
                 raise
@@ -114,7 +117,7 @@ class QuotaKeeper:
         for figure, amounts in figures.items():
             for resource, amount in amounts.items():
                 series.add((resource, figure))
-                unit = 1000 if resource in keys.ANY_CPU else 1
+                unit = 1000 if resource in keys.ANY_CPU else unit_of(resource)
                 gauge.labels(name, resource, figure).set(amount / unit)
         for stale in self._series.pop(name, set()) - series:
             with suppress(KeyError):

@@ -12,6 +12,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from koordlet.api import keys
+from koordlet.api.errors import InputError, RefusedError
 from koordlet.cluster.amplifier import Amplifier
 from koordlet.cluster.credentials import Credentials
 from koordlet.cluster.lease import Lease
@@ -20,6 +21,8 @@ from koordlet.cluster.metrics import Metrics, WatchProgress
 from koordlet.cluster.serving import Address, serving
 from koordlet.cluster.term import Policies, Term
 from koordlet.cluster.webhooks import Webhooks
+from koordlet.control.faults import contained
+from koordlet.kube.backoff import Backoff
 from koordlet.kube.client import POD, Api
 
 log = logging.getLogger(__name__)
@@ -58,6 +61,7 @@ class Role:
         self._identity = f"{options.pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
         self._lease = Lease(self._lease_link, self._identity, options.lease_s)
         self._credentials = Credentials(self._link, options.name, options.hosts)
+        self._webhooks = Webhooks(self._link, self._metrics, policies.scheduling)
         self._has_led = False
 
     async def run(self) -> None:
@@ -81,7 +85,7 @@ class Role:
                 log.warning("lost the Lease; the extender is closed until it is won again")
 
     async def _serve_webhooks(self, address: Address, stack: AsyncExitStack) -> None:
-        webhooks = Webhooks(self._link, self._metrics, self._policies.scheduling.scheduler_name)
+        webhooks = self._webhooks
         await webhooks.catch_up(stack.enter_context(ExitStack()))
         tls = self._credentials.context(is_mutual=False)
         url = await stack.enter_async_context(serving(address, webhooks.routes(), tls))
@@ -90,17 +94,26 @@ class Role:
         await stack.enter_async_context(_running([publishing]))
 
     async def _lead(self) -> None:
+        """With one of its tasks dead, a leader would hold the Lease and not do its work."""
+        backoff = Backoff()
+        while True:
+            with contained("the leader's term", passing=(InputError, RefusedError)):
+                await self._serve_term()
+            await asyncio.sleep(backoff.next_s())
+
+    async def _serve_term(self) -> None:
         term = Term(self._policies, self._link, self._lease, self._metrics)
         address = self._options.extender
         tls = None if address.is_loopback else self._credentials.context(is_mutual=True)
         with ExitStack() as stack:
             await term.catch_up(stack)
-            async with serving(address, term.routes(), tls) as url, _running(self._duties(term)):
+            stack.enter_context(self._webhooks.leading(term.census))
+            async with serving(address, term.routes(), tls) as url:
                 log.info("serving the extender at %s", url)
                 self._has_led = True
                 self._metrics.leader.set(1)
                 stack.callback(self._metrics.leader.set, 0)
-                await asyncio.Future()
+                await _until_first(*self._duties(term))
 
     def _duties(self, term: Term) -> Iterator[Job]:
         yield from term.jobs()

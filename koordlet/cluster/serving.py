@@ -1,7 +1,6 @@
 """HTTP for the extender and the webhooks: JSON in, JSON out."""
 
 import ipaddress
-import logging
 import os
 import ssl
 import time
@@ -16,8 +15,8 @@ from aiohttp import web
 from prometheus_client import Histogram
 
 from koordlet.api.errors import InputError, RefusedError
+from koordlet.control.faults import report_fault
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LARGEST_BODY = 64 << 20  # without nodeCacheCapable, a filter call has every Node in it
@@ -52,8 +51,8 @@ def route(
             reply, status = await answer(decoder.decode(body)), HTTPStatus.OK
         except (msgspec.DecodeError, InputError, RecursionError) as error:
             reply, status = {"Error": f"malformed {name} request: {error}"}, HTTPStatus.BAD_REQUEST
-        except Exception:
-            log.exception("internal fault in %s", name)
+        except Exception as error:
+            report_fault(name, error)
             reply = {"Error": "internal fault; see the cluster role's log"}
             status = HTTPStatus.INTERNAL_SERVER_ERROR
         encoded = msgspec.json.encode(reply)

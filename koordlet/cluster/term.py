@@ -1,5 +1,6 @@
 """One term as the leader. It starts from nothing but what the API server has."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Coroutine, Iterator
@@ -38,6 +39,8 @@ from koordlet.cluster.serving import route
 from koordlet.cluster.waiting import WaitingRoom
 from koordlet.cluster.yarn.broker import Broker, YarnOptions
 from koordlet.cluster.yarn.shares import read_host
+from koordlet.control.clock import SteadyClock
+from koordlet.control.faults import report_fault
 from koordlet.kube import client as kinds
 from koordlet.kube.watch import Subscription
 
@@ -62,7 +65,9 @@ def _all(resource: kinds.Resource, namespace: str = "") -> Subscription:
 class Term:
     def __init__(self, policies: Policies, link: Link, lease: Lease, metrics: Metrics) -> None:
         self._policies, self._link, self._metrics = policies, link, metrics
-        self._census = census = Census(policies.scheduling, time.time())
+        self._clock = SteadyClock()
+        self._census = census = Census(policies.scheduling, self._clock.now_s())
+        census.books.on_fault = report_fault
         self._waiting = waiting = WaitingRoom(census, link, metrics)
         self._evictions = evictions = Evictions(census.books, link, lease, metrics)
         self._gangs = GangKeeper(census, waiting, link, metrics)
@@ -99,7 +104,9 @@ class Term:
         yield Feed(
             _all(kinds.QUOTA_PROFILE), read_quota_profile, put_in(self._quotas.profiles), key="uid"
         )
-        yield Feed(_all(kinds.POD), read_record, census.set_pod, key="uid", put_all=census.set_pods)
+        yield Feed(
+            _all(kinds.POD), read_record, census.set_pod, key="uid", note_list=census.keep_only
+        )
         yield Feed(_all(kinds.RESERVATION), read_reservation, books.set_reservation, key="uid")
         yield Feed(_all(kinds.POD, self._link.namespace), read_stand_in, put_in(self._keeper.pods))
         if migrator := self._migrator:
@@ -108,6 +115,10 @@ class Term:
             yield Feed(_all(kinds.MIGRATION), read_job, migrator.set_job, key="uid")
         if self._broker:
             yield Feed(_all(kinds.NODE), read_host, put_in(self._broker.hosts))
+
+    @property
+    def census(self) -> Census:
+        return self._census
 
     def routes(self) -> list[web.RouteDef]:
         extender, latency = self._extender, self._metrics.verbs
@@ -119,8 +130,10 @@ class Term:
         ]
 
     def jobs(self) -> Iterator[Coroutine[None, None, None]]:
+        """The term is over when one of these ends."""
         keep, config = self._link.troubles.keep, self._policies.scheduling
         yield self._tell_time()
+        yield self._end_when_the_clock_is_set()
         yield keep("retry pods", self._waiting.step, _TICK_S)
         yield keep("keep reservations", self._keeper.step, _TICK_S)
         yield keep("call gangs", self._gangs.call, _TICK_S)
@@ -155,8 +168,14 @@ class Term:
         finally:
             self._gangs.wake(everyone=True)
 
+    async def _end_when_the_clock_is_set(self) -> None:
+        """Every deadline in the books would be wrong against new timestamps, so they are remade."""
+        while not self._clock.is_out_of_step:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+        log.warning("the system's clock has been set; reading the cluster anew")
+
     def _advance(self) -> None:
-        self._census.books.advance(time.time())
+        self._census.advance(self._clock.now_s())
         self._census.roll.has_pod_groups = self._pod_groups.is_served
         self._evictions.advance()
         self._gangs.advance()

@@ -67,16 +67,18 @@ class WaitingRoom:
                 if books.now_s > waiter.since_s + _FORGOTTEN_S:
                     self.leave(waiter.pod.uid)
                 elif not waiter.is_barred and (names := changed & waiter.offered):
-                    waiter.may_preempt = True
-                    if any(
-                        isinstance(one, Rating) for one in books.verdicts(waiter.applicant, names)
-                    ):
-                        await self.touch(waiter.pod)
+                    with self._link.apart(f"retrying {waiter.pod.title}"):
+                        await self._retry_if_it_fits(waiter, names)
                     await asyncio.sleep(0)
         except ApiError:
             books.changed |= changed
             raise
         await self._unbar()
+
+    async def _retry_if_it_fits(self, waiter: Waiter, names: set[str]) -> None:
+        waiter.may_preempt = True
+        if any(isinstance(one, Rating) for one in self._books.verdicts(waiter.applicant, names)):
+            await self.touch(waiter.pod)
 
     async def _unbar(self) -> None:
         """The most important first, and no more of a quota's pods than it has room for."""
@@ -90,10 +92,11 @@ class WaitingRoom:
             key=lambda record: (-record.pod.priority, record.created_s),
         )
         for record in records:
-            # A gang's pods are called by its turn.
-            if census.turns.is_free(record):
+            with self._link.apart(f"retrying {record.pod.title}"):
                 others = called.setdefault(census.accounts.charge_for(record).quota, [])
-                if len(others) < _MOST_CALLED and not census.accounts.objection([*others, record]):
+                # A gang's pods are called by its turn.
+                is_due = census.turns.is_free(record) and len(others) < _MOST_CALLED
+                if is_due and not census.accounts.objection([*others, record]):
                     others.append(record)
                     await self.touch(record.pod)
             await asyncio.sleep(0)

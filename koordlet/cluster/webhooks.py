@@ -2,8 +2,8 @@
 
 import base64
 import random
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
@@ -18,14 +18,18 @@ from koordlet.cluster.admission import (
     namespace_rules,
     profiles,
     resources,
+    routing,
     translation,
     validation,
 )
 from koordlet.cluster.admission.patches import json_patch
 from koordlet.cluster.admission.profiles import PriorityClass, Profile
+from koordlet.cluster.census import Census
 from koordlet.cluster.gangs.gang import terms_on_pod, with_gate
 from koordlet.cluster.link import Feed, Link, put_in
 from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.placing.config import Config
+from koordlet.cluster.placing.records import read_record
 from koordlet.cluster.quotas.profiles import QuotaProfile, kept_to_its_tree, read_quota_profile
 from koordlet.cluster.quotas.quota import DEEPEST, ROOT, Directory, Quota, read_quota
 from koordlet.cluster.quotas.validation import objections_to, objections_to_removal
@@ -53,6 +57,7 @@ class _Request(msgspec.Struct, rename="camel"):
     operation: str = "CREATE"
     namespace: str = ""
     old_object: Json | None = None
+    dry_run: bool = False
 
     @property
     def subject(self) -> Json:
@@ -76,9 +81,10 @@ def _labels(whole: Json) -> dict[str, str]:
 
 
 class Webhooks:
-    def __init__(self, link: Link, metrics: Metrics, scheduler: str) -> None:
-        self._link, self._metrics, self._scheduler = link, metrics, scheduler
-        self._directory = Directory()
+    def __init__(self, link: Link, metrics: Metrics, config: Config) -> None:
+        self._link, self._metrics, self._scheduler = link, metrics, config.scheduler_name
+        self._directory = Directory(config.trusted_namespaces)
+        self._census: Census | None = None  # while this replica leads
         self._quota_profiles: dict[str, QuotaProfile] = {}
         self._pod_groups = Feed[None](Subscription(POD_GROUP, ""), lambda _: None, lambda *_: None)
         self._profiles: dict[str, Profile] = {}
@@ -121,6 +127,14 @@ class Webhooks:
         for feed in feeds:
             await feed.heard.wait()
 
+    @contextmanager
+    def leading(self, census: Census) -> Iterator[None]:
+        self._census = census
+        try:
+            yield
+        finally:
+            self._census = None
+
     def _set_quota(self, uid: str, quota: Quota | None) -> None:
         self._directory.put(uid, quota)
 
@@ -128,6 +142,7 @@ class Webhooks:
         hooks = {
             "mutate-pod": self._mutate_pod,
             "validate-pod": self._validate_pod,
+            "validate-resize": self._validate_resize,
             "mutate-node": self._mutate_node,
             "validate-profile": self._validate_profile,
             "validate-quota": self._validate_quota,
@@ -138,7 +153,8 @@ class Webhooks:
 
     async def _mutate_pod(self, request: _Request) -> _Answer:
         pod = request.subject
-        if request.operation != "CREATE" or keys.STANDS_FOR in _labels(pod):
+        is_stand_in = keys.STANDS_FOR in _labels(pod) and request.namespace == self._link.namespace
+        if request.operation != "CREATE" or is_stand_in:
             return _Answer()
         namespace = await self._labels_of(request.namespace)
         matched = profiles.matching(
@@ -152,6 +168,7 @@ class Webhooks:
             pod, warnings = translation.translate(pod, rules)
         trees = self._quota_profiles.values()
         pod = kept_to_its_tree(pod, request.namespace, self._directory, trees)
+        pod = routing.routed(pod, self._scheduler)
         pod = with_gate(pod, self._scheduler, has_pod_groups=self._pod_groups.is_served)
         return _Answer(resources.with_listed_amounts(resources.with_usual_devices(pod)), warnings)
 
@@ -170,6 +187,23 @@ class Webhooks:
             meta = request.subject["metadata"]
             terms = terms_on_pod(_labels(request.subject), meta.get("annotations") or {}, "")
             _refuse([terms.problem] if terms else [])
+            _refuse(routing.objections_to_route(request.subject, self._scheduler))
+        if not routing.goes_through(request.subject, self._scheduler):
+            _refuse(self._objections_to_quota_label(request))
+        return _Answer()
+
+    def _objections_to_quota_label(self, request: _Request) -> Iterator[str]:
+        """For a pod that we cannot hold back, and that would be charged to whatever it names."""
+        label = _labels(request.subject).get(keys.QUOTA_NAME, "")
+        if not request.old_object or _labels(request.old_object).get(keys.QUOTA_NAME, "") != label:
+            yield self._directory.objection(label, request.namespace)
+
+    async def _validate_resize(self, request: _Request) -> _Answer:
+        """The chart sends these to the leader, which alone knows what each quota uses."""
+        if not self._census:
+            raise RefusedError("the cluster role is changing its leader; try again")
+        resized = read_record(request.subject)
+        _refuse([self._census.admit_resize(resized, is_dry_run=request.dry_run)])
         return _Answer()
 
     async def _mutate_node(self, request: _Request) -> _Answer:

@@ -16,6 +16,7 @@ from prometheus_client import (
 )
 
 from koordlet.collectors import exposition
+from koordlet.control.faults import FAULTS
 from koordlet.model.device import Device
 from koordlet.model.feature import FeatureStatus
 from koordlet.model.knob import Knob
@@ -43,6 +44,7 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.node_name = node_name
         self.registry = CollectorRegistry()
+        self.registry.register(FAULTS)
         self._process = CollectorRegistry()
         ProcessCollector(registry=self._process)
         self._hook_seconds = Histogram(

@@ -1,12 +1,12 @@
 """How collecting keeps out of the way of hooks, and of the node's real work."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
-log = logging.getLogger(__name__)
+from koordlet.control.faults import contained
+
 T = TypeVar("T")
 
 SLICE_S = 0.0002  # the longest that a hook should wait for work on the event loop
@@ -28,15 +28,10 @@ async def sliced(items: Iterable[T]) -> AsyncIterator[T]:
 
 async def every(interval_s: float, job: Callable[[], Awaitable[None]]) -> None:
     """A fault costs one run of one job, and is logged once."""
-    fault = ""
     while True:
         started = time.monotonic()
-        try:
+        with contained(job.__qualname__):
             await job()
-        except Exception as error:
-            if repr(error) != fault:
-                log.exception("internal fault in %s", job.__qualname__)
-            fault = repr(error)
         # A job that is slower than its interval must not run back to back.
         await asyncio.sleep(max(started + interval_s - time.monotonic(), interval_s / 2))
 

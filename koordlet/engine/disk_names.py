@@ -6,7 +6,7 @@ from dataclasses import replace
 from koordlet.api.slo import BlockType
 from koordlet.host.disks import Disk
 from koordlet.host.kernel import Kernel
-from koordlet.model.knob import ON_DISKS, Keyed, Knob, knob_of
+from koordlet.model.knob import ON_DISKS, Control, Keyed, Knob, knob_of
 from koordlet.model.plan import Group, Plan, Setting
 
 _TRUST_S = 5
@@ -29,7 +29,13 @@ class DiskNames:
         return replace(plan, groups=tuple(self._group(group, plan) for group in plan.groups))
 
     def _group(self, group: Group, plan: Plan) -> Group:
-        settings = {one.knob: one for said in group.settings for one in self._placed(said, plan)}
+        settings: dict[Control, Setting] = {}  # one disk may have been named in two ways
+        for one in (one for said in group.settings for one in self._placed(said, plan)):
+            earlier = settings.get(one.knob)
+            # A pod's own name for the disk may have come first, with its class's after it.
+            settings[one.knob] = (
+                earlier.over(one) if earlier and earlier.only_lowers else one.over(earlier)
+            )
         return replace(group, settings=tuple(settings.values()))
 
     def _placed(self, said: Setting, plan: Plan) -> list[Setting]:

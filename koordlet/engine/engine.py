@@ -7,6 +7,7 @@ thread, and a hook waits for that only where the container's first instruction d
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -15,8 +16,17 @@ from koordlet.api import keys
 from koordlet.api.classes import Qos
 from koordlet.api.errors import RefusedError
 from koordlet.collectors.metrics import Metrics
-from koordlet.engine import features, nesting, node_plans, planner, silent_ends, stale_specs, state
-from koordlet.engine.journal import Journal, Place
+from koordlet.engine import (
+    features,
+    nesting,
+    node_plans,
+    planner,
+    restarts,
+    silent_ends,
+    stale_specs,
+    state,
+)
+from koordlet.engine.journal import Place
 from koordlet.engine.ledger import LedgerFile
 from koordlet.engine.link import Channel, ContainerdConfig, Link
 from koordlet.engine.notices import Notices
@@ -28,12 +38,12 @@ from koordlet.host.watch import Watch
 from koordlet.model.allocation import Allocation
 from koordlet.model.applications import applications_on
 from koordlet.model.feature import Feature
-from koordlet.model.knob import Knob, Values
+from koordlet.model.knob import Knob, Values, quota_from_period
 from koordlet.model.kubelet import PluginDevices
 from koordlet.model.layout import is_crio
 from koordlet.model.node import NodeState
 from koordlet.model.plan import NODE, PROTECTION, SUPPRESSION, Injection, Plan
-from koordlet.model.pod import Container, Pod, informed, with_runtimes_figures
+from koordlet.model.pod import Container, Pod, informed, unconfirmed, with_runtimes_figures
 from koordlet.model.steering import Steering, Suppression
 from koordlet.qos import memory, suppression
 
@@ -74,7 +84,7 @@ class Engine:
         notices: Notices,
         metrics: Metrics,
     ) -> None:
-        self.node = replace(node, steering=Steering(boosts=_boosts_in(writer.journal)))
+        self.node = replace(node, steering=Steering(boosts=_boosts_in(writer)))
         self.pods = Pods(writer.journal.entries())
         self.writer = writer
         self.ledger_file = ledger_file
@@ -84,6 +94,8 @@ class Engine:
         self.source: PodSource | None = None
         self.reconciler = Reconciler(self._job_for, metrics)
         writer.on_refusal = self.reconciler.mark_after
+        writer.on_outgrown = self._end_outgrown
+        self.on_first_start: Callable[[frozenset[str]], object] = lambda containers: None
         self.link = Link()
         self.knows_pods = False  # until then, a pod that we do not know may still be there
         self.caught_up = False
@@ -119,6 +131,12 @@ class Engine:
         """As of now, however long the caller takes over them."""
         return iter(self.pods.running(self.node.options.cgroup_root or "/"))
 
+    def flush(self) -> None:
+        """Have what a full disk has kept in memory written, if there is room now."""
+        self.reconciler.worker.submit(self.writer.journal.tidy)
+        if self.knows_pods and not self.node.is_passive:
+            self.ledger_file.save(self.node.ledger)
+
     # --- The operator, the kubelet and the machine ---
 
     def learn(self, **news: Any) -> None:
@@ -142,6 +160,15 @@ class Engine:
     @property
     def turned_away(self) -> Mapping[str, str]:
         return self.placement.turned_away
+
+    def standing_refusal(self, uid: str) -> str:
+        """For a pod that was turned away. Things may have changed since the kubelet last tried."""
+        pod = self.pods.get(uid)
+        if not (pod and pod.is_listed) or self.link.problem:
+            return ""
+        trial = Placement()
+        node = trial.place(pod, self.node)
+        return trial.refusals.get(uid) or planner.plan_pod(pod, node).refusal
 
     def set_plugins(self, plugins: PluginDevices) -> None:
         self._plugins, given = plugins, plugins.given
@@ -181,9 +208,12 @@ class Engine:
         self.knows_pods, self.caught_up = True, False
         self.placement.refusals.clear()  # so that nothing is placed before the ledger is squared
         self.node = replace(self.node, runtime=self.link.abilities)
+        containers = [one for pod in self.pods for one in pod.containers.values()]
+        if self.node.preexisting is None:
+            self.node = replace(self.node, preexisting=(ids := frozenset(c.id for c in containers)))
+            self.on_first_start(ids)
         self.set_plugins(self._plugins)
         self._adopt(self.placement.rebuild(self.running_pods(), self.node), everyone=True)
-        containers = [one for pod in self.pods for one in pod.containers.values()]
         self.reconciler.worker.submit(self.writer.speller.learn, containers)
         self.pass_due.set()
 
@@ -194,6 +224,13 @@ class Engine:
                 for sandbox_id in pod.sandboxes:
                     pod = self.pods.set_running(pod, sandbox_id, True)
                     self.link.sandboxes_in_doubt.add(sandbox_id)
+
+    def annotations_read(self, read: Pod) -> None:
+        """For a pod that `synchronize` was given unread."""
+        if known := self.pods.get(read.uid):
+            state = replace(read, sandboxes=known.sandboxes, containers=known.containers)
+            pod = replace(state, requested=known.requested, is_resized=known.is_resized)
+            self._pod_changed(self.pods.put(self._informed(pod)).uid)
 
     async def with_true_specs(self, runtime_name: str, pods: list[Pod]) -> list[Pod]:
         """For the runtime's full list, before `synchronize` takes it."""
@@ -212,7 +249,10 @@ class Engine:
 
     def _informed(self, pod: Pod) -> Pod:
         listed = self.source.find(pod) if self.source else None
-        return informed(pod, listed) if listed else pod
+        if listed:
+            return informed(pod, listed)
+        is_settled = pod.is_listed or pod.is_unconfirmed or pod.is_static or pod.is_standalone
+        return pod if is_settled or not self.source else unconfirmed(pod)
 
     def sandbox_started(self, pod: Pod) -> Pod:
         """Allocate early, so that others are leaving its CPUs while its containers are made."""
@@ -256,7 +296,7 @@ class Engine:
         if self.node.is_passive:
             return Creation()
         injection = plan.injections.get(container.id)
-        obstacle = plan.refusal or (injection and injection.obstacle)
+        obstacle = _unconfirmed_request(pod) or plan.refusal or (injection and injection.obstacle)
         if refusal := self.placement.refusals.get(pod.uid) or obstacle:
             self.pods.remove_container(pod, container.id)
             self.metrics.refusals.inc()
@@ -333,7 +373,12 @@ class Engine:
         if about_placing := self.placement.warnings(pod):
             plan = replace(plan, warnings=(*about_placing, *plan.warnings))
         can_help = self.link.gives_devices and not (pod.is_standalone or pod.skips_hooks)
-        return self.notices.take(plan, may_restart=can_help and not self.node.is_passive)
+        may_restart = can_help and not self.node.is_passive
+        return self.notices.take(plan, restarts.due(pod, plan, self.node) if may_restart else ())
+
+    def _end_outgrown(self, plan: Plan, container: Container) -> None:
+        """On the writer's thread. cgroup v2 would have killed it when its limit was written."""
+        self.notices.stop(container.id, 0, plan.title, "because it uses more than its memory limit")
 
     def _writes(self, plan: Plan) -> bool:
         """Whether the writer has, or may have had, anything to do for this plan."""
@@ -378,8 +423,8 @@ class Engine:
             self.network_due.set()
         if node_plans.is_owner(owner):
             return self._job_above_pods(owner)
-        if (pod := self.pods.get(owner)) and pod.is_expected:
-            return None  # it may turn out to be running, with values that must stay
+        if (pod := self.pods.get(owner)) and (pod.is_expected or pod.is_unread):
+            return None  # it may turn out to have values that must stay
         plan = self.plan(pod) if pod else self.notices.take(Plan(owner, f"pod {owner}"))
         if self.writer.journal.knows(PROTECTION) or (pod and memory.policy_for(pod, self.node)):
             self.reconciler.mark([PROTECTION])  # which adds up the pods'
@@ -404,8 +449,22 @@ class Engine:
         self.writer.converge(plan)
 
 
-def _boosts_in(journal: Journal) -> dict[str, int]:
+def _unconfirmed_request(pod: Pod) -> str:
+    """A pod that waits is tried again by the kubelet."""
+    return pod.awaited and (
+        f"waiting for the API server: only the annotation {keys.EXTENDED_RESOURCE_SPEC}"
+        f" says that the pod requests {pod.awaited}"
+    )
+
+
+def _boosts_in(writer: Writer) -> dict[str, int]:
     """Raised quotas stay raised across a restart. Planning holds each to its legal range."""
-    raised = (one for one in journal.about(Knob.CPU_QUOTA) if one.feature == Feature.BURST)
-    quotas = {one.cgroup: one.ours[0].split()[0] for one in raised if one.place is Place.FILE}
-    return {cgroup: int(text) for cgroup, text in quotas.items() if text.isdecimal()}
+    boosts = {}
+    for one in writer.journal.about(Knob.CPU_QUOTA):
+        if one.feature == Feature.BURST and one.place is Place.FILE:
+            with suppress(ValueError):  # it is "max", or damaged
+                period_us = writer.cgroups.period_us(one.cgroup, Knob.CPU_QUOTA, one.ours[0])
+                boosts[one.cgroup] = quota_from_period(
+                    int(one.ours[0].partition(" ")[0]), period_us
+                )
+    return boosts

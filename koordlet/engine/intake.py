@@ -1,12 +1,15 @@
-"""What every runtime's account of a pod comes down to, whatever its protocol. Pure."""
+"""What every runtime's account of a pod comes down to, whatever its protocol. No I/O."""
 
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from koordlet.api import keys
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import InputError
+from koordlet.control.faults import report_fault
 from koordlet.engine import stamps
 from koordlet.model import layout
 from koordlet.model.knob import Knob, Value, Values, quota_from_period
@@ -29,15 +32,20 @@ def pod_of(
 ) -> Pod:
     """`identity` is its UID, namespace and name, which crictl lets a pod go without."""
     uid, namespace, name = identity
-    pod = make_pod(
+    make = partial(
+        make_pod,
         uid=uid or sandbox_id,
         namespace=namespace or "default",
         name=name or sandbox_id[:12],
-        labels=ours(labels),
-        annotations=ours(annotations),
         parent=layout.resolve(parent),
         requested=requested,
     )
+    try:
+        pod = make(labels=ours(labels), annotations=ours(annotations))
+    except Exception as error:  # one pod must not keep us from following the others
+        report_fault(f"reading pod {namespace}/{name}", error)
+        warning = f"its labels and annotations are ignored: internal fault: {error!r}"
+        pod = replace(make(labels={}, annotations={}), warnings=(warning,))
     # The kubelet passes the overhead on as if it were a container's request and limit.
     return with_overhead(pod, with_runtimes_figures({}, overhead)) if overhead else pod
 
@@ -79,6 +87,7 @@ def outfit_of(
     pods_annotations: Mapping[str, str],
     *,
     privileged: bool,
+    oom_score: int | None = None,
 ) -> Outfit:
     """`mounts` has their sources, by destination.
 
@@ -95,4 +104,5 @@ def outfit_of(
         stamps.allocation(annotations, pods_annotations),
         stamps.replaced(annotations, pods_annotations),
         {place: source for place, source in mounts.items() if source.startswith("/")},
+        oom_score,
     )

@@ -5,6 +5,9 @@ Lines are appended before the change that they describe, and the file is rewritt
 them are out of date. Appends need no fsync: the page cache survives our death, and whatever
 empties the page cache also takes every cgroup with it. Room for them is set aside in advance, so
 they go on when the disk is full.
+
+If records are lost all the same, an empty file beside the journal says so until the next boot. It
+needs no room on the disk, and `reset` then cannot take the journal for the whole story.
 """
 
 import logging
@@ -18,8 +21,9 @@ from pathlib import Path
 import msgspec
 
 from koordlet.api.errors import RefusedError
+from koordlet.host import stored
 from koordlet.host.files import reserve, write_atomically
-from koordlet.model.knob import Control, parse_control
+from koordlet.model.knob import Control, Knob, parse_control
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,7 @@ _RESERVED_BYTES = 4 << 20  # for a thousand pods or so to come and go
 class Place(StrEnum):
     FILE = "file"  # a cgroup file; values are the file's text
     SPEC = "spec"  # a container's spec in the runtime; values are in the knob's own units
+    OWN_LIMIT = "own-limit"  # a pod's Batch or Mid limit, while its file has a derived value
     TASKS = "tasks"  # a cgroup's tasks; values are their marks
     GROUP = "group"  # a resctrl group; values are its schemata, and empty if there was no group
     UPLINK = "uplink"  # a NIC that is shaped; ours is its network namespace
@@ -64,7 +69,13 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, tag="set", tag_fiel
     name: str = ""  # of the core-scheduling group whose cookie is the first of `ours`
 
     def __post_init__(self) -> None:
-        parse_control(self.knob)  # a line with an unknown one is damaged
+        """Raises ValueError for a line that is damaged."""
+        parse_control(self.knob)
+        if self.place in (Place.FILE, Place.SPEC, Place.OWN_LIMIT, Place.TASKS) and not self.ours:
+            raise ValueError("it has no value of ours")
+        if self.place is Place.SPEC:
+            for text in (self.earlier, self.ours[0]):
+                Knob(self.knob).parse(text)
 
     @property
     def control(self) -> Control:
@@ -88,16 +99,23 @@ def read_header(path: Path) -> Header | None:
     try:
         with path.open("rb") as file:
             header = msgspec.json.decode(file.readline(), type=Header)
-    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
         return None
-    except OSError as error:
-        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
     if header.format > FORMAT:
         raise RefusedError(
             f"{path} has format {header.format}, and this koordlet reads up to {FORMAT};"
             " run `koordlet reset` with the newer one first"
         )
     return header if header.boot_id else None
+
+
+def _gap_mark(path: Path, header: Header) -> Path:
+    return path.with_name(f"{path.name}.incomplete-{header.boot_id}")
+
+
+def is_on_disk(path: Path) -> bool:
+    """A daemon that had no room for its journal has left only the mark."""
+    return path.exists() or any(path.parent.glob(f"{path.name}.incomplete-*"))
 
 
 class Journal:
@@ -112,11 +130,18 @@ class Journal:
         self._lines = 0
         self._descriptor: int | None = None
         self.problem = ""  # why the file is behind, if it is
+        self._has_gap = False  # for good; what is only in memory can still be written
         if path:
+            self._has_gap = _gap_mark(path, header).exists()
             if self._load(path):
                 with suppress(OSError):
                     self._open(path)  # in case there is no room to rewrite it
             self._rewrite()
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether changes were made since the boot that it has no record of."""
+        return self._has_gap
 
     def get(self, key: Key) -> Entry | None:
         return self._entries.get(key)
@@ -167,7 +192,9 @@ class Journal:
     def _append(self, records: list[Entry] | list[_Removal]) -> None:
         for record in records:
             self._replay(record)
-        if records and self._descriptor is not None:
+        if records and self._descriptor is None and self.problem:
+            self._mark_gap()
+        elif records and self._descriptor is not None:
             self._lines += len(records)
             data = _ENCODER.encode_lines(records)
             try:
@@ -175,6 +202,7 @@ class Journal:
                     data = data[os.write(self._descriptor, data) :]
             except OSError as error:
                 self._fail(error)
+                self._mark_gap()
 
     def _load(self, path: Path) -> bool:
         """Returns whether the file can be appended to as it is."""
@@ -183,7 +211,7 @@ class Journal:
             return False
         # The last piece has no line end. If it is not empty, we died while appending it, and
         # so before making the change that it describes.
-        *lines, unfinished = path.read_bytes().split(b"\n")
+        *lines, unfinished = (stored.read(path) or b"").split(b"\n")
         damaged = 0 if header else 1
         for line in lines[1:]:
             try:
@@ -191,6 +219,8 @@ class Journal:
             except (msgspec.DecodeError, UnicodeDecodeError):
                 damaged += 1
         if damaged:
+            self._has_gap = True
+            self._mark_gap()
             try:
                 fate = f"is {shutil.copy(path, path.with_name(f'{path.name}.damaged'))}"
             except OSError as error:
@@ -211,8 +241,19 @@ class Journal:
         try:
             self._open(self._path)
             self._lines, self.problem = len(self._entries), ""
+            self._clear_gap_marks(self._path)
         except OSError as error:
             self._fail(error)
+
+    def _mark_gap(self) -> None:
+        if self._path:
+            with suppress(OSError):
+                _gap_mark(self._path, self._header).touch()
+
+    def _clear_gap_marks(self, path: Path) -> None:
+        for mark in path.parent.glob(f"{path.name}.incomplete-*"):
+            if not (self._has_gap and mark == _gap_mark(path, self._header)):
+                mark.unlink(missing_ok=True)
 
     def _open(self, path: Path) -> None:
         self.close()

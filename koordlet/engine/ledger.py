@@ -1,5 +1,6 @@
 """The ledger on disk: what each pod holds."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,10 @@ class _Content(_Version):
     pods: dict[str, Allocation]
 
 
+class _Entries(msgspec.Struct):
+    pods: dict[str, msgspec.Raw]
+
+
 class _Stamp(_Version):
     allocation: Allocation
 
@@ -37,6 +42,15 @@ def decode(data: bytes) -> dict[str, Allocation]:
     return msgspec.json.decode(data, type=_Content, dec_hook=_parse_cpuset).pods
 
 
+def _salvage(data: bytes) -> dict[str, Allocation]:
+    """The entries that are still sound."""
+    sound = {}
+    for uid, entry in msgspec.json.decode(data, type=_Entries).pods.items():
+        with suppress(*stored.DAMAGE):
+            sound[uid] = msgspec.json.decode(entry, type=Allocation, dec_hook=_parse_cpuset)
+    return sound
+
+
 def to_stamp(allocation: Allocation) -> str:
     return msgspec.json.encode(_Stamp(FORMAT, allocation), enc_hook=str).decode()
 
@@ -50,8 +64,8 @@ def from_stamp(text: str) -> Allocation | None:
 
 
 def load(path: Path) -> dict[str, Allocation]:
-    """A damaged file is set aside. The runtime's list of containers then rebuilds it."""
-    return stored.load(path, FORMAT, decode) or {}
+    """A damaged file is set aside. The runtime's list of containers then rebuilds what is lost."""
+    return stored.load(path, FORMAT, decode, _salvage) or {}
 
 
 class LedgerFile:

@@ -1,20 +1,20 @@
 """Tell the operator what plans and the ledger have to say, once each."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from koordlet.model.allocation import Allocation, Ledger
 from koordlet.model.plan import Plan
 
 log = logging.getLogger(__name__)
 
-Restart = Callable[[str, str], None]  # takes a container's id and a title for logs; must not block
+# Takes a container's id, its grace period, its pod's title and the reason. It must not block.
+Stop = Callable[[str, int, str, str], None]
 
 
 class Notices:
-    def __init__(self, restart: Restart | None = None) -> None:
-        """With `restart`, containers that missed their devices are restarted too."""
-        self._restart = restart
+    def __init__(self, stop: Stop = lambda *_: None) -> None:
+        self.stop = stop
         self._warned: dict[str, tuple[str, ...]] = {}
         self._missed: dict[str, dict[str, bool]] = {}  # by owner and container: was it restarted?
 
@@ -22,7 +22,8 @@ class Notices:
     def missed_containers(self) -> int:
         return sum(map(len, self._missed.values()))
 
-    def take(self, plan: Plan, *, may_restart: bool = True) -> Plan:
+    def take(self, plan: Plan, restarts: Iterable[tuple[str, int]] = ()) -> Plan:
+        """`restarts` are the containers that are due one, with their grace periods."""
         before = self._warned.pop(plan.owner, ())
         for warning in plan.warnings:
             if warning not in before:
@@ -30,14 +31,12 @@ class Notices:
         if plan.warnings:
             self._warned[plan.owner] = plan.warnings
 
-        dealt_with = self._missed.pop(plan.owner, {})
+        dealt_with, grace_s = self._missed.pop(plan.owner, {}), dict(restarts)
         for container_id in plan.missed:
             is_done = dealt_with.get(container_id, False)
-            # A container that would only be refused is better left running.
-            injection = plan.injections.get(container_id)
-            is_hopeless = injection and injection.obstacle
-            if self._restart and may_restart and not (is_done or is_hopeless):
-                self._restart(container_id, plan.title)
+            if container_id in grace_s and not is_done:
+                why = "to start again with what it missed"
+                self.stop(container_id, grace_s[container_id], plan.title, why)
                 is_done = True
             self._missed.setdefault(plan.owner, {})[container_id] = is_done
         return plan

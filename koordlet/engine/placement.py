@@ -3,7 +3,10 @@
 import logging
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from koordlet.api.errors import RefusedError
+from koordlet.control.faults import report_fault
 from koordlet.engine.state import book
 from koordlet.model.allocation import Allocation
 from koordlet.model.device import NVIDIA_VARIABLE
@@ -12,6 +15,8 @@ from koordlet.model.pod import Pod
 from koordlet.sched import allocator
 
 log = logging.getLogger(__name__)
+
+_Change = Callable[[Allocation, Pod, NodeState], Allocation]
 
 
 class Placement:
@@ -24,7 +29,7 @@ class Placement:
 
     def place(self, pod: Pod, node: NodeState) -> NodeState:
         """Allocate for a pod, unless that has been done. A refusal holds nothing."""
-        if pod.uid in node.ledger:
+        if pod.uid in node.ledger or pod.is_unread or pod.awaited:
             return node
         self._forget(pod.uid)
         outfits = [one.outfit for one in pod.containers.values() if not one.is_new]
@@ -38,8 +43,7 @@ class Placement:
             self.refusals[pod.uid] = str(error)
             return node
         except Exception as error:  # fail open, and spare the other pods
-            log.debug("%s: the allocator failed", pod.title, exc_info=True)
-            self.notes[pod.uid] = (f"internal fault in the allocator: {error!r}",)
+            self._note_fault(pod, error)
             return node
         if allocation is None:
             return node
@@ -52,8 +56,21 @@ class Placement:
         held = node.ledger.get(pod.uid)
         if held is None or not pod.containers:
             return self.place(pod, self.release(pod.uid, node) if held else node)
-        revised = allocator.revise(held, pod, book(node, pod.uid, None))
-        return node if revised == held else book(node, pod.uid, revised)
+        return self._change(allocator.revise, pod, node)
+
+    def _change(self, verb: _Change, pod: Pod, node: NodeState) -> NodeState:
+        """After a fault, the pod keeps what it has."""
+        held = node.ledger[pod.uid]
+        try:
+            changed = verb(held, pod, book(node, pod.uid, None))
+            return node if changed == held else book(node, pod.uid, changed)
+        except Exception as error:
+            self._note_fault(pod, error)
+            return node
+
+    def _note_fault(self, pod: Pod, error: Exception) -> None:
+        report_fault(f"the allocator, for {pod.title}", error)
+        self.notes[pod.uid] = (f"internal fault in the allocator: {error!r}",)
 
     def release(self, uid: str, node: NodeState) -> NodeState:
         self._forget(uid)
@@ -73,10 +90,8 @@ class Placement:
         for uid, allocation in list(node.ledger.items()):
             is_sound = allocation.cpus <= node.pools.pinnable and not allocation.cpus.mask & taken
             if not is_sound and (pod := find(uid)):
-                mended = allocator.mend(allocation, pod, book(node, uid, None))
-                if mended != allocation:
-                    node, allocation = book(node, uid, mended), mended
-            taken |= allocation.cpus.mask
+                node = self._change(allocator.mend, pod, node)
+            taken |= node.ledger[uid].cpus.mask
         return node
 
     def rebuild(self, pods: Iterable[Pod], node: NodeState) -> NodeState:
@@ -88,6 +103,10 @@ class Placement:
             if pod.uid not in node.ledger and (stamped := _stamped(pod)):
                 log.info("%s: its allocation is recovered from its containers", pod.title)
                 node = book(node, pod.uid, stamped)
+            if (held := node.ledger.get(pod.uid)) and not held.is_isolated and _has_hami(pod):
+                node = book(
+                    node, pod.uid, replace(held, is_isolated=True)
+                )  # 0.1.0 did not store it
         # What pods have already is booked before anything is handed out.
         order = sorted(
             running.values(), key=lambda p: (not p.placing.has_results, not p.containers)
@@ -105,6 +124,11 @@ class Placement:
     def _forget(self, uid: str) -> None:
         self.refusals.pop(uid, None)
         self.notes.pop(uid, None)
+
+
+def _has_hami(pod: Pod) -> bool:
+    outfits = (one.outfit for one in pod.containers.values())
+    return bool(pod.placing.isolation) and any("LD_PRELOAD" in one.env for one in outfits)
 
 
 def _stamped(pod: Pod) -> Allocation | None:

@@ -1,11 +1,11 @@
 """Compose the policies' wishes into a pod's plan. Pure."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from koordlet.control.faults import report_fault
 from koordlet.model import layout
 from koordlet.model.knob import UNSET, Control, Knob, Values, amount, knob_of
 from koordlet.model.node import NodeState
@@ -22,12 +22,11 @@ from koordlet.qos import (
     memory,
     memory_nodes,
     network,
+    oom_scores,
     quota,
     reclaimed,
     suppression,
 )
-
-log = logging.getLogger(__name__)
 
 PodPolicy = Callable[[Pod, NodeState], Wishes]
 
@@ -40,7 +39,7 @@ POLICIES: tuple[PodPolicy, ...] = (
     identity.decide,
     core_sched.decide,
     memory.decide,
-    memory.decide_oom_scores,
+    oom_scores.decide,
     memory_nodes.decide,
     caches.decide,
     block_io.decide,
@@ -90,7 +89,7 @@ def _ask(policy: PodPolicy, pod: Pod, node: NodeState) -> Wishes:
         return policy(pod, node)
     except Exception as error:  # one policy's fault must not cost the pod the others
         module = getattr(policy, "func", policy).__module__
-        log.debug("%s: %s failed", pod.title, module, exc_info=True)
+        report_fault(f"{module}, for {pod.title}", error)
         return Wishes(warnings=[f"internal fault in {module}: {error!r}"])
 
 
@@ -163,7 +162,7 @@ def compose(settings: Iterable[Setting], node: NodeState) -> tuple[Setting, ...]
         if obstacle := _obstacle(setting, node):
             chosen.setdefault(setting.knob, replace(setting, withheld=obstacle))
         else:
-            chosen[setting.knob] = setting
+            chosen[setting.knob] = setting.over(chosen.get(setting.knob))
     return tuple(chosen.values())
 
 

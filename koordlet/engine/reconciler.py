@@ -1,7 +1,6 @@
 """Feeds plans to the writer's thread, one owner at a time, so that hooks can go between them."""
 
 import asyncio
-import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
@@ -10,10 +9,10 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from koordlet.collectors.metrics import Metrics
+from koordlet.control.faults import report_fault
 from koordlet.host.worker import Worker
 from koordlet.model.plan import ABOVE_PODS
 
-log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -29,7 +28,6 @@ class Reconciler:
         self._dirty: OrderedDict[str, None] = OrderedDict()  # a queue with no repeats
         self._wake = asyncio.Event()
         self._idle = asyncio.Event()
-        self._faults: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._timers: dict[str, asyncio.TimerHandle] = {}  # by owner
 
@@ -80,9 +78,7 @@ class Reconciler:
             job = self._job_for(owner)
             await (self.worker.run(job) if job else asyncio.sleep(0))
         except Exception as error:  # one pod's fault must not stop the others
-            if repr(error) not in self._faults:
-                self._faults.add(repr(error))
-                log.exception("internal fault while reconciling %s", owner)
+            report_fault(f"reconciling {owner}", error)
             return False
         return True
 

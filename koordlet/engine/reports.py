@@ -10,11 +10,12 @@ from koordlet.engine.engine import Engine
 from koordlet.engine.link import Link
 from koordlet.engine.network.shaper import Shaper
 from koordlet.engine.reading import Reading
+from koordlet.host.cgroups import Cgroups
 from koordlet.model import layout
 from koordlet.model.allocation import results_json
-from koordlet.model.applications import PREFIX, Application, applications_on
+from koordlet.model.applications import PREFIX, Application, applications_on, governed_applications
 from koordlet.model.feature import Feature, FeatureStatus
-from koordlet.model.knob import ON_NETWORK
+from koordlet.model.knob import ON_NETWORK, UNSET
 from koordlet.model.node import NodeState
 from koordlet.model.plan import (
     ABOVE_PODS,
@@ -158,6 +159,15 @@ def node_warnings(node: NodeState) -> list[str]:
         for text in plan.warnings
     )
     return list(dict.fromkeys(named))
+
+
+def missing_cgroups(node: NodeState, cgroups: Cgroups) -> list[str]:
+    """Blocks. A wrong path in the policy would otherwise govern nothing, and say nothing."""
+    return [
+        f"{one.title}: nothing is set: its cgroup {one.cgroup} does not exist"
+        for one in governed_applications(node)
+        if not any(cgroups.exists(one.cgroup, knob) for knob in UNSET)
+    ]
 
 
 def diagnose(

@@ -14,6 +14,7 @@ JOURNAL = "journal"
 LEDGER = "ledger"
 NETWORK_JOURNAL = "network-journal"
 PEAKS = "peaks"
+PREEXISTING = "preexisting"
 RELEASE_NVML = "release-nvml"
 CONTROL_SOCKET = "control.sock"
 

@@ -3,12 +3,18 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from koordlet.engine.journal import Entry, Place
 from koordlet.engine.network.writer import NetworkWriter
 from koordlet.engine.writer import MAKING_ROOM, Writer
+from koordlet.model.feature import RECLAIMED
+from koordlet.model.knob import Knob
 from koordlet.model.network import Shaping
 from koordlet.model.plan import ABOVE_PODS, Plan
 from koordlet.model.resctrl import format_schemata
+
+_LIMITS = (Knob.CPU_QUOTA, Knob.MEMORY_LIMIT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +31,13 @@ class Undone:
     restored: list[Outcome] = field(default_factory=list)
     changed_by_others: list[Outcome] = field(default_factory=list)
     failed: list[Outcome] = field(default_factory=list)  # still in the journal
+    kept: list[Outcome] = field(default_factory=list)  # running pods' own limits
     until_restart: list[Outcome] = field(default_factory=list)  # still in a container's spec
+    incomplete: list[str] = field(default_factory=list)  # the journals that have lost records
 
 
 def undo_all(writer: Writer) -> Undone:
+    kept = _keep_own_limits(writer)
     entries = writer.journal.entries()
     before = {entry.key: _read(writer, entry) for entry in entries}
     titles = {entry.owner: entry.title for entry in entries}
@@ -40,7 +49,7 @@ def undo_all(writer: Writer) -> Undone:
         file, now = writer.cgroups.dialect.label(entry.control), _read(writer, entry)
         return Outcome(entry.title, entry.cgroup, file, (now or "").replace("\n", " "), note)
 
-    undone = Undone()
+    undone = Undone(kept=[outcome(entry) for entry in kept])
     for entry in entries:
         was = before[entry.key]
         if entry.place in (Place.TASKS, Place.GROUP) and writer.journal.get(entry.key):
@@ -57,6 +66,23 @@ def undo_all(writer: Writer) -> Undone:
         elif was != entry.earlier:
             undone.changed_by_others.append(outcome(entry))
     return undone
+
+
+def _keep_own_limits(writer: Writer) -> list[Entry]:
+    """The kubelet gave Batch and Mid pods no limits, so undoing ours would let them loose."""
+    journal = writer.journal
+    limits = [entry for knob in _LIMITS for entry in journal.about(knob)]
+    written = (one for one in limits if one.place is Place.FILE and one.feature in RECLAIMED)
+    kept = {entry.key: entry for entry in written if _read(writer, entry) in entry.ours}
+    journal.drop(kept)
+    for entry in (one for one in limits if one.place is Place.OWN_LIMIT):
+        # Its file has a derived value. That is undone as if its own limit had been there before.
+        if (current := _read(writer, entry)) is not None:
+            undoing = replace(entry, place=Place.FILE, earlier=entry.ours[0], ours=(current,))
+            journal.put([undoing])
+            kept[undoing.key] = undoing
+        journal.drop([entry.key])
+    return list(kept.values())
 
 
 def undo_network(writer: NetworkWriter, undone: Undone) -> None:

@@ -1,16 +1,14 @@
 """What the daemon does between events: the periodic pass, and guarding the besteffort directory."""
 
 import asyncio
-import logging
 from contextlib import closing, suppress
 from itertools import count
 
+from koordlet.control.faults import contained
 from koordlet.engine.engine import Engine
 from koordlet.host.probe import Probe
 from koordlet.host.worker import Worker
 from koordlet.model.plan import ABOVE_PODS, NODE
-
-log = logging.getLogger(__name__)
 
 _INFORMED_WAIT_S = 3
 _PASSES_A_ROUND = 30
@@ -44,10 +42,8 @@ async def _make_passes(engine: Engine, probe: Probe, interval_s: float) -> None:
             await engine.pass_due.wait()
             timer.cancel()
             engine.pass_due.clear()
-            try:
+            with contained("the periodic pass"):
                 await _make_pass(engine, probe, prober, number)
-            except Exception:
-                log.exception("internal fault in the periodic pass")
 
 
 async def _make_pass(engine: Engine, probe: Probe, prober: Worker, number: int) -> None:

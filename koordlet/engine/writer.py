@@ -4,7 +4,9 @@ It always reads the kernel's files, and never trusts a memory of its own writes.
 methods may block, so the daemon calls them from one thread, off the event loop.
 """
 
+import errno
 import logging
+import os
 import posixpath
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +27,10 @@ from koordlet.engine.trees import Trees
 from koordlet.host.kernel import Kernel
 from koordlet.host.systemd import unit_property, unset_text
 from koordlet.model import applications, layout
+from koordlet.model.feature import RECLAIMED
 from koordlet.model.knob import ON_NETWORK, ON_TASKS, Control, Keyed, Knob, Values, knob_of
 from koordlet.model.plan import PROTECTION, Group, Level, Plan, Setting
+from koordlet.model.pod import Container
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +63,12 @@ class _Notes:
     unplaced: frozenset[str] = frozenset()  # why some disks' settings are withheld
 
 
+def _is_outgrown(change: _Change, cause: str) -> bool:
+    """cgroup v1 reclaims what it can, and then refuses a limit that is still below the use."""
+    is_own_limit = change.knob is Knob.MEMORY_LIMIT and change.feature in RECLAIMED
+    return is_own_limit and not change.undoing and cause == os.strerror(errno.EBUSY)
+
+
 class Writer:
     def __init__(
         self,
@@ -80,6 +90,8 @@ class Writer:
         self.readiness: dict[str, Readiness] = {}  # by owner; hooks read it from the event loop
         # Told of an owner that has a refused write, and in how many seconds it may be tried again.
         self.on_refusal: Callable[[str, float], None] = lambda owner, delay_s: None
+        # Told of a container that uses more memory than the Batch or Mid limit that it is due.
+        self.on_outgrown: Callable[[Plan, Container], None] = lambda plan, container: None
 
     # --- Converging ---
 
@@ -98,6 +110,7 @@ class Writer:
         for group in filter(self.specs.is_behind, plan.groups):
             self.specs.note(plan, group)
         plan = with_inner_groups(plan, self.cgroups)
+        self._note_own_limits(plan)
         changes = [*self._undoings(plan), *self._repairs(plan, notes)]
         failed = {key: notes.failures.get(key) for key in ((c.cgroup, c.knob) for c in changes)}
         notes.failures = {key: failure for key, failure in failed.items() if failure}
@@ -126,6 +139,20 @@ class Writer:
             log.warning("%s: some of its blkioQOS is not enforced: %s", plan.title, reason)
         notes.unplaced = frozenset(unplaced)
         return plan
+
+    def _note_own_limits(self, plan: Plan) -> None:
+        """`reset` goes back to these, and not to the kubelet's, which are no limits at all."""
+        entries = []
+        for group in plan.groups:
+            for one in (one for one in group.on_files if one.own_limit):
+                text = self.speller.spell(group, one.knob, one.own_limit)[0]
+                head = plan.owner, plan.title, one.feature.value, group.cgroup, str(one.knob)
+                entries.append(Entry(*head, Place.OWN_LIMIT, "", (text,)))
+        self.journal.put(entries)
+        stale = {
+            one.key for one in self.journal.owned_by(plan.owner) if one.place is Place.OWN_LIMIT
+        }
+        self.journal.drop(stale - {one.key for one in entries})
 
     def _undoings(self, plan: Plan) -> list[_Change]:
         live = {group.cgroup: {s.knob for s in group.applied} for group in plan.groups}
@@ -276,6 +303,8 @@ class Writer:
             notes.failures[key] = after_failure(last, text, cause, self._clock())
             if last is None or last.cause != cause:
                 log.warning("%s cannot be set to %s: %s; will retry", what, text, cause)
+            elif _is_outgrown(change, cause) and (group := plan.group(cgroup)) and group.container:
+                self.on_outgrown(plan, group.container)
             return
         if change.undoing:
             self.journal.drop([(cgroup, knob, Place.FILE)])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,7 +27,16 @@ def read(path: Path) -> bytes | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
+        set_aside(path, error.strerror)
+        return None
+
+
+def set_aside(path: Path, cause: object) -> None:
+    try:
+        fate = f"is kept as {path.replace(path.with_name(f'{path.name}.damaged')).name} and"
+    except OSError:
+        fate = "is"
+    log.warning("%s is damaged (%s); it %s rebuilt", path, cause, fate)
 
 
 def check_format(path: Path, header: bytes, newest: int) -> None:
@@ -34,17 +44,23 @@ def check_format(path: Path, header: bytes, newest: int) -> None:
         raise RefusedError(f"{path} has format {found}, and this koordlet reads up to {newest}")
 
 
-def load(path: Path, newest: int, decode: Callable[[bytes], T]) -> T | None:
-    """For one JSON object that can be rebuilt. None if it is missing, or damaged and set aside."""
+def load(
+    path: Path,
+    newest: int,
+    decode: Callable[[bytes], T],
+    salvage: Callable[[bytes], T] | None = None,
+) -> T | None:
+    """For one JSON object that can be rebuilt. A damaged one is set aside, and salvaged."""
     if (data := read(path)) is None:
         return None
     try:
         check_format(path, data, newest)
         return decode(data)
     except DAMAGE as error:
-        aside = path.replace(path.with_name(f"{path.name}.damaged"))
-        log.warning("%s is damaged (%s); it is kept as %s and rebuilt", path, error, aside.name)
-        return None
+        set_aside(path, error)
+    with suppress(*DAMAGE):
+        return salvage(data) if salvage else None
+    return None
 
 
 class Saver:

@@ -23,6 +23,7 @@ Json = dict[str, Any]
 FIELD_MANAGER = "koordlet"  # as the Go koordlet's, so that neither takes the other for an operator
 # The cluster role stands for koord-scheduler's own, so that the two never allocate side by side.
 SCHEDULER_LEASE = "koord-scheduler"
+MANAGER_LEASE = "koordinator-manager"
 TIMEOUT_S = 15
 _CONNECT_S = 5
 _UNAUTHORIZED = re.compile(r'User ".*?" cannot ')  # a policy's own message may have the word too

@@ -8,25 +8,28 @@ from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from urllib.parse import quote
 
-from koordlet.kube import pods, slim
 from koordlet.kube.client import (
     CONFIG_MAP,
     DEVICE,
     LEASE,
+    MANAGER_LEASE,
     NODE,
     NODE_METRIC,
     NODE_SLO,
     POD,
     SCHEDULER_LEASE,
     ApiError,
+    Json,
 )
 from koordlet.kube.context import Context, Measure, Thread
 from koordlet.kube.dra import DraFollower
 from koordlet.kube.eviction import ApiRemover
 from koordlet.kube.memory import Memory
-from koordlet.kube.pod_writer import Annotator, Announcer, Evictor
+from koordlet.kube.pod_writer import Annotator, Announcer
 from koordlet.kube.publisher import Meter, Publisher
+from koordlet.kube.rejection import Rejector
 from koordlet.kube.reports import DeviceReport, MetricReport, TopologyReport
+from koordlet.kube.view import read_pod
 from koordlet.kube.watch import Subscription, Watch
 from koordlet.model.cluster import Neighbours
 from koordlet.model.feature import FeatureStatus
@@ -38,7 +41,7 @@ log = logging.getLogger(__name__)
 FETCH_DEADLINE_S = 0.5  # runtimes drop a plugin after 2 s
 _FETCH_REST_S = 5  # hooks come one at a time, so they must not each wait for a server that is slow
 _FEATURES = ("NodeMetricReport", "NodeTopologyReport", "DeviceReport", "LocalManager")
-_LEASES = {"manager": "koordinator-manager", "scheduler": SCHEDULER_LEASE}
+_LEASES = {"manager": MANAGER_LEASE, "scheduler": SCHEDULER_LEASE}
 
 
 def without_cluster(reason: str = "there is no cluster") -> list[FeatureStatus]:
@@ -53,6 +56,7 @@ class Cluster:
         dra: DraFollower,
         measure: Measure,
         fetcher: Thread,
+        evictor: Thread,
         on_neighbours: Callable[[Neighbours], None],
         remember: Callable[[Memory], None],
     ) -> None:
@@ -60,7 +64,7 @@ class Cluster:
         self._on_neighbours, self._remember = on_neighbours, remember
         self.view, self._meter = context.view, Meter(context, measure)
         self._announcer = Announcer(context)
-        self.remover = ApiRemover(context, self._announcer)
+        self.remover = ApiRemover(context, self._announcer, evictor)
         self._fetch_after_s = self._ask_after_s = 0.0
         self._remembered: object = None
 
@@ -102,7 +106,11 @@ class Cluster:
         whole = await asyncio.wrap_future(asked)
         is_here = whole and whole["spec"].get("nodeName") == context.options.node_name
         if whole and is_here and not is_known():  # else the watch has been, and may know better
-            self.view.take_fetched(pods.listed(slim.pod(whole)))
+            self._take(whole)
+
+    def _take(self, whole: Json) -> None:
+        if one := read_pod(whole):
+            self.view.take_fetched(one)
 
     # --- For the operator ---
 
@@ -178,8 +186,8 @@ class Cluster:
         yield keep("raise Events", announcer.step)
         if context.options.reports_metrics:
             yield keep("NodeMetricReport", MetricReport(context, self._meter).step)
-        if context.options.evicts_refused:
-            yield keep("evict pods", Evictor(context, announcer).step)
+        if context.options.ends_refused:
+            yield keep("end refused pods", Rejector(context, announcer).step)
 
     async def _look_for_neighbours(self) -> None:
         """Their Leases and their marks on our objects outlast their outages.

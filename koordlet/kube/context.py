@@ -28,6 +28,7 @@ class ClusterOptions:
     config_map: str
     local_manager: Mode
     mid_caps_sum: bool
+    ends_refused: bool
     evicts_refused: bool
     reports_metrics: bool
     resync_s: float

@@ -1,10 +1,11 @@
 """The Eviction API, which honours disruption budgets and grace periods."""
 
+import asyncio
 from http import HTTPStatus
 
 from koordlet.api.errors import RefusedError
 from koordlet.kube.client import ApiError
-from koordlet.kube.context import Context
+from koordlet.kube.context import Context, Thread
 from koordlet.kube.pod_writer import Announcer, Notice, request_eviction
 from koordlet.kube.pods import Listed
 from koordlet.model.pod import Pod
@@ -15,8 +16,9 @@ _TIMEOUT_S = 3  # the node is in trouble, and the next candidate is waiting
 class ApiRemover:
     how = "evicted"
 
-    def __init__(self, context: Context, announcer: Announcer) -> None:
-        self._context, self._announcer = context, announcer
+    def __init__(self, context: Context, announcer: Announcer, thread: Thread) -> None:
+        """It has a thread of its own, because a report may be stuck for many seconds."""
+        self._context, self._announcer, self._thread = context, announcer, thread
 
     def _listed(self, pod: Pod) -> Listed | None:
         one = self._context.view.pods.get((pod.namespace, pod.name))
@@ -29,7 +31,8 @@ class ApiRemover:
         if pod.is_static or (one := self._listed(pod)) is None:
             raise RefusedError("it is static, or not known to the API server")
         try:
-            await request_eviction(self._context, one, _TIMEOUT_S)
+            asked = self._thread.submit(request_eviction, self._context.api, one, _TIMEOUT_S)
+            await asyncio.wrap_future(asked)
         except ApiError as error:
             if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 raise RefusedError(f"its disruption budget forbids it: {error}") from None

@@ -4,6 +4,7 @@ A daemon that starts during an outage would otherwise take its pods to ask for n
 policy to be empty, and would undo their settings.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -28,3 +29,13 @@ class Memory(msgspec.Struct):
     @classmethod
     def decode(cls, data: bytes) -> "Memory":
         return msgspec.json.decode(data, type=cls)
+
+    @classmethod
+    def salvage(cls, data: bytes) -> "Memory":
+        """From a file with wrong values: each field that is still sound."""
+        fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+        memory = cls()
+        for one in msgspec.structs.fields(cls):
+            with suppress(KeyError, msgspec.DecodeError, UnicodeDecodeError):
+                setattr(memory, one.name, msgspec.json.decode(fields[one.name], type=one.type))
+        return memory

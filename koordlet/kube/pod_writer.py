@@ -1,8 +1,7 @@
-"""What is done to pods: allocations written back, Events, and eviction of those refused."""
+"""What is done to pods: allocations written back, Events, and requests to evict."""
 
 import hashlib
 import logging
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ from http import HTTPStatus
 
 from koordlet.api import keys
 from koordlet.kube import fields
-from koordlet.kube.client import EVENT, POD, TIMEOUT_S, ApiError, Json
+from koordlet.kube.client import EVENT, POD, TIMEOUT_S, Api, ApiError, Json
 from koordlet.kube.context import Context
 from koordlet.kube.pods import Listed
 from koordlet.kube.setbacks import Setbacks
@@ -21,7 +20,6 @@ from koordlet.model.objects import timestamp
 log = logging.getLogger(__name__)
 
 _MOST_EVENTS = 20  # about one pod, whose owner can edit its annotations without end
-_EVICTION_DELAYS_S = (30, 60, 120, 300, 600)
 GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
@@ -162,47 +160,8 @@ def eviction_of(name: str, uid: str, *, is_trial: bool = False) -> Json:
     return about | {"deleteOptions": options}
 
 
-async def request_eviction(context: Context, one: Listed, timeout_s: float = TIMEOUT_S) -> None:
+def request_eviction(api: Api, one: Listed, timeout_s: float = TIMEOUT_S) -> None:
+    """Blocks."""
     namespace, name = one.key
-    where = {"namespace": namespace, "part": "eviction", "timeout_s": timeout_s}
-    await context.call("create", POD, name, eviction_of(name, one.uid), **where)
-
-
-class Evictor:
-    """A refused pod is already bound, so only eviction lets its controller try another node."""
-
-    def __init__(self, context: Context, announcer: Announcer) -> None:
-        self._context, self._announcer = context, announcer
-        self._tries: dict[str, tuple[int, float]] = {}  # by controller: how many, and when next
-
-    async def step(self) -> None:
-        context, now_s = self._context, time.monotonic()
-        if not (context.may_write and context.local.turned_away):
-            return
-        forgiven_s = now_s - _EVICTION_DELAYS_S[-1]
-        self._tries = {uid: tries for uid, tries in self._tries.items() if tries[1] > forgiven_s}
-        # One that has containers running is doing some good where it is.
-        idle = {pod.uid for pod in context.local.running_pods() if not pod.containers}
-        for one in list(context.view.pods.values()):
-            refusal, owner = context.local.turned_away.get(one.pod.uid), one.controller
-            if not (refusal and owner and one.pod.uid in idle) or one.is_leaving:
-                continue
-            # The scheduler may well send the next one here too. These two always come back.
-            count, next_s = self._tries.get(owner["uid"], (0, now_s))
-            if owner["kind"] not in ("DaemonSet", "Node") and now_s >= next_s:
-                delay_s = _EVICTION_DELAYS_S[min(count, len(_EVICTION_DELAYS_S) - 1)]
-                await self._evict(one, refusal)
-                self._tries[owner["uid"]] = count + 1, now_s + delay_s
-
-    async def _evict(self, one: Listed, refusal: str) -> None:
-        try:
-            await request_eviction(self._context, one)
-        except ApiError as error:
-            is_guarded = error.status == HTTPStatus.TOO_MANY_REQUESTS  # by a disruption budget
-            if not (is_guarded or error.is_particular or error.status in GONE):
-                raise
-            log.warning("%s: not evicted: %s", one.pod.title, error)
-        else:
-            log.warning("%s: evicted, because it is refused: %s", one.pod.title, refusal)
-            text = f"Evicted so that it can be placed elsewhere: {refusal}"
-            self._announcer.pending.append(Notice.about(one, "Evicted", text))
+    where: Json = {"namespace": namespace, "part": "eviction", "timeout_s": timeout_s}
+    api.call("create", POD, name, eviction_of(name, one.uid), **where)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from koordlet.api import keys
-from koordlet.api.classes import KubeQos
-from koordlet.api.errors import InputError
 from koordlet.api.manifest import to_manifest
 from koordlet.kube import dra_objects
 from koordlet.kube.client import Json
@@ -21,7 +19,6 @@ class Listed:
     text: bytes  # the cut-down object, which is all that is compared and stored
     pod: Pod = field(compare=False)  # under the UID that the runtime knows it by
     uid: str = field(compare=False)
-    is_readable: bool = field(compare=False)
     is_finished: bool = field(compare=False)
     is_leaving: bool = field(compare=False)
     controller: Json | None = field(compare=False)  # its kind and UID
@@ -34,19 +31,8 @@ class Listed:
 
 
 def listed(slim: Json) -> Listed:
-    meta, manifest, is_readable = slim["metadata"], to_manifest("Pod", slim), True
-    try:
-        pod = workloads.listed_pod(manifest)
-    except InputError as error:  # valid to Kubernetes, but not to us
-        is_readable, warning = False, f"its spec is ignored: {error}"
-        pod = Pod(
-            meta["uid"],
-            meta["namespace"],
-            meta["name"],
-            None,
-            KubeQos.BURSTABLE,
-            warnings=(warning,),
-        )
+    meta = slim["metadata"]
+    pod = workloads.listed_pod(to_manifest("Pod", slim), ("requests", "limits", "overhead"))
     if by_claim := dra_objects.resources_by_claim(slim):
         pod = replace(pod, resources_by_claim=by_claim)
     notes = meta["annotations"]
@@ -54,7 +40,6 @@ def listed(slim: Json) -> Listed:
         msgspec.json.encode(slim),
         pod,
         meta["uid"],
-        is_readable,
         slim["status"].get("phase") in FINISHED_PHASES,
         "deletionTimestamp" in meta,
         next(iter(meta["ownerReferences"]), None),

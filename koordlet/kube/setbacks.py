@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from koordlet.control.faults import report_fault
 from koordlet.kube.client import ApiError
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ class Setbacks:
         self._last: dict[str, tuple[float, str]] = {}  # by subject, the oldest first: when, and why
 
     async def attempt(self, subject: str, write: Callable[[], Awaitable[object]]) -> bool:
-        """False if it is refused, or lately was. What would stop every write is raised."""
+        """False if it fails, or lately did. What would stop every write is raised."""
         now_s = self._clock()
         while self._last and now_s > self._last[oldest := next(iter(self._last))][0] + _FORGOTTEN_S:
             del self._last[oldest]
@@ -32,7 +33,12 @@ class Setbacks:
                 raise
             if str(error) != cause:
                 log.warning("%s: %s", subject, error)
-            self._last.pop(subject, None)
-            self._last[subject] = now_s, str(error)
-            return False
-        return True
+            cause = str(error)
+        except Exception as error:
+            report_fault(subject, error)
+            cause = repr(error)
+        else:
+            return True
+        self._last.pop(subject, None)
+        self._last[subject] = now_s, cause
+        return False

@@ -50,7 +50,7 @@ def pod(whole: Json) -> Json:
             "ownerReferences": owners,
         },
         "spec": {
-            **_only(spec, "resources", "overhead", "priority", "resourceClaims"),
+            **_only(spec, "resources", "overhead", "priority", "resourceClaims", "restartPolicy"),
             **{
                 key: list(map(container, spec.get(key, ())))
                 for key in ("initContainers", "containers")

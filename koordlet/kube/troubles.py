@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
+from koordlet.control.faults import report_fault
 from koordlet.kube.backoff import Backoff
 from koordlet.kube.client import ApiError
 
@@ -35,7 +36,7 @@ class Troubles:
 
     async def keep(self, task: str, step: Callable[[], Awaitable[None]], every_s: float) -> None:
         """Run a step again and again, backing off while the API server refuses it."""
-        backoff, fault = Backoff(), ""
+        backoff = Backoff()
         while True:
             try:
                 await step()
@@ -47,7 +48,6 @@ class Troubles:
                     self.note(task, error)
                 delay_s = backoff.next_s(error.wait_s)
             except Exception as error:
-                if repr(error) != fault:
-                    log.exception("internal fault in: %s", task)
-                fault, delay_s = repr(error), backoff.next_s()
+                report_fault(f"the task {task!r}", error)
+                delay_s = backoff.next_s()
             await asyncio.sleep(delay_s)

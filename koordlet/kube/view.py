@@ -14,6 +14,7 @@ from koordlet.api.annotations import read_annotation
 from koordlet.api.errors import InputError
 from koordlet.api.policy import Policy
 from koordlet.api.quantity import Amounts, parse_quantity
+from koordlet.control.faults import contained
 from koordlet.kube import fields, memory, pods, policy, slim
 from koordlet.kube.client import (
     CONFIG_MAP,
@@ -56,6 +57,9 @@ class Local(Protocol):
     def turned_away(self) -> Mapping[str, str]:
         """Why a pod's containers are being refused, by UID."""
 
+    def standing_refusal(self, uid: str) -> str:
+        """Why they would be refused now too. Empty if they might not be."""
+
     def running_pods(self) -> Iterator[Pod]: ...
 
     def learn(self, **news: Any) -> None: ...
@@ -67,12 +71,39 @@ def _listing(node: Json) -> NodeListing:
     """Beside an amplified amount, the kubelet's own reservation would seem to be nothing."""
 
     def amounts(key: str) -> dict[str, int]:
-        said = node["status"].get(key, {})
-        return {name: parse_quantity(said[name], 1000 if name == "cpu" else 1) for name in said}
+        said, found = node["status"].get(key), {}
+        for name, text in said.items() if isinstance(said, dict) else ():
+            with suppress(InputError):
+                found[name] = parse_quantity(text, 1000 if name == "cpu" else 1)
+        return found
 
     notes = node["metadata"].get("annotations", {})
     raw = read_annotation(notes, keys.RAW_ALLOCATABLE, Amounts, []) or Amounts()
     return NodeListing(amounts("capacity"), {**amounts("allocatable"), **raw})
+
+
+def read_pod(whole: Json) -> Listed | None:
+    """One that we cannot read stays unconfirmed, which gives it nothing."""
+    with contained(f"reading pod {whole['metadata'].get('name')}"):
+        return pods.listed(slim.pod(whole))
+    return None
+
+
+def _usable(objects: Mapping[str, Json]) -> dict[str, Json]:
+    """Of those on disk. A wrong value costs only its key, and a wrong shape only its object."""
+    usable = {}
+    for resource, cut_down in _SLIM.items():
+        try:
+            if whole := objects.get(kind := resource.kind):
+                whole = whole if resource is DEVICE else cut_down(whole)
+                good, problems = policy.vetted(kind, whole, None)
+                policy.combined({kind: good}, Policy())
+                usable[kind] = good
+                for problem in problems:
+                    log.warning("as it was stored, %s", problem)
+        except (InputError, LookupError, TypeError, AttributeError) as error:
+            log.warning("the %s that was stored is ignored: %r", resource.kind, error)
+    return usable
 
 
 class View:
@@ -80,7 +111,7 @@ class View:
 
     def __init__(self, local: Local, remembered: Memory, file: Policy) -> None:
         self.troubles = Troubles()
-        self.good = dict(remembered.objects)  # by kind
+        self.good = _usable(remembered.objects)  # by kind
         self._sound = dict(self.good)  # as they last were when they made a policy together
         self.node: Json | None = None  # as it really is, once that has been heard
         self.pods: dict[Key, Listed] = {}
@@ -95,7 +126,9 @@ class View:
         self._changes: Counter[Resource] = Counter()
         self._gone: deque[str] = deque(maxlen=_MOST_GONE)  # UIDs
         for text in remembered.pods:
-            with suppress(LookupError, TypeError, ValueError):  # the next list brings it back
+            with suppress(
+                LookupError, TypeError, ValueError, AttributeError
+            ):  # a list brings it back
                 one = pods.listed(msgspec.json.decode(text))
                 self.pods[one.key] = one
         self._tell()
@@ -106,7 +139,7 @@ class View:
 
     def find(self, pod: Pod) -> Pod | None:
         one = self.pods.get((pod.namespace, pod.name))
-        return one.pod if one and one.is_readable and one.pod.uid == pod.uid else None
+        return one.pod if one and one.pod.uid == pod.uid else None
 
     def set_file(self, file: Policy) -> None:
         if file is not self._file:
@@ -117,15 +150,14 @@ class View:
 
     def replace(self, resource: Resource, objects: Iterator[Json]) -> None:
         if resource is POD:
-            self._hand_over(self._set_pods, [pods.listed(slim.pod(whole)) for whole in objects])
+            self._hand_over(self._set_pods, list(filter(None, map(read_pod, objects))))
         else:
             self._hand_over(self.set_object, resource, next(objects, None))
 
     def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:
         if resource is not POD:
             self._hand_over(self.set_object, resource, None if is_gone else whole)
-        else:
-            one = pods.listed(slim.pod(whole))
+        elif one := read_pod(whole):
             self._hand_over(self._drop_pod if is_gone else self.set_pod, one)
 
     def note(self, resource: Resource, error: ApiError | None) -> None:
@@ -167,7 +199,8 @@ class View:
         for key in self.pods.keys() - {one.key for one in everyone}:
             self._drop_pod(self.pods[key])
         for one in everyone:
-            self.set_pod(one)
+            with contained(f"taking in pod {one.pod.title}"):
+                self.set_pod(one)
         self.heard.add(POD)
 
     def set_object(self, resource: Resource, whole: Json | None) -> None:

@@ -54,6 +54,7 @@ class Watch:
         self.served = wanted.resource  # the API version that is in use
         self._stopped = threading.Event()
         self._version = ""  # how far we have got; empty if a list is needed
+        self._floor = "0"  # no list may be older than this version; empty for the very newest
 
     @property
     def subscription(self) -> Subscription:
@@ -83,18 +84,25 @@ class Watch:
                     error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
                     or error.lacks_kind
                 ):
-                    self._version = ""  # the server no longer has that point, or never had it
+                    # The server no longer has that point, or never had it.
+                    self._start_over(is_floor_sound=error.status == HTTPStatus.GONE)
                 if error.lacks_kind:
                     self._receiver.replace(resource, iter(()))
                 if error.status != HTTPStatus.GONE:
                     self._receiver.note(resource, error)
             except Exception as error:
                 log.exception("internal fault while watching %s", resource)
-                self._version = ""
+                self._start_over(is_floor_sound=True)
                 self._receiver.note(resource, ApiError(f"cannot follow {resource}: {error!r}"))
             if time.monotonic() > started_s + _STEADY_S:
                 backoff.reset()
             self._stopped.wait(backoff.next_s(wait_s))
+
+    def _start_over(self, *, is_floor_sound: bool) -> None:
+        """Another API server's cache may be behind what we have seen, and would undo it."""
+        if self._version or self._floor != "0":
+            self._floor = self._version if is_floor_sound else ""
+        self._version = ""
 
     def _open(self, verb: str, query: Mapping[str, object], timeout_s: float) -> Any:
         wanted = self._wanted
@@ -113,8 +121,9 @@ class Watch:
                     raise
 
     def _list(self) -> None:
-        # Version 0 is served from the server's cache. Anything else makes it read all pods in etcd.
-        query = {} if self._wanted.is_exact else {"resourceVersion": "0"}
+        # With a version, the server's cache answers. Without, it may read all pods in etcd.
+        query = {"resourceVersion": self._floor, "resourceVersionMatch": "NotOlderThan"}
+        query = query if self._floor and not self._wanted.is_exact else {}
         items = list[msgspec.Raw]()
         while True:
             with self._open("list", {**query, "limit": _PAGE}, TIMEOUT_S) as response:

@@ -39,6 +39,7 @@ class Allocation(_Stored, frozen=True):
     policy: NumaPolicy = NumaPolicy.NONE
     numa: dict[int, dict[str, int]] = field(default_factory=dict)  # its share of each node
     devices: tuple[Grant, ...] = ()
+    is_isolated: bool = False  # HAMi-core holds it to its shares of GPUs
     reason: str = ""  # how its CPUs were chosen
     warnings: tuple[str, ...] = ()
 

@@ -40,6 +40,7 @@ class Feature(StrEnum):
         return self.gates[0]
 
 
+RECLAIMED = (Feature.BATCH_RESOURCE, Feature.MID_RESOURCE)  # these give pods their own limits
 _GATES = {
     Feature.MID_RESOURCE: ("BatchResource", "MidResource"),
     Feature.BE_WEIGHT: ("GroupIdentity", "BECPUWeight"),

@@ -50,8 +50,10 @@ class Options:
     device_scoring: Scoring | None = None  # by default GPUs are packed and the rest are spread
     bind_memory: Mode = Mode.AUTO
     own_devices: Mode = Mode.AUTO
-    refuses_unisolated: bool = False
+    restart_missed: Mode = Mode.AUTO
+    refuse_unisolated: Mode = Mode.AUTO
     evicts_by: EvictBy = EvictBy.KILL
+    trusted_namespaces: frozenset[str] = frozenset({"kube-system", "koordinator-system"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +132,7 @@ class NodeState:
     ledger: Ledger = field(default_factory=dict)
     listing: NodeListing = field(default_factory=NodeListing)
     units: Mapping[str, str] = field(default_factory=dict)  # the cgroups of those in the policy
+    preexisting: frozenset[str] | None = None  # containers that ran before koordlet, once known
     rival: str = ""  # says so, if a Go koordlet is running here
     steering: Steering = field(default_factory=Steering, compare=False)  # it changes all the time
     # Derived from the rest.

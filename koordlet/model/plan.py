@@ -29,6 +29,16 @@ class Setting:
     is_routine: bool = False  # it follows a pool or a measurement, and is not worth a log line
     # For a value that is only for the moment, the one that goes into the runtime's spec instead.
     lasting: Value | None = None
+    only_lowers: bool = False  # it gives way to an earlier, lower value for the same knob
+    own_limit: int = 0  # the pod's own Batch or Mid limit, where this value is derived from that
+
+    def over(self, earlier: "Setting | None") -> "Setting":
+        """The one that holds, of two for the same knob."""
+        if not (self.only_lowers and earlier and not earlier.withheld):
+            return self
+        assert isinstance(self.value, int)
+        assert isinstance(earlier.value, int)
+        return self if self.value <= earlier.value else earlier
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,12 +39,19 @@ class ContainerSpec:
     volumes: Mapping[str, str] = field(default_factory=dict)  # their names, by where it has them
     # The limits that are in the pod's spec, and so were charged. Others are from an annotation.
     charged: frozenset[str] = frozenset()
+    restart_policy: str = ""  # its own, if it has one
 
     @classmethod
     def of(cls, name: str, asked: Requirements, *, init: bool) -> "ContainerSpec":
         sidecar = asked.restart_policy.lower() == "always"
         role = Role.MAIN if not init else Role.SIDECAR if sidecar else Role.INIT
-        return cls(name, role, {**asked.limits, **asked.requests}, asked.limits)
+        requests = {**asked.limits, **asked.requests}
+        return cls(name, role, requests, asked.limits, restart_policy=asked.restart_policy)
+
+    @property
+    def is_batch(self) -> bool:
+        names = (keys.BATCH_CPU, keys.BATCH_MEMORY)
+        return any(self.requests.get(name) or self.limits.get(name) for name in names)
 
 
 def pod_total(specs: Sequence[ContainerSpec], need: Callable[[ContainerSpec], int]) -> int:
@@ -81,6 +88,7 @@ class Outfit:
     allocation: Allocation | None = None
     replaced: Mapping[Knob, tuple[Value, Value]] = field(default_factory=dict)
     mounts: Mapping[str, str] = field(default_factory=dict)  # their sources, by destination
+    oom_score: int | None = None  # the kubelet's, if the runtime tells it
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +186,10 @@ class Pod:
     is_resized: bool = False  # a container's CPU limit has changed, and `requested` has not
     resources_by_claim: frozenset[str] = frozenset()  # of its requests, those that DRA has met
     runtime_handler: str = ""  # its RuntimeClass's
+    is_unread: bool = False  # its annotations are yet to be read, so nothing is decided for it
+    is_unconfirmed: bool = False  # it is in a cluster, and the API server has not told of it
+    awaited: str = ""  # what only its annotation asks for, and so only the API server can confirm
+    restart_policy: str = ""  # empty unless it is listed
 
     @property
     def is_sandboxed(self) -> bool:
@@ -232,8 +244,12 @@ def make_pod(
     parent: str | None,
     requested: Values,
     priority: int = 0,
+    own_specs: Sequence[ContainerSpec] = (),
 ) -> Pod:
-    """Read a pod's labels and annotations. Whatever is malformed becomes a warning."""
+    """Read a pod's labels and annotations. Whatever is malformed becomes a warning.
+
+    `own_specs` are from its manifest, if that is known. They count only towards its class.
+    """
     warnings: list[str] = []
     qos_label = read_label(labels, keys.QOS_CLASS, Qos, warnings)
     priority_label = read_label(labels, keys.PRIORITY_CLASS, Priority, warnings)
@@ -244,6 +260,7 @@ def make_pod(
     asks = read_asks(labels, annotations, warnings)
     kube_qos = _kube_qos(parent, requested)
     specs = _specs(listed) if listed else ()
+    qos_label = _class_for([*specs, *own_specs], qos_label, warnings)
     return Pod(
         uid,
         namespace,
@@ -264,6 +281,38 @@ def make_pod(
     )
 
 
+def _class_for(
+    specs: Sequence[ContainerSpec], label: Qos | None, warnings: list[str]
+) -> Qos | None:
+    """Batch resources are what services leave idle, so whoever asks for them must give way."""
+    if not any(spec.is_batch for spec in specs):
+        return label
+    if label not in (None, Qos.BE):
+        warnings.append(f"it asks for Batch resources, so it is BE and not {label}")
+    return Qos.BE
+
+
+def unconfirmed(pod: Pod) -> Pod:
+    """For a pod of a cluster that only the runtime has told of.
+
+    Its owner wrote its annotation, and no scheduler or quota has counted that. So it gives no CPUs,
+    memory or devices. Beside a scheduler's results, it may still say which container gets what.
+    """
+    dropped = {keys.CPU, keys.MEMORY, *(() if pod.placing.has_results else keys.ANY_DEVICE)}
+
+    def without(amounts: Mapping[str, int]) -> dict[str, int]:
+        return {name: amount for name, amount in amounts.items() if name not in dropped}
+
+    specs = tuple(
+        replace(s, requests=without(s.requests), limits=without(s.limits)) for s in pod.specs
+    )
+    requests = with_runtimes_figures(total_requests(specs), pod.requested)
+    confirmed = with_overhead(replace(pod, specs=specs, requests=requests), pod.overhead)
+    wanted = (*keys.ANY_DEVICE, *[keys.CPU] * (pod.qos_label in (Qos.LSE, Qos.LSR)))
+    lost = (name for name in wanted if pod.requests.get(name) != confirmed.requests.get(name))
+    return replace(confirmed, is_unconfirmed=True, awaited=next(lost, ""))
+
+
 def informed(pod: Pod, listed: Pod) -> Pod:
     """The runtime's pod, with what the API server knows better."""
     return replace(
@@ -278,6 +327,10 @@ def informed(pod: Pod, listed: Pod) -> Pod:
         placing=listed.placing,
         warnings=listed.warnings,
         is_listed=True,
+        is_unread=False,
+        is_unconfirmed=False,
+        awaited="",
+        restart_policy=listed.restart_policy,
         asks=listed.asks.after(pod.asks),
         priority_value=listed.priority_value,
     )

@@ -1,6 +1,7 @@
 """Pods from their manifests, as the kubelet would hand them to the runtime."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,6 +65,7 @@ class _Spec(Shape, frozen=True):
     priority: int = 0
     priority_class_name: str = ""
     host_network: bool = False
+    restart_policy: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,16 +79,46 @@ class Described:
         return self.phase in FINISHED_PHASES
 
 
-def listed_pod(manifest: Manifest) -> Pod:
+def listed_pod(manifest: Manifest, sides: Collection[str] = ("limits",)) -> Pod:
     """One that is in a cluster.
 
-    Its annotation can give it Batch or Mid limits, but no CPUs, memory or devices: neither the
-    scheduler nor any quota would have counted them.
+    Its annotation can give it Batch or Mid limits, which only hold it back. It can request nothing,
+    since neither the scheduler nor any quota would have counted that.
+
+    Kubernetes takes some amounts that we cannot, such as "10E". Those in `sides` are left out.
     """
     is_static = keys.CONFIG_MIRROR in manifest.annotations
-    pod = describe(manifest, "spec", () if is_static else _COUNTED).pod
+    spec_only = () if is_static else _COUNTED
+    try:
+        pod = describe(manifest, "spec", spec_only).pod
+    except InputError as error:
+        body = {**manifest.body, "spec": _with_readable(manifest.body.get("spec"), sides)}
+        pod = describe(replace(manifest, body=body), "spec", spec_only).pod
+        pod = replace(pod, warnings=(*pod.warnings, f"{error}; that amount is ignored"))
     uid = manifest.annotations.get(keys.CONFIG_MIRROR, pod.uid)
     return replace(pod, uid=uid, parent=None, sandboxes={}, containers={}, is_static=is_static)
+
+
+def _with_readable(value: Any, sides: Collection[str]) -> Any:
+    if isinstance(value, list):
+        return [_with_readable(one, sides) for one in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _readable(one)
+        if key in sides and isinstance(one, dict)
+        else _with_readable(one, sides)
+        for key, one in value.items()
+    }
+
+
+def _readable(amounts: Mapping[str, Any]) -> dict[str, Any]:
+    readable = {}
+    for name, amount in amounts.items():
+        with suppress(InputError):
+            Amounts.parse({name: amount})
+            readable[name] = amount
+    return readable
 
 
 def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> Described:
@@ -113,6 +145,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         parent=parent,
         requested=_values(total_requests(counted), limits),
         priority=spec.priority or _PRIORITIES.get(spec.priority_class_name, 0),
+        own_specs=plain,
     )
     specs = tuple(_with_annotated(one, pod.specs, spec_only) for one in plain)
     requests = total_requests(specs) | dict(whole.requests)
@@ -133,6 +166,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         specs=specs,
         requests=requests,
         pod_level_limits=whole.limits,
+        restart_policy=spec.restart_policy,
         warnings=(
             *pod.warnings,
             *(f"{key} are ignored: indent them under metadata" for key in stray),
@@ -161,7 +195,8 @@ def _with_annotated(
         return {**{name: n for name, n in more.items() if name not in spec_only}, **amounts}
 
     more = next((one for one in annotated if one.name == own.name), own)
-    requests, limits = merged(more.requests, own.requests), merged(more.limits, own.limits)
+    asked = dict.fromkeys(more.requests, 0) if spec_only else more.requests
+    requests, limits = merged(asked, own.requests), merged(more.limits, own.limits)
     return replace(own, requests=requests, limits=limits)
 
 

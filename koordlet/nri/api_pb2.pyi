@@ -303,14 +303,16 @@ class Container(_message.Message):
     def __init__(self, id: _Optional[str] = ..., sandbox_id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[int] = ..., annotations: _Optional[_Mapping[str, str]] = ..., env: _Optional[_Iterable[str]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., linux: _Optional[_Union[LinuxContainer, _Mapping]] = ...) -> None: ...
 
 class LinuxContainer(_message.Message):
-    __slots__ = ("devices", "resources", "cgroups_path")
+    __slots__ = ("devices", "resources", "oom_score", "cgroups_path")
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    OOM_SCORE_FIELD_NUMBER: _ClassVar[int]
     CGROUPS_PATH_FIELD_NUMBER: _ClassVar[int]
     devices: _containers.RepeatedCompositeFieldContainer[Device]
     resources: Resources
+    oom_score: Number
     cgroups_path: str
-    def __init__(self, devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ..., cgroups_path: _Optional[str] = ...) -> None: ...
+    def __init__(self, devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., resources: _Optional[_Union[Resources, _Mapping]] = ..., oom_score: _Optional[_Union[Number, _Mapping]] = ..., cgroups_path: _Optional[str] = ...) -> None: ...
 
 class Resources(_message.Message):
     __slots__ = ("memory", "cpu", "device_rules")

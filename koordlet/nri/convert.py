@@ -1,8 +1,9 @@
 """Between NRI's messages and the model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from koordlet.api import keys
 from koordlet.api.cpuset import CpuSet
 from koordlet.engine import intake, stamps
 from koordlet.engine.engine import Creation
@@ -15,14 +16,27 @@ from koordlet.nri import api_pb2 as nri
 _STOPPED = 4
 
 
-def to_pod(sandbox: nri.Sandbox, *, running: bool = True) -> Pod:
+def annotations_size(sandbox: nri.Sandbox) -> int:
+    """Roughly what it costs to read them."""
+    return sum(len(sandbox.annotations[key]) for key in sandbox.annotations if keys.DOMAIN in key)
+
+
+def to_pod(sandbox: nri.Sandbox) -> Pod:
+    return _to_pod(sandbox, sandbox.annotations)
+
+
+def to_unread_pod(sandbox: nri.Sandbox) -> Pod:
+    return replace(_to_pod(sandbox, {}), is_unread=True)
+
+
+def _to_pod(sandbox: nri.Sandbox, annotations: Mapping[str, str]) -> Pod:
     identity, linux = (sandbox.uid, sandbox.namespace, sandbox.name), sandbox.linux
-    notes, requested = (sandbox.labels, sandbox.annotations), to_values(linux.pod_resources)
+    notes, requested = (sandbox.labels, annotations), to_values(linux.pod_resources)
     overhead = to_values(linux.pod_overhead)
     pod = intake.pod_of(sandbox.id, identity, *notes, linux.cgroup_parent, requested, overhead)
     cgroup = intake.sandbox_cgroup(layout.resolve(linux.cgroups_path), sandbox.pid, pod)
     has_network = any(one.type == "network" for one in linux.namespaces)
-    own = Sandbox(sandbox.id, cgroup, running, has_network, sandbox.pid)
+    own = Sandbox(sandbox.id, cgroup, True, has_network, sandbox.pid)
     return replace(pod, sandboxes={sandbox.id: own}, runtime_handler=sandbox.runtime_handler)
 
 
@@ -40,35 +54,37 @@ def to_container(
 
 
 def _outfit(container: nri.Container, sandbox: nri.Sandbox) -> Outfit:
+    linux = container.linux
     return intake.outfit_of(
         container.env,
-        (device.path for device in container.linux.devices),
+        (device.path for device in linux.devices),
         {mount.destination: mount.source for mount in container.mounts},
         container.annotations,
         sandbox.annotations,
+        oom_score=linux.oom_score.value if linux.HasField("oom_score") else None,
         # NRI has no field for it, but only a privileged container may open any device.
         privileged=any(
             rule.allow and rule.type in ("", "a") and not rule.HasField("major")
-            for rule in container.linux.resources.device_rules
+            for rule in linux.resources.device_rules
         ),
     )
 
 
-def to_pods(
-    sandboxes: Iterable[nri.Sandbox], containers: Iterable[nri.Container], runtime: str
+def with_containers(
+    sandboxes: Iterable[tuple[nri.Sandbox, Pod]], containers: Iterable[nri.Container], runtime: str
 ) -> list[Pod]:
-    """A pod for each sandbox. Exited containers, and those with no sandbox, are left out."""
+    """For the runtime's full list. Exited containers, and those with no sandbox, are left out."""
     live: dict[str, list[nri.Container]] = {}
     for container in containers:
         if container.state != _STOPPED:
             live.setdefault(container.sandbox_id, []).append(container)
     pods = []
-    for sandbox in sandboxes:
+    for sandbox, pod in sandboxes:
         # A stopped sandbox has no pid, but neither has one that CRI-O runs without a process.
         own = live.get(sandbox.id, [])
-        pod = to_pod(sandbox, running=bool(sandbox.pid or own))
+        state = replace(pod.sandboxes[sandbox.id], running=bool(sandbox.pid or own))
         found = {one.id: to_container(one, sandbox, pod, runtime) for one in own}
-        pods.append(replace(pod, containers=found))
+        pods.append(replace(pod, sandboxes={sandbox.id: state}, containers=found))
     return pods
 
 

@@ -14,6 +14,7 @@ from koordlet.engine.link import Channel
 from koordlet.model.pod import Pod
 from koordlet.nri import api_pb2 as nri
 from koordlet.nri import convert
+from koordlet.nri.backlog import Backlog
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Plugin:
         self._engine = engine
         self._runtime_name = self._version = ""
         self._parts: list[nri.Synchronize] = []
+        self._backlog = Backlog(engine)
         self.synchronized = False
 
     async def answer(self, call: nri.Call) -> tuple[str, nri.Answer]:
@@ -110,13 +112,14 @@ class Plugin:
         self._parts.append(part)
         if not part.more:
             parts, self._parts = self._parts, []
-            pods = convert.to_pods(
-                (sandbox for one in parts for sandbox in one.sandboxes),
+            pods = convert.with_containers(
+                self._backlog.read_some(sandbox for one in parts for sandbox in one.sandboxes),
                 (container for one in parts for container in one.containers),
                 self._runtime_name,
             )
             pods = await self._engine.with_true_specs(self._runtime_name, pods)
             self._engine.synchronize(Channel.NRI, self._runtime_name, self._version, pods)
+            self._backlog.start()
             self.synchronized = True
             runtime = self._engine.link.runtime
             log.info("in step with %s: %d pods, %d parts", runtime, len(pods), len(parts))
@@ -168,5 +171,6 @@ class Plugin:
 
     def _pod(self, sandbox: nri.Sandbox) -> Pod:
         """One that started while we were registering is in no list, so adopt it here."""
+        self._backlog.read_now(sandbox.id)
         known = self._engine.pods.by_sandbox(sandbox.id)
         return known or self._engine.sandbox_started(convert.to_pod(sandbox))

@@ -15,6 +15,7 @@ from koordlet.qos import (
     identity,
     memory,
     network,
+    oom_scores,
     suppression,
 )
 
@@ -31,7 +32,7 @@ def decide(application: Application, node: NodeState) -> list[Setting]:
         *settings,
         *core_sched.settings_for(application, name, node),
         *memory_settings(application, node),
-        *memory.oom_score(application.asks.oom_score),
+        *oom_scores.settings_for(application.asks.oom_score),
         *caches.settings_for(application, name, node),
         *block_io.settings_for(application, node, is_in_tier=is_in_tier),
         *network.class_settings(application, node),

@@ -4,6 +4,7 @@ Disks go by the names that were said. The writer finds their numbers.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from koordlet.api.classes import Qos
 from koordlet.api.slo import BlkioQos, Block, BlockType, IoConfig
@@ -13,7 +14,7 @@ from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting, Wishes
 from koordlet.model.pod import Pod
 from koordlet.qos import suppression
-from koordlet.qos.tenant import Tenant, class_of, for_whole
+from koordlet.qos.tenant import Tenant, class_of, for_whole, is_trusted
 
 _LIMITS = {
     Knob.READ_BPS: "read_bps",
@@ -51,7 +52,8 @@ def settings_for(tenant: Tenant, node: NodeState, *, is_in_tier: bool = False) -
         blocks = [block for block in blocks if block.type is BlockType.POD_VOLUME]
     settings = [s for block in blocks for s in _settings(block, f"class {tenant.qos} has")]
     if own.enable is not False:
-        settings += (s for block in own.blocks or () for s in _settings(block, "it asks for"))
+        asked = (s for block in own.blocks or () for s in _settings(block, "it asks for"))
+        settings += (replace(one, only_lowers=not is_trusted(tenant, node)) for one in asked)
     return settings
 
 

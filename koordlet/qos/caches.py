@@ -1,5 +1,7 @@
 """Shares of the last-level cache and of memory bandwidth: a class's, or a tenant's own."""
 
+from dataclasses import replace
+
 from koordlet.api.classes import Qos
 from koordlet.api.slo import OwnResctrl, Slice
 from koordlet.model.feature import Feature
@@ -8,7 +10,7 @@ from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting, Wishes
 from koordlet.model.pod import Pod
 from koordlet.model.resctrl import CLASS_GROUPS, OWN_PREFIX, CacheShare, Span
-from koordlet.qos.tenant import Tenant, for_whole
+from koordlet.qos.tenant import Tenant, for_whole, is_trusted
 
 
 def decide(pod: Pod, node: NodeState) -> Wishes:
@@ -30,8 +32,25 @@ def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
             {one.cache_id: one.percent for one in own.mb.schemata_per_cache if one.percent},
             of_class if node.options.gates.allow(Feature.CLASS_CACHE.gate) else None,
         )
-        settings.append(Setting(Knob.CACHE_SHARE, share, Feature.OWN_CACHE, "it asks for its own"))
+        reason = "it asks for its own"
+        if share.fallback and not is_trusted(tenant, node) and _within(share, usual) != share:
+            share, reason = _within(share, usual), f"{reason}, and gets no more than its class"
+        settings.append(Setting(Knob.CACHE_SHARE, share, Feature.OWN_CACHE, reason))
     return settings
+
+
+def _within(own: CacheShare, most: CacheShare) -> CacheShare:
+    def overlap(span: Span) -> Span:
+        start, end = max(span[0], most.cache[0]), min(span[1], most.cache[1])
+        return (start, end) if start < end else most.cache
+
+    return replace(
+        own,
+        cache=overlap(own.cache),
+        bandwidth=min(own.bandwidth, most.bandwidth),
+        cache_by_id={n: overlap(span) for n, span in own.cache_by_id.items()},
+        bandwidth_by_id={n: min(one, most.bandwidth) for n, one in own.bandwidth_by_id.items()},
+    )
 
 
 def class_shares(node: NodeState) -> list[CacheShare]:

@@ -8,10 +8,10 @@ from koordlet.api.classes import Qos
 from koordlet.api.slo import CorePolicy, CpuPolicy
 from koordlet.model.feature import Feature
 from koordlet.model.knob import Knob
-from koordlet.model.node import NodeState
+from koordlet.model.node import Mode, NodeState
 from koordlet.model.plan import Setting, Wishes
 from koordlet.model.pod import Pod
-from koordlet.qos.tenant import Tenant, cpu_class_of, for_whole
+from koordlet.qos.tenant import Tenant, cpu_class_of, for_whole, is_trusted
 
 NO_COOKIE = ""
 
@@ -24,9 +24,19 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
     wishes = for_whole(pod, settings_for(pod, pod.uid, node))
     if lack := unmet(pod, node):
         wishes.warnings.append(lack)
-        if node.options.refuses_unisolated and node.host.topology.threads_per_core > 1:
+        if _is_refused(pod, node):
             wishes.refusal = lack
     return wishes
+
+
+def _is_refused(pod: Pod, node: NodeState) -> bool:
+    """Without SMT every core is isolated. A gate that is off is the operator's own choice."""
+    options = node.options
+    if node.host.topology.threads_per_core == 1 or options.refuse_unisolated is Mode.OFF:
+        return False
+    is_offered = not (options.gates.cautious or options.gates.obstacle(*Feature.CORE_SCHED.gates))
+    is_lacking = Knob.CORE_GROUP in node.host.missing and pod.qos is not Qos.SYSTEM
+    return options.refuse_unisolated is Mode.ON or (is_offered and is_lacking)
 
 
 def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
@@ -35,12 +45,15 @@ def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
     by_policy = is_policy(node) and bool(of_class.enable)
     if tenant.qos is Qos.SYSTEM or not (by_policy or _is_heard(tenant, node)):
         return []
-    if asks.core_policy is CorePolicy.NONE:
+    if asks.core_policy is CorePolicy.NONE and _may_opt_out(tenant, node):
         return [Setting(Knob.CORE_GROUP, NO_COOKIE, Feature.CORE_SCHED, "its policy is none")]
     if asks.core_policy is CorePolicy.EXCLUSIVE:
         group, reason = f"({unique})", "it shares a core with nobody"
     elif asks.core_group:
-        group, reason = asks.core_group, f"it shares cores only with group {asks.core_group}"
+        group = asks.core_group
+        if isinstance(tenant, Pod) and not is_trusted(tenant, node):
+            group = f"{tenant.namespace}:{group}"
+        reason = f"it shares cores only with group {group}"
     else:
         group, reason = "(default)", f"class {tenant.qos} has core scheduling; it names no group"
     expels = by_policy and of_class.core_expeller
@@ -49,6 +62,16 @@ def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
     if expels:
         group, reason = f"{group}/expeller", f"{reason}, and expels others from its core"
     return [Setting(Knob.CORE_GROUP, group, Feature.CORE_SCHED, reason)]
+
+
+def _may_opt_out(tenant: Tenant, node: NodeState) -> bool:
+    """Where services have no cookie, best-effort work without one would share their cores."""
+    strategy = node.policy.slo.resource_qos_strategy
+    return (
+        tenant.qos is not Qos.BE
+        or bool(strategy.ls_class.cpu_qos.enable)
+        or is_trusted(tenant, node)
+    )
 
 
 def unmet(tenant: Tenant, node: NodeState) -> str:

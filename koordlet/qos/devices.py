@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from koordlet.api import keys
-from koordlet.api.devices import WHOLE, DeviceType
+from koordlet.api.devices import WHOLE, DeviceType, IsolationProvider
 from koordlet.model.allocation import Grant
 from koordlet.model.device import NVIDIA_VARIABLE, TMPFS, Device, DeviceFile, Hook, Mount
 from koordlet.model.feature import Feature
@@ -103,9 +103,11 @@ def _add_cards(draft: _Draft, hand: Hand, pod: Pod, container: Container, node: 
     for card in cards:
         _add_cdi(draft, card, container, node)
 
-    if pod.placing.isolation and hand.ratio < WHOLE and found:
+    # Its label can be edited, but its place on a card was chosen by what the label said.
+    is_isolated = pod.placing.isolation or node.ledger[pod.uid].is_isolated
+    if is_isolated and hand.ratio < WHOLE and found:
         isolation = inventory.isolation
-        draft.reasons.append(f"{pod.placing.isolation} holds it to its share")
+        draft.reasons.append(f"{IsolationProvider.HAMI_CORE} holds it to its share")
         draft.obstacles += filter(None, [isolation.problem])
         sizes = (hand.memory_of(g, card.resources.get(keys.GPU_MEMORY, 0)) for g, card in found)
         if memory := min(sizes):

@@ -12,8 +12,9 @@ from koordlet.model.knob import MIN_SHARES, Knob
 from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting, Wishes
 from koordlet.model.pod import Pod
-from koordlet.qos.tenant import Tenant, cpu_class_of, for_whole
+from koordlet.qos.tenant import Tenant, cpu_class_of, for_whole, held_to_class, is_trusted
 
+_HIGHEST = 2
 _TIER_CLASSES = {KubeQos.BURSTABLE: Qos.LS, KubeQos.BEST_EFFORT: Qos.BE}
 
 
@@ -34,6 +35,8 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
     wishes = for_whole(pod, settings_for(pod, node))
     if pod.asks.cpu and pod.qos is not Qos.LS:
         wishes.warnings.append(f"annotation {keys.CPU_QOS}: ignored, because it is for LS pods")
+    elif pod.asks.cpu and (pod.asks.cpu.group_identity or 0) > _highest(pod, node):
+        wishes.warnings.append(held_to_class(keys.CPU_QOS, "groupIdentity"))
     return wishes
 
 
@@ -46,6 +49,8 @@ def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
         own = None
     if own and (own.enable is False or own.group_identity is not None):
         identity, reason = (own.enable is not False and own.group_identity) or 0, "it asks for"
+        if identity > _highest(tenant, node):
+            identity, reason = _highest(tenant, node), f"class {tenant.qos} has"
     elif of_class.enable and is_policy(node):
         own, identity, reason = None, of_class.group_identity or 0, f"class {tenant.qos} has"
     else:
@@ -58,6 +63,10 @@ def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
     if is_native(node) or own:
         return [Setting(Knob.CPU_IDENTITY, identity, Feature.GROUP_IDENTITY, reason)]
     return []
+
+
+def _highest(tenant: Tenant, node: NodeState) -> int:
+    return _HIGHEST if is_trusted(tenant, node) else cpu_class_of(tenant, node).group_identity or 0
 
 
 def decide_tier(tier: KubeQos, node: NodeState) -> list[Setting]:

@@ -1,7 +1,9 @@
-"""Memory QoS: protect what was requested, slow down growth near the limit, choose OOM victims."""
+"""Memory QoS: protect what was requested, and slow down growth near the limit."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
 
 from koordlet.api import keys
 from koordlet.api.classes import KubeQos, Qos
@@ -14,17 +16,18 @@ from koordlet.model.feature import Feature
 from koordlet.model.knob import MAX_BYTES, Knob, amount
 from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting, Wishes
-from koordlet.model.pod import Pod, pod_total
-from koordlet.qos.tenant import Tenant, class_of
+from koordlet.model.pod import ContainerSpec, Pod, pod_total
+from koordlet.qos.tenant import Tenant, class_of, held_to_class, is_trusted
 
 PROTECTIONS = (Knob.MEMORY_MIN, Knob.MEMORY_LOW)
 _PAGE = 4096
+_WMARK_MIN_ADJ = (-25, 50)
 # Written as they are said. Each has a default for services and one for BE, where its file exists.
 _VERBATIM: Mapping[str, tuple[Knob, int | None, int | None]] = {
     "oom_kill_group": (Knob.OOM_GROUP, None, None),
     "wmark_ratio": (Knob.WMARK_RATIO, 95, 95),
     "wmark_scale_permill": (Knob.WMARK_SCALE, 20, 20),
-    "wmark_min_adj": (Knob.WMARK_MIN_ADJ, -25, 50),
+    "wmark_min_adj": (Knob.WMARK_MIN_ADJ, *_WMARK_MIN_ADJ),
     "priority": (Knob.MEMORY_PRIORITY, None, None),
     "priority_enable": (Knob.PRIORITY_OOM, None, None),
 }
@@ -37,17 +40,39 @@ def policy_for(tenant: Tenant, node: NodeState) -> MemoryQos | None:
         return of_class if of_class.enable else None
     if own.policy is MemoryMode.NONE or own.enable is False:
         return None
-    return overlay(of_class if of_class.enable or own.policy else MemoryQos(), own)
+    policy = overlay(of_class if of_class.enable or own.policy else MemoryQos(), own)
+    return replace(policy, **_excesses(tenant, node))
+
+
+def _excesses(tenant: Tenant, node: NodeState) -> dict[str, int]:
+    """The keys in which it asks for more than its class has, with its class's values.
+
+    A service may protect all that it has requested. Batch memory is what services have requested
+    and do not use, so protecting that would keep it from them.
+    """
+    own, of_class = tenant.asks.memory, class_of(tenant, node).memory_qos
+    if own is None or is_trusted(tenant, node):
+        return {}
+    is_batch, excesses = tenant.qos is Qos.BE, {}
+    for name in ("priority", *(("min_limit_percent", "low_limit_percent") if is_batch else ())):
+        if (getattr(own, name) or 0) > (most := getattr(of_class, name) or 0):
+            excesses[name] = most
+    # Here a lower value is more: it reaches further into the kernel's reserves.
+    least = _WMARK_MIN_ADJ[is_batch] if of_class.wmark_min_adj is None else of_class.wmark_min_adj
+    if own.wmark_min_adj is not None and own.wmark_min_adj < least:
+        excesses["wmark_min_adj"] = least
+    return excesses
 
 
 def decide(pod: Pod, node: NodeState) -> Wishes:
     if (policy := policy_for(pod, node)) is None:
         return Wishes()
     wishes, specs = Wishes(), {spec.name: spec for spec in pod.specs}
+    wishes.warnings += (held_to_class(keys.MEMORY_QOS, _KEYS[key]) for key in _excesses(pod, node))
     for one in pod.containers.values():
         spec, limit = specs.get(one.name), amount(one.requested, Knob.MEMORY_LIMIT)
         limit = (_memory_in(spec.limits, pod) if spec else 0) or limit
-        request = _memory_in(spec.requests, pod) if spec else 0
+        request = _request_of(spec, pod) if spec else 0
         request = request or (limit if pod.kube_qos is KubeQos.GUARANTEED else 0)
         wishes.containers[one.id] = settings_for(pod, policy, request, limit, node)
     if pod.cgroup:
@@ -75,7 +100,7 @@ def settings_for(
 def protection_of(pod: Pod, node: NodeState) -> list[Setting]:
     if (policy := policy_for(pod, node)) is None:
         return []
-    request = pod_total(pod.specs, lambda spec: _memory_in(spec.requests, pod))
+    request = pod_total(pod.specs, lambda spec: _request_of(spec, pod))
     if pod.kube_qos is KubeQos.GUARANTEED:
         request = max(request, amount(pod.requested, Knob.MEMORY_LIMIT))
     return list(_protection(policy, request))
@@ -100,19 +125,8 @@ def passed_down(owners: Iterable[tuple[str, Iterable[Setting]]]) -> dict[str, li
     }
 
 
-def decide_oom_scores(pod: Pod, node: NodeState) -> Wishes:
-    wishes, by_name = Wishes(), pod.asks.oom_scores or {}
-    if not by_name and pod.asks.oom_score is None:
-        return wishes
-    for one in pod.containers.values():
-        wishes.containers[one.id] = oom_score(by_name.get(one.name, pod.asks.oom_score))
-    return wishes
-
-
-def oom_score(score: int | None) -> list[Setting]:
-    if score is None:
-        return []
-    return [Setting(Knob.OOM_SCORE, score, Feature.OOM_SCORE, f"it asks for {score}")]
+def _request_of(spec: ContainerSpec, pod: Pod) -> int:
+    return 0 if pod.is_unconfirmed else _memory_in(spec.requests, pod)
 
 
 def _memory_in(amounts: Mapping[str, int], pod: Pod) -> int:

@@ -14,7 +14,7 @@ from koordlet.api import keys
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.slo import BurstStrategy, SuppressPolicy
 from koordlet.model.capacity import normalization_ratio
-from koordlet.model.feature import Feature
+from koordlet.model.feature import RECLAIMED, Feature
 from koordlet.model.knob import (
     MAX_QUOTA_US,
     MIN_QUOTA_US,
@@ -36,12 +36,14 @@ class _Quota:
     now: int
     reason: str
     feature: Feature | None = None  # of the last step; None while it is the kubelet's
+    own_limit: int = 0  # the Batch or Mid one that it started from
 
     @classmethod
     def first(cls, settings: Iterable[Setting], by_kubelet: int) -> "_Quota":
         for one in settings:
             if one.knob is Knob.CPU_QUOTA and not one.withheld and isinstance(one.value, int):
-                return cls(one.value, one.value, one.reason, one.feature)
+                own_limit = one.value if one.feature in RECLAIMED else 0
+                return cls(one.value, one.value, one.reason, one.feature, own_limit)
         limit = by_kubelet or UNLIMITED
         reason = f"its limit is {limit // 100}m" if by_kubelet else "it has no limit"
         return cls(limit, limit, reason)
@@ -49,12 +51,15 @@ class _Quota:
     def then(self, feature: Feature, now: int, why: str, *, lasts: bool = False) -> "_Quota":
         if now == self.now:
             return self
-        return _Quota(now if lasts else self.base, now, f"{self.reason}; {why}", feature)
+        base = now if lasts else self.base
+        return _Quota(base, now, f"{self.reason}; {why}", feature, self.own_limit)
 
     def settings(self) -> list[Setting]:
         if not self.feature:
             return []
         setting = Setting(Knob.CPU_QUOTA, self.now, self.feature, self.reason)
+        if self.feature not in RECLAIMED:
+            setting = replace(setting, own_limit=self.own_limit)
         is_steered = self.now != self.base
         return [replace(setting, is_routine=True, lasting=self.base) if is_steered else setting]
 

@@ -12,7 +12,6 @@ import math
 from dataclasses import dataclass
 
 from koordlet.api import keys
-from koordlet.api.classes import Qos
 from koordlet.api.quantity import format_bytes
 from koordlet.model.feature import Feature
 from koordlet.model.knob import (
@@ -65,14 +64,6 @@ _MID = _Tier(
 def decide(pod: Pod, node: NodeState) -> Wishes:
     wishes = Wishes()
     tiers = [tier for tier in (_BATCH, _MID) if any(map(tier.is_used_by, pod.specs))]
-    if _BATCH in tiers and pod.qos is not Qos.BE:
-        tiers.remove(_BATCH)
-        wishes.warnings.append(
-            f"batch resources are for BE pods and this one is {pod.qos}, so they are ignored;"
-            f" label it {keys.QOS_CLASS}=BE"
-        )
-    if _BATCH in tiers and pod.qos_label is None and node.options.gates.cautious:
-        tiers.remove(_BATCH)  # as in Koordinator, which these pods have been living with
     if not tiers:
         return wishes
     if len(tiers) > 1:

@@ -21,6 +21,18 @@ class Tenant(Protocol):
     def asks(self) -> Asks: ...
 
 
+def is_trusted(tenant: Tenant, node: NodeState) -> bool:
+    """Whether it may ask for what could hurt others. All that is not a pod is the operator's."""
+    if not isinstance(tenant, Pod):
+        return True
+    return tenant.is_standalone or tenant.namespace in node.options.trusted_namespaces
+
+
+def held_to_class(key: str, what: str) -> str:
+    """The warning for a pod that has asked for more."""
+    return f"annotation {key}: outside the trusted namespaces, {what} is at most its class's"
+
+
 def class_of(tenant: Tenant, node: NodeState) -> ClassQos:
     return node.policy.slo.resource_qos_strategy.of(tenant.qos)
 

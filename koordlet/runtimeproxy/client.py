@@ -14,7 +14,6 @@ from koordlet.model.pod import Pod
 log = logging.getLogger(__name__)
 
 USUAL_SOCKETS = ("containerd/containerd.sock", "k3s/containerd/containerd.sock", "crio/crio.sock")
-_GRACE_S = 30  # Kubernetes' default
 _PATIENCE_S = 30
 _TRIES = 3
 
@@ -83,25 +82,26 @@ class Runtime:
                     raise RefusedError(f"{path}: {error.details()}") from None
 
 
-class Restarter:
-    """Stops containers, one at a time. The kubelet starts them again, this time through us."""
+class Stopper:
+    """Stops containers, one at a time. Whether they start again is for the kubelet to say."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._worker = runtime, Worker("restart")
 
-    def __call__(self, container_id: str, title: str) -> None:
-        self._worker.submit(self._stop, container_id, f"{title}: container {container_id[:12]}")
+    def __call__(self, container_id: str, grace_s: int, title: str, why: str) -> None:
+        subject = f"{title}: container {container_id[:12]}"
+        self._worker.submit(self._stop, container_id, grace_s, subject, why)
 
-    def _stop(self, container_id: str, subject: str) -> None:
+    def _stop(self, container_id: str, grace_s: int, subject: str, why: str) -> None:
         for tries_left in reversed(range(_TRIES)):  # NRI is served a moment before CRI is
             try:
-                self._runtime.stop(container_id, _GRACE_S)
+                self._runtime.stop(container_id, grace_s)
             except RefusedError as error:
                 if not tries_left:
-                    log.error("%s cannot be restarted: %s", subject, error)
+                    log.error("%s cannot be stopped %s: %s", subject, why, error)
                 time.sleep(2 * tries_left)
             else:
-                log.warning("%s was stopped, to start again with what it missed", subject)
+                log.warning("%s was stopped, %s", subject, why)
                 return
 
 

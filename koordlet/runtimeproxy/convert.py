@@ -110,6 +110,7 @@ def outfit_of(config: cri.ContainerConfig, images_env: Iterable[str]) -> Outfit:
         {},
         {},
         privileged=config.linux.security.privileged,
+        oom_score=config.linux.resources.oom_score,
     )
 
 

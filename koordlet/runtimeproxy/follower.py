@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from koordlet.control.faults import contained
 from koordlet.engine import intake
 from koordlet.engine.engine import Engine
 from koordlet.engine.link import Channel
@@ -24,6 +25,7 @@ from koordlet.runtimeproxy.client import NotServedError, UnreachableError
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+_RUNTIMES_ERRORS = (NotServedError, UnreachableError)
 _AT_ONCE = 8
 _TRIES = 3  # for a full list with nothing missing; a pod that is left out loses its allocation
 _REVISITS = 10  # a poll; with no hooks, nothing else would tell of a resize
@@ -194,10 +196,12 @@ class Follower:
                 "in step with %s, %s: %d pods", self._engine.link.runtime, self._channel, len(pods)
             )
 
-    async def _all(self, looks: Iterable[Awaitable[T]]) -> list[T]:
-        async def in_turn(look: Awaitable[T]) -> T:
+    async def _all(self, looks: Iterable[Awaitable[T]]) -> list[T | None]:
+        async def in_turn(look: Awaitable[T]) -> T | None:
             async with self._turns:
-                return await look
+                with contained("following the runtime", passing=_RUNTIMES_ERRORS):
+                    return await look
+                return None
 
         return await asyncio.gather(*map(in_turn, looks))
 

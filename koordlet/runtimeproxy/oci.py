@@ -63,6 +63,7 @@ class _Linux(_Camel, frozen=True):
 
 class _Process(_Camel, frozen=True):
     env: tuple[str, ...] = ()
+    oom_score_adj: int | None = None
 
 
 class Spec(_Camel, frozen=True):
@@ -175,6 +176,7 @@ def to_container(
         {mount.destination: mount.source for mount in spec.mounts},
         notes,
         pods_notes,
+        oom_score=spec.process.oom_score_adj,
         privileged=any(
             r.allow and r.type in ("", "a") and r.major is None for r in resources.devices
         ),

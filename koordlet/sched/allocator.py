@@ -120,7 +120,8 @@ def _on_cpus(allocation: Allocation, cpus: CpuSet, reason: str, node: NodeState)
 
 
 def _blank(pod: Pod) -> Allocation:
-    return Allocation(pod.title, exclusive=pod.qos is Qos.LSE)
+    is_isolated = bool(pod.placing.isolation)
+    return Allocation(pod.title, exclusive=pod.qos is Qos.LSE, is_isolated=is_isolated)
 
 
 def _as_annotated(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> Allocation:

@@ -13,6 +13,7 @@ from koordlet.model.device import Device
 from koordlet.model.node import NodeState
 from koordlet.sched.wants import describe
 
+UNLIKE = "is shared by pods with another gpu-isolation-provider"
 _MOST_LISTED = 16  # keeps a refusal within the size of a Kubernetes event
 
 
@@ -31,12 +32,15 @@ class Zone:
 
 
 class Free:
-    def __init__(self, node: NodeState) -> None:
+    def __init__(self, node: NodeState, *, is_isolated: bool | None = None) -> None:
+        """`is_isolated` is the applicant's. Without it, a card's other users do not matter."""
         self.node, self.topology = node, node.host.topology
         balanced = node.pools.shared - node.host.isolated
         self.cpus = balanced - node.pools.kubelet_reserved
         self.spare_cpus = max(len(balanced) - node.options.min_shared_cpus, 0)
         self.used: dict[tuple[DeviceType, str], Counter[str]] = defaultdict(Counter)  # by device
+        # A pod that nothing holds to its share can take the memory of one that HAMi-core holds.
+        self.unlike_cards: set[str] = set()
         self.taken_vfs: set[str] = set()
         self.used_switches: set[tuple[DeviceType, str]] = set()
         self.used_nodes: set[tuple[DeviceType, int]] = set()
@@ -52,6 +56,8 @@ class Free:
             for grant in allocation.devices:
                 if device := node.inventory.find(grant.type, grant.id, grant.minor):
                     self.used[device.type, device.id].update(grant.resources)
+                    if grant.type is DeviceType.GPU and is_isolated is (not allocation.is_isolated):
+                        self.unlike_cards.add(device.id)
                     self.taken_vfs.update(grant.vfs)
                     self.used_switches.add((device.type, device.switch))
                     self.used_nodes.add((device.type, device.node))
@@ -111,6 +117,8 @@ class Free:
         return {name: max(amount - used[name], 0) for name, amount in device.resources.items()}
 
     def has_room(self, device: Device, charge: Mapping[str, int]) -> bool:
+        if device.type is DeviceType.GPU and device.id in self.unlike_cards:
+            return False
         left = self.left_on(device)
         whole = charge.get(keys.GPU_RATIO) == WHOLE
         return (self.is_unused(device) or not whole) and all(
@@ -144,6 +152,8 @@ class Free:
         left = self.left_on(device)
         if not left.get(keys.GPU_RATIO, any(left.values())):
             return "is taken"
+        if device.id in self.unlike_cards:
+            return UNLIKE
         state = "is free" if self.is_unused(device) else f"has {describe(left)} left"
         if device.vfs:
             state += f" with {sum(vf.bus_id not in self.taken_vfs for vf in device.vfs)} VFs"

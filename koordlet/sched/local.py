@@ -26,7 +26,7 @@ def _strategy(node: NodeState) -> Scoring:
 
 def allocate(blank: Allocation, request: Request, node: NodeState) -> Allocation:
     """Fill in `blank`, or raise RefusedError with what was wanted and what is free."""
-    free, want = Free(node), request.cpus
+    free, want = Free(node, is_isolated=blank.is_isolated), request.cpus
     devices = DevicePicker(request, free)
     cpus = CpuPicker(want, free, _strategy(node)) if want else None
     choice = devices.within()

@@ -11,7 +11,7 @@ from koordlet.model.allocation import Grant
 from koordlet.model.device import WHOLE_DEVICE, Device
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
-from koordlet.sched.free import Free
+from koordlet.sched.free import UNLIKE, Free
 from koordlet.sched.request import binds_every_pod, joint_types, pins_cpus
 from koordlet.sched.shares import HasRoom, SharePacker
 from koordlet.sched.wants import Want, describe
@@ -104,7 +104,9 @@ def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
 
 
 def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Iterator[str]:
-    free, by_type = Free(node), {want.type: want for want in wants}
+    # koord-scheduler mixes the two kinds on a card, and its pods have been living with that.
+    is_isolated = None if node.options.gates.cautious else bool(pod.placing.isolation)
+    free, by_type = Free(node, is_isolated=is_isolated), {want.type: want for want in wants}
     joint = joint_types(pod, tuple(wants))
     found = {
         kind: [node.inventory.find(kind, one.id, one.minor) for one in _entries(pod, kind)]
@@ -112,7 +114,9 @@ def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Itera
     }
     for kind, devices in found.items():
         want, count = by_type.get(kind), len(devices)
-        if devices and want is None:
+        if devices and want is None and pod.is_unconfirmed:
+            yield from _objections_without_request(_entries(pod, kind), devices, kind, free)
+        elif devices and want is None:
             yield f"it names {count} {kind.upper()}, and the pod requests none"
         if not devices or want is None:
             continue
@@ -137,6 +141,20 @@ def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Itera
                 yield from _entry_objections(entry, device, want, free)
 
 
+def _objections_without_request(
+    entries: Sequence[AllocatedDevice],
+    devices: Sequence[Device | None],
+    kind: DeviceType,
+    free: Free,
+) -> Iterator[str]:
+    """Until the API server tells what the pod requests, its scheduler's word must do."""
+    for entry, device in zip(entries, devices, strict=True):
+        if device is None:
+            yield f"{kind.upper()} {entry.id or entry.minor} does not exist here"
+        elif device.obstacle or not free.has_room(device, entry.resources or WHOLE_DEVICE[kind]):
+            yield f"{device} {device.obstacle or 'has no room'}"
+
+
 def _entry_objections(
     entry: AllocatedDevice, device: Device, want: Want, free: Free
 ) -> Iterator[str]:
@@ -146,6 +164,8 @@ def _entry_objections(
         yield f"it names {describe(excess)} of {device} for a request of {want}"
     if device.obstacle:
         yield f"{device} {device.obstacle}"
+    elif device.id in free.unlike_cards:
+        yield f"{device} {UNLIKE}"
     elif not free.has_room(device, charge):
         holders = (
             other.title

@@ -69,5 +69,5 @@ class Town(Census):
         return {name for name, one in self.records.items() if one.pod.node}
 
     def wait(self, seconds=1.5):
-        self.books.advance(self.books.now_s + seconds)
+        self.advance(self.books.now_s + seconds)
         self.turns.advance()

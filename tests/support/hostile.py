@@ -8,9 +8,11 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import msgspec
 from hypothesis import strategies as st
 
+from koordlet.api import asks, keys, limits
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.decode import Shape
 from koordlet.api.quantity import Amounts
+from koordlet.model.pod import PLACING
 
 # Each would mean something to a terminal, a path, a shell, nft, Prometheus or a format string.
 NASTY = [
@@ -71,3 +73,34 @@ def mutated(draw, samples, pieces):
         at = draw(st.integers(0, len(data)))
         data = data[:at] + draw(pieces) + data[at + draw(st.integers(0, 8)) :]
     return data
+
+
+def _filled(key, opening, entry, closing):
+    """As many entries as the annotation's limit has room for. A # in `entry` becomes its number."""
+    room, entries = limits.annotation_characters(key) - len(opening + closing), []
+    while (room := room - len(text := entry.replace("#", str(len(entries)))) - 1) >= 0:
+        entries.append(text)
+    return opening + ",".join(entries) + closing
+
+
+def at_the_limits():
+    """Every annotation that a node reads, as long as it may be and as dear to read as we know how.
+
+    A bare quantity makes it YAML, which is the slower of the two notations.
+    """
+    short_entries = {
+        keys.RESCTRL: (
+            '{"x":1Gi,"llc":{"schemataPerCache":[',
+            '{"cacheID":#,"range":[0,50]}',
+            "]}}",
+        ),
+        keys.BLKIO_QOS: ('{"x":1Gi,"blocks":[', "{}", "]}"),
+        keys.OOM_SCORES: ("{", "c#: 1", "}"),
+        keys.EVICTION_POLICY: ("[", "a", "]"),
+        keys.EXTENDED_RESOURCE_SPEC: ('{"x":1Gi,"containers":{', "c#: {limits: {cpu: 1m}}", "}}"),
+        keys.RESOURCE_STATUS: ('{"x":1Gi,"numaNodeResources":[', "{}", "]}"),
+        keys.DEVICE_ALLOCATED: ('{"x":1Gi,"gpu":[', "{}", "]}"),
+    }
+    unknown_keys = '{"x":1Gi,', "k#: 1", "}"
+    every = (*asks.JSON_ANNOTATIONS, *PLACING, keys.EXTENDED_RESOURCE_SPEC)
+    return {key: _filled(key, *short_entries.get(key, unknown_keys)) for key in every}

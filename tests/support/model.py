@@ -17,6 +17,7 @@ from lab.machines import invented_topology
 
 # Two NUMA nodes of two cores of two threads: CPUs 0-3 and 4-7.
 EIGHT_CPUS = invented_topology()
+TRUSTING = Options(trusted_namespaces=frozenset({"default"}))  # the namespace of these pods
 
 
 def a_pod(labels=None, annotations=None, tier="besteffort", uid="u", names=("main",), **given):

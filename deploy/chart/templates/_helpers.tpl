@@ -14,6 +14,18 @@ labels:
 system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- end }}
 
+{{- define "koordlet.trusted" -}}
+{{- $more := regexFindAll "[-.a-z0-9]+" (get .Values.settings "trusted-namespaces" | toString) -1 -}}
+{{ concat .Values.admission.trustedNamespaces (list .Release.Namespace) $more | uniq | join "," }}
+{{- end }}
+
+{{/* Not empty if this release made the object. It takes the root and what `lookup` found. */}}
+{{- define "koordlet.owns" -}}
+{{- $notes := dig "metadata" "annotations" dict (last .) -}}
+{{- $release := (first .).Release -}}
+{{- if and (eq (get $notes "meta.helm.sh/release-name") $release.Name) (eq (get $notes "meta.helm.sh/release-namespace") $release.Namespace) }}true{{ end }}
+{{- end }}
+
 {{- define "koordlet.image" -}}
 "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 {{- end }}
@@ -48,6 +60,7 @@ volumes:
 {{- define "koordlet.container" -}}
 {{- $ours := dict "addr" (printf ":%v" .Values.port) "namespace" .Release.Namespace -}}
 {{- $_ := set $ours "evict-refused" .Values.evictRefused -}}
+{{- $settings := merge (dict "trusted-namespaces" (include "koordlet.trusted" .)) .Values.settings -}}
 {{- $_ := set $ours "xpu-device-infos-dir" "/host-run/koordlet/xpu-device-infos" -}}
 {{- if .Values.podResourcesProxy -}}
 {{- $_ := set $ours "pod-resources-proxy-path" "/pod-resources" -}}
@@ -57,7 +70,7 @@ image: {{ include "koordlet.image" . }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 env:
   - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-  {{- range $flag, $value := mergeOverwrite $ours .Values.settings }}
+  {{- range $flag, $value := mergeOverwrite $ours $settings }}
   - {name: KOORDLET_{{ $flag | upper | replace "-" "_" }}, value: {{ $value | toString | quote }}}
   {{- end }}
 # NVML opens every GPU, and the host's driver and the kubelet's files are reached through /proc.

@@ -69,7 +69,7 @@ spec:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: {{ append .Values.admission.trustedNamespaces .Release.Namespace | uniq | toJson }}
+          values: {{ include "koordlet.trusted" . | splitList "," | toJson }}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]

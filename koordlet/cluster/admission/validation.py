@@ -18,9 +18,9 @@ def objections_to_new(pod: Json) -> Iterator[str]:
     if demand.problem:
         yield demand.problem
         return
-    qos, priority, requests = demand.pod.qos_label, demand.pod.priority, demand.requests
+    priority, requests = demand.pod.priority, demand.requests
     misspelt: list[str] = []
-    read_label(labels, keys.QOS_CLASS, Qos, misspelt)
+    qos = read_label(labels, keys.QOS_CLASS, Qos, misspelt)
     read_label(labels, keys.PRIORITY_CLASS, Priority, misspelt)
     yield from (text.removesuffix("; the label is ignored") for text in misspelt)
     if qos is not Qos.BE and (keys.BATCH_CPU in requests or keys.BATCH_MEMORY in requests):
@@ -46,3 +46,5 @@ def objections_to_change(old: Json, new: Json) -> Iterator[str]:
     for key in (keys.QOS_CLASS, keys.PRIORITY_CLASS):
         if before.get(key) != after.get(key):
             yield f"the label {key} cannot change: the pod was placed by it"
+    if old["spec"].get("nodeName") and before.get(keys.QUOTA_NAME) != after.get(keys.QUOTA_NAME):
+        yield f"the label {keys.QUOTA_NAME} cannot change: the pod was admitted by that quota"

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from koordlet.api import keys
-from koordlet.api.annotations import parse_annotation
+from koordlet.api import keys, limits
+from koordlet.api.annotations import parse_annotation, parse_plain
 from koordlet.api.decode import Count, Shape, decode
 from koordlet.api.duration import Seconds
 from koordlet.api.errors import InputError
@@ -21,6 +21,7 @@ from koordlet.model.objects import Json
 T = TypeVar("T")
 
 KIND = "PodGroup"
+_LONGEST_NAME = 253  # of any Kubernetes object; the rest of a name tells no gangs apart
 
 
 class Mode(StrEnum):
@@ -56,7 +57,7 @@ def gang_named(labels: Mapping[str, str], notes: Mapping[str, str]) -> str:
     return (
         labels.get(keys.POD_GROUP)
         or labels.get(keys.OLD_POD_GROUP)
-        or notes.get(keys.GANG_NAME, "")
+        or notes.get(keys.GANG_NAME, "")[:_LONGEST_NAME]
     )
 
 
@@ -77,7 +78,8 @@ def terms_on_pod(
     if key not in said:
         return None
     try:
-        minimum: int = decode(said[key], Count, path=key)
+        if (minimum := _note(said, key, Count)) is None:
+            raise InputError(f"{key}: expected a whole number, got nothing")
         return _terms(minimum, _note(notes, keys.GANG_WAIT, Seconds), {}, notes, namespace)
     except InputError as error:
         return Terms(problem=str(error))
@@ -102,6 +104,8 @@ def _terms(
     namespace: str,
 ) -> Terms:
     names = parse_annotation(notes, keys.GANG_GROUPS, tuple[str, ...], []) or ()
+    if len(names) > limits.GANGS_IN_A_GROUP:
+        raise InputError(f"{keys.GANG_GROUPS}: expected at most {limits.GANGS_IN_A_GROUP} gangs")
     return Terms(
         minimum,
         wait_s,
@@ -114,7 +118,7 @@ def _terms(
 
 
 def _note(notes: Mapping[str, str], key: str, kind: type[T]) -> T | None:
-    return decode(notes[key], kind, path=key) if notes.get(key) else None
+    return parse_plain(notes, key, kind, key)
 
 
 def with_gate(pod: Json, scheduler: str, *, has_pod_groups: bool) -> Json:

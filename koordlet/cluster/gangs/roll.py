@@ -17,18 +17,24 @@ class Gang:
     annotated: Terms | None = None  # by the latest pod to say
     tried_s: float = 0  # when its last turn began
     failures: int = 0
+    stalled_s: float = 0  # when it last let a turn run out
     rests_until_s: float = 0
     news: str = "it is yet to be looked at"  # why it waits
     is_gated: bool = True  # else the scheduler may show its pods to be unschedulable
+    stranger_to: str = ""  # it stands in for a gang that this one names, and is not named by
 
     @property
     def terms(self) -> Terms | None:
         return self.pod_group.terms if self.pod_group else self.annotated
 
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
 
 class Roll:
-    def __init__(self, args: GangArgs) -> None:
-        self.args = args
+    def __init__(self, args: GangArgs, scheduler: str) -> None:
+        self.args, self._scheduler = args, scheduler
         self.gangs: dict[str, Gang] = {}
         self.has_pod_groups = True  # their CRD is installed
         self.admitted: set[str] = set()  # pods that were held when their group succeeded
@@ -38,9 +44,18 @@ class Roll:
         return self.gangs.get(self._keys.get(record.uid, ""))
 
     def group(self, gang: Gang) -> list[Gang]:
-        """Those that are named and unknown are there too, as gangs with no terms."""
-        named = {gang.key, *(gang.terms.group if gang.terms else ())}
-        return [self.gangs.get(key) or Gang(key) for key in sorted(named)]
+        """The gangs that it names and that name it. Nobody can be pulled into a group.
+
+        It waits for any other that it names to start. An empty gang then stands in for that one.
+        """
+        group = [gang]
+        for key in sorted(gang.terms.group - {gang.key}) if gang.terms else ():
+            other = self.gangs.get(key)
+            if other and other.terms and gang.key in other.terms.group:
+                group.append(other)
+            elif not other or self.need(other):
+                return [gang, _stand_in(key, other, gang)]
+        return sorted(group, key=lambda one: one.key)
 
     def mates(self, record: Record) -> Iterator[Record]:
         """All the pods of its group; or itself, if it is in none."""
@@ -50,11 +65,12 @@ class Roll:
             yield record
 
     def candidates(self, gang: Gang) -> list[Record]:
-        """Its pods that a turn could place. Someone else's gate keeps one out."""
+        """Its pods that a turn could place. Someone else's gate or scheduler keeps one out."""
         return [
             one
             for one in gang.members.values()
             if one.is_waiting
+            and one.scheduler == self._scheduler
             and one.uid not in self.admitted
             and set(one.gates) <= {keys.GANG_GATE}
         ]
@@ -76,12 +92,16 @@ class Roll:
 
     def is_free(self, gang: Gang) -> bool:
         """Whether its pods are placed as any others are."""
-        return not any(map(self.need, self.group(gang)))
+        return not (self.need(gang) or any(map(self.need, self.group(gang))))
 
     def lack(self, gang: Gang) -> str:
         """Why it is not ready for a turn."""
         if not (need := self.need(gang)):
             return ""
+        if gang.stranger_to:
+            return (
+                f"{gang.key} has not started, and its {keys.GANG_GROUPS} lacks {gang.stranger_to}"
+            )
         if not gang.terms:
             return f"{gang.key} has no PodGroup, and no pod with {keys.GANG_MINIMUM}"
         if gang.terms.problem:
@@ -115,6 +135,12 @@ class Roll:
     def _prune(self, gang: Gang) -> None:
         if not (gang.members or gang.pod_group):
             del self.gangs[gang.key]
+
+
+def _stand_in(key: str, stranger: Gang | None, naming: Gang) -> Gang:
+    if not (stranger and stranger.terms):
+        return Gang(key)
+    return Gang(key, stranger_to=naming.key)
 
 
 def place_in_queue(group: list[Gang]) -> tuple[int, int, float, str]:

@@ -3,10 +3,14 @@
 There are two lanes. The quick one is for a group that seems to fit: it succeeds, or lets go at
 once. In the other, one NonStrict group keeps what it holds until its time is up. Whatever the quick
 one holds comes back, so the two cannot block each other for good.
+
+A turn is a shared thing, and a tenant chooses its gangs' priority labels and waiting times. So one
+that lets a turn run out goes behind the others, and so does its namespace. While another namespace
+waits, no turn lasts longer than the operator's default timeout.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
@@ -24,6 +28,8 @@ _STALLED_S = 20  # twice kube-scheduler's longest backoff
 _ADMITTED_S = 60  # for a pod to be tried again, if its bind had stopped waiting
 _LONGEST_REST_S = 30
 _LOOKS_A_SECOND = 50_000  # at one node for one group
+_LOOKS_A_GANG = 10  # what each gang of a group costs, in those
+_DISGRACE_S = 300  # for how long a stall puts others first
 
 
 class Lane(Enum):
@@ -50,6 +56,7 @@ class Turns:
         self.ended: list[tuple[Turn, str]] = []  # with the reason of a failure, until taken
         self.held_back: dict[str, list[Record]] = {}  # by their quotas: the least that each needs
         self._review_at_s = 0.0
+        self._stalled_s: dict[str, float] = {}  # when each namespace last let a turn run out
 
     # --- For the extender ---
 
@@ -112,7 +119,11 @@ class Turns:
         books = self._books
         self.roll.admitted = set(filter(books.home_of, self.roll.admitted))
         for turn in list(self.lanes.values()):
-            self._judge(turn)
+            try:
+                self._judge(turn)
+            except Exception as error:
+                books.on_fault(f"the turn of gang {turn.group[0].key}", error)
+                self._end_stalled(turn, f"internal fault: {error!r}")
         if books.now_s >= self._review_at_s:
             self._review()
 
@@ -133,9 +144,14 @@ class Turns:
         elif hopeless:
             self._end(turn, hopeless)
         elif now_s >= turn.deadline_s:
-            self._end(turn, f"it timed out with {missing} more to place")
+            self._end_stalled(turn, f"it timed out with {missing} more to place")
         elif turn.lane is Lane.QUICK and now_s >= turn.progress_s + _STALLED_S:
-            self._end(turn, f"the scheduler found no node for {missing} of its pods")
+            self._end_stalled(turn, f"the scheduler found no node for {missing} of its pods")
+
+    def _end_stalled(self, turn: Turn, failure: str) -> None:
+        for gang in turn.group:
+            gang.stalled_s = self._stalled_s[gang.namespace] = self._books.now_s
+        self._end(turn, failure)
 
     def _end(self, turn: Turn, failure: str) -> None:
         now_s = self._books.now_s
@@ -169,27 +185,43 @@ class Turns:
                     seen.add(key)
                     yield group
 
+    def _place(self, group: list[Gang]) -> tuple[float, float, tuple[int, int, float, str]]:
+        """Stalls count for a while, the latest the most."""
+        forgiven_s = self._books.now_s - _DISGRACE_S
+        by_namespace = (self._stalled_s.get(gang.namespace, 0) for gang in group)
+        by_gang = (gang.stalled_s for gang in group)
+        return max(forgiven_s, *by_namespace), max(forgiven_s, *by_gang), place_in_queue(group)
+
     def _review(self) -> None:
-        books, groups = self._books, sorted(self._waiting_groups(), key=place_in_queue)
+        books, groups = self._books, sorted(self._waiting_groups(), key=self._place)
+        forgiven_s = books.now_s - _DISGRACE_S
+        self._stalled_s = {name: s for name, s in self._stalled_s.items() if s > forgiven_s}
         prospects = cache(lambda: Prospects(books))
         looks = len(groups) * len(books.names()) if groups else 0
+        looks += _LOOKS_A_GANG * sum(len(group) - 1 for group in groups)
         self._review_at_s = books.now_s + 1 + looks / _LOOKS_A_SECOND
         self.held_back = {}
         for group in groups:
-            if any(map(self.turn_of, group)):
-                continue
-            uids = [uid for gang in group for uid in gang.members]
-            lack = next(filter(None, map(self.roll.lack, group)), "")
-            self._accounts.park(uids, bool(lack))
-            if lack:
-                _tell(group, lack, is_gated=True)
-            elif excess := self._accounts.objection(least := self._least(group)):
-                # Else two groups could split the cluster between their quotas, and neither start.
-                self._accounts.park(uids, True)
-                self.held_back[group[0].key] = least
-                _tell(group, f"its quota is short: {excess}", is_gated=False)
-            elif books.now_s >= max(gang.rests_until_s for gang in group):
-                self._offer(group, self._shortfall(group, prospects()))
+            try:
+                if not any(map(self.turn_of, group)):
+                    self._consider(group, prospects)
+            except Exception as error:
+                books.on_fault(f"gang {group[0].key}", error)
+                _tell(group, f"internal fault: {error!r}", is_gated=True)
+
+    def _consider(self, group: list[Gang], prospects: Callable[[], Prospects]) -> None:
+        uids = [uid for gang in group for uid in gang.members]
+        lack = next(filter(None, map(self.roll.lack, group)), "")
+        self._accounts.park(uids, bool(lack))
+        if lack:
+            _tell(group, lack, is_gated=True)
+        elif cause := self._accounts.cause_of_waiting(least := self._least(group)):
+            # Else two groups could split the cluster between their quotas, and neither start.
+            self._accounts.park(uids, True)
+            self.held_back[group[0].key] = least
+            _tell(group, cause, is_gated=False)
+        elif self._books.now_s >= max(gang.rests_until_s for gang in group):
+            self._offer(group, self._shortfall(group, prospects()))
 
     def _offer(self, group: list[Gang], shortfall: str) -> None:
         terms = [gang.terms for gang in group if gang.terms]
@@ -197,6 +229,8 @@ class Turns:
         lanes += [] if shortfall else [Lane.QUICK]
         if not (lane := next((lane for lane in lanes if lane not in self.lanes), None)):
             _tell(group, shortfall or "it is not its turn yet", is_gated=not shortfall)
+            for taken in lanes:
+                self._hurry(self.lanes[taken], group[0].namespace)
             return
         now_s = self._books.now_s
         wait_s = min((one.wait_s or math.inf for one in terms), default=math.inf)
@@ -204,6 +238,11 @@ class Turns:
         self.lanes[lane] = Turn(group, lane, now_s + wait_s, now_s)
         for gang in group:
             gang.tried_s, gang.is_gated = now_s, False
+
+    def _hurry(self, turn: Turn, waiting_namespace: str) -> None:
+        if all(gang.namespace != waiting_namespace for gang in turn.group):
+            fair_s = turn.group[0].tried_s + self.roll.args.default_timeout
+            turn.deadline_s = min(turn.deadline_s, fair_s)
 
     def _needs(self, group: list[Gang]) -> list[Need]:
         needs = []

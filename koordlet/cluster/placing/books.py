@@ -5,7 +5,7 @@ Nothing here waits. On one event loop, a trial and the promise that follows it a
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse, islice
 
@@ -70,6 +70,7 @@ class Books:
         self.discouraged: set[str] = set()  # nodes with a PreferNoSchedule taint
         self.changed: set[str] = set()  # nodes, until someone takes the set
         self.on_move: Callable[[str], None] = lambda uid: None  # it has got or lost a home
+        self.on_fault: Callable[[str, Exception], None] = _raise
         self._pages: dict[str, _Page] = defaultdict(_Page)
         self._homes: dict[str, str] = {}  # the node of each tenant and claim
         self._tables: dict[tuple[Demand, frozenset[str]], Table] = {}
@@ -111,7 +112,11 @@ class Books:
                 del self._tables[next(iter(self._tables))]
         for name in [*filterfalse(table.ratings.__contains__, names)]:
             if name not in table.refusals:
-                verdict = self._judge(applicant, own, name, table.rater)
+                try:
+                    verdict = self._judge(applicant, own, name, table.rater)
+                except Exception as error:  # a pod on one node must not close all the others
+                    self.on_fault(f"judging the node {name}", error)
+                    verdict = Refusal("internal fault", repr(error), is_lasting=True)
                 if isinstance(verdict, Rating):
                     table.ratings[name] = verdict
                 else:
@@ -226,17 +231,15 @@ class Books:
             held = old.allocation if old and is_same else held_by(pod, page.site)
             self._settle(Tenant(pod, held), pod.node)
 
-    def set_pods(self, pods: Mapping[str, Listed]) -> None:
+    def keep_only(self, listed: Set[str]) -> None:
         """A promise that the list lacks may be newer than the list, or its pod may be gone."""
         for uid in [
-            uid for page in self._pages.values() for uid in page.tenants if uid not in pods
+            uid for page in self._pages.values() for uid in page.tenants if uid not in listed
         ]:
             if promise := self.promises.get(uid):
                 promise.until_s = min(promise.until_s, self.now_s + _UNLISTED_S)
             else:
                 self._vacate(uid)
-        for uid, pod in pods.items():
-            self.set_pod(uid, pod)
 
     def set_reservation(self, uid: str, reservation: Reservation | None) -> None:
         old = self.reservations.pop(uid, None)
@@ -315,6 +318,10 @@ class Books:
                 table.refusals.pop(name, None)
         if not (page.objects or page.metric or page.tenants or page.claims):
             del self._pages[name]
+
+
+def _raise(subject: str, error: Exception) -> None:
+    raise error
 
 
 def pod_of(applicant: Applicant) -> Listed:

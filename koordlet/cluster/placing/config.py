@@ -155,6 +155,7 @@ class Config:
     quota: QuotaArgs = field(default_factory=QuotaArgs)
     gangs: GangArgs = field(default_factory=GangArgs)
     min_shared_cpus: int = Options().min_shared_cpus
+    trusted_namespaces: frozenset[str] = Options().trusted_namespaces
     warnings: tuple[str, ...] = ()
 
     @property

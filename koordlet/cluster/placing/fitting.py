@@ -100,7 +100,9 @@ def is_vacated(node: Occupancy, claim: Claim) -> bool:
     )
     if _shortage(node, node.charge(reservation.amounts, held), before):
         return False
-    return not held or _is_free(held, Free(node.stock_beside(before).state))
+    return not held or _is_free(
+        held, Free(node.stock_beside(before).state, is_isolated=held.is_isolated)
+    )
 
 
 def _is_free(held: Allocation, free: Free) -> bool:

@@ -4,25 +4,27 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from koordlet.api import keys
 from koordlet.api.annotations import ResourceStatus, parse_annotation, read_annotation
 from koordlet.api.classes import KubeQos, Priority, Qos
-from koordlet.api.decode import Count, Shape
+from koordlet.api.decode import Shape
 from koordlet.api.devices import DeviceAllocated
 from koordlet.api.duration import Instant
 from koordlet.api.errors import InputError
 from koordlet.api.manifest import to_manifest
 from koordlet.api.placement import NumaPolicy
+from koordlet.cluster.placing.caching import cached_by_bytes
 from koordlet.cluster.placing.constraints import Term, Toleration
 from koordlet.model.objects import Json
 from koordlet.model.pod import PLACING, Pod, pod_total
 from koordlet.model.workloads import listed_pod
 
+_Factor = Annotated[int, msgspec.Meta(ge=0, le=1000)]  # percent
+_Seconds = Annotated[int, msgspec.Meta(ge=-1, le=86400)]  # 0 or -1 for none
 _UNSET_REQUESTS = {keys.CPU: 100, keys.MEMORY: 200 << 20}  # as kube-scheduler scores them
 _BRACED_LIST = re.compile(r"\{([^{}:]+)\}")
 _LABELS = (keys.QOS_CLASS, keys.PRIORITY_CLASS, keys.GPU_ISOLATION, keys.RESERVATION_IGNORED)
@@ -81,6 +83,7 @@ class Demand:
     ignores_reservations: bool = False
     estimation: Estimation = Estimation()
     is_daemon: bool = False
+    is_pinned: bool = False
     needs_topology: bool = False
     needs_devices: bool = False
     problem: str = ""  # why it cannot be placed anywhere
@@ -180,7 +183,7 @@ def counted(requests: Mapping[str, int]) -> dict[str, int]:
     return amounts
 
 
-@lru_cache(maxsize=4096)
+@cached_by_bytes
 def _read_demand(encoded: bytes) -> Demand:
     shape = msgspec.json.decode(encoded)
     try:
@@ -201,11 +204,12 @@ def _read_demand(encoded: bytes) -> Demand:
         requests | _with_unset_requests(pod),
         ignores_reservations=manifest.labels.get(keys.RESERVATION_IGNORED) == "true",
         estimation=Estimation(
-            read_annotation(notes, keys.ESTIMATE_FACTORS, dict[str, Count], []) or {},
-            read_annotation(notes, keys.ESTIMATE_AFTER_SCHEDULED, int, []),
-            read_annotation(notes, keys.ESTIMATE_AFTER_INITIALIZED, int, []),
+            read_annotation(notes, keys.ESTIMATE_FACTORS, dict[str, _Factor], []) or {},
+            read_annotation(notes, keys.ESTIMATE_AFTER_SCHEDULED, _Seconds, []),
+            read_annotation(notes, keys.ESTIMATE_AFTER_INITIALIZED, _Seconds, []),
         ),
         is_daemon=shape["isDaemon"],
+        is_pinned=is_pinned,
         needs_topology=is_pinned or said.numa.numa_topology_policy is not NumaPolicy.NONE,
         needs_devices=not requests.keys().isdisjoint(keys.ANY_DEVICE),
     )

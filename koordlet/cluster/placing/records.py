@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +13,7 @@ from koordlet.api.decode import decode
 from koordlet.api.duration import Instant
 from koordlet.api.errors import InputError
 from koordlet.api.quantity import Amounts
+from koordlet.cluster.placing.caching import cached_by_bytes
 from koordlet.cluster.placing.constraints import Constraints
 from koordlet.cluster.placing.pods import Listed, only, read_pod
 from koordlet.model.objects import Json
@@ -119,12 +119,12 @@ def created_s(whole: Json) -> float:
     return Instant.parse(said) if said else 0
 
 
-@lru_cache(maxsize=4096)
+@cached_by_bytes
 def _shared(encoded: bytes) -> bytes:
     return encoded
 
 
-@lru_cache(maxsize=4096)
+@cached_by_bytes
 def _read_constraints(encoded: bytes) -> Constraints:
     with suppress(InputError):  # an operator that is newer than we are: the scheduler will know
         return decode(msgspec.json.decode(encoded), Constraints)

@@ -1,14 +1,14 @@
 """Which pod is charged to which quota, and whether one more may be."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from koordlet.api import keys
-from koordlet.api.quantity import format_amount
 from koordlet.cluster.placing.config import QuotaArgs
 from koordlet.cluster.placing.records import Record, unfile
 from koordlet.cluster.quotas.forest import Forest, Sums, add_to
+from koordlet.cluster.quotas.gpus import Cards, charged, format_figure
 from koordlet.cluster.quotas.quota import Directory, Quota
 
 
@@ -20,6 +20,7 @@ class Charge:
     is_firm: bool
     is_placed: bool  # it has a node, or the promise of one
     is_parked: bool = False  # it could not use a share now, so it asks for none
+    trespass: str = ""  # why it may not name that quota. It then waits, and asks for no share
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class Excess:
 
     def __str__(self) -> str:
         wanted, used, limit = (
-            format_amount(self.resource, n) for n in (self.wanted, self.used, self.limit)
+            format_figure(self.resource, n) for n in (self.wanted, self.used, self.limit)
         )
         return f"{self.quota} uses {self.resource} {used} of its {self.bound} {limit}" + (
             f", and {wanted} more is wanted" * bool(self.wanted)
@@ -49,8 +50,9 @@ class Earmark:
 
 
 class Accounts:
-    def __init__(self, args: QuotaArgs) -> None:
-        self.args, self.directory = args, Directory()
+    def __init__(self, args: QuotaArgs, trusted_namespaces: frozenset[str] = frozenset()) -> None:
+        self.args, self.directory = args, Directory(trusted_namespaces)
+        self.cards = Cards()  # of the whole cluster
         self.forest = Forest(scales_floors=args.enable_min_quota_scale)
         self.charges: dict[str, Charge] = {}  # by the pod's UID
         self.revision = 0
@@ -69,19 +71,28 @@ class Accounts:
         return self._new_charge(record, is_placed=False)
 
     def is_limited(self, record: Record) -> bool:
-        quota = self.forest.quota(self.charge_for(record).quota)
-        return bool(quota and (quota.max or quota.parent or quota.problem))
+        quota = self.forest.quota((charge := self.charge_for(record)).quota)
+        return bool(charge.trespass or (quota and (quota.max or quota.parent or quota.problem)))
 
     def limit(self, name: str) -> Mapping[str, int]:
         """What it may use now."""
         quota = self.forest.lineage(name)[0]
         return self.forest.runtime(name) if self.args.enable_runtime_quota else quota.max
 
+    def cause_of_waiting(self, records: Sequence[Record]) -> str:
+        """As `objection`, in words for the pods' owner."""
+        trespasses = (self.charge_for(record).trespass for record in records)
+        if trespass := next(filter(None, trespasses), ""):
+            return trespass
+        return (excess := self.objection(records)) and f"its quota is short: {excess}"
+
     def objection(self, records: Iterable[Record], freed: Iterable[str] = ()) -> str:
         """Why these pods cannot all be admitted, even with those of `freed` gone."""
         charges = []
         for record in records:
             charges.append(charge := self.charge_for(record))
+            if charge.trespass:
+                return charge.trespass
             mark = self._earmarks.get(charge.quota)
             if mark and record.pod.priority < mark.priority and not charge.is_placed:
                 return f"{charge.quota} is making room for {mark.gang}"
@@ -115,6 +126,15 @@ class Accounts:
                 if resource in amounts and used[resource] + amounts[resource] > limit:
                     yield Excess(name, resource, amounts[resource], used[resource], limit, bound)
 
+    def excess_after_growth(self, before: Charge, after: Charge) -> Excess | None:
+        """For a running pod whose new charge is entered. Only what has grown can be too much."""
+        growth = Counter(after.amounts) - Counter(before.amounts)
+        excess = next(self.excesses([replace(after, amounts=growth)]), None)
+        if not excess:
+            return None
+        wanted = growth[excess.resource]
+        return replace(excess, wanted=wanted, used=excess.used - wanted)
+
     def _bounds(self, charge: Charge) -> Iterator[tuple[str, str]]:
         """An ancestor's max always holds, though a sibling has yet to give its loan back."""
         args = self.args
@@ -128,9 +148,17 @@ class Accounts:
 
     # --- Learning ---
 
-    def set_pod(self, uid: str, record: Record | None, *, is_placed: bool = False) -> None:
+    def set_pod(
+        self,
+        uid: str,
+        record: Record | None,
+        *,
+        is_placed: bool = False,
+        cards: Cards | None = None,
+    ) -> None:
+        """`cards` are its node's, if it has one."""
         counts = record and not record.is_finished and (is_placed or record.is_waiting)
-        new = self._new_charge(record, is_placed) if record and counts else None
+        new = self._new_charge(record, is_placed, cards) if record and counts else None
         if new and (old := self.charges.get(uid)) and old.is_parked:
             new = replace(new, is_parked=not is_placed)
         self._enter(uid, new)
@@ -149,10 +177,10 @@ class Accounts:
         old, new = self.forest.quota(name), self.directory.quotas.get(name)
         self.forest.set_quota(name, new)
         self.revision += 1
-        if not (old and new and (old.namespace, old.namespaces) == (new.namespace, new.namespaces)):
+        if not (old and new and _audience(old) == _audience(new)):
             listed = {name}.union(*(one.namespaces for one in (old, new) if one))
             for label, namespace in list(self._wishers):
-                if label == name or (not label and namespace in listed):
+                if label == name or namespace in listed:
                     self._rehouse(label, namespace)
 
     def add_capacity(self, amounts: Mapping[str, int], sign: int) -> None:
@@ -161,16 +189,20 @@ class Accounts:
 
     def _rehouse(self, label: str, namespace: str) -> None:
         name = self.directory.name_for(label, namespace)
+        objection = self.directory.objection(label, namespace)
         for uid in list(self._wishers[label, namespace]):
-            self._enter(uid, replace(self.charges[uid], quota=name))
+            trespass = "" if (old := self.charges[uid]).is_placed else objection
+            self._enter(uid, replace(old, quota=name, trespass=trespass))
 
-    def _new_charge(self, record: Record, is_placed: bool) -> Charge:
+    def _new_charge(self, record: Record, is_placed: bool, cards: Cards | None = None) -> Charge:
         pod = record.pod
         wish = pod.labels.get(keys.QUOTA_NAME, ""), pod.namespace
-        asked = {**pod.demand.pod.requests, **pod.demand.requests, keys.PODS: 1}
+        asked = charged(pod.demand.requests, cards or self.cards) | {keys.PODS: 1}
         spared = record.overhead if self.args.ignore_pod_overhead else {}
         amounts = {name: n - spared.get(name, 0) for name, n in asked.items() if n}
-        return Charge(wish, self.directory.name_for(*wish), amounts, pod.is_firm, is_placed)
+        name = self.directory.name_for(*wish)
+        trespass = "" if is_placed else self.directory.objection(*wish)
+        return Charge(wish, name, amounts, pod.is_firm, is_placed, trespass=trespass)
 
     def _enter(self, uid: str, new: Charge | None) -> None:
         if (old := self.charges.get(uid)) == new:
@@ -188,9 +220,13 @@ class Accounts:
             self._post(new, 1)
 
     def _post(self, charge: Charge, sign: int) -> None:
-        if charge.is_parked:
+        if charge.is_parked or charge.trespass:
             return
         nothing, amounts = Counter[str](), Counter(charge.amounts)
         used = amounts if charge.is_placed else nothing
         sums = Sums(used, used, amounts) if charge.is_firm else Sums(used, nothing, nothing)
         self.forest.charge(charge.quota, amounts, sums, sign)
+
+
+def _audience(quota: Quota) -> tuple[object, ...]:
+    return quota.namespace, quota.namespaces, quota.allowed_namespaces

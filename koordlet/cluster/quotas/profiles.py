@@ -11,11 +11,11 @@ from koordlet.api.annotations import parse_annotation
 from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
 from koordlet.api.manifest import to_manifest
-from koordlet.api.quantity import format_amounts
 from koordlet.api.selector import Expression, Operator, Selector
 from koordlet.cluster.placing.constraints import requiring
 from koordlet.cluster.placing.sites import Site
 from koordlet.cluster.quotas.forest import add_to
+from koordlet.cluster.quotas.gpus import format_figures, offered
 from koordlet.cluster.quotas.quota import BUILT_IN, Directory, lineage
 from koordlet.cluster.quotas.statuses import as_note
 from koordlet.model.objects import Json
@@ -73,7 +73,7 @@ def top_quota(profile: QuotaProfile, sites: Iterable[Site]) -> Json:
     spec, whole = profile.spec, Counter[str]()
     for site in sites:
         if spec.node_selector.matches(site.labels):
-            add_to(whole, site.allocatable, 1)
+            add_to(whole, offered(site.allocatable), 1)
     total = {name: int(amount * spec.resource_ratio) for name, amount in whole.items()}
     ours = {keys.QUOTA_PROFILE: profile.name, keys.QUOTA_TREE: profile.tree}
     return {
@@ -84,7 +84,7 @@ def top_quota(profile: QuotaProfile, sites: Iterable[Site]) -> Json:
             "annotations": {keys.QUOTA_TOTAL: as_note(total)},
         },
         "spec": {
-            "min": format_amounts({name: total.get(name, 0) for name in profile.resources}),
+            "min": format_figures({name: total.get(name, 0) for name in profile.resources}),
             "max": dict.fromkeys(profile.resources, str(AMPLE)),
         },
     }

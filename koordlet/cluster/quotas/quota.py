@@ -12,8 +12,8 @@ from koordlet.api.annotations import parse_annotation
 from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
 from koordlet.api.manifest import to_manifest
-from koordlet.api.quantity import Amounts
 from koordlet.cluster.placing.records import created_s
+from koordlet.cluster.quotas.gpus import Figures
 from koordlet.model.objects import Json
 
 KIND = "ElasticQuota"
@@ -21,12 +21,13 @@ ROOT, SYSTEM, DEFAULT = BUILT_IN = tuple(
     f"koordinator-{word}-quota" for word in ("root", "system", "default")
 )
 DEEPEST = 64
+EVERY_NAMESPACE = "*"
 _BOUNDLESS = (2**63 - 1) // 5  # what Koordinator writes as the max of its own
 
 
 class _Spec(Shape, frozen=True):
-    min: Amounts = msgspec.field(default_factory=Amounts)
-    max: Amounts = msgspec.field(default_factory=Amounts)
+    min: Figures = msgspec.field(default_factory=Figures)
+    max: Figures = msgspec.field(default_factory=Figures)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +42,19 @@ class Quota:
     is_parent: bool = False
     lends: bool = True
     weights: Mapping[str, int] = field(default_factory=dict)
-    namespaces: frozenset[str] = frozenset()
+    namespaces: frozenset[str] = frozenset()  # whose pods are its own
+    allowed_namespaces: frozenset[str] = frozenset()  # whose pods may name it too
     tree: str = ""
     total: Mapping[str, int] | None = None  # what a profile's tree has to share out
     is_set_apart: bool = False  # that total is taken from the default tree's
     problem: str = ""  # why its pods must wait
     created_s: float = field(default=0, compare=False)
     whole: Json = field(default_factory=dict, compare=False)
+
+    @property
+    def open_to(self) -> frozenset[str]:
+        """The namespaces whose pods may name it."""
+        return self.namespaces | self.allowed_namespaces | {self.namespace}
 
 
 def read_quota(whole: Json) -> Quota:
@@ -74,7 +81,7 @@ def _with_terms(quota: Quota) -> Quota:
         said["max"] = {name: n for name, n in most.items() if str(n) != str(_BOUNDLESS)}
     spec = decode(said, _Spec, path="spec")
     is_top = switch(keys.QUOTA_IS_ROOT, False) and quota.parent == ROOT
-    total = parse_annotation(notes, keys.QUOTA_TOTAL, Amounts, []) or spec.min
+    total = parse_annotation(notes, keys.QUOTA_TOTAL, Figures, []) or spec.min
     return replace(
         quota,
         min=spec.min,
@@ -82,20 +89,29 @@ def _with_terms(quota: Quota) -> Quota:
         parent="" if is_top else quota.parent,
         is_parent=switch(keys.QUOTA_IS_PARENT, False) or quota.name == ROOT,
         lends=switch(keys.QUOTA_LENDS, True),
-        weights=spec.max | (parse_annotation(notes, keys.QUOTA_WEIGHT, Amounts, []) or {}),
+        weights=spec.max | (parse_annotation(notes, keys.QUOTA_WEIGHT, Figures, []) or {}),
         namespaces=frozenset(
             parse_annotation(notes, keys.QUOTA_NAMESPACES, tuple[str, ...], []) or ()
         ),
+        allowed_namespaces=_allowed_namespaces(notes),
         tree=labels.get(keys.QUOTA_TREE, ""),
         total=total if is_top else None,
         is_set_apart=is_top and not switch(keys.QUOTA_BESIDE_DEFAULT_TREE, False),
     )
 
 
+def _allowed_namespaces(notes: Mapping[str, str]) -> frozenset[str]:
+    key = keys.QUOTA_ALLOWED_NAMESPACES
+    if notes.get(key, "").strip(' \n"') == EVERY_NAMESPACE:
+        return frozenset({EVERY_NAMESPACE})
+    return frozenset(parse_annotation(notes, key, tuple[str, ...], []) or ())
+
+
 class Directory:
     """Quotas go by name alone. Of namesakes in two namespaces, the older counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, trusted_namespaces: frozenset[str] = frozenset()) -> None:
+        self._trusted = trusted_namespaces
         self.quotas: dict[str, Quota] = {}
         self._names: dict[str, str] = {}  # by UID
         self._namesakes: dict[str, dict[str, Quota]] = defaultdict(dict)
@@ -123,6 +139,20 @@ class Directory:
         if (named := self.quotas.get(namespace)) and named.namespace == namespace:
             return namespace
         return min(self._listing.get(namespace, ()), default=DEFAULT)
+
+    def objection(self, label: str, namespace: str) -> str:
+        """Why a pod of this namespace may not have this label."""
+        own, named = self.name_for("", namespace), self.quotas.get(label)
+        if not label or self.name_for(label, namespace) == own:
+            return ""
+        if label == SYSTEM and namespace in self._trusted:
+            return ""
+        if not named:
+            return f"there is no quota {label}, and pods of {namespace} belong to {own}"
+        if {namespace, EVERY_NAMESPACE}.isdisjoint(named.open_to):
+            remedy = f"its annotation {keys.QUOTA_ALLOWED_NAMESPACES} lacks {namespace}"
+            return f"the quota {label} may not be named from this namespace: {remedy}"
+        return ""
 
 
 def _seniority(quota: Quota) -> tuple[float, str]:

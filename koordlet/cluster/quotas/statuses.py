@@ -8,12 +8,13 @@ from koordlet.api import keys
 from koordlet.api.quantity import format_amounts
 from koordlet.cluster.placing.config import QuotaArgs
 from koordlet.cluster.quotas.forest import Forest
+from koordlet.cluster.quotas.gpus import format_figures
 from koordlet.cluster.quotas.quota import DEFAULT, ROOT, SYSTEM, Quota
 from koordlet.model.objects import Json
 
 
 def as_note(amounts: Mapping[str, int]) -> str:
-    return msgspec.json.encode(format_amounts(amounts), order="sorted").decode()
+    return msgspec.json.encode(format_figures(amounts), order="sorted").decode()
 
 
 def figures_of(name: str, forest: Forest) -> dict[str, Mapping[str, int]]:
@@ -42,7 +43,7 @@ def report_of(name: str, forest: Forest) -> tuple[dict[str, str], Json]:
         keys.QUOTA_FIRM_REQUEST: _shown(sums.firm_asked, quota),
         keys.QUOTA_FIRM_USED: _shown(sums.firm_used, quota),
     }
-    status = {"used": format_amounts(figures["used"])}
+    status = {"used": format_figures(figures["used"])}
     return {key: as_note(amounts) for key, amounts in notes.items()}, status
 
 

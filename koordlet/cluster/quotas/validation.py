@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from koordlet.api import keys
-from koordlet.api.quantity import format_amount
 from koordlet.cluster.quotas.forest import add_to
+from koordlet.cluster.quotas.gpus import format_figure
 from koordlet.cluster.quotas.quota import BUILT_IN, DEEPEST, ROOT, Quota, lineage
 
 
@@ -41,7 +41,7 @@ def _alone(quota: Quota) -> Iterator[str]:
         if name not in quota.max:
             yield f"min has {name}, and max does not"
         elif least > quota.max[name]:
-            low, high = format_amount(name, least), format_amount(name, quota.max[name])
+            low, high = format_figure(name, least), format_figure(name, quota.max[name])
             yield f"min is above max: {name} {low} against {high}"
 
 
@@ -90,5 +90,5 @@ def _above(parent: Quota, children: list[Quota]) -> Iterator[str]:
         if total > (own := parent.min.get(name, 0)):
             yield (
                 f"the mins of the children of {parent.name} add up to {name}"
-                f" {format_amount(name, total)}, above its own {format_amount(name, own)}"
+                f" {format_figure(name, total)}, above its own {format_figure(name, own)}"
             )

@@ -24,6 +24,24 @@ def apply(links: Links, interfaces: set[int], limits: Mapping[Direction, int]) -
     return outcome
 
 
+def read(links: Links, interfaces: set[int]) -> dict[Direction, int]:
+    """The limits that hold now. It changes nothing."""
+    qdiscs, ifb = links.qdiscs(), links.index(POD_IFB)
+    holders = {Direction.EGRESS: interfaces}
+    if ifb is not None and all(map(links.filters_ingress, interfaces)):
+        holders[Direction.INGRESS] = {ifb}
+    found = {way: [_ours(qdiscs.get(n, [])) for n in own] for way, own in holders.items()}
+    return {
+        way: max(one.bits for one in ours if one)
+        for way, ours in found.items()
+        if ours and all(ours)
+    }
+
+
+def _ours(qdiscs: list[Qdisc]) -> Qdisc | None:
+    return next((one for one in qdiscs if (one.parent, one.handle) == (ROOT, HANDLE)), None)
+
+
 def _egress(
     links: Links, own: Mapping[int, list[Qdisc]], everyones: Mapping[int, list[Qdisc]], bits: int
 ) -> Qdisc | None:
@@ -59,7 +77,7 @@ def _ingress(
 
 
 def _hold(links: Links, index: int, qdiscs: list[Qdisc], bits: int) -> None:
-    ours = next((one for one in qdiscs if (one.parent, one.handle) == (ROOT, HANDLE)), None)
+    ours = _ours(qdiscs)
     if ours and not bits:
         links.remove_qdisc(index, ours)
     elif bits and (not ours or ours.bits // 8 != bits // 8):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from koordlet.api.bandwidth import Direction, NetClass, format_bits
 from koordlet.collectors.exposition import family, label_text, more
@@ -51,8 +51,11 @@ class Shaper:
         return "; ".join(seen.problems) if is_asked and not seen.is_classifying else ""
 
     async def run(self) -> None:
-        with closing(self._worker):
-            await every(0, self._step)
+        await every(0, self._step)
+
+    def close(self, timeout_s: float) -> None:
+        self._worker.submit(self._writer.journal.tidy)
+        self._worker.close(timeout_s)
 
     async def _step(self) -> None:
         engine = self._engine
@@ -113,9 +116,11 @@ class Shaper:
             problem = self._why_unclassified(member.net_class, visit)
             actual = NetClass.L0 if problem else member.net_class
         elif member and visit:
-            visit = await self._worker.run(writer.visit, member)
-            found = visit.limits.get(_WAYS[Knob(setting.knob)], visit.problem)
-            actual, problem = (format_bits(found), "") if isinstance(found, int) else (None, found)
+            way = _WAYS[Knob(setting.knob)]
+            if bits := (await self._worker.run(writer.limits_now, member)).get(way):
+                actual = format_bits(bits)
+            last = visit.limits.get(way, visit.problem)
+            problem = last if isinstance(last, str) else "" if bits else "something has removed it"
         return Reading(setting.knob, wanted, actual, actual == wanted and not problem, problem)
 
     def _why_unclassified(self, own: NetClass, visit: Visit | None) -> str:

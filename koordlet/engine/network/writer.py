@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from koordlet.api.bandwidth import NetClass, format_bits
+from koordlet.api.bandwidth import Direction, NetClass, format_bits
 from koordlet.engine.journal import Entry, Journal, Place
 from koordlet.engine.network import limits, terway_files, uplinks
 from koordlet.engine.network.classifier import Classifier
@@ -126,6 +126,14 @@ class NetworkWriter:
                 log.warning("%s: its network cannot be set: %s", member.title, visit.problem)
         _log_limits(visit, last if is_same else None)
         return visit
+
+    def limits_now(self, member: Member) -> dict[Direction, int]:
+        """For `explain`, which must change nothing."""
+        with suppress(OSError):
+            if pid := self._process_of(member):
+                with links_of(f"{self._kernel.roots.proc}/{pid}/ns/net") as links:
+                    return limits.read(links, set(links.addresses().values()))
+        return {}
 
     def _process_of(self, member: Member) -> int | None:
         """The sandbox's, unless its id has gone to another since.

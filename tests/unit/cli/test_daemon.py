@@ -152,3 +152,18 @@ def test_h3_hooks_answer_while_nobody_reads_the_log(under_systemd, runtime):
         pod = sandbox(f"pod{n}", {QOS: "misspelt"})
         assert not runtime.create(pod, container(pod)).HasField("linux")
         runtime.notify("RemovePodSandbox", pod)
+
+
+def test_doctor_names_a_host_application_whose_cgroup_does_not_exist(stopped, runtime, cgroups):
+    def warnings():
+        return [text for text in stopped.report("doctor")["warnings"] if "does not exist" in text]
+
+    stopped.slo_file.write_text("kind: NodeSLO\nspec: {hostApplications: [{name: db, qos: LS}]}")
+    expected = (
+        "host-application/db: nothing is set: its cgroup /host-latency-sensitive/db does not exist"
+    )
+    assert warnings() == [expected]
+    stopped.start(ready=False)
+    assert warnings() == [expected]
+    cgroups.make("/host-latency-sensitive/db")
+    assert warnings() == []

@@ -47,10 +47,10 @@ def test_a_promise_holds_until_it_is_withdrawn_kept_or_has_long_been_unlisted():
     paper.bind(everything("p"))  # the watch was quicker than the bind's failure
     paper.books.withdraw("p", promise)
     assert paper.refusal(everything("q"))
-    paper.books.set_pods({})
+    paper.books.keep_only(set())
 
     promised(paper, everything("p"))
-    paper.books.set_pods({})
+    paper.books.keep_only(set())
     assert paper.refusal(everything("q"))
     paper.books.advance(NOW_S + 60)
     assert not paper.refusal(everything("q"))
@@ -222,7 +222,8 @@ def test_nothing_is_given_twice_and_a_new_leader_judges_as_the_old_one(seed):
         assert len(live) == sum(len(paper.books.occupancy(name).kept) for name in shapes)
         if step % 10 == 0:
             heir = Paper(**shapes)
-            heir.books.set_pods({uid: read_pod(one) for uid, one in paper.pods.items()})
+            for uid, one in paper.pods.items():
+                heir.books.set_pod(uid, read_pod(one))
             for uid, one in paper.reservations.items():
                 heir.books.set_reservation(uid, read_reservation(one))
             probe = drawn(rng, "probe")

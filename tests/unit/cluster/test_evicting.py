@@ -1,6 +1,7 @@
 """Preemption while the cluster moves on. Each test acts in the middle of an API call."""
 
 import asyncio
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -46,6 +47,9 @@ class Scene:
             if short_of == "quota"
             else Preemptor(town, waiting, self.evictions, self).step
         )
+
+    def apart(self, subject):
+        return nullcontext()
 
     def preempt(self):
         asyncio.run(self._step())

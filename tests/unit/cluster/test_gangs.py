@@ -125,3 +125,68 @@ def test_a_stand_in_and_a_pod_that_has_left_its_gang_go_alone():
     assert (town.schedule("stand-in"), town.schedule("p")) == (True, False)
     town.pod("p", 1, team)
     assert town.schedule("p")
+
+
+def of_namespace(town, namespace, name, count, cpus, notes=None, labels=None):
+    notes = {keys.GANG_NAME: name, keys.GANG_MINIMUM: str(count)} | (notes or {})
+    for n in range(count):
+        whole = fleet.pod(f"{name}.{n}", {"cpu": cpus}, labels, notes)
+        town.add(whole | {"metadata": whole["metadata"] | {"namespace": namespace}})
+
+
+def in_turn(town):
+    return {one.key for turn in town.turns.lanes.values() for one in turn.group}
+
+
+def test_a_gang_of_another_scheduler_takes_no_turn():
+    town = Town(a=8)
+    for n in range(3):
+        gang(town, f"s{n}", 1, 1, labels={keys.SUB_PRIORITY: "1"}, schedulerName="nobody")
+    gang(town, "job", 2, 1)
+    town.wait()
+    assert in_turn(town) == {"default/job"}
+
+
+def test_a_namespace_whose_gangs_stall_goes_behind_the_others():
+    town, urgent = Town(a=8), {keys.SUB_PRIORITY: "9999"}
+    for n in range(9):
+        of_namespace(town, "greedy", f"s{n}", 1, 1, labels=urgent)
+    gang(town, "job", 2, 1)
+    town.wait()
+    assert in_turn(town) == {"greedy/s0"}
+    town.wait(21)
+    assert in_turn(town) == {"default/job"}
+
+
+def test_a_long_waiting_time_holds_only_while_no_other_namespace_waits():
+    town, for_ever = Town(a=8), {keys.GANG_MODE: "NonStrict", keys.GANG_WAIT: "9999h"}
+    of_namespace(town, "greedy", "huge", 2, 8, for_ever)
+    town.wait()
+    town.wait(1000)
+    assert in_turn(town) == {"greedy/huge"}
+    gang(town, "job", 2, 8, for_ever)
+    town.wait()
+    town.wait()
+    assert in_turn(town) == {"default/job"}
+
+
+def test_a_stranger_cannot_be_pulled_into_a_group():
+    town = Town(a=8)
+    of_namespace(
+        town, "sly", "x", 1, 1, {keys.GANG_GROUPS: ["default/job"]}, {keys.SUB_PRIORITY: "9"}
+    )
+    gang(town, "job", 2, 1)
+    town.wait()
+    assert in_turn(town) == {"default/job"}
+    assert "groups lacks sly/x" in town.objection(town.records["x.0"]).cause
+    assert [one.uid for one in town.roll.mates(town.records["x.0"])] == ["x.0"]
+    assert all(town.schedule(f"job.{n}") for n in range(2))
+    town.wait()
+    assert town.schedule("x.0")
+
+
+def test_a_group_has_a_limit():
+    town = Town(a=8)
+    gang(town, "job", 1, 1, {keys.GANG_GROUPS: [f"g{n}" for n in range(65)]})
+    town.wait()
+    assert "at most 64 gangs" in town.objection(town.records["job.0"]).cause

@@ -104,7 +104,8 @@ def test_the_trees_promises_hold_whatever_comes_and_goes(seed):
 
     anew = Town(node=64)  # as a new leader
     anew.add(*tree)
-    anew.set_pods(town.records)
+    for uid, record in town.records.items():
+        anew.set_pod(uid, record)
     for name in quotas:
         assert runtime(anew, name) == runtime(town, name)
         assert +anew.accounts.forest.sums(name).used == +forest.sums(name).used

@@ -1,9 +1,11 @@
 import pytest
 
+from koordlet.api.gates import Gates
 from koordlet.engine import planner
 from koordlet.engine.undo import undo_all
 from koordlet.model.knob import Knob
-from koordlet.model.node import Options
+from koordlet.model.node import Mode, Options
+from lab.machines import invented_topology
 from tests.support.model import a_node, a_pod, planned
 from tests.support.pods import BE, LS, SYSTEM
 from tests.support.policies import CORE_SCHED, EXPELLING, slo
@@ -17,12 +19,12 @@ GROUP, POLICY = "koordinator.sh/core-sched-group-id", "koordinator.sh/core-sched
     ("labels", "policy", "group"),
     [
         (LS, "", None),
-        (LS | {GROUP: "a"}, "", "a"),
-        (LS | {"koordinator.sh/coreSchedulingGroup": "a"}, "", "a"),
+        (LS | {GROUP: "a"}, "", "default:a"),
+        (LS | {"koordinator.sh/coreSchedulingGroup": "a"}, "", "default:a"),
         (LS, EXPELLING, "(default)/expeller"),
         (BE, EXPELLING, "(default)"),
         (BE, slo(**CORE_SCHED), None),
-        (LS | {GROUP: "a"}, EXPELLING, "a/expeller"),
+        (LS | {GROUP: "a"}, EXPELLING, "default:a/expeller"),
         (BE | {GROUP: "a", POLICY: "exclusive"}, EXPELLING, "(u)"),
         (LS | {GROUP: "a", POLICY: "none"}, EXPELLING, ""),
         (SYSTEM | {GROUP: "a"}, EXPELLING, None),
@@ -32,12 +34,22 @@ def test_groups(labels, policy, group):
     assert planned(a_pod(labels), a_node(policy), None).get("tasks.core_sched") == group
 
 
-@pytest.mark.parametrize("refuses", [False, True])
-def test_a_pod_that_cannot_be_isolated_is_reported_or_refused(refuses):
-    lacks, options = {Knob.CORE_GROUP: "no such thing"}, Options(refuses_unisolated=refuses)
-    node = a_node(EXPELLING, options=options, missing=lacks)
+@pytest.mark.parametrize(
+    ("given", "refuses"),
+    [
+        ({}, True),
+        ({"options": Options(refuse_unisolated=Mode.OFF)}, False),
+        ({"options": Options(Gates(cautious=True))}, False),
+        ({"options": Options(Gates(cautious=True), refuse_unisolated=Mode.ON)}, True),
+        ({"options": Options(Gates.parse("CoreSched=false"))}, False),
+        ({"topology": invented_topology(2, 4, 1)}, False),
+    ],
+    ids=["by default", "off", "beside Koordinator", "on", "gate off", "no SMT"],
+)
+def test_a_pod_that_cannot_be_isolated_is_reported_or_refused(given, refuses):
+    node = a_node(EXPELLING, missing={Knob.CORE_GROUP: "no such thing"}, **given)
     plan = planner.plan_pod(a_pod(LS | {GROUP: "a"}), node)
-    assert plan.warnings == ("it asks for core isolation, and has none: no such thing",)
+    assert plan.warnings[0].startswith("it asks for core isolation, and has none: ")
     assert bool(plan.refusal) == refuses
     assert not planner.plan_pod(a_pod(LS), node).refusal
 

@@ -70,7 +70,7 @@ def test_h13_every_class_and_feature_under_each_kubelet_policy(
         values = (
             {} if tier == "besteffort" else LIMITED | ({Knob.CPU_QUOTA: 0} if is_pinned else {})
         )
-        notes = listed(main={"requests": {"memory": "512Mi"}}) | asking(oom_score_adj=5)
+        notes = listed(main={"requests": {"memory": "512Mi"}}) | asking(oom_score_adj=1000)
         pod = a_pod(
             {QOS: label} if label else {}, notes, tier, f"u{n}", totals=values, requested=values
         )
@@ -97,7 +97,7 @@ def test_h13_every_class_and_feature_under_each_kubelet_policy(
         group = {"LSE": "LSR", "SYSTEM": None}.get(pod.qos, pod.qos)
         assert next((one for one in fs.groups() if n in fs.members(one)), None) == group
         assert rig.cgroups.read(main, Knob.MEMORY_MIN) == (str(256 << 20) if version == 2 else None)
-        assert (tmp_path / f"proc/{n}/oom_score_adj").read_text() == "5\n"
+        assert (tmp_path / f"proc/{n}/oom_score_adj").read_text() == "1000\n"
         places = [main, pod.cgroup, *[TIER] * pod.cgroup.startswith(TIER)]
         limits = "io.max" if version == 2 else "blkio.throttle.read_bps_device"
         assert any(rig.cgroups.get(one, limits) for one in places[: 1 if version == 1 else 3])

@@ -4,12 +4,14 @@ import pytest
 
 from koordlet.api.gates import Gates
 from koordlet.engine import features, node_plans, planner
+from koordlet.engine.placement import Placement
 from koordlet.model.feature import Feature
 from koordlet.model.knob import Knob
 from koordlet.model.layout import Kubepods
 from koordlet.model.node import Options
+from koordlet.sched import allocator
 from tests.support.model import a_node, a_pod, planned, warnings_for
-from tests.support.pods import BE, IDLE_POLICY, QOS, batch, node_yaml, pinned
+from tests.support.pods import BE, IDLE_POLICY, LSR, QOS, batch, node_yaml, pinned
 
 SLICE = Kubepods("/kubepods.slice")
 DEFAULTS = {"": "LSR", "burstable": "LS", "besteffort": "BE"}
@@ -23,7 +25,8 @@ def test_h13_every_class_meets_every_feature(label):
         pod = a_pod({QOS: label} if label else {}, annotations, tier)
         node = a_node(policy, [pod])
         qos = DEFAULTS[tier] if label in (None, "LSX") else label
-        limited = annotations == notes[2] or (annotations == notes[1] and qos == "BE")
+        qos = "BE" if annotations == notes[1] else qos
+        limited = annotations in notes[1:3]
 
         assert pod.qos == qos
         assert (planned(pod, node).get("cpu.quota") == "50000") == limited
@@ -87,3 +90,15 @@ def test_a_memory_limit_that_could_fail_the_container_is_not_in_the_reply(memory
     group = planner.plan_pod(a_pod(BE, batch(500, memory)), node).groups[-1]
     assert Knob.MEMORY_LIMIT in {setting.knob for setting in group.applied}
     assert Knob.MEMORY_LIMIT not in planner.reply_for(group, node)
+
+
+@pytest.mark.parametrize("verb", ["mend", "revise"])
+def test_a_fault_in_changing_one_allocation_leaves_it_and_spares_the_others(monkeypatch, verb):
+    pods = {uid: a_pod(LSR, pinned(cpus), "", uid) for uid, cpus in (("a", "0-1"), ("b", "2-3"))}
+    node, placement, asked = a_node(node_yaml(reserved="0-3"), pods.values()), Placement(), []
+    monkeypatch.setattr(allocator, verb, lambda held, pod, _: asked.append(pod.uid) or 1 / 0)
+    after = placement.mend(pods.get, node)
+    for pod in pods.values():
+        after = placement.revise(pod, after)
+    assert (after.ledger, asked) == (node.ledger, ["a", "b"])
+    assert "internal fault in the allocator" in placement.warnings(pods["a"])[0]

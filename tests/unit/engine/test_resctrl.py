@@ -12,7 +12,7 @@ from koordlet.model.plan import Plan
 from koordlet.model.resctrl import Cache
 from tests.support.captures import unpack_capture
 from tests.support.fake_resctrl import FakeResctrl, write_tree
-from tests.support.model import a_pod
+from tests.support.model import TRUSTING, a_pod
 from tests.support.pods import BE, LS
 from tests.support.policies import ON, asking, slo
 from tests.support.rig import Rig
@@ -36,7 +36,7 @@ class Machine(Rig):
         return pod
 
     def run(self, *pods, policy=POLICY):
-        self.converge_all(self.node(policy), pods)
+        self.converge_all(self.node(policy, options=TRUSTING), pods)
         assert self.fs.refusals == []
 
     def group_of(self, number):
@@ -44,7 +44,7 @@ class Machine(Rig):
         return next((g for g in self.fs.groups() if tids <= set(self.fs.members(g))), None)
 
     def trouble(self, pod):
-        return "; ".join(self.problems(planner.plan_pod(pod, self.node(POLICY))))
+        return "; ".join(self.problems(planner.plan_pod(pod, self.node(POLICY, options=TRUSTING))))
 
 
 def llc(start, end):

@@ -1,12 +1,16 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from koordlet.engine import engine
 from koordlet.engine.undo import undo_all
 from koordlet.model.knob import Knob
 from koordlet.model.plan import Plan
+from koordlet.model.steering import Steering
 from tests.support.model import a_pod
-from tests.support.pods import BE, batch, node_yaml
+from tests.support.pods import BE, LS, batch, node_yaml
+from tests.support.policies import held_to, ratio, slo
 from tests.support.rig import Rig
 
 JOB = a_pod(BE, batch(750))
@@ -47,6 +51,35 @@ def test_h8_a_failing_write_is_backed_off_and_reported_once(rig, caplog):
     assert rig.cgroups.read(MAIN, Knob.MEMORY_LIMIT) == "67108864"
 
 
+@pytest.mark.parametrize("policy", ["", slo(node=ratio(2)), slo(held_to(10))], ids=len)
+def test_undo_leaves_a_running_batch_pod_its_own_limits(rig, policy):
+    rig.converge(JOB, policy)
+    rig.restart()
+    undone = undo_all(rig.writer)
+    for cgroup in (JOB.cgroup, MAIN):
+        assert rig.cgroups.read(cgroup, Knob.CPU_QUOTA).split()[0] == "75000"
+        assert rig.cgroups.read(cgroup, Knob.MEMORY_LIMIT) == "67108864"
+    assert len(undone.kept) == 4
+    assert rig.writer.journal.entries() == []
+
+
+@pytest.mark.parametrize("period_us", [50_000, 100_000, 1_000_000])
+def test_a_raised_quota_is_restored_in_its_own_period(rig, period_us):
+    web = a_pod(LS, tier="burstable", requested={Knob.CPU_QUOTA: 100_000})
+    main = replace(web.containers["main"], period_us=period_us)
+    rig.cgroups.make(main.cgroup)
+    if rig.cgroups.version == 1:
+        rig.cgroups.set(main.cgroup, "cpu.cfs_period_us", period_us)
+    else:
+        rig.cgroups.set(main.cgroup, "cpu.max", f"{period_us} {period_us}")
+    node = rig.node(slo(burst={"policy": "cfsQuotaBurstOnly"}))
+    node = replace(node, steering=Steering(boosts={main.cgroup: 150_000}))
+    rig.converge_all(node, [replace(web, containers={"main": main})])
+    rig.restart()
+    assert rig.cgroups.read(main.cgroup, Knob.CPU_QUOTA).split()[0] == str(period_us * 3 // 2)
+    assert engine._boosts_in(rig.writer) == {main.cgroup: 150_000}
+
+
 def test_undo_restores_only_what_is_still_ours(rig):
     before = {knob: rig.cgroups.read(rig.cgroups.make(MAIN), knob) for knob in Knob}
     rig.converge(JOB)
@@ -54,8 +87,7 @@ def test_undo_restores_only_what_is_still_ours(rig):
     undone = undo_all(rig.writer)
 
     assert [outcome.value for outcome in undone.changed_by_others] == ["777"]
-    for knob in (Knob.CPU_QUOTA, Knob.MEMORY_LIMIT):
-        assert rig.cgroups.read(MAIN, knob) == before[knob]
+    assert rig.cgroups.read(MAIN, Knob.CPUSET_CPUS) in (before[Knob.CPUSET_CPUS], "0-7")
     assert (rig.writer.journal.entries(), rig.cgroups.refusals) == ([], [])
 
 

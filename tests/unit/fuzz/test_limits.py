@@ -12,8 +12,6 @@ from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import InputError
 from koordlet.api.text import parse_documents, parse_json
 from koordlet.nri import wire
-from tests.support.model import a_pod
-from tests.support.pods import STATUS
 from tests.support.waiting import becomes
 
 LAUGHS = "a0: &a0 [ha]\n" + "".join(
@@ -68,14 +66,6 @@ def test_within_the_limits():
     assert yaml("a: &a {k: v}\nb: {<<: *a, l: w}")[0]["b"] == {"k": "v", "l": "w"}
     assert parse_json('"\\ud83d\\ude00"') == "\U0001f600"
     assert len(CpuSet.parse("0-16383")) == 16384
-
-
-def test_an_annotation_has_at_most_what_kubernetes_allows():
-    def warnings(size):
-        return a_pod(annotations={STATUS: "{" + " " * (size - 2) + "}"}).warnings
-
-    assert warnings(256 << 10) == ()
-    assert "it is larger than 256 KiB" in warnings((256 << 10) + 1)[0]
 
 
 @pytest.mark.parametrize("words", [("run", "--slo-file"), ("run", "--config"), ("plan", "-f")])

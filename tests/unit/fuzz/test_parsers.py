@@ -46,7 +46,7 @@ FRAMES = [
     )
 ]
 ANNOTATIONS = [
-    *((key, kind) for key, (_, kind) in (asks._JSON | pod_model.PLACING).items()),
+    *((key, kind) for key, (_, kind) in (asks.JSON_ANNOTATIONS | pod_model.PLACING).items()),
     (keys.EXTENDED_RESOURCE_SPEC, ExtendedResourceSpec),
 ]
 

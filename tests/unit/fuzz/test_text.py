@@ -29,7 +29,9 @@ def start_pod(runtime, cgroups, number, text):
 def test_metrics_logs_terminals_and_paths(stopped, runtime, cgroups, home):
     put_machine(home / "proc")
     write_tree(home / "sys/fs/resctrl")
-    daemon = stopped.start("--log-level=debug", "--sample-interval=100ms", ready=False)
+    daemon = stopped.start(
+        "--log-level=debug", "--no-refuse-unisolated", "--sample-interval=100ms", ready=False
+    )
     runtime.accept()
     runtime.synchronize()
     pods = [start_pod(runtime, cgroups, *one) for one in enumerate(NASTY)]

@@ -20,6 +20,7 @@ from koordlet.model.cluster import Neighbours, UsageReport, Use
 from koordlet.model.node import Mode
 from koordlet.model.sample import Amount
 from tests.support.model import a_node, a_pod
+from tests.support.pods import wanting
 
 FORMAT_1 = Path(__file__).with_name("cluster-format-1.json")
 
@@ -58,11 +59,11 @@ def whole_pod(annotations=None, **requests):
     }
 
 
-def test_a_static_pod_goes_by_its_mirrors_hash_and_an_unreadable_spec_costs_only_itself():
+def test_a_static_pod_goes_by_its_mirrors_hash_and_an_unreadable_amount_costs_only_itself():
     assert pods.listed(slim.pod(whole_pod({keys.CONFIG_MIRROR: "hash"}))).pod.uid == "hash"
-    odd = pods.listed(slim.pod(whole_pod(cpu="9" * 30)))
-    assert not odd.is_readable
-    assert "its spec is ignored: spec.containers[0].resources.requests" in odd.pod.warnings[0]
+    odd = pods.listed(slim.pod(whole_pod(wanting(main={"gpu": 800}), cpu="2", memory="10E"))).pod
+    assert odd.requests == {"cpu": 2000}
+    assert odd.warnings[0].endswith("got '10E'; that amount is ignored")
 
 
 def test_a_bad_key_of_any_object_falls_back_alone():
@@ -149,7 +150,7 @@ def test_batch_and_mid_are_withdrawn_when_metrics_go_stale_and_return_with_them(
         view.set_object(NODE, msgspec.json.decode(msgspec.json.encode(node)))
         view.heard.add(POD)
         view.has_heard_of_dra = True
-        options = ClusterOptions("n", "", "", Mode.AUTO, False, False, True, 300)
+        options = ClusterOptions("n", "", "", Mode.AUTO, False, True, False, True, 300)
         context = Server(options, None, None, local, view, Neighbours())
         meter, found = publisher.Meter(context, measure), []
         steps = meter.step, publisher.Publisher(context, meter).step

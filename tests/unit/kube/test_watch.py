@@ -98,6 +98,18 @@ def test_a_version_that_has_gone_means_a_new_list_and_is_no_trouble(follow, gone
     assert heard == [["a"], ["b"]]
 
 
+def test_a_new_list_is_never_older_than_what_has_been_heard(follow):
+    _, asked = follow(
+        page("a", resourceVersion="5"),
+        events(("ADDED", item("b", "8")), ("ERROR", {"code": 410})),
+        (504, '{"message": "Too large resource version"}'),  # etcd was restored from a backup
+        page("a", resourceVersion="3"),
+    )
+    lists = [query for _, query in asked if "watch" not in query]
+    assert [query.get("resourceVersion") for query in lists] == ["0", "8", None]
+    assert lists[1]["resourceVersionMatch"] == "NotOlderThan"
+
+
 def test_it_stays_away_for_as_long_as_it_is_asked_to(follow):
     heard, asked = follow((429, '{"message": "Too many requests"}'), page(resourceVersion="5"))
     assert heard == ["cannot list pods: 429 Too many requests", []]

@@ -4,9 +4,20 @@ import json
 
 import pytest
 
+from tests.support import hostile
 from tests.support.fake_gpus import FakeDriver
 from tests.support.fake_runtime import adjusted, container, sandbox
-from tests.support.pods import LS, LSR, checkpoint, device_checkpoint, numa, scheduling, wanting
+from tests.support.pods import (
+    BE,
+    LS,
+    LSR,
+    batch,
+    checkpoint,
+    device_checkpoint,
+    numa,
+    scheduling,
+    wanting,
+)
 from tests.support.sysfs import put
 from tests.support.waiting import becomes
 
@@ -206,3 +217,23 @@ def test_the_helper_does_not_outlive_the_daemon(node, driver):
     assert len(driver.users()) == 1
     node.daemon.kill()
     becomes(driver.users, [])
+
+
+def test_pods_that_are_dear_to_read_wait_and_keep_their_settings(stopped, runtime, cgroups):
+    dearest = hostile.at_the_limits() | batch()
+    pods = [*(sandbox(f"p{n}", BE, dearest) for n in range(20)), sandbox("honest", BE, batch())]
+    mains = list(map(container, pods))
+    for main in mains:
+        cgroups.make(main.linux.cgroups_path)
+
+    def quotas():
+        return {cgroups.get(main.linux.cgroups_path, "cpu.max") for main in mains}
+
+    stopped.start(ready=False)
+    for _ in range(2):
+        runtime.accept()
+        runtime.synchronize(pods, mains)
+        reply = runtime.create(pods[19], mains[19])  # the last in the backlog
+        assert reply.linux.resources.cpu.quota.value == 50_000
+        becomes(quotas, {"50000 100000"})
+    assert "no longer wanted" not in stopped.log()

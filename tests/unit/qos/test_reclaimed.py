@@ -46,10 +46,16 @@ def test_an_annotation_cannot_loosen_the_kubelets_limits():
     assert not {"cpu.quota", "memory.limit"} & {*planned(pod), *planned(pod, name=None)}
 
 
-def test_batch_resources_on_a_service_are_reported():
-    pod = a_pod(LS, batch())
-    assert "cpu.quota" not in planned(pod)
-    assert "batch resources are for BE pods" in warnings_for(pod)[0]
+@pytest.mark.parametrize("tier", ["besteffort", "burstable"])
+@pytest.mark.parametrize("labels", [{}, LS])
+def test_asking_for_batch_resources_makes_a_pod_batch(labels, tier):
+    pod, labelled = a_pod(labels, batch(), tier), a_pod(BE, batch(), tier)
+    assert (pod.qos, pod.priority) == ("BE", "koord-batch")
+    assert planned(pod) == planned(labelled)
+    assert planned(pod, name=None) == planned(labelled, name=None)
+    assert warnings_for(pod) == ("it asks for Batch resources, so it is BE and not LS",) * bool(
+        labels
+    )
 
 
 def test_a_parent_that_is_not_the_pods_own_is_never_limited():

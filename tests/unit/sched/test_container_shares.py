@@ -11,7 +11,7 @@ from koordlet.api.errors import RefusedError
 from koordlet.engine import ledger
 from koordlet.model.allocation import result_annotations
 from lab.machines import invented_devices
-from tests.support.bookings import Bookings, container_with
+from tests.support.bookings import Bookings, container_with, pod_with
 from tests.support.pods import hint, numa
 
 GI = 1 << 30
@@ -103,11 +103,28 @@ def test_a_schedulers_even_split_is_charged_as_the_containers_need():
 
     uneven = containers(big=gi(70), small=gi(10))
     bookings = Bookings(devices=invented_devices())
-    assert bookings.minors(gi(5)) == "0"
+    assert bookings.minors(gi(5), {}, HAMI) == "0"
     bookings.admit(uneven, naming(0, 1), HAMI)
     assert given(bookings) == {"big": ("1", 70), "small": ("1", 10)}
-    assert bookings.minors(gi(20)) == "0"
+    assert bookings.minors(gi(20), {}, HAMI) == "0"
     assert "the GPUs that it names cannot hold" in bookings.refusal(uneven, naming(0, 1))
+
+
+@pytest.mark.parametrize(("first", "second"), [(HAMI, {}), ({}, HAMI)])
+def test_a_held_pod_never_shares_a_card_with_one_that_nothing_holds(first, second):
+    bookings = Bookings(devices=invented_devices(1, 1, gpus=2))
+    assert [bookings.minors(gi(10), {}, one) for one in (first, second, first, second)] == [*"0101"]
+    assert bookings.minors(gi(60), {}, second) == "1"
+    assert "GPU 0 is shared by pods with another" in bookings.refusal(gi(10), {}, second)
+    named = {ALLOCATED: json.dumps({"gpu": [{"minor": 0}]})}
+    assert "GPU 0 is shared by pods with another" in bookings.refusal(gi(10), named, second)
+
+
+def test_shedding_its_label_does_not_free_a_pod_from_hami():
+    bookings = Bookings(devices=invented_devices())
+    bookings.admit(gi(10), {}, HAMI, name="sly")
+    bookings.last = pod_with(gi(10), name="sly")
+    assert given(bookings) == {"main": ("0", 10)}
 
 
 def test_too_many_containers_are_refused_at_once():
@@ -149,7 +166,7 @@ def test_a_pod_is_admitted_exactly_when_some_packing_exists(seed):
         node = Bookings()
         node.node = before
         named = {ALLOCATED: result_annotations(allocation)[ALLOCATED]}
-        on_node = node.admit(containers(**limits), named).devices
+        on_node = node.admit(containers(**limits), named, HAMI).devices
         assert {g.id: g.resources for g in on_node} == {
             g.id: g.resources for g in allocation.devices
         }

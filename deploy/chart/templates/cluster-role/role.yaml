@@ -36,6 +36,7 @@ metadata: {name: koord-scheduler, namespace: {{ .Release.Namespace }}}
             - --cluster-role
             - --cluster-role-name={{ $name }}
             - --namespace={{ .Release.Namespace }}
+            - --trusted-namespaces={{ include "koordlet.trusted" . }}
             - --scheduler-config=/config/scoring.yaml
             - --addr=:9316
             - --extender-addr=:9317
@@ -76,7 +77,9 @@ metadata:
 spec:
   selector: {scheduling.koordinator.sh/leader: {{ $name }}} # the leader labels itself
   publishNotReadyAddresses: true
-  ports: [{port: 9317, targetPort: extender}]
+  ports:
+    - {name: extender, port: 9317, targetPort: extender}
+    - {name: webhooks, port: 443, targetPort: webhooks}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -15,7 +15,7 @@ namespaceSelector:
   matchExpressions:
     - key: kubernetes.io/metadata.name
       operator: NotIn
-      values: {{ concat .Values.admission.trustedNamespaces (list "kube-system" .Release.Namespace) | uniq | toJson }}
+      values: {{ include "koordlet.trusted" . | splitList "," | concat (list "kube-system") | uniq | toJson }}
 objectSelector:
   matchExpressions: [{key: koordinator.sh/qosClass, operator: NotIn, values: [SYSTEM]}]
 matchConditions:
@@ -67,6 +67,23 @@ webhooks:
         expression: >-
           oldObject == null || has(object.metadata.labels) != has(oldObject.metadata.labels)
           || (has(object.metadata.labels) && object.metadata.labels != oldObject.metadata.labels)
+  - name: validate-resize.koordinator.sh
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun # an admitted resize is charged to its quota at once
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: {{ .Release.Name }}-cluster-leader, namespace: {{ .Release.Namespace }}, path: /validate-resize}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/resize]}]
+    failurePolicy: Fail # only pods of our scheduler, and a resize can wait
+    matchConditions:
+      - name: placed-by-us
+        expression: object.spec.schedulerName == "koord-scheduler" && has(oldObject.spec.nodeName)
+      - name: resized
+        expression: >-
+          object.spec.containers.map(c, c.?resources) != oldObject.spec.containers.map(c, c.?resources)
+          || object.spec.?initContainers.orValue([]).map(c, c.?resources)
+          != oldObject.spec.?initContainers.orValue([]).map(c, c.?resources)
+          || object.spec.?resources != oldObject.spec.?resources
   - {{- include "koordlet.webhook" (list . "validate-profile") | nindent 4 }}
     rules:
       - apiGroups: [config.koordinator.sh]

@@ -1,0 +1,141 @@
+"""No text in any label or annotation faults, costs much CPU, or holds another pod up.
+
+KOORDLET_FUZZ_EXAMPLES sets how many cases each test tries.
+"""
+
+import json
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from koordlet.api import keys, limits
+from koordlet.api.errors import InputError
+from koordlet.api.manifest import to_manifest
+from koordlet.api.policy import policy_of
+from koordlet.cluster.admission import resources, routing, validation
+from koordlet.cluster.gangs.gang import with_gate
+from koordlet.cluster.placing.load import read_metric
+from koordlet.cluster.quotas.statuses import report_of
+from koordlet.engine import planner
+from koordlet.engine.placement import Placement
+from koordlet.kube import pods, slim
+from lab import fleet
+from lab.machines import invented_devices
+from tests.support import hostile
+from tests.support.census import Town
+from tests.support.model import a_node, a_pod
+from tests.support.placing import NOW_S, metric_status, plugin
+from tests.support.pods import BE, LS, LSR
+from tests.unit.fuzz.test_parsers import fuzz
+
+# Ten times what the dearest input costs. This finds a wrong complexity; bench/ has the speed.
+MOST_CPU_S = 1
+KEYS = sorted({one for one in vars(keys).values() if isinstance(one, str) and "." in one} - {""})
+PIECES = [*'9.0-,x{}[]":\\# \n', "1s", "0-9,", "{},", '"a",', '"a":', "/*", "\\u", "\u0661", "1e9"]
+IN_A_GANG = {keys.GANG_NAME: "g", keys.GANG_MINIMUM: "1"}
+DEAREST = hostile.at_the_limits()
+
+
+@st.composite
+def texts(draw, key):
+    """A run of one piece, up to and past the limit, is what makes a regular expression slow."""
+    most = limits.annotation_characters(key)
+    size = draw(st.sampled_from([1, 20, 309, min(most - 20, 16 << 10), most - 20, 260_000]))
+    opening = draw(st.sampled_from(["", "[", "{", '{"cpu":', '{"cpuset":"', '{"a":[', '["']))
+    piece = draw(st.sampled_from(PIECES))
+    closing = draw(st.sampled_from(["", "x", "s", "]", "}", '"}', "{}]}", '"]']))
+    return opening + piece * max(size // len(piece), 1) + closing
+
+
+def entry(key):
+    numbers = hostile.numbers.map(str) | hostile.numbers.map(lambda n: json.dumps({"cpu": n}))
+    words = st.sampled_from([*hostile.NASTY, DEAREST.get(key, "")])
+    return st.tuples(st.just(key), texts(key) | numbers | words)
+
+
+entries = st.lists(st.sampled_from(KEYS).flatmap(entry), min_size=1, max_size=4).map(dict)
+
+
+@contextmanager
+def little_cpu():
+    started_s = time.thread_time()
+    yield
+    assert time.thread_time() - started_s < MOST_CPU_S
+
+
+def short(notes):
+    """What the API server would take as labels."""
+    return {key: text[:63] for key, text in notes.items()}
+
+
+@fuzz
+@given(st.sampled_from([BE, LS, LSR]), entries, entries)
+def test_on_a_node(qos, labels, notes):
+    node, placement = a_node(devices=invented_devices()), Placement()
+    whole = fleet.pod("p", {"cpu": 2, keys.GPU: 50}, short(labels) | qos, notes)
+    whole["metadata"] |= {"uid": "u", "namespace": "default"}
+    with little_cpu():
+        for pod in (a_pod(labels | qos, notes), pods.listed(slim.pod(whole)).pod):
+            plan = planner.plan_pod(pod, placement.place(pod, node))
+            assert "internal fault" not in str((plan.warnings, placement.warnings(pod)))
+            assert all(len(warning) < 1000 for warning in plan.warnings)
+
+
+@fuzz
+@given(st.sampled_from(["Node", "Device"]), entries)
+def test_on_a_nodes_own_objects(kind, notes):
+    whole = {"metadata": {"labels": short(notes), "annotations": notes}}
+    for key in notes:
+        whole["metadata"]["annotations"] = {key: notes[key]}
+        with little_cpu(), suppress(InputError):
+            policy_of([to_manifest(kind, whole)])
+
+
+@fuzz
+@given(st.sampled_from([{}, IN_A_GANG]), entries, entries)
+@example(IN_A_GANG, {}, {keys.GANG_WAIT: "9" * 5000 + "x"})
+@example({}, {}, {keys.ESTIMATE_AFTER_SCHEDULED: "9" * 309})
+@example({}, {}, {keys.ESTIMATE_FACTORS: '{"cpu": ' + "9" * 309 + "}"})
+def test_in_the_cluster_role(usual, labels, notes):
+    town = Town(plugin("LoadAwareScheduling", {"allowCustomizeEstimation": True}), a=64)
+    town.books.set_metric("a", read_metric({"status": metric_status(1, NOW_S)}))
+    labels, notes = short(labels), usual | notes
+    whole = fleet.pod("waiting", {"cpu": 1}, labels, notes)
+    with little_cpu():
+        whole = with_gate(routing.routed(whole, "koord-scheduler"), "", has_pod_groups=True)
+        list(validation.objections_to_new(resources.with_listed_amounts(whole)))
+    with little_cpu():
+        town.add(whole, fleet.pod("running", {"cpu": 1}, labels, notes))
+        town.land("running", "a")
+        town.wait()
+        town.schedule("waiting")
+        assert town.records["running"].importance
+    town.pod("innocent", 1)
+    assert town.schedule("innocent")
+
+
+@fuzz
+@given(entries, entries)
+def test_on_a_quota_or_a_pod_group(labels, notes):
+    town = Town(a=8)
+    with little_cpu():
+        town.add(fleet.quota("q", {}, {"cpu": 4}, short(labels), notes))
+        town.add(fleet.pod_group("q", notes, minMember=1))
+        town.pod("p", 1, {keys.QUOTA_NAME: "q", keys.POD_GROUP: "q"})
+        town.wait()
+        town.schedule("p")
+        assert report_of("q", town.accounts.forest)[1].keys() == {"used"}
+    town.pod("innocent", 1)
+    assert town.schedule("innocent")
+
+
+@pytest.mark.parametrize("key", DEAREST)
+def test_an_annotation_is_read_up_to_its_limit_and_no_further(key):
+    most = limits.annotation_characters(key)
+    with little_cpu():
+        assert "larger" not in str(a_pod(BE, {key: DEAREST[key].ljust(most)}).warnings)
+    (warning,) = a_pod(BE, {key: DEAREST[key].ljust(most + 1)}).warnings
+    assert f"{key}: it is larger than {most >> 10} KiB" in warning
