@@ -43,6 +43,12 @@ groups:
         annotations:
           summary: "Hooks on {{ $labels.instance }} are late, or have failed open"
           description: Containers started before they had their settings. See the daemon's log.
+      - alert: KoordletInternalFaults
+        expr: increase(koordlet_internal_faults_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "koordlet on {{ $labels.instance }} has met a bug of its own"
+          description: Some object or task is not being served. The log names it, with a traceback.
       - alert: KoordletWritesRefused
         expr: increase(koordlet_write_errors_total[15m]) > 0
         for: 30m

@@ -63,7 +63,7 @@ def main() -> None:
             step(f"koordlet explain {title}")
             print(koordlet.command("explain", title).stdout, end="")
 
-        step("After stopping the daemon and running `koordlet reset`, the same files say:")
+        step("After stopping the daemon and running `koordlet reset`, only the job's limits stay:")
         koordlet.stop()
         koordlet.report("reset")
         show_kernel_files(node, containers)

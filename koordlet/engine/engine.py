@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from koordlet.api import keys
 from koordlet.api.classes import Qos
+from koordlet.api.devices import DeviceType
 from koordlet.api.errors import RefusedError
 from koordlet.collectors.metrics import Metrics
 from koordlet.engine import (
@@ -247,6 +248,11 @@ class Engine:
         if self.source and not (pod.is_listed or pod.is_static):
             await self.source.fetch(pod)
 
+    def skips_hooks(self, pod: Pod) -> bool:
+        """A container that we leave alone may see every GPU, so a tenant cannot just opt out."""
+        is_trusted = pod.namespace in self.node.options.trusted_namespaces
+        return pod.skips_hooks and (is_trusted or not self.node.inventory.by_type[DeviceType.GPU])
+
     def _informed(self, pod: Pod) -> Pod:
         listed = self.source.find(pod) if self.source else None
         if listed:
@@ -372,7 +378,7 @@ class Engine:
         plan = planner.plan_pod(pod, self.node)
         if about_placing := self.placement.warnings(pod):
             plan = replace(plan, warnings=(*about_placing, *plan.warnings))
-        can_help = self.link.gives_devices and not (pod.is_standalone or pod.skips_hooks)
+        can_help = self.link.gives_devices and not (pod.is_standalone or self.skips_hooks(pod))
         may_restart = can_help and not self.node.is_passive
         return self.notices.take(plan, restarts.due(pod, plan, self.node) if may_restart else ())
 

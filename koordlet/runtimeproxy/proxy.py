@@ -91,7 +91,7 @@ class Proxy:
             pod = self._engine.pods.by_sandbox(sandbox_id) or await follower.look_at_sandbox(
                 sandbox_id
             )
-        if not pod or pod.skips_hooks or not pod.sandboxes[sandbox_id].running:
+        if not pod or self._engine.skips_hooks(pod) or not pod.sandboxes[sandbox_id].running:
             return await forward(data)
         # An image may ask for every GPU, and the kubelet does not know.
         has_devices = self._engine.node.inventory.devices
@@ -146,7 +146,7 @@ class Proxy:
         old = pod.containers[request.id]
         try:
             asked = convert.to_values(request.resources, old.period_us)
-            if not pod.skips_hooks and await self._adjuster.update(
+            if not self._engine.skips_hooks(pod) and await self._adjuster.update(
                 pod, old, asked, request.resources
             ):
                 data = request.SerializeToString()

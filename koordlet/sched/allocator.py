@@ -13,7 +13,7 @@ from koordlet.model.allocation import Allocation
 from koordlet.model.node import Mode, NodeState
 from koordlet.model.pod import Pod
 from koordlet.sched import local, results
-from koordlet.sched.request import cpu_want, device_wants, request_of
+from koordlet.sched.request import cpu_want, device_wants, pins_cpus, request_of
 from koordlet.sched.wants import InvalidRequestError, Want
 
 _MOST_OBJECTIONS = 5
@@ -31,7 +31,9 @@ def admit(pod: Pod, node: NodeState) -> Allocation | None:
             raise RefusedError("; ".join(objections.values()))
         return _as_annotated(pod, wants, node)
     if not node.options.local_allocation:
-        unmet = (f"the pod requests {want}" for want in device_wants(pod, node))
+        unmet = [f"the pod requests {want}" for want in device_wants(pod, node)]
+        if pod.qos_label in (Qos.LSE, Qos.LSR) and pins_cpus(pod, node):
+            unmet.append("the pod asks for pinned CPUs")
         note = ", but no scheduler named any, and --local-allocation is off"
         return replace(_blank(pod), warnings=tuple(text + note for text in unmet))
     request = request_of(pod, node)

@@ -10,6 +10,7 @@ from koordlet.cli import settings
 from koordlet.cluster.moving.config import parse_descheduling
 from lab import manifests
 from lab.manifests import CHART, DEPLOY
+from lab.process import LabError
 from tests.support.cluster import NAMESPACE, PATHS, PODS
 from tests.support.pods import LSR, QOS
 
@@ -22,6 +23,27 @@ def test_the_plain_manifests_are_current_and_valid(api):
     for name, text in manifests.generate().items():
         assert (DEPLOY / "manifests" / name).read_text() == text, "run `make manifests`"
         api.kubectl("apply", "--dry-run=server", "-f", "-", stdin=text.replace("THE-NODE", "n"))
+
+
+def test_the_values_schema_is_current():
+    assert (CHART / "values.schema.json").read_text() == manifests.values_schema(), (
+        "`make manifests`"
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("clusterrole.enabled=true", "clusterrole"),
+        ("settings.feature-gate=CPICollector=true", "feature-gate"),
+        ("clusterRole.webhooks.enable=false", "enable"),
+        ("settings.feature-gates.CPICollector=true", "feature-gates"),
+        ("evictRefused=no", "evictRefused"),
+    ],
+)
+def test_a_value_that_would_do_nothing_is_refused(value, named):
+    with pytest.raises(LabError, match=f"(?s)specifications of the schema.*{named}"):
+        manifests.render(f"--set={value}")
 
 
 def test_every_option_at_once(api):
@@ -109,6 +131,7 @@ def test_a_daemon_is_kept_to_its_own_node_and_its_own_keys(node, api):
     for path, body in [
         (far_node, ours),
         (f"{PODS}/far/status", ours),
+        (f"{PODS}/far/status", {"status": {"phase": "Failed"}}),
         (own_node, labels),
         (own_node, {"metadata": {"labels": {"name": None}}}),
         (own_node, {"status": {"allocatable": {"cpu": "1000"}}}),

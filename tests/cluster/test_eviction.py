@@ -1,5 +1,7 @@
 """Eviction through a real API server."""
 
+import socket
+
 import pytest
 
 from lab.manifests import CHART
@@ -40,6 +42,25 @@ def crowded(node, api):
 
 def leaving(node):
     return [name for name in node.running if "deletionTimestamp" in node.pod(name)["metadata"]]
+
+
+def test_eviction_does_not_wait_behind_a_report_that_hangs(node, api, crowded):
+    rules = [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"]}]
+    rules[0]["resources"] = ["nodemetrics", "nodemetrics/status"]
+    path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hook = {"name": "silent.example.com", "rules": rules, "timeoutSeconds": 30}
+        hook |= {"sideEffects": "None", "admissionReviewVersions": ["v1"]}
+        hook["clientConfig"] = {"url": f"https://127.0.0.1:{silent.getsockname()[1]}"}
+        api.create(path, {"metadata": {"name": "silent"}, "webhooks": [hook]})
+        try:
+            crowded(GATE)
+            silent.settimeout(30)
+            with silent.accept()[0]:  # a report is under way
+                becomes(lambda: leaving(node), ["second", "third"])
+                assert "nodemetrics" not in node.daemon.log()  # and has not yet timed out
+        finally:
+            api.request("DELETE", f"{path}/silent")
 
 
 def test_h14_a_refused_victim_is_not_counted_and_not_killed(node, crowded):

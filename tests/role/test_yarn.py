@@ -36,7 +36,9 @@ def test_capacity_follows_batch_and_use_stays_reserved_through_a_failover(cluste
 
     with Hadoop() as hadoop:
         urls = f"{hadoop.urls['rm2']},{hadoop.urls['rm1']}"  # the standby first
-        cluster.configure("", "", f"--yarn-resource-managers={urls}")
+        cluster.configure(
+            "", "", f"--yarn-resource-managers={urls}", "--trusted-namespaces=default"
+        )
         cluster.add_nodes(shared=fleet.node("shared", more=batch(13000, "24Gi")))
         publish(
             batch(13500, "24Gi"),

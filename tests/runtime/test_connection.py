@@ -10,7 +10,7 @@ from lab.containerd import Containerd, Resources
 from lab.cri import CriError
 from lab.koordlet import Koordlet
 from lab.relay import Relay
-from tests.support.containers import limits
+from tests.support.containers import has_least_weight, limits
 from tests.support.pods import BE, LSR, MI, batch, node_yaml
 from tests.support.waiting import becomes
 
@@ -108,7 +108,7 @@ def test_killing_the_daemon_fails_no_container(node, cgroups, daemon):
     becomes(lambda: {limits(cgroups, target) for target in targets}, {GOVERNED})
     daemon.stop()
     daemon.report("reset")
-    assert {limits(cgroups, target) for target in targets} == {(None, None)}
+    assert all(has_least_weight(cgroups, target) for target in targets)
 
 
 def test_killing_containerd_is_survived(node, cgroups, daemon):

@@ -220,3 +220,10 @@ def test_cpus_are_pinned_with_no_scheduler(node, cgroups, daemon, cpus):
         node.run_container(greedy, "main")
     node.stop(pod)
     becomes(lambda: cgroups.cpus(web.cgroup), cpus.all)
+
+
+def test_the_skip_label_does_not_show_a_tenant_the_cards(node, stopped, gpus):
+    gpus(2)
+    stopped.start()
+    skipping = {"runtimeproxy.koordinator.sh/skip-hookserver": "true"}
+    assert env_of(node, run(node, "sly", {}, skipping, env={VISIBLE: "all"}))[VISIBLE] == "void"

@@ -338,3 +338,17 @@ def test_a_restart_finishes_and_reset_undoes_whatever_a_crash_left(node, outside
     script = sys.executable, "-m", "tests.support.network_crashes"
     about = node.root, main.cgroup, str(node.inspect(main)["pid"])
     assert int(run("nsenter", f"--net={node.network}", *script, *about)) > 50  # steps
+
+
+def test_explain_shows_a_limit_that_was_removed_and_does_not_put_it_back(node, daemon, start):
+    def egress():
+        rows = daemon.report("explain", "limited")["settings"]
+        return next(row["actual"] for row in rows if row["file"] == "net.egress")
+
+    def explained_after_removal():
+        becomes(egress, "20M")
+        shell(inside, "tc qdisc del dev eth0 root")
+        return egress()
+
+    inside = namespace_of(node, start("limited", LS, POSTS_LIMITS))
+    becomes(explained_after_removal, None, timeout_s=30)  # the periodic repair may come first

@@ -7,7 +7,7 @@ import pytest
 
 from koordlet.runtimeproxy import hooks_pb2 as hooks
 from lab.containerd import Resources
-from tests.support.containers import first_report, limits, reporter
+from tests.support.containers import first_report, has_least_weight, limits, reporter
 from tests.support.fake_grpc import call, hook_server
 from tests.support.pods import BE, LSR, MI, batch, pinned
 from tests.support.waiting import becomes
@@ -37,7 +37,8 @@ def test_with_nri_too_a_container_is_adjusted_once(node, cgroups, daemon):
     assert "quota" not in node.inspect(early)["runtimeSpec"]["linux"]["resources"]["cpu"]
     daemon.stop()
     daemon.report("reset")
-    assert limits(cgroups, job) == limits(cgroups, early) == (None, None)
+    assert has_least_weight(cgroups, job)
+    assert has_least_weight(cgroups, early)
 
 
 @through(["proxy"])

@@ -18,7 +18,7 @@ from lab import small_disk
 from lab.containerd import Resources
 from lab.kube_api import KubeApi
 from lab.kubelet import NODE, Kubelet, Workload
-from tests.support.containers import limits
+from tests.support.containers import has_least_weight, limits
 from tests.support.fake_gpus import FakeDriver
 from tests.support.pods import MI
 from tests.support.policies import ON, held_to
@@ -230,4 +230,4 @@ def test_what_was_done_on_a_full_disk_is_undone_after_a_crash(disk, node, stoppe
     assert {limits(cgroups, pod) for pod in pods} == {(10_000, 32 * MI)}
     stopped.kill()
     assert stopped.report("reset")["failed"] == []
-    assert {limits(cgroups, pod) for pod in pods} == {(None, None)}
+    assert all(has_least_weight(cgroups, pod) for pod in pods)

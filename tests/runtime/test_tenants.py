@@ -1,7 +1,7 @@
 """OOM scores, host applications, and eviction with no API server."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from lab.containerd import IDLE
 from lab.koordlet import Koordlet
 from tests.support.containers import holding
 from tests.support.fake_counters import put_machine
-from tests.support.pods import BE, LS
+from tests.support.pods import BE, LS, batch
 from tests.support.policies import ON, asking, held_to, slo
 from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays
@@ -25,7 +25,34 @@ def oom_scores(cgroups, target):
     }
 
 
-def test_oom_scores_are_set_before_the_command_reach_execs_and_are_undone(node, cgroups, daemon):
+def test_a_batch_container_that_outgrew_its_limit_unseen_is_ended(node, cgroups, stopped):
+    def has_memory(container):
+        usage = "memory.usage_in_bytes" if cgroups.version == 1 else "memory.current"
+        with suppress(FileNotFoundError):
+            return int(cgroups.file(container.cgroup, usage).read_text()) > 48 << 20
+        return False
+
+    large, modest = (
+        node.run_container(
+            node.run_pod(name, {}, batch(memory=limit), "BestEffort"), "main", holding(50)
+        )
+        for name, limit in (("large", "32Mi"), ("modest", "128Mi"))
+    )
+    becomes(lambda: has_memory(large) and has_memory(modest), True)
+    stopped.start()
+    becomes(lambda: has_memory(large), False)
+    assert has_memory(modest)
+    assert cgroups.memory_limit(modest.cgroup) == 128 << 20
+
+
+def test_a_tenant_cannot_lower_its_oom_score(node, cgroups, daemon):
+    pod = node.run_pod("web", LS, asking(oom_score_adj=-1000, oom_score_adj_spec={"side": 1000}))
+    main, side = (node.run_container(pod, name) for name in ("main", "side"))
+    assert (oom_scores(cgroups, main), oom_scores(cgroups, side)) == ({999}, {1000})
+
+
+def test_oom_scores_are_set_before_the_command_reach_execs_and_are_undone(node, cgroups, stopped):
+    daemon = stopped.start("--reconcile-interval=1h", "--trusted-namespaces=default")
     pod = node.run_pod("web", LS, asking(oom_score_adj=700, oom_score_adj_spec={"side": 800}))
     main = node.run_container(pod, "main", ["sh", "-c", f"cat /proc/self/oom_score_adj; {IDLE[2]}"])
     side = node.run_container(pod, "side")

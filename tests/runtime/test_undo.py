@@ -2,8 +2,9 @@
 
 import pytest
 
+from lab import small_disk
 from lab.containerd import Resources
-from tests.support.containers import limits
+from tests.support.containers import has_least_weight, limits
 from tests.support.pods import BE, LSR, MI, batch, pinned
 from tests.support.waiting import stays
 
@@ -16,7 +17,7 @@ def snapshot(cgroups, *targets):
     ]
 
 
-def test_reset_leaves_pods_as_if_there_had_been_no_daemon(node, cgroups, stopped, cpus):
+def test_reset_leaves_pods_only_their_own_limits(node, cgroups, stopped, cpus):
     def start_pods(suffix, cpu):
         one_cpu = Resources(cpu_request=1000, cpu_limit=1000, memory_limit=64 * MI)
         job = node.run_pod(f"job{suffix}", BE, batch(), "BestEffort")
@@ -43,9 +44,33 @@ def test_reset_leaves_pods_as_if_there_had_been_no_daemon(node, cgroups, stopped
 
     daemon.flags = daemon.flags[:2]  # the state directory is all that it needs
     report = daemon.report("reset")
-    assert snapshot(cgroups, *by_write) == snapshot(cgroups, *by_reply) == untouched
+    own_limits = (50_000, 64 * MI)  # the job's and its container's, which come first and third
+    expected = [
+        (weight, *(before if n % 2 else own_limits), cpus)
+        for n, (weight, *before, cpus) in enumerate(untouched)
+    ]
+    assert snapshot(cgroups, *by_write) == snapshot(cgroups, *by_reply) == expected
+    assert {row["pod"] for row in report["kept"]} == {"default/job", "default/job-late"}
     assert {row["pod"] for row in report["untilRestart"]} == {"default/job-late", "default/db-late"}
     assert daemon.command("reset").stdout == "Nothing to undo.\n"
+
+
+@pytest.mark.parametrize("gets_room", [True, False])
+def test_what_was_changed_on_a_full_disk_is_undone_or_admitted(node, cgroups, stopped, gets_room):
+    with small_disk.small_disk(node.root / "disk", mib=1) as disk:
+        (disk / "state").mkdir()
+        small_disk.fill(disk)
+        stopped.flags.append(f"--state-dir={disk}/state")
+        main = node.run_container(node.run_pod("job", BE, batch(), "BestEffort"), "main")
+        before = cgroups.weight(main.cgroup)
+        stopped.start("--reconcile-interval=1h")
+        assert cgroups.weight(main.cgroup) != before
+        if gets_room:
+            small_disk.make_room(disk)
+        stopped.stop()
+        done = stopped.command("reset")
+        assert (cgroups.weight(main.cgroup) == before) == gets_room
+        assert (done.returncode, "may remain" in done.stderr) == (int(not gets_room), not gets_room)
 
 
 def test_h19_off_means_off(node, cgroups, stopped):
@@ -75,7 +100,7 @@ def test_a_reply_that_the_journal_missed_is_still_undone(node, cgroups, daemon):
     (daemon.state_dir / "journal").unlink()
     daemon.start().stop()
     daemon.report("reset")
-    assert limits(cgroups, main) == (None, None)
+    assert has_least_weight(cgroups, main)
 
 
 def test_the_journal_forgets_pods_that_are_gone(node, daemon):

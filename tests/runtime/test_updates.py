@@ -108,7 +108,7 @@ def test_h7_a_pods_quota_is_lowered_under_its_containers(node, cgroups, stopped)
 
     daemon.stop()
     assert daemon.report("reset")["failed"] == []
-    assert (cgroups.quota_us(pod.cgroup), cgroups.quota_us(main.cgroup)) == (200_000, 200_000)
+    assert (cgroups.quota_us(pod.cgroup), cgroups.quota_us(main.cgroup)) == (30_000, 30_000)
 
 
 def test_h10_drift_is_repaired_in_one_write_and_counted(node, cgroups, stopped):

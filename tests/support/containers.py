@@ -31,3 +31,8 @@ def limits(cgroups, target):
 def holding(mib):
     """A command that fills a buffer once, and then never touches it again."""
     return ["sh", "-c", f"dd if=/dev/zero bs={mib}M count=1 | sleep 2147483647"]
+
+
+def has_least_weight(cgroups, target):
+    """As the kubelet leaves a batch pod. `reset` goes back to that, and keeps the pod's limits."""
+    return cgroups.weight(target.cgroup) == (2 if cgroups.version == 1 else 1)

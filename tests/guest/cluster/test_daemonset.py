@@ -10,13 +10,14 @@ from koordlet.api import keys
 from lab import node_image
 from lab.koordlet import http_get
 from lab.process import run
-from tests.support.containers import limits
+from tests.support.containers import has_least_weight, limits
 from tests.support.guest import container, create, kubectl, running, start_kubelet
 from tests.support.koordinator import FLAGS, FLAGS_WITH_NO_EFFECT, MOUNTS
 from tests.support.pods import BE, LSR, MI
 from tests.support.waiting import PATIENCE, becomes
 
 HOME = "koordinator-system"
+_SANDBOX = "PodReadyToStartContainers"
 
 
 def get(path):
@@ -82,6 +83,28 @@ def test_the_charts_daemonset_serves_a_batch_pod_and_an_lsr_pod(cgroups):
     assert get("/apis/slo.koordinator.sh/v1alpha1/nodemetrics/lab")["status"]["nodeMetric"]
 
 
+def test_a_pod_that_the_node_must_refuse_is_failed_and_torn_down():
+    """The scheduler sees five free CPUs, and no NUMA node has that many."""
+    one_node = {keys.NUMA_TOPOLOGY_SPEC: '{"numaTopologyPolicy": "SingleNUMANode"}'}
+    pod = a_pod("wide", LSR, {"cpu": "5", "memory": "64Mi"}, one_node)
+    pod["spec"]["restartPolicy"] = "Never"
+    template = {"metadata": pod["metadata"], "spec": pod["spec"]}
+    about = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "wide"}}
+    create(about | {"spec": {"template": template, "backoffLimit": 0}})
+
+    def status():
+        listed = get("/api/v1/namespaces/default/pods?labelSelector=job-name=wide")["items"]
+        return listed[0]["status"] if listed else {}
+
+    becomes(lambda: status().get("phase"), "Failed", timeout_s=30)
+    becomes(lambda: get("/apis/batch/v1/namespaces/default/jobs/wide")["status"].get("failed"), 1)
+    becomes(
+        lambda: [one["status"] for one in status()["conditions"] if one["type"] == _SANDBOX],
+        ["False"],
+    )
+    assert "default/wide" in daemon_log().partition("rejected, because")[0].splitlines()[-1]
+
+
 def test_the_reset_job_undoes_and_withdraws(cgroups):
     job = running("job", is_static=False)
     kubectl("-n", HOME, "delete", "daemonset", "koordlet", "--wait=false")
@@ -90,7 +113,8 @@ def test_the_reset_job_undoes_and_withdraws(cgroups):
     kubectl("create", "clusterrolebinding", "koordinators", *everything)
     manifest = Path("deploy/manifests/reset-job.yaml").read_text().replace("THE-NODE", "lab")
     kubectl("create", "-f", "-", stdin=manifest)
-    becomes(lambda: (limits(cgroups, job), offered()), ((None, None), None), timeout_s=30)
+    becomes(lambda: (has_least_weight(cgroups, job), offered()), (True, None), timeout_s=30)
+    assert limits(cgroups, job) == (50_000, 64 * MI)
     becomes(lambda: "Withdrawn: NodeMetric lab" in daemon_log(), True)
     kubectl("-n", HOME, "delete", "jobs,pods", "--all")
     kubectl("delete", "pod", "db", "--grace-period=1")
@@ -140,7 +164,7 @@ def test_under_koordinators_daemonset_and_across_a_new_pod(cgroups):
         koordinators_daemonset(),
     )
     wait_until_ready()
-    becomes(lambda: limits(cgroups, job), (50_000, 64 * MI))
+    becomes(lambda: has_least_weight(cgroups, job), False)
     warned = re.findall("have no effect here: --(.*)", daemon_log())
     assert warned == [", --".join(FLAGS_WITH_NO_EFFECT)]
     placed = {keys.RESOURCE_STATUS: '{"cpuset": "6-7"}'}
@@ -154,5 +178,5 @@ def test_under_koordinators_daemonset_and_across_a_new_pod(cgroups):
     wait_until_ready()
     assert ((state / "ledger").read_text(), cgroups.cpus(pinned.cgroup)) == (ledger, "6-7")
     assert limits(cgroups, job) == (50_000, 64 * MI)
-    assert '"earlier":"max 100000"' in (state / "journal").read_text()
+    assert '"earlier":"200000 100000"' in (state / "journal").read_text()
     assert offered() is None  # that is koord-manager's business now

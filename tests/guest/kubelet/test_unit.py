@@ -34,5 +34,5 @@ def test_reset_also_makes_systemd_forget(daemon, cgroups, job):
     daemon.stop()
     assert daemon.report("reset")["failed"] == []
     run("systemctl", "daemon-reload")
-    assert limits(cgroups, job) == limits(cgroups, job.pod) == (None, None)
+    assert limits(cgroups, job) == limits(cgroups, job.pod) == (50_000, 64 * MI)
     assert cgroups.weight(job.pod.cgroup) == 1

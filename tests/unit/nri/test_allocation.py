@@ -220,7 +220,9 @@ def test_the_helper_does_not_outlive_the_daemon(node, driver):
 
 
 def test_pods_that_are_dear_to_read_wait_and_keep_their_settings(stopped, runtime, cgroups):
-    dearest = hostile.at_the_limits() | batch()
+    dearest = (
+        hostile.at_the_limits() | batch() | scheduling(device_allocated={}, resource_status={})
+    )
     pods = [*(sandbox(f"p{n}", BE, dearest) for n in range(20)), sandbox("honest", BE, batch())]
     mains = list(map(container, pods))
     for main in mains:
