@@ -14,6 +14,7 @@ from koordlet.api.text import parse_json
 
 T = TypeVar("T")
 _MOST_LISTED = 100
+_MOST_WARNINGS = 3  # about one annotation
 
 
 class NumaShare(Shape, frozen=True):
@@ -70,7 +71,7 @@ def parse_annotation(
         value = decode(parse_json(text), kind, unknown)
     except InputError as error:
         raise InputError(f"annotation {key}: {error}") from None
-    warnings += (f"annotation {key}: {warning}" for warning in unknown)
+    warnings += (f"annotation {key}: {warning}" for warning in unknown[:_MOST_WARNINGS])
     return value
 
 

@@ -84,6 +84,7 @@ JSON_ANNOTATIONS: dict[str, tuple[str, Any]] = {
     keys.NETWORK_QOS: ("network", OwnNetworkQos),
     keys.EVICTION_POLICY: ("eviction_gates", tuple[str, ...]),
 }
+LABEL_KEYS, ANNOTATION_KEYS = tuple(_LABELS), (*_NUMBERS, *JSON_ANNOTATIONS)
 
 
 def read_asks(

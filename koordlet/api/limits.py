@@ -13,32 +13,64 @@ ALIASED_CHARACTERS = 1 << 20  # that a YAML file's aliases repeat, in all
 REPLICAS = 10_000  # that `plan` makes from templates, in all
 GANGS_IN_A_GROUP = 64
 
-# Reading an annotation costs up to a microsecond a character, and other pods' hooks wait meanwhile.
-_USUAL_ANNOTATION_KIB = 4
+# Other pods' hooks wait while an annotation is read, and what it holds stays in our memory.
+POD_ANNOTATIONS_KIB = 64  # all of ours on one pod
+_CHARACTERS_A_VALUE = 32  # each 32 characters of a limit allow one value
+_USUAL_KIB, _OPERATORS_KIB = 4, 256
 _ANNOTATION_KIB = {
-    # A pod's, with an entry for each container, device, disk, cache or gang.
-    **dict.fromkeys((keys.EXTENDED_RESOURCE_SPEC, keys.DEVICE_ALLOCATED), 32),
-    **dict.fromkeys((keys.RESOURCE_STATUS, keys.RESERVATION_AFFINITY, keys.GANG_GROUPS), 16),
+    # A pod's, with an entry for each container, device, CPU, disk, cache or gang.
+    **dict.fromkeys((keys.EXTENDED_RESOURCE_SPEC, *keys.RESULTS), 32),
     **dict.fromkeys((keys.BLKIO_QOS, keys.RESCTRL, keys.OOM_SCORES), 16),
-    # A node's or a quota's, with an entry for each CPU, pod or namespace. No tenant writes these.
-    **dict.fromkeys((keys.CPU_TOPOLOGY, keys.L3_CACHES, keys.POD_CPU_ALLOCS), 256),
-    **dict.fromkeys((keys.ISOLATED_CPUS, keys.CPU_MANAGER_POLICY, keys.COLOCATION_STRATEGY), 256),
-    **dict.fromkeys((keys.NODE_RESERVATION, keys.SYSTEM_QOS_RESOURCE), 256),
-    **dict.fromkeys((keys.THIRD_PARTY_ALLOCATIONS, keys.RAW_ALLOCATABLE), 256),
-    **dict.fromkeys((keys.QUOTA_NAMESPACES, keys.QUOTA_ALLOWED_NAMESPACES), 256),
+    **dict.fromkeys((keys.RESERVATION_AFFINITY, keys.GANG_GROUPS), 16),
+    # A node's or a quota's, with an entry for each CPU, pod, resource or namespace.
+    **dict.fromkeys(
+        (
+            *(keys.CPU_TOPOLOGY, keys.L3_CACHES, keys.POD_CPU_ALLOCS, keys.ISOLATED_CPUS),
+            *(keys.CPU_MANAGER_POLICY, keys.NODE_RESERVATION, keys.SYSTEM_QOS_RESOURCE),
+            *(keys.COLOCATION_STRATEGY, keys.THIRD_PARTY_ALLOCATIONS, keys.RAW_ALLOCATABLE),
+            *(keys.QUOTA_NAMESPACES, keys.QUOTA_ALLOWED_NAMESPACES, keys.QUOTA_TOTAL),
+        ),
+        _OPERATORS_KIB,
+    ),
 }
+# These stand in for a text that has been thrown away.
+_TOO_LARGE, _CROWDED_OUT = "\0too large", "\0crowded out"
 
 
 def annotation_characters(key: str) -> int:
-    return _ANNOTATION_KIB.get(key, _USUAL_ANNOTATION_KIB) << 10
+    return _ANNOTATION_KIB.get(key, _USUAL_KIB) << 10
+
+
+def annotation_values(key: str) -> int:
+    """Counted as commas and opening brackets, which needs no parsing."""
+    most = annotation_characters(key)
+    return most if most == _OPERATORS_KIB << 10 else most // _CHARACTERS_A_VALUE
 
 
 def bounded_text(entries: Mapping[str, str], key: str) -> str:
     """A label or an annotation, or "" if it is absent. Raises InputError if it is too large."""
     text, most = entries.get(key, ""), annotation_characters(key)
-    if len(text) > most:
+    if len(text) > most or text == _TOO_LARGE:
         raise InputError(f"it is larger than {most >> 10} KiB")
+    if text == _CROWDED_OUT:
+        raise InputError(
+            f"the pod's annotations are larger than {POD_ANNOTATIONS_KIB} KiB together"
+        )
+    if sum(map(text.count, ",[{")) > annotation_values(key):
+        raise InputError(f"it has over {annotation_values(key)} commas and brackets")
     return text.strip()
+
+
+def within_limits(annotations: Mapping[str, str]) -> dict[str, str]:
+    """What is kept of one pod's. The largest give way, and `bounded_text` then says why."""
+    kept, room = {}, POD_ANNOTATIONS_KIB << 10
+    for key, text in sorted(annotations.items(), key=lambda entry: len(entry[1])):
+        if len(text) > annotation_characters(key):
+            kept[key] = _TOO_LARGE
+        else:
+            room -= len(text)
+            kept[key] = text if room >= 0 else _CROWDED_OUT
+    return {key: kept[key] for key in annotations}
 
 
 def read_bounded(file: BinaryIO) -> bytes:

@@ -6,14 +6,21 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from koordlet.api import keys
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import InputError
 from koordlet.control.faults import report_fault
 from koordlet.engine import stamps
 from koordlet.model import layout
 from koordlet.model.knob import Knob, Value, Values, quota_from_period
-from koordlet.model.pod import Outfit, Pod, make_pod, with_overhead, with_runtimes_figures
+from koordlet.model.pod import (
+    Outfit,
+    Pod,
+    make_pod,
+    our_annotations,
+    our_labels,
+    with_overhead,
+    with_runtimes_figures,
+)
 
 _PLUGIN_SOCKETS = "/var/lib/kubelet/device-plugins"  # whatever the kubelet's own directory is
 # The kubelet's socket, or our proxy's. No volume of a pod's has such a path.
@@ -41,7 +48,7 @@ def pod_of(
         requested=requested,
     )
     try:
-        pod = make(labels=ours(labels), annotations=ours(annotations))
+        pod = make(labels=our_labels(labels), annotations=our_annotations(annotations))
     except Exception as error:  # one pod must not keep us from following the others
         report_fault(f"reading pod {namespace}/{name}", error)
         warning = f"its labels and annotations are ignored: internal fault: {error!r}"
@@ -58,9 +65,9 @@ def sandbox_cgroup(reported: str | None, pid: int, pod: Pod) -> str | None:
     return reported if pid and reported != pod.parent else None
 
 
-def ours(entries: Mapping[str, str]) -> dict[str, str]:
-    """Others' annotations can run to 256 KiB a pod; do not even copy them."""
-    return {key: entries[key] for key in entries if keys.DOMAIN in key or key == keys.CONFIG_SOURCE}
+def kept_of(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Of a pod's: those that we read, and the keys of any stamps that its owner has forged."""
+    return our_annotations(annotations) | {key: "" for key in stamps.KEYS if key in annotations}
 
 
 def values_of(shares: int, quota: int, period_us: int, memory: int, cpus: str, mems: str) -> Values:

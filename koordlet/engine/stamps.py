@@ -15,6 +15,7 @@ from koordlet.model.knob import UNSET, Knob, Value, Values
 _REPLACED = "replaced.koordinator.sh/"
 _ALLOCATION = "node.koordinator.sh/allocation"
 BY_PROXY = "node.koordinator.sh/adjusted-by-proxy"
+KEYS = (_ALLOCATION, BY_PROXY, *(_REPLACED + knob for knob in UNSET))
 
 
 def for_reply(requested: Values, reply: Values, held: Allocation | None) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 from koordlet.api import keys
 from koordlet.kube import devices, fields
 from koordlet.kube.client import Json
+from koordlet.model.pod import our_annotations, our_labels
 
 
 def _only(entries: Mapping[str, Any] | None, *names: str) -> Json:
@@ -17,7 +18,7 @@ def _only(entries: Mapping[str, Any] | None, *names: str) -> Json:
 
 def _ours(entries: Mapping[str, str] | None) -> Json:
     entries = entries or {}
-    return {k: entries[k] for k in entries if keys.DOMAIN in k or k == keys.CONFIG_MIRROR}
+    return {k: entries[k] for k in entries if keys.DOMAIN in k}
 
 
 def _metadata(whole: Json) -> Json:
@@ -45,8 +46,8 @@ def pod(whole: Json) -> Json:
         "metadata": {
             **_metadata(whole),
             **_only(meta, "deletionTimestamp"),
-            "labels": _ours(meta.get("labels")),
-            "annotations": _ours(meta.get("annotations")),
+            "labels": our_labels(meta.get("labels") or {}),
+            "annotations": our_annotations(meta.get("annotations") or {}),
             "ownerReferences": owners,
         },
         "spec": {

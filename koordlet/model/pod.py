@@ -13,9 +13,10 @@ from koordlet.api.annotations import (
     read_annotation,
     read_label,
 )
-from koordlet.api.asks import NOTHING, Asks, read_asks
+from koordlet.api.asks import ANNOTATION_KEYS, LABEL_KEYS, NOTHING, Asks, read_asks
 from koordlet.api.classes import KubeQos, Priority, Qos, default_qos, priority_class
 from koordlet.api.devices import DeviceAllocated, Hints, IsolationProvider, Joint, PartitionSpec
+from koordlet.api.limits import within_limits
 from koordlet.api.placement import NumaSpec, ResourceSpec
 from koordlet.model import layout
 from koordlet.model.allocation import Allocation
@@ -157,6 +158,18 @@ PLACING: dict[str, tuple[str, type[Any]]] = {
     keys.DEVICE_ALLOCATED: ("allocated", DeviceAllocated),
 }
 _NO_PLACING = Placing()
+# All that a node reads. These are looked up, because a pod may have tens of thousands of others.
+_LABELS = (*LABEL_KEYS, keys.QOS_CLASS, keys.PRIORITY_CLASS, keys.GPU_ISOLATION, keys.SKIP_HOOKS)
+_ANNOTATIONS = (*ANNOTATION_KEYS, *PLACING, keys.EXTENDED_RESOURCE_SPEC, keys.ALLOCATED_BY)
+_ANNOTATIONS += (keys.CONFIG_SOURCE, keys.CONFIG_MIRROR)
+
+
+def our_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    return within_limits({key: labels[key] for key in _LABELS if key in labels})
+
+
+def our_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
+    return within_limits({key: annotations[key] for key in _ANNOTATIONS if key in annotations})
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,12 +26,10 @@ class Backlog:
     def read_some(self, sandboxes: Iterable[nri.Sandbox]) -> Iterator[tuple[nri.Sandbox, Pod]]:
         """Every sandbox with its pod. Those that there was no time for are marked as unread."""
         deadline_s = time.monotonic() + _BUDGET_S
-        for sandbox in sorted(sandboxes, key=convert.annotations_size):
-            if time.monotonic() < deadline_s or not convert.annotations_size(sandbox):
-                yield sandbox, convert.to_pod(sandbox)
-            else:
+        for sandbox in sorted(sandboxes, key=_size):
+            if is_unread := bool(sandbox.annotations) and time.monotonic() > deadline_s:
                 self._unread[sandbox.id] = sandbox
-                yield sandbox, convert.to_unread_pod(sandbox)
+            yield sandbox, convert.to_pod(sandbox, is_unread=is_unread)
 
     def start(self) -> None:
         """Call it once the engine has the pods."""
@@ -51,3 +49,7 @@ class Backlog:
             with contained(f"reading sandbox {sandbox_id}"):
                 self.read_now(sandbox_id)
             took_s = time.monotonic() - started_s
+
+
+def _size(sandbox: nri.Sandbox) -> int:
+    return sum(map(len, sandbox.annotations.values()))

@@ -3,33 +3,28 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from koordlet.api import keys
 from koordlet.api.cpuset import CpuSet
 from koordlet.engine import intake, stamps
 from koordlet.engine.engine import Creation
 from koordlet.model import layout
 from koordlet.model.device import TMPFS, Mount
 from koordlet.model.knob import PERIOD_US, Knob, Values, quota_in_period
-from koordlet.model.pod import Container, Outfit, Pod, Sandbox
+from koordlet.model.pod import Container, Outfit, Pod, Sandbox, our_labels
 from koordlet.nri import api_pb2 as nri
 
 _STOPPED = 4
 
 
-def annotations_size(sandbox: nri.Sandbox) -> int:
-    """Roughly what it costs to read them."""
-    return sum(len(sandbox.annotations[key]) for key in sandbox.annotations if keys.DOMAIN in key)
+def trimmed(sandbox: nri.Sandbox) -> nri.Sandbox:
+    """A copy with only what we read. Any part of a message would keep all of it in memory."""
+    fields = {field.name: value for field, value in sandbox.ListFields()}
+    fields["labels"] = our_labels(sandbox.labels)
+    fields["annotations"] = intake.kept_of(sandbox.annotations)
+    return nri.Sandbox(**fields)
 
 
-def to_pod(sandbox: nri.Sandbox) -> Pod:
-    return _to_pod(sandbox, sandbox.annotations)
-
-
-def to_unread_pod(sandbox: nri.Sandbox) -> Pod:
-    return replace(_to_pod(sandbox, {}), is_unread=True)
-
-
-def _to_pod(sandbox: nri.Sandbox, annotations: Mapping[str, str]) -> Pod:
+def to_pod(sandbox: nri.Sandbox, *, is_unread: bool = False) -> Pod:
+    annotations: Mapping[str, str] = {} if is_unread else sandbox.annotations
     identity, linux = (sandbox.uid, sandbox.namespace, sandbox.name), sandbox.linux
     notes, requested = (sandbox.labels, annotations), to_values(linux.pod_resources)
     overhead = to_values(linux.pod_overhead)
@@ -37,7 +32,8 @@ def _to_pod(sandbox: nri.Sandbox, annotations: Mapping[str, str]) -> Pod:
     cgroup = intake.sandbox_cgroup(layout.resolve(linux.cgroups_path), sandbox.pid, pod)
     has_network = any(one.type == "network" for one in linux.namespaces)
     own = Sandbox(sandbox.id, cgroup, True, has_network, sandbox.pid)
-    return replace(pod, sandboxes={sandbox.id: own}, runtime_handler=sandbox.runtime_handler)
+    handler = sandbox.runtime_handler
+    return replace(pod, sandboxes={sandbox.id: own}, runtime_handler=handler, is_unread=is_unread)
 
 
 def to_container(

@@ -109,7 +109,8 @@ class Plugin:
         return nri.Subscription(event_mask=sum(1 << e - 1 for e in Event if e <= newest))
 
     async def _synchronize(self, part: nri.Synchronize) -> nri.SynchronizeReply:
-        self._parts.append(part)
+        sandboxes = map(convert.trimmed, part.sandboxes)
+        self._parts.append(nri.Synchronize(sandboxes=sandboxes, containers=part.containers))
         if not part.more:
             parts, self._parts = self._parts, []
             pods = convert.with_containers(

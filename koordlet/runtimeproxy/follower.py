@@ -128,7 +128,7 @@ class Follower:
             self._has_missed = True
             return None
         self._sandboxes[own_id] = found.status.state
-        self._notes[own_id] = intake.ours(found.status.annotations)
+        self._notes[own_id] = intake.kept_of(found.status.annotations)
         return convert.found_pod(own_id, found)
 
     async def _container(self, own_id: str) -> tuple[str, Container] | None:

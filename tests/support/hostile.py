@@ -76,17 +76,20 @@ def mutated(draw, samples, pieces):
 
 
 def _filled(key, opening, entry, closing):
-    """As many entries as the annotation's limit has room for. A # in `entry` becomes its number."""
-    room, entries = limits.annotation_characters(key) - len(opening + closing), []
-    while (room := room - len(text := entry.replace("#", str(len(entries)))) - 1) >= 0:
-        entries.append(text)
-    return opening + ",".join(entries) + closing
+    """With as many entries as its limit allows. A # in `entry` becomes its number."""
+
+    def values(text):
+        return sum(map(text.count, ",[{"))
+
+    count = (limits.annotation_values(key) - values(opening)) // (values(entry) + 1)
+    return opening + ",".join(entry.replace("#", str(n)) for n in range(count)) + closing
 
 
 def at_the_limits():
-    """Every annotation that a node reads, as long as it may be and as dear to read as we know how.
+    """Every annotation that a node reads, within its limits and as dear to read as we know how.
 
-    A bare quantity makes it YAML, which is the slower of the two notations.
+    A bare quantity makes it YAML, which is the slower of the two notations. Another project's
+    annotation fills the pod up to what Kubernetes allows.
     """
     short_entries = {
         keys.RESCTRL: (
@@ -94,13 +97,22 @@ def at_the_limits():
             '{"cacheID":#,"range":[0,50]}',
             "]}}",
         ),
-        keys.BLKIO_QOS: ('{"x":1Gi,"blocks":[', "{}", "]}"),
+        keys.BLKIO_QOS: ('{"x":1Gi,"blocks":[', '{"name":"d#","ioCfg":{"readBPS":1}}', "]}"),
         keys.OOM_SCORES: ("{", "c#: 1", "}"),
         keys.EVICTION_POLICY: ("[", "a", "]"),
-        keys.EXTENDED_RESOURCE_SPEC: ('{"x":1Gi,"containers":{', "c#: {limits: {cpu: 1m}}", "}}"),
-        keys.RESOURCE_STATUS: ('{"x":1Gi,"numaNodeResources":[', "{}", "]}"),
-        keys.DEVICE_ALLOCATED: ('{"x":1Gi,"gpu":[', "{}", "]}"),
+        keys.EXTENDED_RESOURCE_SPEC: (
+            '{"x":1Gi,"containers":{',
+            "c#: {limits: {a: 1, b: 1, c: 1, d: 1, e: 1, f: 1, g: 1, h: 1, i: 1}}",
+            "}}",
+        ),
+        keys.RESOURCE_STATUS: ('{"x":1Gi,"numaNodeResources":[', "{node: 0}", "]}"),
+        keys.DEVICE_ALLOCATED: ('{"x":1Gi,"gpu":[', "{minor: #}", "]}"),
     }
     unknown_keys = '{"x":1Gi,', "k#: 1", "}"
     every = (*asks.JSON_ANNOTATIONS, *PLACING, keys.EXTENDED_RESOURCE_SPEC)
-    return {key: _filled(key, *short_entries.get(key, unknown_keys)) for key in every}
+    notes = {key: _filled(key, *short_entries.get(key, unknown_keys)) for key in every}
+    room = (limits.POD_ANNOTATIONS_KIB << 10) - sum(map(len, notes.values()))
+    for key, text in notes.items():
+        notes[key] = text.ljust(min(len(text) + room, limits.annotation_characters(key)))
+        room -= len(notes[key]) - len(text)
+    return notes | {"example.com/filler": "x" * (190 << 10)}

@@ -70,7 +70,7 @@ def test_beside_a_hash_comment_only_numbers_change_and_into_their_text(value):
         ("[]", "expected a mapping, got a list"),
         ('{"cpuset": "7-4"}', "cpuset: expected a CPU list"),
         ('{"numaNodeResources": [{"node": -1}]}', "numaNodeResources[0].node: expected a whole"),
-        ("[" * 10_000, "nested over 64 deep"),
+        ("[" * 1000, "nested over 64 deep"),
         ('{"cpusets": "1"}', "unknown key, ignored; did you mean cpuset?"),
     ],
     ids=lambda text: text[:30],
@@ -88,6 +88,6 @@ def test_whatever_a_tenant_writes_costs_only_a_short_warning(text):
 
 
 def test_a_list_too_long_to_total_in_a_hook_is_ignored():
-    many = {f"c{n}": {"limits": {f"example.com/r{n}": 1}} for n in range(500)}
+    many = {f"c{n}": {"limits": {f"example.com/r{n}": 1}} for n in range(200)}
     pod = a_pod(annotations={SPEC: json.dumps({"containers": many})})
     assert (pod.specs, "at most 100 containers" in pod.warnings[0]) == ((), True)

@@ -19,7 +19,7 @@ from koordlet.cluster.admission import resources, routing, validation
 from koordlet.cluster.gangs.gang import with_gate
 from koordlet.cluster.placing.load import read_metric
 from koordlet.cluster.quotas.statuses import report_of
-from koordlet.engine import planner
+from koordlet.engine import intake, planner
 from koordlet.engine.placement import Placement
 from koordlet.kube import pods, slim
 from lab import fleet
@@ -43,7 +43,9 @@ DEAREST = hostile.at_the_limits()
 def texts(draw, key):
     """A run of one piece, up to and past the limit, is what makes a regular expression slow."""
     most = limits.annotation_characters(key)
-    size = draw(st.sampled_from([1, 20, 309, min(most - 20, 16 << 10), most - 20, 260_000]))
+    size = draw(
+        st.sampled_from([1, 20, 309, limits.annotation_values(key) - 4, most - 20, 260_000])
+    )
     opening = draw(st.sampled_from(["", "[", "{", '{"cpu":', '{"cpuset":"', '{"a":[', '["']))
     piece = draw(st.sampled_from(PIECES))
     closing = draw(st.sampled_from(["", "x", "s", "]", "}", '"}', "{}]}", '"]']))
@@ -132,10 +134,27 @@ def test_on_a_quota_or_a_pod_group(labels, notes):
     assert town.schedule("innocent")
 
 
-@pytest.mark.parametrize("key", DEAREST)
+@pytest.mark.parametrize("key", [key for key in DEAREST if keys.DOMAIN in key])
 def test_an_annotation_is_read_up_to_its_limit_and_no_further(key):
     most = limits.annotation_characters(key)
     with little_cpu():
         assert "larger" not in str(a_pod(BE, {key: DEAREST[key].ljust(most)}).warnings)
     (warning,) = a_pod(BE, {key: DEAREST[key].ljust(most + 1)}).warnings
     assert f"{key}: it is larger than {most >> 10} KiB" in warning
+    (warning,) = a_pod(BE, {key: "[" + "0," * limits.annotation_values(key) + "0]"}).warnings
+    assert "commas and brackets" in warning
+
+
+def test_a_pods_annotations_have_a_limit_together():
+    def warnings(notes):
+        whole = fleet.pod("p", {}, notes=notes)
+        whole["metadata"] |= {"uid": "u", "namespace": "default"}
+        by_runtime = intake.pod_of("s", ("u", "default", "p"), {}, notes, "", {}, {})
+        assert by_runtime.warnings == pods.listed(slim.pod(whole)).pod.warnings
+        return [text for text in by_runtime.warnings if "larger" in text or "commas" in text]
+
+    assert warnings(DEAREST) == []
+    (warning,) = warnings(DEAREST | {keys.OOM_SCORE: "1000"})
+    assert "the pod's annotations are larger than 64 KiB together" in warning
+    (warning,) = warnings({keys.RESCTRL: "x" * 260_000})
+    assert "it is larger than 16 KiB" in warning
