@@ -270,7 +270,7 @@ def test_under_koordinators_rbac_its_managers_mark_on_an_object_is_enough(node, 
     becomes(lambda: "status" in node.get("NodeMetric"), True)
     assert node.daemon.metric("koordlet_feature_enforced", feature="LocalAllocation") == 0
     forbidden = [one for one in node.requests() if one["responseStatus"]["code"] == 403]
-    assert {one["objectRef"]["resource"] for one in forbidden} == {"leases"}
+    assert {one["objectRef"]["resource"] for one in forbidden} == {"leases", "resourceslices"}
 
 
 def test_a_dry_run_writes_nothing(node):

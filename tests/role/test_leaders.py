@@ -54,7 +54,8 @@ def test_of_binds_that_race_for_the_last_cards_only_as_many_win(cluster):
     cluster.add_nodes(only=(16, 4))
     cluster.place("first", {"cpu": 1})  # by now the node is known
     wants = {"cpu": 2, GPU: 100}
-    pods = [cluster.create(fleet.pod(f"p{n}", wants, LSR, schedulerName="none")) for n in range(24)]
+    nowhere = {"name": "none"}  # so that the scheduler leaves the binds to us
+    pods = [cluster.create(fleet.pod(f"p{n}", wants, LSR, nodeSelector=nowhere)) for n in range(24)]
     tls = client_context(cluster.api)
     with ThreadPoolExecutor(24) as threads:
         answers = list(

@@ -193,6 +193,8 @@ def test_soak(kubelet, disk, stopped, cgroups):
     FakeDriver(stopped.home / "driver").install(GPUS)
     residents = [kubelet.run(Workload(f"old-{kind}", *KINDS[kind]))[0] for kind in ("job", "web")]
     untouched = values()
+    for cgroup in (residents[0].cgroup, residents[0].pod.cgroup):
+        untouched[cgroup][1:3] = 10_000, 32 * MI  # the job's own limits, which `reset` keeps
     stopped.flags += [f"--state-dir={disk}/state", f"--kubeconfig={kubelet.api.kubeconfig}"]
     stopped.flags += [f"--node-name={NODE}", "--reconcile-interval=2s", "--detail-interval=1s"]
     soak = Soak(kubelet, stopped.start(), disk)
