@@ -84,25 +84,25 @@ def test_the_charts_daemonset_serves_a_batch_pod_and_an_lsr_pod(cgroups):
 
 
 def test_a_pod_that_the_node_must_refuse_is_failed_and_torn_down():
-    """The scheduler sees five free CPUs, and no NUMA node has that many."""
-    one_node = {keys.NUMA_TOPOLOGY_SPEC: '{"numaTopologyPolicy": "SingleNUMANode"}'}
-    pod = a_pod("wide", LSR, {"cpu": "5", "memory": "64Mi"}, one_node)
+    """The scheduler sees a free CPU, and does not know that a core here has two threads."""
+    whole_cores = {keys.RESOURCE_SPEC: '{"requiredCPUBindPolicy": "FullPCPUs"}'}
+    pod = a_pod("odd", LSR, {"cpu": "1", "memory": "64Mi"}, whole_cores)
     pod["spec"]["restartPolicy"] = "Never"
     template = {"metadata": pod["metadata"], "spec": pod["spec"]}
-    about = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "wide"}}
+    about = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "odd"}}
     create(about | {"spec": {"template": template, "backoffLimit": 0}})
 
     def status():
-        listed = get("/api/v1/namespaces/default/pods?labelSelector=job-name=wide")["items"]
+        listed = get("/api/v1/namespaces/default/pods?labelSelector=job-name=odd")["items"]
         return listed[0]["status"] if listed else {}
 
     becomes(lambda: status().get("phase"), "Failed", timeout_s=30)
-    becomes(lambda: get("/apis/batch/v1/namespaces/default/jobs/wide")["status"].get("failed"), 1)
+    becomes(lambda: get("/apis/batch/v1/namespaces/default/jobs/odd")["status"].get("failed"), 1)
     becomes(
         lambda: [one["status"] for one in status()["conditions"] if one["type"] == _SANDBOX],
         ["False"],
     )
-    assert "default/wide" in daemon_log().partition("rejected, because")[0].splitlines()[-1]
+    assert "default/odd" in daemon_log().partition("rejected, because")[0].splitlines()[-1]
 
 
 def test_the_reset_job_undoes_and_withdraws(cgroups):
