@@ -9,6 +9,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9, TIMEOUT = 10 };
@@ -148,12 +149,21 @@ int nvmlDeviceGetNvLinkState(void *handle, unsigned link, unsigned *active)
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(void *handle, unsigned link, struct pci *pci)
 { return far_end(handle, link, pci->bus); }
 
-int nvmlEventSetCreate(void **set) { *set = set; return OK; }
+static long offset; /* of the next event in HOME/xids */
+
+/* As with the real library, a new set hears nothing of what came before it. */
+int nvmlEventSetCreate(void **set)
+{
+    struct stat earlier;
+    offset = stat(HOME "/xids", &earlier) ? 0 : earlier.st_size;
+    *set = set;
+    return OK;
+}
+
 int nvmlDeviceRegisterEvents(void *handle, unsigned long long types, void *set) { WITH_CARD; return OK; }
 
 int nvmlEventSetWait_v2(void *set, struct event *event, unsigned timeout_ms)
 {
-    static long offset;
     for (unsigned waited = 0; waited < timeout_ms; waited += 10, usleep(10000)) {
         FILE *file = fopen(HOME "/xids", "r");
         unsigned index;

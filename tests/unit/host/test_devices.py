@@ -116,7 +116,7 @@ def test_a_memory_error_marks_a_card_until_it_has_been_reset(scanner, driver, ho
     assert faults(scanner) == {"GPU-1": "uncorrectable ECC errors since its last reset: 2"}
     (driver.root / "ecc").unlink()
     release_nvml()
-    assert faults(scanner) == {}
+    stays(lambda: faults(scanner), {}, seconds=0.5)
 
 
 def test_mig_cards_are_withheld_and_odd_minors_are_named_by_uuid(scanner, driver):
