@@ -8,6 +8,7 @@ confine to this node. An eviction cannot be confined, so it is used only if the 
 import logging
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from http import HTTPStatus
 
 from koordlet.api import keys
@@ -15,6 +16,7 @@ from koordlet.kube.client import POD, ApiError
 from koordlet.kube.context import Context
 from koordlet.kube.pod_writer import GONE, Announcer, Notice, request_eviction
 from koordlet.kube.pods import Listed
+from koordlet.model.objects import timestamp
 
 log = logging.getLogger(__name__)
 
@@ -103,8 +105,15 @@ class Rejector:
         self._announcer.pending.append(Notice.about(one, outcome, text))
 
     async def _fail(self, one: Listed, refusal: str) -> None:
-        """The UID guards against a namesake. The kubelet tears the pod down on seeing its phase."""
+        """The kubelet writes its own status back over a change of status alone.
+
+        With a changed annotation it takes the pod anew, sees the phase, and tears the pod down.
+        """
         message = f"Pod was rejected: {refusal}"
         status = {"phase": "Failed", "reason": "AllocationRefused", "message": message}
-        patch, (namespace, name) = {"metadata": {"uid": one.uid}, "status": status}, one.key
+        metadata = {
+            "uid": one.uid,  # guards against a namesake
+            "annotations": {keys.REJECTED_AT: timestamp(datetime.now(UTC))},
+        }
+        patch, (namespace, name) = {"metadata": metadata, "status": status}, one.key
         await self._context.call("patch", POD, name, patch, namespace=namespace, part="status")

@@ -68,4 +68,5 @@ def test_a_refused_pod_is_failed_once_no_holder_is_terminating(node, api):
     status = node.pod("replica")["status"]
     assert status["reason"] == "AllocationRefused"
     assert "GPU 0 is taken" in status["message"]
+    assert keys.REJECTED_AT in node.pod("replica")["metadata"]["annotations"]
     assert phase("bare") == "Pending"
