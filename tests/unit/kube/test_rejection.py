@@ -45,11 +45,9 @@ class Scene:
         return self.refusal
 
     async def call(self, verb, resource, name, patch, namespace, part):
-        assert (part, patch["metadata"], patch["status"]["phase"]) == (
-            "status",
-            {"uid": name},
-            "Failed",
-        )
+        assert (part, patch["status"]["phase"]) == ("status", "Failed")
+        assert patch["metadata"]["uid"] == name
+        assert list(patch["metadata"]["annotations"]) == [keys.REJECTED_AT]
         self.ended.append(name)
 
     def after(self, seconds):
