@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from http import HTTPStatus
 
-from koordlet.cluster.link import Link, unless_overtaken
+from koordlet.cluster.link import Link, skip_on_fault, unless_overtaken
 from koordlet.cluster.metrics import Metrics
 from koordlet.cluster.placing import stand_ins, statuses
 from koordlet.cluster.placing.books import Books
@@ -46,11 +46,11 @@ class Keeper:
             if name not in unplaced:
                 await self._delete_stand_in(name)
         for name in unplaced.keys() - self.pods.keys():
-            with self._link.apart(f"{KIND} {unplaced[name].name}"):
+            with skip_on_fault(f"{KIND} {unplaced[name].name}"):
                 await self._create_stand_in(name, unplaced[name])
         for uid in list(books.reservations):
             if reservation := books.reservations.get(uid):
-                with self._link.apart(f"{KIND} {reservation.name}"):
+                with skip_on_fault(f"{KIND} {reservation.name}"):
                     await self._tend(reservation)
             await asyncio.sleep(0)
 

@@ -50,10 +50,6 @@ class Link:
         """Make one object's writes. False if they are refused, which holds up no other object."""
         return await self._setbacks.attempt(subject, partial(write, *args))
 
-    def apart(self, subject: str) -> AbstractContextManager[None]:
-        """For one object's part of a loop. An outage of the API server still ends the round."""
-        return contained(subject, passing=(ApiError,))
-
     async def announce(self, notice: Notice) -> None:
         event = notice.event("", datetime.now(UTC))
         with suppress(ApiError):  # it has been said, or else the log and the condition must do
@@ -89,6 +85,11 @@ def put_in(entries: dict[str, T]) -> Callable[[str, T | None], None]:
             entries[key] = value
 
     return put
+
+
+def skip_on_fault(subject: str) -> AbstractContextManager[None]:
+    """Report a bug and go on to a loop's next object. An API error still ends the loop."""
+    return contained(subject, passing=(ApiError,))
 
 
 class Feed(Generic[T]):

@@ -8,7 +8,7 @@ from functools import partial
 
 from koordlet.cluster.census import Census
 from koordlet.cluster.evictions import Evictions, are_among
-from koordlet.cluster.link import Link
+from koordlet.cluster.link import Link, skip_on_fault
 from koordlet.cluster.placing.books import Applicant, pod_of
 from koordlet.cluster.placing.fitting import Refusal
 from koordlet.cluster.placing.preemption import Clearance, clear
@@ -35,7 +35,7 @@ class Preemptor:
             is_due = (waiter.may_preempt or is_freer) and pod_of(applicant).may_preempt
             if is_due and not books.home_of(applicant.uid):
                 waiter.may_preempt = False
-                with self._link.apart(f"preempting for {waiter.pod.title}"):
+                with skip_on_fault(f"preempting for {waiter.pod.title}"):
                     if best := await self._least_harm(waiter):
                         await self._make_room(waiter, best)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from koordlet.cluster.census import Census
 from koordlet.cluster.evictions import Evictions, are_among
+from koordlet.cluster.link import skip_on_fault
 from koordlet.cluster.placing.pods import Listed
 from koordlet.cluster.placing.records import Record
 from koordlet.cluster.placing.scores import Rating
@@ -13,8 +14,6 @@ from koordlet.cluster.quotas.accounts import Earmark
 from koordlet.cluster.quotas.gpus import format_figure
 from koordlet.cluster.quotas.reclaiming import Job, Reclaimer
 from koordlet.cluster.waiting import Waiter, WaitingRoom
-from koordlet.control.faults import contained
-from koordlet.kube.client import ApiError
 
 _KEPT_S = 60  # for a gang to have its turn, once its victims have left
 _REST_S = 600  # if it did not start even so, lest it evict their replacements without end
@@ -46,7 +45,7 @@ class QuotaEvictor:
     async def take_loans_back(self) -> None:
         accounts, now_s, over = self._census.accounts, self._census.books.now_s, {}
         for name in list(accounts.directory.quotas):
-            with contained(f"taking back the loans of {name}", passing=(ApiError,)):
+            with skip_on_fault(f"taking back the loans of {name}"):
                 if accounts.members(name) and (overdraft := self._reclaimer().overdraft(name)):
                     over[name] = since_s = self._over_since_s.get(name, now_s)
                     if now_s >= since_s + self._args.delay_evict_time:
@@ -64,7 +63,7 @@ class QuotaEvictor:
     async def preempt(self) -> None:
         self._keep_claims()
         for key in list(self._census.turns.held_back):
-            with contained(f"preempting for gang {key}", passing=(ApiError,)):
+            with skip_on_fault(f"preempting for gang {key}"):
                 await self._make_room_for_gang(key)
             await asyncio.sleep(0)
         await self._preempt_for_lone_pods()
@@ -125,7 +124,7 @@ class QuotaEvictor:
             if not (record and self._may_preempt(record)):
                 continue
             kind = census.accounts.charge_for(record).quota, record.pod.demand
-            with contained(f"preempting for {record.pod.title}", passing=(ApiError,)):
+            with skip_on_fault(f"preempting for {record.pod.title}"):
                 if kind not in hopeless and not await self._make_room(waiter, record):
                     hopeless.add(kind)
             await asyncio.sleep(0)

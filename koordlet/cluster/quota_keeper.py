@@ -8,7 +8,7 @@ from functools import partial
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
-from koordlet.cluster.link import Link, unless_overtaken
+from koordlet.cluster.link import Link, skip_on_fault, unless_overtaken
 from koordlet.cluster.metrics import Metrics
 from koordlet.cluster.quotas import profiles, statuses
 from koordlet.cluster.quotas.gpus import unit_of
@@ -78,7 +78,7 @@ class QuotaKeeper:
             name = self._due.pop()
             quota = accounts.directory.quotas.get(name)
             try:
-                with self._link.apart(f"{QUOTA.kind} {name}"):
+                with skip_on_fault(f"{QUOTA.kind} {name}"):
                     writes += await self._tend(name, quota)
             except ApiError:
                 self._revision = -1

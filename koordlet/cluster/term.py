@@ -66,7 +66,7 @@ class Term:
     def __init__(self, policies: Policies, link: Link, lease: Lease, metrics: Metrics) -> None:
         self._policies, self._link, self._metrics = policies, link, metrics
         self._clock = SteadyClock()
-        self._census = census = Census(policies.scheduling, self._clock.now_s())
+        self.census = census = Census(policies.scheduling, self._clock.now_s())
         census.books.on_fault = report_fault
         self._waiting = waiting = WaitingRoom(census, link, metrics)
         self._evictions = evictions = Evictions(census.books, link, lease, metrics)
@@ -86,7 +86,7 @@ class Term:
 
     async def catch_up(self, stack: ExitStack) -> None:
         """Returns once the books have everything that an earlier leader wrote."""
-        started_s, books = time.monotonic(), self._census.books
+        started_s, books = time.monotonic(), self.census.books
         stack.callback(self._metrics.end_term)
         for feed in self._feeds():  # one by one, so that each node is worked out only once
             feed.start(self._link, stack)
@@ -96,7 +96,7 @@ class Term:
         log.info("read %d nodes and what is on them in %.1f s", len(books.names()), took_s)
 
     def _feeds(self) -> Iterator[Feed[Any]]:
-        census, books = self._census, self._census.books
+        census, books = self.census, self.census.books
         for resource in (kinds.TOPOLOGY, kinds.DEVICE, kinds.NODE):
             yield Feed(_all(resource), sites.essence, partial(census.set_object, resource.kind))
         yield Feed(_all(kinds.NODE_METRIC), load.read_metric, books.set_metric)
@@ -115,10 +115,6 @@ class Term:
             yield Feed(_all(kinds.MIGRATION), read_job, migrator.set_job, key="uid")
         if self._broker:
             yield Feed(_all(kinds.NODE), read_host, put_in(self._broker.hosts))
-
-    @property
-    def census(self) -> Census:
-        return self._census
 
     def routes(self) -> list[web.RouteDef]:
         extender, latency = self._extender, self._metrics.verbs
@@ -150,7 +146,7 @@ class Term:
         if (moving := self._policies.descheduling) and (migrator := self._migrator):
             yield keep("migrate", migrator.step, moving.migration.arbitration_args.interval)
             if moving.balance and not moving.balance.paused:
-                balancer = Balancer(moving, self._census, migrator, self._link, self._metrics)
+                balancer = Balancer(moving, self.census, migrator, self._link, self._metrics)
                 yield keep("balance", balancer.step, moving.overall.descheduling_interval)
         if self._broker:
             yield self._broker.run()
@@ -175,7 +171,7 @@ class Term:
         log.warning("the system's clock has been set; reading the cluster anew")
 
     def _advance(self) -> None:
-        self._census.advance(self._clock.now_s())
-        self._census.roll.has_pod_groups = self._pod_groups.is_served
+        self.census.advance(self._clock.now_s())
+        self.census.roll.has_pod_groups = self._pod_groups.is_served
         self._evictions.advance()
         self._gangs.advance()

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
-from koordlet.cluster.link import Link
+from koordlet.cluster.link import Link, skip_on_fault
 from koordlet.cluster.metrics import Metrics
 from koordlet.cluster.placing.books import Applicant
 from koordlet.cluster.placing.pods import Listed
@@ -67,7 +67,7 @@ class WaitingRoom:
                 if books.now_s > waiter.since_s + _FORGOTTEN_S:
                     self.leave(waiter.pod.uid)
                 elif not waiter.is_barred and (names := changed & waiter.offered):
-                    with self._link.apart(f"retrying {waiter.pod.title}"):
+                    with skip_on_fault(f"retrying {waiter.pod.title}"):
                         await self._retry_if_it_fits(waiter, names)
                     await asyncio.sleep(0)
         except ApiError:
@@ -92,7 +92,7 @@ class WaitingRoom:
             key=lambda record: (-record.pod.priority, record.created_s),
         )
         for record in records:
-            with self._link.apart(f"retrying {record.pod.title}"):
+            with skip_on_fault(f"retrying {record.pod.title}"):
                 others = called.setdefault(census.accounts.charge_for(record).quota, [])
                 # A gang's pods are called by its turn.
                 is_due = census.turns.is_free(record) and len(others) < _MOST_CALLED

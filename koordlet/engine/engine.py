@@ -229,8 +229,13 @@ class Engine:
     def annotations_read(self, read: Pod) -> None:
         """For a pod that `synchronize` was given unread."""
         if known := self.pods.get(read.uid):
-            state = replace(read, sandboxes=known.sandboxes, containers=known.containers)
-            pod = replace(state, requested=known.requested, is_resized=known.is_resized)
+            pod = replace(
+                read,
+                sandboxes=known.sandboxes,
+                containers=known.containers,
+                requested=known.requested,
+                is_resized=known.is_resized,
+            )
             self._pod_changed(self.pods.put(self._informed(pod)).uid)
 
     async def with_true_specs(self, runtime_name: str, pods: list[Pod]) -> list[Pod]:

@@ -10,6 +10,7 @@ from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import InputError
 from koordlet.control.faults import report_fault
 from koordlet.engine import stamps
+from koordlet.host.kubelet import DEVICE_PLUGINS_DIR
 from koordlet.model import layout
 from koordlet.model.knob import Knob, Value, Values, quota_from_period
 from koordlet.model.pod import (
@@ -22,7 +23,6 @@ from koordlet.model.pod import (
     with_runtimes_figures,
 )
 
-_PLUGIN_SOCKETS = "/var/lib/kubelet/device-plugins"  # whatever the kubelet's own directory is
 # The kubelet's socket, or our proxy's. No volume of a pod's has such a path.
 _POD_RESOURCES = re.compile(r"(?!.*/pods/).*/(kubelet|koordlet)/pod-resources(/kubelet\.sock)?")
 _DEVICE_VARIABLE = re.compile("^CUDA_DEVICE_|^LD_PRELOAD$|_DEVICES$")
@@ -103,7 +103,7 @@ def outfit_of(
     """
     variables = (one.partition("=") for one in env)
     sources = (source.rstrip("/") for source in mounts.values())
-    is_agent = any(one == _PLUGIN_SOCKETS or _POD_RESOURCES.fullmatch(one) for one in sources)
+    is_agent = any(one == DEVICE_PLUGINS_DIR or _POD_RESOURCES.fullmatch(one) for one in sources)
     return Outfit(
         {key: text for key, _, text in variables if _DEVICE_VARIABLE.search(key)},
         frozenset(devices),

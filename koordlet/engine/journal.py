@@ -130,18 +130,14 @@ class Journal:
         self._lines = 0
         self._descriptor: int | None = None
         self.problem = ""  # why the file is behind, if it is
-        self._has_gap = False  # for good; what is only in memory can still be written
+        # Whether records have been lost since the boot. Those still in memory do not count.
+        self.has_gap = False
         if path:
-            self._has_gap = _gap_mark(path, header).exists()
+            self.has_gap = _gap_mark(path, header).exists()
             if self._load(path):
                 with suppress(OSError):
                     self._open(path)  # in case there is no room to rewrite it
             self._rewrite()
-
-    @property
-    def has_gap(self) -> bool:
-        """Whether changes were made since the boot that it has no record of."""
-        return self._has_gap
 
     def get(self, key: Key) -> Entry | None:
         return self._entries.get(key)
@@ -219,7 +215,7 @@ class Journal:
             except (msgspec.DecodeError, UnicodeDecodeError):
                 damaged += 1
         if damaged:
-            self._has_gap = True
+            self.has_gap = True
             self._mark_gap()
             try:
                 fate = f"is {shutil.copy(path, path.with_name(f'{path.name}.damaged'))}"
@@ -252,7 +248,7 @@ class Journal:
 
     def _clear_gap_marks(self, path: Path) -> None:
         for mark in path.parent.glob(f"{path.name}.incomplete-*"):
-            if not (self._has_gap and mark == _gap_mark(path, self._header)):
+            if not (self.has_gap and mark == _gap_mark(path, self._header)):
                 mark.unlink(missing_ok=True)
 
     def _open(self, path: Path) -> None:

@@ -104,9 +104,8 @@ class Placement:
                 log.info("%s: its allocation is recovered from its containers", pod.title)
                 node = book(node, pod.uid, stamped)
             if (held := node.ledger.get(pod.uid)) and not held.is_isolated and _has_hami(pod):
-                node = book(
-                    node, pod.uid, replace(held, is_isolated=True)
-                )  # 0.1.0 did not store it
+                # 0.1.0 did not store this field.
+                node = book(node, pod.uid, replace(held, is_isolated=True))
         # What pods have already is booked before anything is handed out.
         order = sorted(
             running.values(), key=lambda p: (not p.placing.has_results, not p.containers)

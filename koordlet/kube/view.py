@@ -126,9 +126,8 @@ class View:
         self._changes: Counter[Resource] = Counter()
         self._gone: deque[str] = deque(maxlen=_MOST_GONE)  # UIDs
         for text in remembered.pods:
-            with suppress(
-                LookupError, TypeError, ValueError, AttributeError
-            ):  # a list brings it back
+            # The next list brings back a pod that cannot be read.
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
                 one = pods.listed(msgspec.json.decode(text))
                 self.pods[one.key] = one
         self._tell()

@@ -33,8 +33,10 @@ def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
             of_class if node.options.gates.allow(Feature.CLASS_CACHE.gate) else None,
         )
         reason = "it asks for its own"
-        if share.fallback and not is_trusted(tenant, node) and _within(share, usual) != share:
-            share, reason = _within(share, usual), f"{reason}, and gets no more than its class"
+        if share.fallback and not is_trusted(tenant, node):
+            asked, share = share, _within(share, usual)
+            if share != asked:
+                reason += ", and gets no more than its class"
         settings.append(Setting(Knob.CACHE_SHARE, share, Feature.OWN_CACHE, reason))
     return settings
 

@@ -18,7 +18,7 @@ _PERCENTAGES = (keys.GPU, keys.GPU_CORE, keys.GPU_RATIO)
 
 @dataclass(frozen=True, slots=True)
 class Cards:
-    """What a pod's GPUs may turn out to be. Where there are several kinds, the dearest counts."""
+    """The kinds of GPU that a pod may get. It is charged for the kind that uses most quota."""
 
     sizes: frozenset[int] = frozenset()  # in bytes; unknown behind a device plugin
     names: frozenset[str] = frozenset()  # of WHOLE_GPUS
@@ -44,16 +44,17 @@ def charged(requests: Mapping[str, int], cards: Cards) -> dict[str, int]:
     if requests.keys().isdisjoint(keys.ANY_GPU):
         return dict(requests)
     whole = {name: WHOLE * requests.get(name, 0) for name in keys.WHOLE_GPUS}
+    of_whole_cards = sum(whole.values())
     core, ratio = requests.get(keys.GPU_CORE, 0), requests.get(keys.GPU_RATIO, 0)
     size = requests.get(keys.GPU_MEMORY, 0)
     if cards.sizes:
-        as_bytes = (ratio + sum(whole.values())) * max(cards.sizes) // WHOLE
+        as_bytes = (ratio + of_whole_cards) * max(cards.sizes) // WHOLE
         ratio, size = ratio + _rounded_up(WHOLE * size, min(cards.sizes)), size + as_bytes
     share = max(core, ratio)  # of any vendor's cards
     amounts = {
-        keys.GPU: share + sum(whole.values()),
-        keys.GPU_CORE: core + sum(whole.values()),
-        keys.GPU_RATIO: ratio + sum(whole.values()),
+        keys.GPU: share + of_whole_cards,
+        keys.GPU_CORE: core + of_whole_cards,
+        keys.GPU_RATIO: ratio + of_whole_cards,
         keys.GPU_MEMORY: size,
     }
     touched = _rounded_up(amounts[keys.GPU], WHOLE)
