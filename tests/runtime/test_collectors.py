@@ -2,54 +2,69 @@
 
 import os
 import time
-from functools import partial
 from pathlib import Path
 
 import pytest
 
-from lab import programs
-from lab.containerd import Resources
-from tests.support.containers import SPIN, holding
+from lab import loads, programs
+from lab.containerd import IDLE
+from tests.support.containers import holding, with_a_fifth_of_a_cpu
 from tests.support.pods import MI
 from tests.support.waiting import becomes
 
 QUICKLY = ("--sample-interval=200ms", "--detail-interval=200ms")
-A_FIFTH = Resources(cpu_request=2000, cpu_limit=200)  # with the weight to get it on a busy machine
 
 
 def about(expected):
     return pytest.approx(expected, rel=0.05)
 
 
-def spinner(node):
-    pod = node.run_pod("spin", resources=Resources(cpu_request=A_FIFTH.cpu_request))
-    return node.run_container(pod, "main", SPIN, A_FIFTH)
-
-
-def test_cpu_use_throttling_and_waiting(stopped, node):
-    spinner(node)
+def test_cpu_counters_are_the_kernels(stopped, node, cgroups):
+    """They are compared at rest, so it does not matter how much CPU the machine had to give."""
+    main = with_a_fifth_of_a_cpu(node, IDLE)
     daemon = stopped.start(*QUICKLY)
     becomes(lambda: daemon.scrape().get("koordlet_pod_cpu_wait_seconds_total") is None, False)
-    periods = partial(daemon.metric, "koordlet_container_cpu_periods_total")
     first, started_s = daemon.scrape(), time.monotonic()
-    enough = first.get("koordlet_container_cpu_periods_total") + 60
-    becomes(lambda: periods() >= enough, True, timeout_s=30)
-    second, waited_s = daemon.scrape(), time.monotonic() - started_s
+    with loads.running(loads.SPIN, cgroups, main.cgroup):
+        enough = loads.cpu_stat(cgroups, main.cgroup)["nr_throttled"] + 30
+        becomes(lambda: loads.cpu_stat(cgroups, main.cgroup)["nr_throttled"] >= enough, True, 30)
+        spun_s = time.monotonic() - started_s
 
-    def grown(level, name, **labels):
-        name = f"koordlet_{level}_cpu_{name}_total"
-        return second.get(name, **labels) - first.get(name, **labels)
+    def errors(level, cgroup, **labels):
+        kernel, seen = loads.cpu_stat(cgroups, cgroup), daemon.scrape()
+        throttled_us = kernel.get("throttled_usec", kernel.get("throttled_time", 0) / 1000)
+        expected = {
+            "usage_seconds": kernel["usage_usec"] / 1e6,
+            "periods": kernel["nr_periods"],
+            "throttled_periods": kernel["nr_throttled"],
+            "throttled_seconds": throttled_us / 1e6,
+        }
+        return [
+            seen.get(f"koordlet_{level}_cpu_{name}_total", **labels) - value
+            for name, value in expected.items()
+        ]
 
-    elapsed_s = grown("container", "periods") / 10  # the kernel's own clock: ten periods a second
-    assert elapsed_s == pytest.approx(waited_s, abs=1)
-    for level, labels in (("container", {}), ("pod", {}), ("tier", {"tier": "burstable"})):
-        assert grown(level, "usage_seconds", **labels) / elapsed_s == about(0.2)
-    assert grown("container", "throttled_periods") > 0.9 * grown("container", "periods")
-    assert grown("container", "throttled_seconds") > 0.1 * elapsed_s
-    assert grown("container", "wait_seconds") > 0.5 * elapsed_s
-    assert grown("node", "usage_seconds") - grown("system", "usage_seconds") > 0.15 * elapsed_s
+    none = pytest.approx([0] * 4, abs=0.001)
+    becomes(lambda: errors("container", main.cgroup), none)
+    becomes(lambda: errors("pod", main.pod.cgroup), none)
+    becomes(lambda: errors("tier", os.path.dirname(main.pod.cgroup), tier="burstable"), none)
+
+    def grown(level, name):
+        name = f"koordlet_{level}_cpu_{name}_seconds_total"
+        return daemon.metric(name) - first.get(name)
+
+    # A spinner that is not running is waiting, whether for its quota or for a neighbour.
+    becomes(lambda: grown("container", "wait") > 0.5 * spun_s, True)
+    used_s = grown("container", "usage")
+    becomes(lambda: grown("node", "usage") - grown("system", "usage") > 0.75 * used_s, True)
+
+
+def test_top_shows_a_throttled_pods_rates(stopped, node):
+    with_a_fifth_of_a_cpu(node)
+    daemon = stopped.start(*QUICKLY)
     becomes(lambda: daemon.report("top")["pods"][0]["cpuCores"], about(0.2), timeout_s=30)
-    becomes(lambda: daemon.report("top")["pods"][0]["throttledShare"], 1)  # its container's
+    # The pod has no quota, so this is its container's.
+    becomes(lambda: daemon.report("top")["pods"][0]["throttledShare"], 1, timeout_s=30)
 
 
 # A file in memory would count as shared memory, and not as page cache.
@@ -114,7 +129,7 @@ def test_a_cgroup_that_is_made_anew_is_read_anew(stopped, node, cgroups):
 
 
 def test_software_events_take_the_real_perf_path_in_turns(stopped, node):
-    spinner(node)
+    with_a_fifth_of_a_cpu(node)
     pod = node.run_pod("idle")
     for name in "abc":
         node.run_container(pod, name)
@@ -140,7 +155,7 @@ def test_software_events_take_the_real_perf_path_in_turns(stopped, node):
 
 @pytest.mark.hardware
 def test_cpi_on_real_counters(stopped, node):
-    spinner(node)
+    with_a_fifth_of_a_cpu(node)
     daemon = stopped.start("--feature-gates=CPICollector=true", "--perf-window=2s")
     becomes(lambda: daemon.scrape().get("koordlet_pod_cycles_per_instruction") is None, False)
     assert 0.1 < daemon.metric("koordlet_pod_cycles_per_instruction") < 5

@@ -13,7 +13,7 @@ from lab import programs
 from lab.containerd import Resources
 from lab.project import ROOT
 from lab.prometheus import Prometheus, promtool
-from tests.support.containers import SPIN
+from tests.support.containers import with_a_fifth_of_a_cpu
 from tests.support.fake_counters import put_resctrl
 from tests.support.fake_gpus import FakeDriver
 from tests.support.waiting import becomes
@@ -43,9 +43,7 @@ def test_promtool_accepts_the_rules_and_they_fire_when_they_should():
 @pytest.fixture
 def busy(stopped, node):
     """A daemon with something to say under nearly every name."""
-    limited = Resources(cpu_limit=200)
-    pod = node.run_pod("spin", resources=limited, host_network=False)
-    spinner = node.run_container(pod, "main", SPIN, limited)
+    spinner = with_a_fifth_of_a_cpu(node, resources=Resources(cpu_limit=200), host_network=False)
     FakeDriver(stopped.home / "driver").install(1).run((0, node.inspect(spinner)["pid"], 100, 30))
     put_resctrl(stopped.home / "fs/resctrl", "BE", 4096, 0)
     application = {"name": "a", "cgroupPath": {"relativePath": node.run_pod("other").cgroup}}

@@ -1,9 +1,12 @@
 """What a real container finds in its own cgroup."""
 
-from lab.containerd import IDLE
+from pathlib import PurePosixPath
+
+from lab.containerd import IDLE, Resources
 from tests.support.waiting import becomes
 
 SPIN = ["sh", "-c", "while :; do :; done"]
+_HEAVY_SHARES = 100_000
 _FILES = {
     1: "cpu/cpu.shares cpu/cpu.cfs_quota_us memory/memory.limit_in_bytes cpuset/cpuset.cpus",
     2: "cpu.weight cpu.max memory.max cpuset.cpus.effective",
@@ -31,6 +34,21 @@ def limits(cgroups, target):
 def holding(mib):
     """A command that fills a buffer once, and then never touches it again."""
     return ["sh", "-c", f"dd if=/dev/zero bs={mib}M count=1 | sleep 2147483647"]
+
+
+def with_a_fifth_of_a_cpu(node, command=SPIN, **pod_options):
+    """The container of a pod named `spin`. It gets its whole quota on a busy machine too.
+
+    A weight counts only among siblings, so each level needs it, up to the lab's own root.
+    """
+    pod = node.run_pod("spin", **pod_options)
+    container = node.run_container(pod, "main", command, Resources(cpu_limit=200))
+    cgroups = node.cgroups
+    weight_file = cgroups.pick("cpu.shares", "cpu.weight")
+    for cgroup in PurePosixPath(container.cgroup).parents:
+        if cgroup.is_relative_to(cgroups.root):
+            cgroups.write(str(cgroup), weight_file, cgroups.kubelet_weight(_HEAVY_SHARES))
+    return container
 
 
 def has_least_weight(cgroups, target):
