@@ -1,7 +1,6 @@
 """A read-only HTTP server on the event loop, so that a reply also proves the loop alive."""
 
 import asyncio
-import logging
 import re
 import time
 import zlib
@@ -14,8 +13,7 @@ from urllib.parse import parse_qsl
 import h11
 
 from koordlet.collectors.pacing import SLICE_S
-
-log = logging.getLogger(__name__)
+from koordlet.control.faults import report_fault
 
 _TIMEOUT_S = 15
 _MOST_CLIENTS = 64  # idle ones must not use up the descriptors that the writer needs
@@ -53,8 +51,8 @@ class Site:
             writer.close()
         except (OSError, h11.ProtocolError, asyncio.CancelledError):
             writer.transport.abort()
-        except Exception:  # in mid-answer; cut off, it cannot be taken for a whole one
-            log.exception("internal fault while answering")
+        except Exception as error:  # in mid-answer; cut off, it cannot be taken for a whole one
+            report_fault("an HTTP answer", error)
             writer.transport.abort()
         self._clients.pop(writer, None)
 
@@ -93,8 +91,8 @@ class Site:
             return Response(f"try {', '.join(self._routes)}\n".encode(), HTTPStatus.NOT_FOUND)
         try:
             return await self._routes[path](dict(parse_qsl(query)))
-        except Exception:
-            log.exception("internal fault in %s", path)
+        except Exception as error:
+            report_fault(path, error)
             return Response(b"internal fault; see the log\n", HTTPStatus.INTERNAL_SERVER_ERROR)
 
 

@@ -1,6 +1,5 @@
 """Keep up with the objects of one kind that match a selector: list them, then watch."""
 
-import logging
 import random
 import threading
 import time
@@ -11,10 +10,9 @@ from typing import Any, Protocol
 
 import msgspec
 
+from koordlet.control.faults import report_fault
 from koordlet.kube.backoff import Backoff
 from koordlet.kube.client import TIMEOUT_S, Api, ApiError, Json, Resource
-
-log = logging.getLogger(__name__)
 
 _PAGE = 500
 _WATCH_S = (300, 600)  # a watch is renewed at some time between these
@@ -91,7 +89,7 @@ class Watch:
                 if error.status != HTTPStatus.GONE:
                     self._receiver.note(resource, error)
             except Exception as error:
-                log.exception("internal fault while watching %s", resource)
+                report_fault(f"the watch of {resource}", error)
                 self._start_over(is_floor_sound=True)
                 self._receiver.note(resource, ApiError(f"cannot follow {resource}: {error!r}"))
             if time.monotonic() > started_s + _STEADY_S:

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from koordlet.control.faults import report_fault
 from koordlet.engine import link
 from koordlet.engine.engine import Engine
 from koordlet.nri import api_pb2 as nri
@@ -51,8 +52,8 @@ class Client:
                 problem = f"cannot reach the runtime at {socket}: {error.strerror or error}"
             except Exception as error:
                 problem, longest_s = f"{socket}: {error}", _LONGEST_RETRY_IF_REFUSED_S
-                if problem != reported and not isinstance(error, ProtocolError):
-                    log.exception("internal fault while talking to the runtime")
+                if not isinstance(error, ProtocolError):
+                    report_fault("the connection to the runtime", error)
             self._engine.link.disconnected(link.Channel.NRI, problem)
             self.tried.set()
             if plugin.synchronized:

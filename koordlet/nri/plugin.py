@@ -8,6 +8,7 @@ import logging
 from enum import IntEnum
 
 from koordlet.api.errors import RefusedError
+from koordlet.control.faults import report_fault
 from koordlet.engine import stamps
 from koordlet.engine.engine import Engine
 from koordlet.engine.link import Channel
@@ -70,10 +71,10 @@ class Plugin:
         except RefusedError as error:  # the one answer that fails a container
             status = nri.Status(code=FAILED_PRECONDITION, message=f"koordlet: {error}")
             return name, nri.Answer(status=status)
-        except Exception:
+        except Exception as error:
             if not self.synchronized:
                 raise  # without the list of pods there is no going on; connect again
-            log.exception("internal fault in %s; the container is not held up", name)
+            report_fault(f"{name}; the container is not held up", error)
             self._engine.metrics.hook_faults.labels(name).inc()
             payload = b""
         if payload is None:

@@ -5,7 +5,6 @@ OOM score and the environment with what a reply has, so each reply repeats them.
 """
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from koordlet.api.errors import RefusedError
+from koordlet.control.faults import report_fault
 from koordlet.engine import intake, stamps
 from koordlet.model.pod import EXPECTED
 from koordlet.runtimeproxy import convert
@@ -21,8 +21,6 @@ from koordlet.runtimeproxy import cri_pb2 as cri
 from koordlet.runtimeproxy import hooks_pb2 as hooks
 from koordlet.runtimeproxy.adjuster import Adjuster
 from koordlet.runtimeproxy.registry import Hook
-
-log = logging.getLogger(__name__)
 
 _UPDATE_S = 1  # no hook says when an update is done
 
@@ -60,8 +58,8 @@ class HookServer(grpc.GenericRpcHandler):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"koordlet: {error}")
         except DecodeError:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"koordlet cannot decode {hook}")
-        except Exception:
-            log.exception("internal fault in %s", hook)
+        except Exception as error:
+            report_fault(hook, error)
             self._engine.metrics.hook_faults.labels(hook).inc()
             await context.abort(grpc.StatusCode.INTERNAL, f"koordlet: internal fault in {hook}")
 

@@ -11,6 +11,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from koordlet.api.errors import RefusedError
+from koordlet.control.faults import report_fault
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +67,8 @@ class Relay(grpc.GenericRpcHandler):
                     raise
                 except DecodeError:
                     log.warning("%s cannot be decoded, and is passed on untouched", method)
-                except Exception:
-                    log.exception("internal fault in %s", method)
+                except Exception as fault:
+                    report_fault(method, fault)
                     if not replies:
                         self._on_fault(method.rpartition("/")[2])
             return replies[0] if replies else await forward(request)

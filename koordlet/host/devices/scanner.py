@@ -1,7 +1,6 @@
 """All of a host's devices, looked for again and again: drivers arrive late, and links drop."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -9,14 +8,13 @@ from pathlib import Path
 
 from koordlet.api.devices import DeviceType
 from koordlet.api.gates import Gates
+from koordlet.control.faults import report_fault
 from koordlet.host.devices import hami, info_files, nvidia, nvml, rdma
 from koordlet.host.devices.cdi import CdiSpecs
 from koordlet.host.devices.nvml_report import Report
 from koordlet.host.symlinks import resolve_in
 from koordlet.host.worker import Worker
 from koordlet.model.device import Inventory
-
-log = logging.getLogger(__name__)
 
 # NVIDIA's GPU operator sets these to tell everything that uses a driver to let go of it. The first
 # is meant for programs like us. Older operators have only the second, which is left as it is on a
@@ -118,7 +116,7 @@ class Scanner:
         prepare: bool,
     ) -> None:
         """Scan at each interval, and whenever NVML has news."""
-        loop, news, fault = asyncio.get_running_loop(), asyncio.Event(), ""
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
             with suppress(RuntimeError):  # the loop has closed
@@ -131,9 +129,7 @@ class Scanner:
                 try:
                     deliver(await worker.run(self.scan, node_labels(), prepare=prepare))
                 except Exception as error:
-                    if repr(error) != fault:
-                        log.exception("internal fault while looking for devices")
-                    fault = repr(error)
+                    report_fault("the search for devices", error)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(news.wait(), self._interval_s)
 

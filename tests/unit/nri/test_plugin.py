@@ -114,6 +114,7 @@ def test_a_fault_of_ours_fails_open(daemon, runtime, cgroups):
     answer = runtime.call("CreateContainer", b"\xff not protobuf")
     assert (answer.status.code, answer.payload) == (0, b"")
     assert daemon.metric("koordlet_hook_faults_total") == 1
+    assert daemon.metric("koordlet_internal_faults_total") == 1
     assert runtime.create(*job(cgroups)).linux.resources.cpu.quota.value == 50_000
 
 

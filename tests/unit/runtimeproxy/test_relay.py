@@ -202,6 +202,7 @@ def test_a_fault_of_ours_follows_the_failure_policy(start, stopped, create, home
     else:
         assert create(creation()) == creation()
     assert daemon.metric("koordlet_hook_faults_total", event="CreateContainer") == 1
+    assert daemon.metric("koordlet_internal_faults_total") == 1
     daemon.stop()
     (home / "koordlet.log").unlink()  # its fault was meant
 
