@@ -72,8 +72,11 @@ class Link:
             return version >= ((1, 34) if is_nri else (1, 28))
         if self.name.lower() != "containerd":
             return True
-        # With CDI off, as it is by default before 2.0, a name may fail the container.
-        if not (self.config.enables_cdi if self.config else version >= (2,)):
+        # With CDI off, a name may fail the container. Through NRI there is no need to guess, as
+        # we can apply the spec ourselves. Through CRI we go by the default, which is on from 2.0.
+        if self.config is None:
+            return not is_nri and version >= (2,)
+        if not self.config.enables_cdi:
             return False
         return not is_nri or version >= (2, 1) or (1, 7, 30) <= version < (2,)
 

@@ -25,13 +25,22 @@ async def ask(engine: Engine, socket: Path) -> None:
 
     calls = Calls([socket])
     try:
-        if _lacks_config(engine):
-            engine.learn_config(await calls.containerd_config())
+        await learn_config(engine, calls)
         await _settle_doubts(engine, calls)
     except UnreachableError as error:
         log.debug("%s", error)
     finally:
         await calls.channel.close()
+
+
+async def learn_config(engine: Engine, calls: "Calls") -> None:
+    """If it is due. With no answer, it stays due."""
+    if not _lacks_config(engine):
+        return
+    try:
+        engine.learn_config(await calls.containerd_config())
+    except UnreachableError as error:
+        log.debug("%s", error)
 
 
 def _lacks_config(engine: Engine) -> bool:

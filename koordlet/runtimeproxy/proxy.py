@@ -9,7 +9,7 @@ from pathlib import Path
 
 from koordlet.engine import stamps
 from koordlet.model.plan import Injection
-from koordlet.runtimeproxy import convert
+from koordlet.runtimeproxy import convert, follow_up
 from koordlet.runtimeproxy import cri_pb2 as cri
 from koordlet.runtimeproxy.adjuster import Adjuster
 from koordlet.runtimeproxy.calls import IMAGES, RUNTIME
@@ -93,6 +93,8 @@ class Proxy:
             )
         if not pod or self._engine.skips_hooks(pod) or not pod.sandboxes[sandbox_id].running:
             return await forward(data)
+        # The next poll would be too late for this container.
+        await follow_up.learn_config(self._engine, follower.calls)
         # An image may ask for every GPU, and the kubelet does not know.
         has_devices = self._engine.node.inventory.devices
         outfit = convert.outfit_of(

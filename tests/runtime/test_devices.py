@@ -177,6 +177,25 @@ def test_a_container_gets_the_drivers_libraries(node, way, stopped, gpus, writte
     assert daemon.metric("koordlet_missed_containers") == 0
 
 
+@pytest.mark.parametrize("node", [{"cdi": True}, {"cdi": False}], indirect=True, ids=str)
+def test_a_container_that_comes_before_containerds_configuration_is_known(node, way, stopped, gpus):
+    put(library := stopped.home / "libcuda.so.580.1", "the driver")
+    put_cdi_spec(node.cdi_dir, "nvidia.com/gpu", library, {"GPU-0": ["/dev/nvidia0"]}, [])
+    gpus(1)
+    # Through NRI it then never learns. The proxy learns anew after each restart of the runtime.
+    daemon = stopped.start(*[f"--runtime-socket={node.root}/absent.sock"] * (way == "nri"))
+    pod = node.run_pod("train", None, wanting(main={"gpu": 100}))
+    connections = daemon.metric("koordlet_runtime_connections_total")
+    node.restart()
+    if way == "nri":
+        becomes(lambda: daemon.metric("koordlet_runtime_connections_total") > connections, True)
+
+    main = node.run_container(pod, "main")
+    mounts = [one["source"] for one in node.inspect(main)["runtimeSpec"]["mounts"]]
+    assert (str(library) in mounts) == (way == "nri" or node.enables_cdi)
+    assert daemon.metric("koordlet_missed_containers") == 0
+
+
 def test_a_container_that_missed_its_card_is_reported_and_on_request_restarted(node, stopped, gpus):
     def state():
         return node.cri("ContainerStatus", id=missed.id).status.state
