@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from koordlet.api.errors import InputError
 from koordlet.control.faults import contained, report_fault
+from koordlet.control.threads import call_on_loop
 from koordlet.kube import fields
 from koordlet.kube.client import EVENT, Api, ApiError, Json, Resource
 from koordlet.kube.pod_writer import Notice
@@ -129,12 +130,12 @@ class Feed(Generic[T]):
     def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:
         key = whole["metadata"][self._key]
         (self._known.discard if is_gone else self._known.add)(key)
-        self._hand_over(self._put_one, key, None if is_gone else self._value(whole))
+        call_on_loop(self._loop, self._put_one, key, None if is_gone else self._value(whole))
 
     def note(self, resource: Resource, error: ApiError | None) -> None:
         if not error or error.lacks_kind:
             self.is_served = not error
-        self._hand_over(self._troubles.note, str(self._wanted), error)
+        call_on_loop(self._loop, self._troubles.note, str(self._wanted), error)
 
     def _value(self, whole: Json) -> T | None:
         name = whole["metadata"]["name"]
@@ -164,10 +165,6 @@ class Feed(Generic[T]):
     def _put_one(self, key: str, value: T | None) -> None:
         with contained(f"taking in {self._wanted.resource.kind} {key}"):
             self._put(key, value)
-
-    def _hand_over(self, call: Callable[..., None], *args: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(call, *args)
 
     def _wait_for(self, job: Coroutine[None, None, None]) -> None:
         if self._loop.is_closed():

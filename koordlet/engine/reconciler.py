@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import ParamSpec, TypeVar
 
 from koordlet.collectors.metrics import Metrics
 from koordlet.control.faults import report_fault
+from koordlet.control.threads import call_on_loop
 from koordlet.host.worker import Worker
 from koordlet.model.plan import ABOVE_PODS
 
@@ -45,8 +45,7 @@ class Reconciler:
 
     def mark_after(self, owner: str, delay_s: float) -> None:
         """Requeue after a delay, replacing any earlier delay. Safe to call from any thread."""
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._set_timer, owner, delay_s)
+        call_on_loop(self._loop, self._set_timer, owner, delay_s)
 
     def _set_timer(self, owner: str, delay_s: float) -> None:
         if earlier := self._timers.get(owner):

@@ -13,6 +13,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from koordlet.api.errors import InputError
+from koordlet.control.threads import call_on_loop
 from koordlet.host.files import read_input
 from koordlet.host.worker import Worker
 
@@ -63,8 +64,7 @@ class Watch(events.FileSystemEventHandler):
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         if event.src_path in self._paths or event.dest_path in self._paths:
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._changed.set)
+            call_on_loop(self._loop, self._changed.set)
 
     async def wait(self, timeout_s: float | None = None) -> None:
         """Return after a change, or after the timeout."""

@@ -5,9 +5,10 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
+
+from koordlet.control.threads import call_on_loop
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,8 +43,7 @@ class Worker:
                 settle(outcome)
 
         def on_loop(settle: _Settle, outcome: object) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(unless_cancelled, settle, outcome)
+            call_on_loop(loop, unless_cancelled, settle, outcome)
 
         ends = partial(on_loop, future.set_result), partial(on_loop, future.set_exception)
         self._jobs.put((partial(call, *args, **kwargs), *ends))

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
 from http import HTTPStatus
-from typing import Any
 
+from koordlet.control.threads import call_on_loop
 from koordlet.kube import dra_objects
 from koordlet.kube.client import RESOURCE_SLICES, TIMEOUT_S, ApiError, Json, Resource
 from koordlet.kube.context import Context
@@ -46,18 +45,14 @@ class DraFollower:
 
     def replace(self, resource: Resource, objects: Iterator[Json]) -> None:
         slices = {one["metadata"]["name"]: list(dra_objects.devices_in(one)) for one in objects}
-        self._hand_over(self._replace, slices)
+        call_on_loop(self._loop, self._replace, slices)
 
     def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:
         devices = [] if is_gone else list(dra_objects.devices_in(whole))
-        self._hand_over(self._change, whole["metadata"]["name"], devices)
+        call_on_loop(self._loop, self._change, whole["metadata"]["name"], devices)
 
     def note(self, resource: Resource, error: ApiError | None) -> None:
-        self._hand_over(self._note, error)
-
-    def _hand_over(self, call: Callable[..., None], *arguments: Any) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(call, *arguments)
+        call_on_loop(self._loop, self._note, error)
 
     # --- On the loop ---
 
@@ -111,9 +106,9 @@ class DraFollower:
             except ApiError as error:
                 if not (error.status == HTTPStatus.FORBIDDEN or error.lacks_kind):
                     raise
-                self._hand_over(self._note_denial, kind.kind, error)
+                call_on_loop(self._loop, self._note_denial, kind.kind, error)
                 break
-            self._hand_over(self._note_denial, kind.kind, None)
+            call_on_loop(self._loop, self._note_denial, kind.kind, None)
             keys += dra_objects.allocated_to(claim or {})
         return keys
 

@@ -15,6 +15,7 @@ from koordlet.api.errors import InputError
 from koordlet.api.policy import Policy
 from koordlet.api.quantity import Amounts, parse_quantity
 from koordlet.control.faults import contained
+from koordlet.control.threads import call_on_loop
 from koordlet.kube import fields, memory, pods, policy, slim
 from koordlet.kube.client import (
     CONFIG_MAP,
@@ -149,22 +150,18 @@ class View:
 
     def replace(self, resource: Resource, objects: Iterator[Json]) -> None:
         if resource is POD:
-            self._hand_over(self._set_pods, list(filter(None, map(read_pod, objects))))
+            call_on_loop(self._loop, self._set_pods, list(filter(None, map(read_pod, objects))))
         else:
-            self._hand_over(self.set_object, resource, next(objects, None))
+            call_on_loop(self._loop, self.set_object, resource, next(objects, None))
 
     def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:
         if resource is not POD:
-            self._hand_over(self.set_object, resource, None if is_gone else whole)
+            call_on_loop(self._loop, self.set_object, resource, None if is_gone else whole)
         elif one := read_pod(whole):
-            self._hand_over(self._drop_pod if is_gone else self.set_pod, one)
+            call_on_loop(self._loop, self._drop_pod if is_gone else self.set_pod, one)
 
     def note(self, resource: Resource, error: ApiError | None) -> None:
-        self._hand_over(self.troubles.note, f"watch {resource}", error)
-
-    def _hand_over(self, call: Callable[..., None], *arguments: Any) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(call, *arguments)
+        call_on_loop(self._loop, self.troubles.note, f"watch {resource}", error)
 
     # --- On the loop ---
 

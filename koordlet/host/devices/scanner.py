@@ -9,6 +9,7 @@ from pathlib import Path
 from koordlet.api.devices import DeviceType
 from koordlet.api.gates import Gates
 from koordlet.control.faults import report_fault
+from koordlet.control.threads import call_on_loop
 from koordlet.host.devices import hami, info_files, nvidia, nvml, rdma
 from koordlet.host.devices.cdi import CdiSpecs
 from koordlet.host.devices.nvml_report import Report
@@ -119,8 +120,7 @@ class Scanner:
         loop, news = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(news.set)
+            call_on_loop(loop, news.set)
 
         self._nvml.on_change = wake
         with closing(Worker("devices")) as worker, closing(self):
