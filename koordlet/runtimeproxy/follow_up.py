@@ -34,7 +34,7 @@ async def ask(engine: Engine, socket: Path) -> None:
 
 
 async def learn_config(engine: Engine, calls: "Calls") -> None:
-    """If it is due. With no answer, it stays due."""
+    """On a GPU node, read containerd's configuration unless it is already known."""
     if not _lacks_config(engine):
         return
     try:
