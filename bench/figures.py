@@ -12,6 +12,7 @@ from typing import ParamSpec
 
 import koordlet
 from koordlet.cli import printing
+from lab.colocation import cpu_ticks as cpu_ticks
 from lab.process import LabError, unwind_on_sigterm
 
 P = ParamSpec("P")
@@ -46,17 +47,6 @@ def machine() -> str:
     return f"{cpus}, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
 
 
-def cpu_ticks() -> list[int]:
-    """The machine's, in the order of /proc/stat; the last is steal."""
-    return [int(ticks) for ticks in Path("/proc/stat").read_text().split()[1:9]]
-
-
 def stolen_percent(since: Sequence[int]) -> float:
     spent = [now - then for now, then in zip(cpu_ticks(), since, strict=True)]
     return 100 * spent[-1] / max(sum(spent), 1)
-
-
-def busy_percent(since: Sequence[int]) -> float:
-    """Of the time that the hypervisor left."""
-    *spent, _ = (now - then for now, then in zip(cpu_ticks(), since, strict=True))
-    return 100 - 100 * sum(spent[3:5]) / max(sum(spent), 1)  # idle, and idle waiting for a disk

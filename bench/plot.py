@@ -1,5 +1,6 @@
-"""Draw how something changed over time, under each daemon, as an SVG file."""
+"""Draw a figure under each daemon, as an SVG file."""
 
+import math
 import statistics
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,37 @@ def median_trace(traces: Sequence[Trace]) -> Trace:
 
 def _value_at(trace: Trace, at_s: float) -> float:
     return trace[bisect_right(trace, at_s, key=lambda point: point[0]) - 1][1]
+
+
+def draw_bars(path: Path, bars: Mapping[str, Mapping[str, float]], title: str) -> None:
+    """`bars` has each daemon's ratios, by case. The last daemon is ours."""
+    colors = (*("#9a9a9a", "#d9730d")[: len(bars) - 1], "#0b62a4")
+    sizes = {"label_font_size": 12, "major_label_font_size": 12, "value_font_size": 11}
+    style = Style(background="white", font_family="sans-serif", colors=colors, **sizes)
+    highest = max(ratio for own in bars.values() for ratio in own.values())
+    decades = range(math.ceil(math.log10(highest)) + 1)
+    # pygal's logarithmic bars start at the least value, so the logarithms are drawn instead.
+    chart = pygal.Bar(
+        title=title,
+        width=960,
+        height=380,
+        legend_at_bottom=True,
+        legend_at_bottom_columns=len(bars),
+        print_values=True,
+        print_values_position="top",
+        truncate_label=-1,
+        x_labels=list(next(iter(bars.values()))),
+        x_label_rotation=20,
+        y_labels=[{"value": 0.3 + n, "label": f"{10**n}x"} for n in decades],
+        value_formatter=lambda height: f"{float(f'{10 ** (height - 0.3):.2g}'):g}",
+        range=(0, 0.6 + math.log10(highest)),
+        style=style,
+        js=[],
+        no_prefix=True,
+    )
+    for name, ratios in bars.items():
+        chart.add(name, [0.3 + math.log10(ratio) for ratio in ratios.values()])
+    chart.render_to_file(str(path))
 
 
 def draw(path: Path, lines: Mapping[str, Sequence[Trace]], across: str, up: str) -> None:

@@ -13,6 +13,13 @@ class Rounds:
     def add(self, case: str, arm: str, *figures: float) -> None:
         self._taken[case][arm] += figures
 
+    def ratios(self, above: str, below: str) -> dict[str, float]:
+        """Of two arms' medians, by case."""
+        return {
+            case: statistics.median(by_arm[above]) / statistics.median(by_arm[below])
+            for case, by_arm in self._taken.items()
+        }
+
     def show(self, subject: str, *ratios: tuple[str, str]) -> None:
         """Each ratio is of the first arm's median to the second's."""
         arms = list(dict.fromkeys(arm for by_arm in self._taken.values() for arm in by_arm))

@@ -67,7 +67,7 @@ def main() -> None:
         koordlet.stop()
         koordlet.report("reset")
         show_kernel_files(node, containers)
-    step("Now nginx, on a link of 100 Mbit/s that a batch job fills. This takes half a minute")
+    step("Now nginx, while batch work floods the CPUs, its disk and its link. This takes 40 s")
     try:
         demo_latency.show()
     except UnavailableError as error:

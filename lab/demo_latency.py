@@ -1,56 +1,48 @@
-"""The demo's second half: a real nginx beside a batch job that fills the node's link."""
+"""The demo's second half: a real nginx beside batch work that floods a disk and a link."""
 
-import json
-import random
-import time
-from contextlib import ExitStack
+import tempfile
+from pathlib import Path
 
-from koordlet.api import keys
 from koordlet.cli import printing
-from lab import web
-from lab.containerd import Containerd, Resources
+from lab.colocation import DISK, INGRESS, Case, Outcome, Stage
+from lab.containerd import Containerd
 from lab.koordlet import Koordlet
-from lab.network import Flow, Outside, megabits
-from lab.process import eventually
+from lab.kubelet import StandaloneKubelet
+from lab.network import Outside
+from lab.services import Site
 
-_SECONDS, _RATE = 4, 150
-_CLASSES = {
-    f"{name}Class": {"networkQOS": {"enable": True, "ingressRequest": percent}}
-    for name, percent in (("ls", 50), ("be", 10))
-}
-_POLICY = {"systemStrategy": {"totalNetworkBandwidth": "90M"}, "resourceQOSStrategy": _CLASSES}
+_FLOODS = Case("", "Burstable", (DISK, INGRESS))
+_SITE_FILES = 1024
+_ON_A_DISK = "/var/tmp"
+_SECONDS = 4
 
 
 def show() -> None:
     with (
+        tempfile.TemporaryDirectory(dir=_ON_A_DISK) as home,
         Containerd(bridge=True) as node,
         Outside(node) as outside,
         Koordlet(node.root / "koordlet", node.nri_socket, node.cgroups.root) as koordlet,
-        ExitStack() as stack,
     ):
-        own, chance = Resources(cpu_request=250), random.Random(0)
-        pod = node.run_pod("web", {keys.QOS_CLASS: "LS"}, resources=own, host_network=False)
-        batch = node.run_pod("job", {keys.QOS_CLASS: "BE"}, qos="BestEffort", host_network=False)
-        job = node.run_container(batch, "main")
-        node.cgroups.limit(f"{node.cgroups.root}/kubepods/besteffort", 2, 0, 0)  # as kubelets do
-        outside.limit_wire(100)
-        web.write_site(node.root / "site")
-        stack.enter_context(web.serving(node, node.run_container(pod, "main"), node.root / "site"))
-        times_s = sorted(chance.uniform(0, _SECONDS) for _ in range(_SECONDS * _RATE))
-        flows: list[Flow] = []
+        stage = Stage(StandaloneKubelet(node), outside, Site(Path(home), _SITE_FILES))
+        with stage.serving(_FLOODS, ["nginx"]) as nginx:
+            alone = stage.measure(None, nginx, (0, 0.5, _SECONDS))
+            unprotected = stage.measure(_FLOODS, nginx, (0, 1, _SECONDS))
+            koordlet.network = node.network
+            stage.run_as_a_unit(koordlet.start().process.pid)
+            protected = stage.measure(_FLOODS, nginx, (3, 8, _SECONDS))
+        cuts = [line for line in koordlet.log().splitlines() if "batch work is held" in line]
+    rows = (
+        _row("alone", alone),
+        _row("beside batch work, with the kubelet's defaults", unprotected),
+        _row("beside batch work, with koordlet and no policy", protected),
+    )
+    printing.table(("NGINX", "P50 MS", "P99 MS", "WHAT BATCH WORK GOT"), rows)
+    for line in cuts:
+        printing.say(line[line.index("batch work") :])
 
-        def measure(title: str) -> tuple[str, ...]:
-            took_ms = sorted(web.latencies_ms(outside.network, pod.ip, "cached", times_s))
-            tails = (f"{took_ms[len(took_ms) * percent // 100]:.1f}" for percent in (50, 99))
-            return title, *tails, f"{sum(megabits(flows, 1)):.0f}"
 
-        rows = [measure("alone")]
-        flows += (stack.enter_context(outside.flow(job, "ingress")) for _ in range(4))
-        rows.append(measure("beside the job, with the kubelet's defaults"))
-        koordlet.network = node.network
-        koordlet.slo_file.write_text(json.dumps({"kind": "NodeSLO", "spec": _POLICY}))
-        koordlet.start()
-        eventually(lambda: koordlet.scrape().get("koordlet_network_class_bytes_total"), 30)
-        time.sleep(2)  # for the queue to move from the wire to the job's own class
-        rows.append(measure("beside the job, with koordlet"))
-    printing.table(("NGINX", "P50 MS", "P99 MS", "THE JOB'S MBIT/S"), rows)
+def _row(title: str, outcome: Outcome) -> tuple[str, ...]:
+    took_ms = sorted(outcome.latencies_ms("nginx"))
+    tails = (f"{took_ms[len(took_ms) * percent // 100]:.1f}" for percent in (50, 99))
+    return title, *tails, ", ".join(f"{rate:.1f} {unit}" for unit, rate in outcome.work.items())

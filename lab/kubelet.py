@@ -6,6 +6,7 @@ A real one would take over this machine's cgroups, and in the guest it is too sl
 import json
 import os
 import threading
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -64,13 +65,68 @@ class Workload:
         }
 
 
-class Kubelet:
+class StandaloneKubelet:
+    """With no API server."""
+
+    def __init__(self, node: Containerd) -> None:
+        self.node = node
+        self._burstable: dict[str, int] = {}  # those pods' CPU requests, by name
+        for tier in ("burstable", "besteffort"):
+            node.cgroups.create(f"{node.cgroups.root}/kubepods/{tier}", accounting=True)
+        self.set_tiers()
+
+    def set_tiers(self, memory_limit: int = 0) -> None:
+        """The kubelet's own values."""
+        cgroups, kubepods = self.node.cgroups, f"{self.node.cgroups.root}/kubepods"
+        cgroups.limit(kubepods, 1024 * (os.cpu_count() or 1), 0, memory_limit)
+        for tier in ("burstable", "besteffort"):
+            cgroups.set_quota_us(f"{kubepods}/{tier}", None)
+        self.weigh_tiers()
+
+    def weigh_tiers(self) -> None:
+        """These weights are what protects services from BestEffort pods."""
+        cgroups, name = self.node.cgroups, self.node.cgroups.pick("cpu.shares", "cpu.weight")
+        burstable = min(max(sum(self._burstable.values()) * 1024 // 1000, 2), 262144)
+        for tier, shares in (("burstable", burstable), ("besteffort", 2)):
+            cgroups.write(f"{cgroups.root}/kubepods/{tier}", name, cgroups.kubelet_weight(shares))
+
+    def run(self, workload: Workload) -> list[Container]:
+        return self.start(workload, workload.manifest()["metadata"] | {"uid": str(uuid.uuid4())})
+
+    def start(self, workload: Workload, about: Json) -> list[Container]:
+        node, own, count = self.node, workload.resources, len(workload.commands)
+        if workload.kube_qos == "Burstable":
+            self._burstable[workload.name] = own.cpu_request * count
+        self.weigh_tiers()
+        pod = node.run_pod(
+            workload.name,
+            about["labels"],
+            about.get("annotations"),
+            workload.kube_qos,
+            resources=Resources(
+                own.cpu_request * count, own.cpu_limit * count, own.memory_limit * count
+            ),
+            uid=about["uid"],
+            host_network=workload.host_network,
+        )
+        return [node.run_container(pod, *one, own) for one in workload.commands.items()]
+
+    def remove(self, container: Container) -> None:
+        """Its whole pod."""
+        self.node.remove(container.pod)
+        self.forget(container.pod.name)
+
+    def forget(self, name: str) -> None:
+        self._burstable.pop(name, None)
+
+
+class Kubelet(StandaloneKubelet):
     """It also serves the read-only routes that the Go koordlet needs, on loopback."""
 
     def __init__(self, api: KubeApi, node: Containerd) -> None:
-        self.api, self.node = api, node
+        super().__init__(node)
+        self.api = api
         self._listed: dict[str, str] = {}  # each pod's JSON, by name
-        self._burstable: dict[str, int] = {}  # those pods' CPU requests, by name
 
     def __enter__(self) -> Self:
         with ExitStack() as undo:
@@ -97,7 +153,7 @@ class Kubelet:
         return Handler
 
     def _register(self) -> None:
-        api, cgroups = self.api, self.node.cgroups
+        api = self.api
         api.kubectl("create", "-f", str(DEPLOY / "crds"))
         api.kubectl("wait", "--for=condition=established", "crd", "--all")
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -107,24 +163,6 @@ class Kubelet:
         for kind in ("NodeSLO", "NodeMetric"):  # as koord-manager would
             body = {"apiVersion": _SLO, "kind": kind, "metadata": {"name": NODE}, "spec": {}}
             api.create(f"/apis/{_SLO}/{kind.lower()}s", body)
-        for tier in ("burstable", "besteffort"):
-            cgroups.create(f"{cgroups.root}/kubepods/{tier}", accounting=True)
-        self.set_tiers()
-
-    def set_tiers(self, memory_limit: int = 0) -> None:
-        """The kubelet's own values."""
-        cgroups, kubepods = self.node.cgroups, f"{self.node.cgroups.root}/kubepods"
-        cgroups.limit(kubepods, 1024 * (os.cpu_count() or 1), 0, memory_limit)
-        for tier in ("burstable", "besteffort"):
-            cgroups.set_quota_us(f"{kubepods}/{tier}", None)
-        self.weigh_tiers()
-
-    def weigh_tiers(self) -> None:
-        """These weights are what protects services from BestEffort pods."""
-        cgroups, name = self.node.cgroups, self.node.cgroups.pick("cpu.shares", "cpu.weight")
-        burstable = min(max(sum(self._burstable.values()) * 1024 // 1000, 2), 262144)
-        for tier, shares in (("burstable", burstable), ("besteffort", 2)):
-            cgroups.write(f"{cgroups.root}/kubepods/{tier}", name, cgroups.kubelet_weight(shares))
 
     def set_policy(self, spec: Json) -> None:
         path = f"/apis/{_SLO}/nodeslos/{NODE}"
@@ -139,25 +177,6 @@ class Kubelet:
         """Returns the new pod's metadata."""
         return dict(self.api.create(_PODS, workload.manifest())["metadata"])
 
-    def start(self, workload: Workload, about: Json) -> list[Container]:
-        """This much needs no API server."""
-        node, own, count = self.node, workload.resources, len(workload.commands)
-        if workload.kube_qos == "Burstable":
-            self._burstable[workload.name] = own.cpu_request * count
-        self.weigh_tiers()
-        pod = node.run_pod(
-            workload.name,
-            about["labels"],
-            about.get("annotations"),
-            workload.kube_qos,
-            resources=Resources(
-                own.cpu_request * count, own.cpu_limit * count, own.memory_limit * count
-            ),
-            uid=about["uid"],
-            host_network=workload.host_network,
-        )
-        return [node.run_container(pod, *one, own) for one in workload.commands.items()]
-
     def _report(self, containers: list[Container]) -> None:
         name = containers[0].pod.name
         running = {"state": {"running": {}}, "ready": True, "image": "none"}
@@ -169,12 +188,7 @@ class Kubelet:
         listed = self.api.request("PATCH", f"{_PODS}/{name}/status", status)
         self._listed[name] = json.dumps(listed)
 
-    def remove(self, container: Container) -> None:
-        """Its whole pod."""
-        self.node.remove(container.pod)
-        self.forget(container.pod.name)
-
     def forget(self, name: str) -> None:
+        super().forget(name)
         self._listed.pop(name, None)
-        self._burstable.pop(name, None)
         self.api.request("DELETE", f"{_PODS}/{name}?gracePeriodSeconds=0")

@@ -1,10 +1,13 @@
 """Loads of a known shape, and the CPU time that a cgroup really gets."""
 
+import os
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from lab.cgroups import CgroupReader, PrivateCgroups
 
@@ -38,6 +41,26 @@ def running(code: str, cgroups: PrivateCgroups, cgroup: str) -> Iterator["subpro
             yield load
         finally:
             load.kill()
+
+
+@contextmanager
+def program(
+    argv: Sequence[object], cgroups: PrivateCgroups, cgroup: str | None, network: Path | None = None
+) -> Iterator["subprocess.Popen[str]"]:
+    """A program, in a cgroup and a network namespace. It ends with all of its children."""
+    enter = ["nsenter", f"--net={network}"] if network else []
+    words = ["sh", "-c", 'read _ && exec "$@"', "sh", *enter, *map(str, argv)]
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    with subprocess.Popen(
+        words, stdin=pipe, stdout=nowhere, stderr=nowhere, text=True, start_new_session=True
+    ) as load:
+        try:
+            if cgroup:
+                cgroups.put_process(cgroup, load.pid)
+            print(file=load.stdin, flush=True)
+            yield load
+        finally:
+            os.killpg(load.pid, signal.SIGKILL)
 
 
 def cpu_stat(cgroups: CgroupReader, cgroup: str) -> dict[str, int]:

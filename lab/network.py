@@ -96,9 +96,20 @@ class Outside:
             shell(self.network, f"ip route add {subnet} via {here} metric {n + 1}")
 
     def limit_wire(self, mbit: int) -> None:
-        """Towards the node, the first cable then has a rate, and a switch's queue of 25 ms."""
+        """The first cable then has a rate each way, and a switch's queue of 25 ms.
+
+        Both queues are out here, so the node's NIC knows nothing of them, as in a cloud.
+        """
         queue = f"tbf rate {mbit}mbit burst 125k latency 25ms"
-        shell(self.network, f"tc qdisc add dev down0 root {queue}")
+        redirect = "u32 match u32 0 0 action mirred egress redirect dev switch"
+        steps = (
+            f"tc qdisc add dev down0 root {queue}",
+            "ip link add switch up type ifb",
+            f"tc qdisc add dev switch root {queue}",
+            "tc qdisc add dev down0 ingress",
+            f"tc filter add dev down0 ingress {redirect}",
+        )
+        shell(self.network, "; ".join(steps))
 
     @staticmethod
     def _ends(n: int, end: int) -> tuple[str, str]:
@@ -125,10 +136,14 @@ class Outside:
             door.settimeout(60)
             port, verb = door.getsockname()[1], "send" if is_egress else "recv_into"
             code = _FLOW.format(
-                namespace=namespace, address=address, port=port, verb=verb, congestion=_congestion()
+                namespace=namespace,
+                address=address,
+                port=port,
+                verb=verb,
+                congestion=congestion_control(),
             )
             with loads.running(code, node.cgroups, cgroup), door.accept()[0] as link:
-                link.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, _congestion())
+                link.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, congestion_control())
                 pump = threading.Thread(target=_pump, args=(link, is_egress))
                 pump.start()
                 try:
@@ -140,7 +155,7 @@ class Outside:
                     pump.join()
 
 
-def _congestion() -> bytes:
+def congestion_control() -> bytes:
     """One that fills queues, as Linux's usual one does, whatever this machine's default is."""
     available = Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text()
     return b"cubic" if "cubic" in available else b"reno"

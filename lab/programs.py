@@ -4,12 +4,13 @@ import os
 import re
 import shutil
 import subprocess
+import zlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from lab.downloads import conda_bin, debian_package
-from lab.process import UnavailableError
+from lab.downloads import CACHE, conda_bin, debian_package
+from lab.process import UnavailableError, run
 
 _FIRST_WITH_NRI = (1, 7)
 _SUITES = {"1": "trixie", "2": "sid"}  # The Debian suite that has each major version.
@@ -92,15 +93,60 @@ def find_nft() -> list[str]:
     if installed := next(_on_path("nft"), None):
         return [str(installed)]
     needs = "libnftables1 libnftnl11 libmnl0 libjansson4 libxtables12 libedit2 libgmp10 libbsd0"
-    roots = (debian_package(name, "bookworm") for name in needs.split())
+    return _with_libraries(debian_package("nftables", "bookworm") / "usr/sbin/nft", needs)
+
+
+@cache
+def find_stress_ng() -> list[str]:
+    if installed := next(_on_path("stress-ng"), None):
+        return [str(installed)]
+    needs = "libapparmor1 libbsd0 libipsec-mb1 libjudydebian1 libsctp1 libxxhash0 libjpeg62-turbo"
+    needs += " libegl1 libgles2 libglvnd0 libgbm1 libdrm2 libwayland-server0"
+    return _with_libraries(debian_package("stress-ng", "bookworm") / "usr/bin/stress-ng", needs)
+
+
+@cache
+def find_iperf3() -> list[str]:
+    if installed := next(_on_path("iperf3"), None):
+        return [str(installed)]
+    program = debian_package("iperf3", "bookworm") / "usr/bin/iperf3"
+    return _with_libraries(program, "libiperf0 libsctp1")
+
+
+def _with_libraries(program: Path, packages: str) -> list[str]:
+    roots = (debian_package(name, "bookworm") for name in packages.split())
     homes = {str(library.parent) for root in roots for library in root.rglob("lib*.so.*")}
-    program = debian_package("nftables", "bookworm") / "usr/sbin/nft"
-    return ["env", f"LD_LIBRARY_PATH={':'.join(homes)}", str(program)]
+    return ["env", f"LD_LIBRARY_PATH={':'.join(sorted(homes))}", str(program)]
+
+
+def find_fio() -> Path:
+    return next(_on_path("fio"), None) or conda_bin("fio", "fio") / "fio"
+
+
+def find_valkey() -> Path:
+    installed = next(_on_path("valkey-server"), None)
+    return installed or conda_bin("valkey", "valkey-server") / "valkey-server"
 
 
 def find_nginx() -> Path:
     installed = next(_on_path("nginx"), None)
     return installed or debian_package("nginx", "bookworm") / "usr/sbin/nginx"
+
+
+@cache
+def find_loadgen() -> Path:
+    """lab/loadgen.c, compiled."""
+    if installed := next(_on_path("loadgen"), None):
+        return installed
+    source = Path(__file__).with_name("loadgen.c")
+    program = CACHE / f"loadgen-{zlib.crc32(source.read_bytes()):08x}"
+    if not program.exists():
+        require("cc")
+        CACHE.mkdir(parents=True, exist_ok=True)
+        draft = program.with_suffix(f".{os.getpid()}")  # tests run side by side
+        run("cc", "-O2", "-Wall", "-Wextra", "-o", draft, source, "-lm")
+        draft.replace(program)
+    return program
 
 
 def find_prometheus() -> Path:

@@ -47,6 +47,8 @@ class Colocation(Shape, frozen=True):
     metric_aggregate_policy: AggregatePolicy = AggregatePolicy()
     metric_memory_collect_policy: MemoryPolicy | None = None
     cpu_reclaim_threshold_percent: Count | None = None
+    # Ours. Where the last is not said, this is for nodes that protect their services' CPU.
+    protected_cpu_reclaim_threshold_percent: Count | None = None
     cpu_calculate_policy: CalculatePolicy | None = None
     memory_reclaim_threshold_percent: Count | None = None
     memory_calculate_policy: CalculatePolicy | None = None

@@ -52,7 +52,9 @@ _ALPHA = [
 ]
 # Ours. Koordinator has no such behaviour, so not even AllAlpha asks for it.
 _OURS = ["BECPUWeight", "HostApplications", "MidResource"]
-_OURS_BY_POLICY = ["ColdMemoryReclaim", "PressureEvict"]  # no policy of Koordinator's asks for them
+# Ours too, but only a policy or a flag of ours asks for them.
+_OURS_BY_POLICY = ["ColdMemoryReclaim", "PressureEvict"]
+_OURS_BY_POLICY += (f"{name}Protection" for name in ("CPU", "Memory", "Disk", "Network"))
 _ONLY_READ = ("ColdPageCollector", "CPICollector", "Libpfm4", "PSICollector", "ResctrlCollector")
 _ALL = (*_BETA, *_ALPHA, *_OURS, *_OURS_BY_POLICY, "AllAlpha", "AllBeta")
 _NAMES = {name.lower(): name for name in _ALL}

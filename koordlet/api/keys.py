@@ -47,6 +47,7 @@ RESULTS = (RESOURCE_STATUS, DEVICE_ALLOCATED)
 RESERVATION_ALLOCATED = "scheduling.koordinator.sh/reservation-allocated"
 RETRY_AT = "scheduling.koordinator.sh/retry-at"  # ours: any change makes kube-scheduler try again
 REJECTED_AT = "node.koordinator.sh/rejected-at"  # ours
+EVICTED_AT = "node.koordinator.sh/evicted-at"  # ours
 ALLOCATED_BY = (
     "node.koordinator.sh/allocated-by"  # ours: the results are a node's own, written back
 )

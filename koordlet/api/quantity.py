@@ -24,7 +24,7 @@ _SUFFIXES: dict[str, Fraction | int] = {
     "": 1,
 }
 _COUNTED = set(keys.ANY_DEVICE) - {keys.GPU_MEMORY}
-_LARGEST = 2**63 - 1
+_LARGEST, _LARGEST_WHOLE = 2**63 - 1, 2**62
 
 
 def parse_quantity(value: object, scale: int = 1) -> int:
@@ -45,6 +45,14 @@ def format_bytes(amount: int) -> str:
     return str(amount)
 
 
+def round_bytes(amount: float) -> str:
+    """For people: "1.5Gi" or "200Mi"."""
+    for unit, bits in (("Ti", 40), ("Gi", 30)):
+        if amount >= 1 << bits:
+            return f"{amount / (1 << bits):.1f}{unit}"
+    return f"{amount / (1 << 20):.0f}Mi"
+
+
 def format_amount(name: str, amount: int) -> str:
     if name == keys.CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
@@ -60,6 +68,23 @@ class Quantity(int):
     @classmethod
     def parse(cls, value: object) -> int:
         return parse_quantity(value)
+
+
+class WholeQuantity(int):
+    """Bytes or I/Os. "8m" is eight thousandths, which nobody means here."""
+
+    @classmethod
+    def parse(cls, value: object) -> int:
+        amount = parse_quantity(value)
+        if amount > _LARGEST_WHOLE or (amount <= 1000 and parse_quantity(value, 1000) % 1000):
+            raise InputError(f'expected a whole number such as "500" or "8Mi", got {quote(value)}')
+        return amount
+
+
+class Millicores(int):
+    @classmethod
+    def parse(cls, value: object) -> int:
+        return parse_quantity(value, 1000)
 
 
 class Amounts(dict[str, int]):

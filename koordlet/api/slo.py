@@ -10,7 +10,7 @@ from koordlet.api.bandwidth import Asked, Bits, Direction, NetClass, Rate
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.decode import Shape
 from koordlet.api.errors import InputError, quote
-from koordlet.api.quantity import Quantity
+from koordlet.api.quantity import Millicores, Quantity, WholeQuantity
 
 Percent = Annotated[int, Meta(ge=0, le=100)]
 Switch = Annotated[int, Meta(ge=0, le=1)]
@@ -77,7 +77,7 @@ class MemoryQos(Shape, frozen=True):
     oom_kill_group: Switch | None = None
     page_cache_enable: bool | None = None
     page_cache_limit_percent: Percent | None = None
-    page_cache_limit_size: Count | None = None
+    page_cache_limit_size: WholeQuantity | None = None
     page_cache_reclaim_sync: bool | None = None
     cold_reclaim_enable: bool | None = None  # ours
 
@@ -93,28 +93,31 @@ class OwnMemoryQos(MemoryQos, frozen=True):
 
 
 class IoConfig(Shape, frozen=True):
-    read_iops: Count | None = None
-    write_iops: Count | None = None
-    read_bps: Count | None = None
-    write_bps: Count | None = None
+    read_iops: WholeQuantity | None = None
+    write_iops: WholeQuantity | None = None
+    read_bps: WholeQuantity | None = None
+    write_bps: WholeQuantity | None = None
     io_weight_percent: Share | None = None
     read_latency: Count | None = None
     write_latency: Count | None = None
     read_latency_percent: Percent | None = None
     write_latency_percent: Percent | None = None
     enable_user_model: bool | None = None
-    model_read_bps: Count | None = None
-    model_write_bps: Count | None = None
-    model_read_seq_iops: Count | None = None
-    model_write_seq_iops: Count | None = None
-    model_read_rand_iops: Count | None = None
-    model_write_rand_iops: Count | None = None
+    model_read_bps: WholeQuantity | None = None
+    model_write_bps: WholeQuantity | None = None
+    model_read_seq_iops: WholeQuantity | None = None
+    model_write_seq_iops: WholeQuantity | None = None
+    model_read_rand_iops: WholeQuantity | None = None
+    model_write_rand_iops: WholeQuantity | None = None
 
 
 class BlockType(StrEnum):
     DEVICE = "device"
     VOLUME_GROUP = "volumegroup"
     POD_VOLUME = "podvolume"
+
+
+EVERY_DISK = "*"  # as a block's name
 
 
 class Block(Shape, frozen=True):
@@ -284,7 +287,9 @@ class ApplicationStrategy(Shape, frozen=True):
     core_sched_group_id: str | None = None
     core_sched_policy: CorePolicy | None = None
     memory_qos: OwnMemoryQos | None = None
+    cpu_limit: Millicores | None = None
     memory_request: Quantity | None = None
+    memory_limit: WholeQuantity | None = None
     oom_score_adj: OomScore | None = None
     resctrl: OwnResctrl | None = None
     blkio_qos: BlkioQos | None = None

@@ -111,6 +111,7 @@ async def _serve(settings: Settings, around: Surroundings, api: Api | None) -> N
                 await stop.wait()
                 notify("STOPPING=1")
                 log.info("stopping; pods keep their settings, and `koordlet reset` undoes them")
+                await governors.protector.stop()
                 await servers.close()
             except RefusedError as error:  # a task group would wrap it
                 refusal = error

@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Any
 
-from koordlet.cli import collecting, control, phrases, printing
+from koordlet.cli import collecting, control, feature_table, phrases, printing
 from koordlet.cli.host_processes import HostProcesses
 from koordlet.cli.runtimes import channel_of
 from koordlet.cli.settings import Settings
@@ -50,7 +50,7 @@ def examine(settings: Settings) -> dict[str, Any]:
                 discovered=found, **HostProcesses(settings, around.kubelet).look()
             )
             collectors = collecting.statuses(settings, around, node)
-        waits = [wait_status(around.cgroups)]
+        waits = [wait_status(around.cgroups, node)]
         others = waits + collectors + without_cluster("only a running daemon talks to a cluster")
         link = _link(settings)
         report = reports.diagnose(node, link, others, link.out_of_reach)
@@ -103,19 +103,10 @@ def show(report: dict[str, Any]) -> None:
     ):
         printing.say(f"{subject + ':':<9}{fact}")
     printing.say()
-    printing.table(("FEATURE", "ENFORCED", "DETAIL"), map(_row, report["features"]))
+    feature_table.show(report["features"])
     for record in report["evictions"]:
         printing.say(phrases.eviction(record))
     printing.warnings(report["warnings"])
     if runtime["remedy"]:
         for line in ("", *runtime["remedy"].splitlines()):
             printing.say(line)
-
-
-def _row(status: dict[str, Any]) -> tuple[Any, ...]:
-    why_not = status["reason"] + (f". Fix: {status['remedy']}" if status["remedy"] else "")
-    return (
-        status["feature"],
-        printing.verdict("yes" if status["enforced"] else "no", status["enforced"]),
-        why_not or f"by {status['mechanism']}",
-    )

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from koordlet.cli import phrases, printing
+from koordlet.api import keys
+from koordlet.api.quantity import round_bytes
+from koordlet.cli import feature_table, phrases, printing
 
 
 def show(report: dict[str, Any]) -> None:
@@ -18,11 +20,17 @@ def show(report: dict[str, Any]) -> None:
         printing.say(f"{one['name']}: {phrases.injection(one)} ({one['reason']})")
     for one in report["coldReclaim"]:
         pause = f"; paused, because {one['pausedBecause']}" * bool(one["pausedBecause"])
-        printing.say(f"Cold memory reclaimed: {phrases.size(one['reclaimedBytes'])}{pause}")
+        printing.say(f"Cold memory reclaimed: {round_bytes(one['reclaimedBytes'])}{pause}")
     if gates := report.get("evictableBy"):
         printing.say(f"It may be evicted by {', '.join(gates)}.")
     for one in report["evictions"]:
         printing.say(phrases.eviction(one))
+    if lack := report["starvedOf"]:
+        printing.say(f"It is starved of {lack}, which services need.")
+    if report["kind"] == "Host":
+        feature_table.show(report["protection"])
+        for one in report["batchOffer"]:
+            printing.say(_offer(one))
     _show_usage(report["usage"])
     printing.warnings(report["warnings"])
 
@@ -40,9 +48,26 @@ def _heading(report: dict[str, Any]) -> str:
     ) + ("" if report["running"] else ", stopped")
 
 
+def _offer(figures: dict[str, Any]) -> str:
+    def amount(key: str) -> str:
+        is_cpu = figures["resource"] == keys.BATCH_CPU
+        return f"{figures[key]}m" if is_cpu else round_bytes(figures[key])
+
+    text = (
+        f"{figures['resource']}: {amount('offered')} on offer, from"
+        f" {figures['thresholdPercent']}% of {amount('capacity')}, less {amount('system')} for the"
+        f" system and {amount('prodAndMidPods')} for Prod and Mid pods"
+    )
+    if figures["thirdParties"]:
+        text += f", less {amount('thirdParties')} that third parties have taken"
+    if figures["batchIsStarved"]:
+        text += "; but no more than is requested already, while batch work is starved"
+    return text
+
+
 def _show_usage(usage: dict[str, Any]) -> None:
     def amount(cores: float, memory_bytes: float) -> str:
-        return f"{phrases.cores(cores)} and {phrases.size(memory_bytes)}"
+        return f"{phrases.cores(cores)} and {round_bytes(memory_bytes)}"
 
     for window in usage["windows"]:
         cores, memory = window["cpuCores"], window["memoryBytes"]

@@ -11,8 +11,10 @@ from koordlet.engine.governors.yarn import Yarn
 from koordlet.engine.journal import Journal
 from koordlet.engine.network.shaper import Shaper
 from koordlet.engine.network.writer import NetworkWriter
+from koordlet.engine.protection.protector import Protector
 from koordlet.host.yarn import YarnContainers
 from koordlet.kube.cluster import Cluster
+from koordlet.kube.eviction import PressureRemover
 from koordlet.model.node import EvictBy
 from koordlet.qos.eviction import CPU, IO, MEMORY
 from koordlet.runtimeproxy.client import Killer, Runtime
@@ -22,15 +24,20 @@ def make(
     settings: Settings, engine: Engine, collectors: Collectors, cluster: Cluster | None
 ) -> Governors:
     by, removers = engine.node.options.evicts_by, list[Remover]()
+    runtime = Runtime(settings.runtime_socket, settings.nri_socket)
+    killer = Killer(runtime, cluster.remover.announce if cluster else None)
+    for_protection: Remover = killer
     if cluster and by is not EvictBy.KILL:
         removers.append(cluster.remover)
+        for_protection = PressureRemover(cluster.remover, Killer(runtime, None).remove)
     if by is not EvictBy.API:
-        runtime = Runtime(settings.runtime_socket, settings.nri_socket)
-        removers.append(Killer(runtime, cluster.remover.announce if cluster else None))
+        removers.append(killer)
     cool_down_s = dict.fromkeys((CPU, IO), settings.cpu_evict_cool_time)
     cool_down_s[MEMORY] = settings.memory_evict_cool_time
     yarn = Yarn(YarnContainers(collectors.context.cgroups, settings.proc_root_dir))
-    return Governors(engine, collectors, Evictor(engine, removers, yarn, cool_down_s))
+    evictor = Evictor(engine, removers, yarn, cool_down_s, for_protection)
+    protector = Protector(engine, collectors.context, evictor, settings.network_interface or ())
+    return Governors(engine, collectors, evictor, protector)
 
 
 def make_shaper(settings: Settings, engine: Engine) -> Shaper:

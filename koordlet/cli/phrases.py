@@ -44,13 +44,6 @@ def cores(amount: float) -> str:
     return f"{amount * 1000:.0f}m"
 
 
-def size(amount: float) -> str:
-    for unit, bits in (("Ti", 40), ("Gi", 30)):
-        if amount >= 1 << bits:
-            return f"{amount / (1 << bits):.1f}{unit}"
-    return f"{amount / (1 << 20):.0f}Mi"
-
-
 def printable(text: str) -> str:
     """A name is its owner's to choose, and must not be able to steer a terminal."""
     if text.isprintable():

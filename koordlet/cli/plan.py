@@ -10,11 +10,16 @@ from koordlet.cli.inputs import Inputs
 from koordlet.engine import node_plans, planner, reports, state
 from koordlet.host.dialect import Dialect
 from koordlet.model.allocation import results_json
+from koordlet.model.applications import governed_applications
 from koordlet.model.node import NodeState
 from koordlet.model.plan import CACHES, Group, Injection, Level, injection_json
 from koordlet.model.pod import Pod
+from koordlet.model.steering import BatchLimits, Steering
 from koordlet.model.workloads import Described
 from koordlet.qos import bursting, eviction, suppression
+from koordlet.qos.protection import cpu as cpu_protection
+from koordlet.qos.protection import scope
+from koordlet.qos.tenant import Tenant
 from koordlet.sched import allocator
 
 Json = dict[str, Any]
@@ -44,7 +49,9 @@ def simulate(inputs: Inputs, node: NodeState) -> Json:
             node = state.book(node, pod.uid, allocation)
     warnings = [*inputs.warnings, *reports.node_warnings(node)]
     staying = [one.pod for one in inputs.pods if not one.is_finished]
-    above = _above_pods(node, [pod for pod in staying if pod.uid not in refusals])
+    admitted = [pod for pod in staying if pod.uid not in refusals]
+    node = _beside_batch(node, admitted)
+    above = _above_pods(node, admitted)
     is_empty = not (inputs.pods or any(above.values()))
     return {
         "pods": [
@@ -55,6 +62,14 @@ def simulate(inputs: Inputs, node: NodeState) -> Json:
         **above,
         "warnings": warnings + ["the files have no pods"] * is_empty,
     }
+
+
+def _beside_batch(node: NodeState, pods: list[Pod]) -> NodeState:
+    """The part of protection that needs no measurement."""
+    tenants: list[Tenant] = [*pods, *governed_applications(node)]
+    millis = cpu_protection.burstable_millis(pods, node)
+    limits = BatchLimits(has_batch=any(map(scope.is_batch, tenants)), burstable_millis=millis)
+    return replace(node, steering=Steering(batch=limits))
 
 
 def _above_pods(node: NodeState, pods: list[Pod]) -> Json:
@@ -79,6 +94,9 @@ def _steered(node: NodeState) -> Iterator[str]:
     if slo.cpu_burst_strategy.policy in bursting.BY_QUOTA:
         most = slo.cpu_burst_strategy.cfs_quota_burst_percent
         yield f"CPUBurst: a throttled service's quota is raised, up to {most}% of its limit"
+    if node.steering.batch.has_batch:
+        for feature in (one for one in scope.FEATURES if scope.is_enforced(one, node)):
+            yield f"{feature}: batch work is held to what services leave"
     if slo.reclaims_cold_memory:
         yield "ColdMemoryReclaim: cold memory is taken back where coldReclaimEnable is set"
     yield from (f"{gate}: it evicts pods when its rule is met" for gate in eviction.gates_on(node))

@@ -14,13 +14,16 @@ from koordlet.cli.http import Response, Route
 from koordlet.collectors.collectors import Collectors
 from koordlet.collectors.exposition import CONTENT_TYPE
 from koordlet.engine import features, ledger, qos_series, reports, usage_report
+from koordlet.engine.actions import actions_of
 from koordlet.engine.engine import Engine
 from koordlet.engine.governors.governors import Governors
 from koordlet.engine.network.shaper import Shaper
 from koordlet.host.watch import FollowedFile
 from koordlet.kube.cluster import Cluster, without_cluster
+from koordlet.model.applications import PREFIX
 from koordlet.model.feature import Feature, FeatureStatus
 from koordlet.model.plan import CACHES
+from koordlet.qos.protection import scope
 
 
 class Routes:
@@ -54,7 +57,11 @@ class Routes:
     def _faults(self) -> dict[Feature, str]:
         caches = (Feature.CLASS_CACHE, Feature.OWN_CACHE), self._engine.writer.marks.cache_fault
         unreached = self._engine.link.out_of_reach
-        return {**unreached, **dict.fromkeys(*caches), Feature.NETWORK: self._shaper.fault}
+        network = {Feature.NETWORK: self._shaper.fault, **self._governors.protector.faults}
+        return {**unreached, **dict.fromkeys(*caches), **network}
+
+    def _actions(self) -> dict[str, str]:
+        return actions_of(self._engine, self._governors, self._shaper)
 
     @property
     def public(self) -> dict[str, Route]:
@@ -83,8 +90,11 @@ class Routes:
             metrics.note_api(not self._cluster.unready(), self._cluster.writes)
         metrics.pods.set(len(engine.pods))
         metrics.allocations.set(len(engine.node.ledger))
+        metrics.starved.set(len(engine.node.steering.batch.starved))
         metrics.missed.set(engine.notices.missed_containers)
-        statuses = features.statuses(engine.node, engine.link.problem, self._faults())
+        statuses = features.statuses(
+            engine.node, engine.link.problem, self._faults(), self._actions()
+        )
         statuses += self._statuses()
         own = await metrics.render(statuses, engine.node.inventory.devices)
         roster, _ = await self._collectors.look()
@@ -115,11 +125,29 @@ class Routes:
         report["usage"] = await usage_report.of_one(self._collectors, uid, cgroup)
         report["coldReclaim"] = self._governors.reclaimer.report(uid or cgroup)
         report["evictions"] = self._governors.evictor.report(uid)
+        starved = self._engine.node.steering.batch.starved
+        report["starvedOf"] = starved.get(uid or PREFIX + report["name"], "")
+        if report["kind"] == "Host":
+            report |= self._about_batch()
         return _json(report)
+
+    def _about_batch(self) -> reports.Json:
+        found = features.statuses(
+            self._engine.node, self._engine.link.problem, self._faults(), self._actions()
+        )
+        sums = self._cluster.publisher.sums if self._cluster else ()
+        return {
+            "protection": [
+                reports.status_json(one) for one in found if one.feature in scope.FEATURES
+            ],
+            "batchOffer": list(map(reports.sum_json, sums)),
+        }
 
     async def _doctor(self, query: Mapping[str, str]) -> Response:
         engine, marks = self._engine, self._engine.writer.marks
-        report = reports.diagnose(engine.node, engine.link, self._statuses(), self._faults())
+        report = reports.diagnose(
+            engine.node, engine.link, self._statuses(), self._faults(), self._actions()
+        )
         report["evictions"] = self._governors.evictor.report()
         problems = [
             *await asyncio.to_thread(reports.missing_cgroups, engine.node, engine.writer.cgroups),

@@ -31,6 +31,7 @@ from koordlet.cli.values import (
     parse_names,
     parse_path,
     parse_paths,
+    parse_protection,
     parse_resource_managers,
     parse_switch,
     parse_two_digits,
@@ -40,7 +41,7 @@ from koordlet.collectors.options import ColdMode
 from koordlet.host.files import Roots, read_input
 from koordlet.model.cluster import Neighbours
 from koordlet.model.device import Isolation
-from koordlet.model.node import EvictBy, Mode, Options
+from koordlet.model.node import EvictBy, Mode, Options, Protection
 from koordlet.runtimeproxy.registry import FailurePolicy
 
 _MODES = {None: Mode.AUTO, True: Mode.ON, False: Mode.OFF}  # of a switch that may be left unsaid
@@ -111,6 +112,15 @@ class Settings:
     )
     cede: frozenset[str] | None = _setting(
         "", parse_fields, "FIELD,...", f"Leave these to another plugin: {', '.join(CEDABLE)}."
+    )
+    protection: Protection | None = _setting(
+        "",
+        parse_protection,
+        "on|observe|off",
+        "Protect services from batch work; on, but off beside koord-manager.",
+    )
+    protection_evicts: bool = _setting(
+        "true", parse_switch, "", "Let it evict batch pods when services need their memory."
     )
     dry_run: bool = _switch("Decide and explain, but change nothing.")
     disable_unset_cpu_quota: bool = _switch("Keep the CPU quota of pods with pinned CPUs.")
@@ -319,6 +329,8 @@ class Settings:
             restart_missed=_MODES[self.restart_missed],
             refuse_unisolated=_MODES[self.refuse_unisolated],
             evicts_by=usual if self.evict_by is EvictBy.AUTO else self.evict_by,
+            protection=self.protection or (Protection.OFF if seen.manager else Protection.ON),
+            protection_evicts=self.protection_evicts,
             trusted_namespaces=self.trusted_namespaces
             or frozenset({"kube-system", self.namespace}),
         )

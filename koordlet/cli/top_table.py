@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from koordlet.api.classes import Qos
+from koordlet.api.quantity import round_bytes
 from koordlet.cli import phrases
 
 Row = Mapping[str, Any]
@@ -33,7 +34,7 @@ def _devices(row: Row) -> str | None:
     parts = [phrases.results(held)]
     for use in row["gpus"]:
         busy = _UNKNOWN if use["busyShare"] is None else f"{use['busyShare']:.0%}"
-        memory = _UNKNOWN if use["memoryBytes"] is None else phrases.size(use["memoryBytes"])
+        memory = _UNKNOWN if use["memoryBytes"] is None else round_bytes(use["memoryBytes"])
         parts.append(f"[{busy} {memory}]")
     return " ".join(filter(None, parts)) or None
 
@@ -50,8 +51,8 @@ COLUMNS = {
     "cpus": Column("CPUS", "u", lambda row: row["cpus"], is_number=False),
     "cpu": Column("CPU", "c", lambda row: row["cpuCores"], phrases.cores),
     "throttled": Column("THROTTLED", "t", lambda row: row["throttledShare"], "{:.0%}".format),
-    "memory": Column("MEMORY", "m", lambda row: row["memoryBytes"], phrases.size),
-    "cold": Column("COLD", "o", lambda row: row["coldBytes"], phrases.size),
+    "memory": Column("MEMORY", "m", lambda row: row["memoryBytes"], round_bytes),
+    "cold": Column("COLD", "o", lambda row: row["coldBytes"], round_bytes),
     "cpu-pressure": _pressure("cpu", "P-CPU", "p"),
     "memory-pressure": _pressure("memory", "P-MEM", "e"),
     "io-pressure": _pressure("io", "P-IO", "i"),

@@ -9,7 +9,7 @@ from koordlet.api.errors import InputError, quote
 from koordlet.api.quantity import parse_quantity
 from koordlet.model import layout
 from koordlet.model.knob import UNSET, Knob
-from koordlet.model.node import EQUAL_WEIGHTS, Mode
+from koordlet.model.node import EQUAL_WEIGHTS, Mode, Protection
 from koordlet.model.plan import Injection
 
 _EVENT = re.compile(r"[\w.:=-]+", re.ASCII)
@@ -141,5 +141,13 @@ def parse_weights(text: str) -> dict[str, int]:
 
 
 def parse_mode(text: str) -> Mode:
+    return parse_choice(_as_typed(text), Mode)
+
+
+def parse_protection(text: str) -> Protection:
+    return parse_choice(_as_typed(text), Protection)
+
+
+def _as_typed(text: str) -> str:
     """YAML reads a bare `on` as true."""
-    return parse_choice({"true": "on", "false": "off"}.get(text.lower(), text), Mode)
+    return {"true": "on", "false": "off"}.get(text.lower(), text)

@@ -34,7 +34,9 @@ class Context:
     def gate_is_off(self, gate: str) -> FeatureStatus | None:
         if self.source.node.options.gates.allow(gate):
             return None
-        return FeatureStatus(gate, "", f"the {gate} gate is off", f"--feature-gates={gate}=true")
+        return FeatureStatus.off(
+            gate, "", f"the {gate} gate is off", f"--feature-gates={gate}=true"
+        )
 
 
 class Collector(Protocol):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from koordlet.collectors import exposition, node_series, series
@@ -61,6 +62,7 @@ class Collectors:
         most_open = raise_descriptor_limit() - _SPARE_DESCRIPTORS - options.perf_descriptors
         for_pressure = min(max(most_open - _SAMPLERS_FIRST, 0), _MOST_FOR_PRESSURE)
         self._sampler = Sampler(context, self.history, max(most_open - for_pressure, 0))
+        self._is_running = False
         self._events = EventCollector(context)
         self._slower: list[Collector] = [
             PressureCollector(context, for_pressure),
@@ -76,10 +78,12 @@ class Collectors:
 
     def statuses(self) -> list[FeatureStatus]:
         collectors = self._sampler, *self._slower
-        return [*(collector.status() for collector in collectors), self._events.further_status()]
+        found = [*(collector.status() for collector in collectors), self._events.further_status()]
+        return [replace(one, action="measuring" * self._is_running) for one in found]
 
     async def run(self) -> None:
         head_start_s = self.context.options.sample_interval_s * _HEAD_START_TICKS
+        self._is_running = True
         with closing(self.context.worker):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._sampler.run())

@@ -83,7 +83,9 @@ class EventCollector:
     def status(self) -> FeatureStatus:
         status = partial(FeatureStatus, _GATE, "perf")
         if not self._is_on:
-            unasked = status("it is not asked for", f"--feature-gates={_GATE}=true")
+            unasked = status(
+                "it is not asked for", f"--feature-gates={_GATE}=true", is_only_off=True
+            )
             return self._context.gate_is_off(_GATE) or unasked
         if not perf.hierarchy(self._context.cgroups):
             return status("the perf_event cgroup controller is not mounted", "mount it")
@@ -92,7 +94,9 @@ class EventCollector:
     def further_status(self) -> FeatureStatus:
         status = partial(FeatureStatus, "PerfEventCollector", "perf")
         if not (self._context.options.perf_events and self._is_on):
-            return status("no further events are asked for", "--perf-events=NAME,...")
+            return status(
+                "no further events are asked for", "--perf-events=NAME,...", is_only_off=True
+            )
         lacks = (self._lacks.get(names, "") for names in self._context.options.perf_events)
         return status("; ".join(filter(None, (*lacks, self._failure))))
 

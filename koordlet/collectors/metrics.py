@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from prometheus_client import (
@@ -25,6 +25,11 @@ from koordlet.model.plan import Setting
 _HOOK_BUCKETS_S = (0.00025, 0.0005, 0.001, 0.0015, 0.002, 0.005, 0.01, 0.05, 0.25, 0.5, 2)
 _MOST_SERIES = 100
 _BUCKETS_MS = (0.01, 0.1, 1, 10, 100, 1000)
+_FEATURE_STATES = {
+    "available": "1 if this node can have the feature.",
+    "enforced": "1 if the feature is available, and on.",
+    "acting": "1 while the feature is doing something.",
+}
 # What Koordinator calls the stages at which a runtime waits for a plugin.
 _STAGES = {
     "RunPodSandbox": "PreRunPodSandbox",
@@ -67,9 +72,11 @@ class Metrics:
         self.missed = self._gauge("missed_containers", "Running without their devices or limits.")
         self.allocations = self._gauge("allocated_pods", "Pods in the ledger.")
         self._healthy = self._gauge("device_healthy", "1 or 0.", "type", "id", "minor")
-        self._enforced = self._gauge(
-            "feature_enforced", "1 if the feature works on this node.", "feature", "mechanism"
-        )
+        self._features = {
+            name: self._gauge(f"feature_{name}", meaning, "feature", "mechanism")
+            for name, meaning in _FEATURE_STATES.items()
+        }
+        self.starved = self._gauge("starved_batch_workloads", "Held near their floor for long.")
         self._api_in_step = self._gauge("api_in_step", "1 while nothing is wrong with it.", "node")
         self._api_writes = self._counter("api_writes", "Writes sent to the API server.", "node")
         self._api_writes_seen = 0
@@ -140,15 +147,16 @@ class Metrics:
         return Gauge(f"koordlet_{name}", meaning, labels, registry=self.registry)
 
     async def render(
-        self, features: Iterable[FeatureStatus], devices: Iterable[Device]
+        self, features: Sequence[FeatureStatus], devices: Iterable[Device]
     ) -> Iterator[str]:
         process = await asyncio.to_thread(generate_latest, self._process)  # it lists descriptors
         self._healthy.clear()
         for device in devices:
             self._healthy.labels(device.type, device.id, device.minor).set(not device.fault)
-        self._enforced.clear()
-        for status in features:
-            self._enforced.labels(status.feature, status.mechanism or "none").set(status.enforced)
+        for state, gauge in self._features.items():
+            gauge.clear()
+            for status in features:
+                gauge.labels(status.feature, status.mechanism or "none").set(getattr(status, state))
         own = exposition.through_library(self.registry.collect())
         return chain([process.decode()], own, self._counted())
 

@@ -7,7 +7,6 @@ thread, and a hook waits for that only where the container's first instruction d
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -27,26 +26,26 @@ from koordlet.engine import (
     stale_specs,
     state,
 )
-from koordlet.engine.journal import Place
 from koordlet.engine.ledger import LedgerFile
 from koordlet.engine.link import Channel, ContainerdConfig, Link
 from koordlet.engine.notices import Notices
 from koordlet.engine.placement import Placement
 from koordlet.engine.pods import Pods
 from koordlet.engine.reconciler import Reconciler
+from koordlet.engine.restored_steering import restored_steering
 from koordlet.engine.writer import Writer
 from koordlet.host.watch import Watch
 from koordlet.model.allocation import Allocation
 from koordlet.model.applications import applications_on
-from koordlet.model.feature import Feature
-from koordlet.model.knob import Knob, Values, quota_from_period
+from koordlet.model.knob import Knob, Values
 from koordlet.model.kubelet import PluginDevices
 from koordlet.model.layout import is_crio
 from koordlet.model.node import NodeState
 from koordlet.model.plan import NODE, PROTECTION, SUPPRESSION, Injection, Plan
 from koordlet.model.pod import Container, Pod, informed, unconfirmed, with_runtimes_figures
-from koordlet.model.steering import Steering, Suppression
+from koordlet.model.steering import Suppression
 from koordlet.qos import memory, suppression
+from koordlet.qos.protection.memory import is_protected
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +84,7 @@ class Engine:
         notices: Notices,
         metrics: Metrics,
     ) -> None:
-        self.node = replace(node, steering=Steering(boosts=_boosts_in(writer)))
+        self.node = replace(node, steering=restored_steering(writer))
         self.pods = Pods(writer.journal.entries())
         self.writer = writer
         self.ledger_file = ledger_file
@@ -195,6 +194,16 @@ class Engine:
                 for pod in self.pods
                 if any(one.cgroup in changed for one in pod.containers.values())
             )
+
+    def limit_batch(self, owners: Iterable[str], **changes: Any) -> None:
+        """Take new values for some of BatchLimits' fields. `owners` are those that they concern."""
+        steering = self.node.steering
+        batch = replace(steering.batch, **changes)
+        self.node = replace(self.node, steering=replace(steering, batch=batch))
+        self.reconciler.mark_first(*owners)
+        old = steering.batch
+        if (batch.pod_rates, batch.link_rates) != (old.pod_rates, old.link_rates):
+            self.network_due.set()
 
     # --- The runtime ---
 
@@ -437,7 +446,8 @@ class Engine:
         if (pod := self.pods.get(owner)) and (pod.is_expected or pod.is_unread):
             return None  # it may turn out to have values that must stay
         plan = self.plan(pod) if pod else self.notices.take(Plan(owner, f"pod {owner}"))
-        if self.writer.journal.knows(PROTECTION) or (pod and memory.policy_for(pod, self.node)):
+        has_protection = pod and (memory.policy_for(pod, self.node) or is_protected(pod, self.node))
+        if has_protection or self.writer.journal.knows(PROTECTION):
             self.reconciler.mark([PROTECTION])  # which adds up the pods'
         return partial(self.writer.converge, plan) if not pod or self._writes(plan) else None
 
@@ -454,7 +464,7 @@ class Engine:
         self.tier_watch.aim(
             f"{cgroups.directory(group.cgroup, knob)}/{cgroups.dialect.file(knob)}"
             for group in plan.groups
-            if any(setting.knob is Knob.CPU_IDLE for setting in group.applied)
+            if group.sets(Knob.CPU_IDLE) or group.sets(Knob.CPU_SHARES)
             for knob in (Knob.CPU_IDLE, Knob.CPU_SHARES)
         )
         self.writer.converge(plan)
@@ -466,16 +476,3 @@ def _unconfirmed_request(pod: Pod) -> str:
         f"waiting for the API server: only the annotation {keys.EXTENDED_RESOURCE_SPEC}"
         f" says that the pod requests {pod.awaited}"
     )
-
-
-def _boosts_in(writer: Writer) -> dict[str, int]:
-    """Raised quotas stay raised across a restart. Planning holds each to its legal range."""
-    boosts = {}
-    for one in writer.journal.about(Knob.CPU_QUOTA):
-        if one.feature == Feature.BURST and one.place is Place.FILE:
-            with suppress(ValueError):  # it is "max", or damaged
-                period_us = writer.cgroups.period_us(one.cgroup, Knob.CPU_QUOTA, one.ours[0])
-                boosts[one.cgroup] = quota_from_period(
-                    int(one.ours[0].partition(" ")[0]), period_us
-                )
-    return boosts

@@ -1,6 +1,7 @@
 """Which features work on this node, for `doctor`, `explain` and the metrics. Pure."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from koordlet.api.devices import DeviceType
@@ -8,8 +9,11 @@ from koordlet.api.slo import BurstPolicy, ClassQos, NodeSlo, SuppressPolicy
 from koordlet.host.dialect import Dialect
 from koordlet.model.feature import Feature, FeatureStatus
 from koordlet.model.knob import RECLAIM, Knob
-from koordlet.model.node import Mode, NodeState
+from koordlet.model.node import Mode, NodeState, Protection
 from koordlet.qos import best_effort, cdi, core_sched, eviction, identity, network, quota, system
+from koordlet.qos.protection import scope
+from koordlet.qos.protection.cpu import uses_cookies
+from koordlet.qos.protection.memory import limit_knob
 
 _LIMITS = (Knob.CPU_SHARES, Knob.CPU_QUOTA, Knob.MEMORY_LIMIT)
 # What each sets, where that does not depend on the node.
@@ -35,6 +39,8 @@ _FIELDS: Mapping[Feature, tuple[str, ...]] = {
     Feature.APPLICATIONS: ("cgroup",),
     Feature.NETWORK: ("tc", "nftables"),
     Feature.TERWAY: ("files",),
+    Feature.DISK_PROTECTION: (Knob.WRITE_BPS,),
+    Feature.NETWORK_PROTECTION: ("tc", "nftables"),
 }
 _INJECTED = {
     Feature.GPU: DeviceType.GPU,
@@ -90,24 +96,52 @@ _ASKED: Mapping[Feature, Callable[[NodeState], object]] = {
     Feature.NETWORK: lambda node: network.has_classes(node) and _is_by(Feature.NETWORK, node),
     Feature.TERWAY: lambda node: _is_by(Feature.TERWAY, node),
 }
+# These two give their own warnings where they cannot be had.
+_ALSO_ASKED: Mapping[Feature, Callable[[NodeState], object]] = {
+    Feature.BE_IDLE: _any_class(lambda one: one.cpu_qos.enable and one.cpu_qos.sched_idle),
+    Feature.APPLICATIONS: _in_policy(lambda slo: slo.host_applications),
+}
 
 
 def statuses(
-    node: NodeState, runtime_problem: str, faults: Mapping[Feature, str] | None = None
+    node: NodeState,
+    runtime_problem: str,
+    faults: Mapping[Feature, str] | None = None,
+    actions: Mapping[str, str] | None = None,
 ) -> list[FeatureStatus]:
-    """`faults` are those that show only when a feature is tried."""
-    found = []
+    """`faults` show only when a feature is tried. `actions` are what each is doing now."""
+    faults, actions, found = faults or {}, actions or {}, []
     for feature in Feature:
+        mechanism, fault = _mechanism(feature, node), faults.get(feature)
         needs_runtime = feature in _ONLY_FOR_PODS or not node.policy.slo.host_applications
-        lack = _lack(feature, node) or (_why_passive(node) if node.is_passive else None)
-        if not lack and (fault := (faults or {}).get(feature)):
-            lack = fault, ""
+        lack = _unavailable(feature, node) or ((fault, "") if fault else None)
         if not lack and runtime_problem and needs_runtime and feature not in _NOT_FOR_PODS:
             lack = runtime_problem, _START_RUNTIME
-        found.append(FeatureStatus(feature, _mechanism(feature, node), *lack or ()))
+        if lack:
+            found.append(FeatureStatus(feature, mechanism, *_switched_off(feature, node) or lack))
+        elif off := _why_off(feature, node, is_acting=feature in actions):
+            found.append(FeatureStatus.off(feature, mechanism, *off))
+        else:
+            found.append(FeatureStatus(feature, mechanism))
     found += (_eviction(gate, node, runtime_problem) for gate in eviction.GATES)
     found.append(_local_allocation(node, runtime_problem))
-    return found
+    return [replace(one, action=actions.get(one.feature, "")) for one in found]
+
+
+def _why_off(feature: Feature, node: NodeState, *, is_acting: bool) -> tuple[str, str] | None:
+    if off := _switched_off(feature, node):
+        return off
+    if node.is_passive:
+        return _why_passive(node)
+    if feature in scope.FEATURES:
+        if reason := scope.why_off(feature, node):
+            return reason, "--protection=on" * (node.options.protection is Protection.OFF)
+        return (scope.OBSERVING, "--protection=on") if scope.is_observing(node) else None
+    # A pod may have asked for what the policy does not.
+    is_asked_for = _ASKED.get(feature) or _ALSO_ASKED.get(feature)
+    if is_asked_for and not (is_asked_for(node) or is_acting):
+        return "no policy asks for it", ""
+    return None
 
 
 def has_only_applications(node: NodeState) -> bool:
@@ -118,7 +152,9 @@ def has_only_applications(node: NodeState) -> bool:
 def unmet_requests(node: NodeState) -> Iterator[str]:
     """What the policy asks for and will not get."""
     for feature, is_asked_for in _ASKED.items():
-        if is_asked_for(node) and (lack := _lack(feature, node)):
+        if is_asked_for(node) and (
+            lack := _switched_off(feature, node) or _unavailable(feature, node)
+        ):
             yield f"{feature} is not enforced: {lack[0]}"
     strategy = node.policy.slo.resource_qos_strategy
     if network.asks_for_terway(node) and not node.host.has_terway:
@@ -143,6 +179,10 @@ def _fields(feature: Feature, node: NodeState) -> tuple[str, ...]:
         if slo.cpu_burst_strategy.policy is BurstPolicy.CPU_BURST_ONLY:
             return (Knob.CPU_BURST,)
         return (*[Knob.CPU_BURST] * (Knob.CPU_BURST not in node.host.missing), Knob.CPU_QUOTA)
+    if feature is Feature.CPU_PROTECTION:
+        return Knob.CPU_SHARES, Knob.CPUSET_CPUS, *[Knob.CORE_GROUP] * uses_cookies(node)
+    if feature is Feature.MEMORY_PROTECTION:
+        return *[Knob.MEMORY_LOW] * (Knob.MEMORY_LOW not in node.host.missing), limit_knob(node)
     return _FIELDS[feature]
 
 
@@ -153,23 +193,30 @@ def _mechanism(feature: Feature, node: NodeState) -> str:
     return "+".join(names + ["cdi"] * (feature is Feature.GPU and _uses_cdi(node)))
 
 
-def _lack(feature: Feature, node: NodeState) -> tuple[str, str] | None:
-    """Why the node cannot have a feature, and what would help."""
-    host, options, fields = node.host, node.options, _fields(feature, node)
+def _switched_off(feature: Feature, node: NodeState) -> tuple[str, str] | None:
+    """Which of the operator's flags has a feature off, and what would help."""
+    options, fields = node.options, _fields(feature, node)
     if gate := options.gates.obstacle(*feature.gates):
         return f"the {gate} gate is off", f"--feature-gates={gate}=true"
-    if not (ours := [field for field in fields if field not in options.ceded]):
+    if options.ceded.issuperset(fields):
         return "ceded to another plugin", f"take {', '.join(fields)} out of --cede"
+    if feature is Feature.NUMA_MEMORY and options.bind_memory is Mode.OFF:
+        return "--bind-memory is off", "--bind-memory=auto"
+    if feature is Feature.SUPPRESSION and options.gates.ask_for("BECPUManager"):
+        return "the BECPUManager gate is on", "--feature-gates=BECPUManager=false"
+    return None
+
+
+def _unavailable(feature: Feature, node: NodeState) -> tuple[str, str] | None:
+    """Why the node cannot have a feature, and what would help."""
+    host = node.host
+    ours = [field for field in _fields(feature, node) if field not in node.options.ceded]
     if lacking := next((host.missing[field] for field in ours if field in host.missing), ""):
         usual = "boot a kernel that has it, with the controller enabled"
         stand_in = "--feature-gates=BECPUWeight=true" * (feature is Feature.GROUP_IDENTITY)
         return lacking, stand_in or _REMEDIES.get(feature, usual)
     if feature is Feature.TERWAY and not host.has_terway:
         return "Terway's directory is not on this host", "install Terway QoS, or set --terway-dir"
-    if feature is Feature.NUMA_MEMORY and options.bind_memory is Mode.OFF:
-        return "--bind-memory is off", "--bind-memory=auto"
-    if feature is Feature.SUPPRESSION and options.gates.ask_for("BECPUManager"):
-        return "the BECPUManager gate is on", "--feature-gates=BECPUManager=false"
     if feature is Feature.BE_IDLE and (obstacle := best_effort.idle_obstacle(host)):
         return obstacle, "use cgroup v2, the systemd driver and systemd 252 or later"
     return _device_lack(feature, node) if feature in _INJECTED else None
@@ -177,12 +224,15 @@ def _lack(feature: Feature, node: NodeState) -> tuple[str, str] | None:
 
 def _eviction(gate: str, node: NodeState, runtime_problem: str) -> FeatureStatus:
     status = partial(FeatureStatus, gate, node.options.evicts_by)
+    off = partial(FeatureStatus.off, gate, node.options.evicts_by)
     if not node.options.gates.ask_for(gate):
-        return status("eviction is off until its gate is on", f"--feature-gates={gate}=true")
+        return off("eviction is off until its gate is on", f"--feature-gates={gate}=true")
     if "Allocatable" in gate and not node.listing.allocatable:
         return status("there is no Node to say what is allocatable", "run it in a cluster")
     if node.is_passive:
-        return status(*_why_passive(node))
+        return off(*_why_passive(node))
+    if gate not in eviction.gates_on(node):
+        return off("no policy asks for it", "set resourceUsedThresholdWithBE.enable")
     return status(runtime_problem, _START_RUNTIME) if runtime_problem else status()
 
 
@@ -209,8 +259,9 @@ def _device_lack(feature: Feature, node: NodeState) -> tuple[str, str] | None:
 
 def _local_allocation(node: NodeState, runtime_problem: str) -> FeatureStatus:
     status = partial(FeatureStatus, "LocalAllocation", "ledger")
+    off = partial(FeatureStatus.off, "LocalAllocation", "ledger")
     if not node.options.local_allocation:
-        return status("only schedulers' annotations are applied", "--local-allocation=on")
+        return off("only schedulers' annotations are applied", "--local-allocation=on")
     if node.is_passive:
-        return status(*_why_passive(node))
+        return off(*_why_passive(node))
     return status(runtime_problem, _START_RUNTIME) if runtime_problem else status()

@@ -15,6 +15,7 @@ from koordlet.model.knob import Knob
 from koordlet.model.node import NodeState
 from koordlet.model.plan import (
     ABOVE_PODS,
+    BATCH_PARENTS,
     CACHES,
     HOST,
     NODE,
@@ -38,6 +39,8 @@ from koordlet.qos import (
     suppression,
     system,
 )
+from koordlet.qos.protection import cpu as cpu_protection
+from koordlet.qos.protection import memory as memory_protection
 
 
 def owners(node: NodeState) -> list[str]:
@@ -52,7 +55,13 @@ def is_owner(owner: str) -> bool:
 def plan_for(owner: str, node: NodeState, pods: Iterable[Pod] = ()) -> Plan:
     if owner == PROTECTION:
         return _protection(node, pods)
-    planners = {HOST: _host, NODE: plan_node, SUPPRESSION: _tier_share, CACHES: _caches}
+    planners = {
+        HOST: _host,
+        NODE: plan_node,
+        SUPPRESSION: _tier_share,
+        CACHES: _caches,
+        BATCH_PARENTS: _batch_parents,
+    }
     if owner in planners:
         return planners[owner](node)
     found = (one for one in hosted.applications_on(node) if one.title == owner)
@@ -65,8 +74,12 @@ def plan_node(node: NodeState) -> Plan:
     warnings += (f"{d} is unhealthy: {d.fault}" for d in node.inventory.devices if d.fault)
     warnings += features.unmet_requests(node)
     tiers = {
-        KubeQos.BEST_EFFORT: [*best_effort.decide_tier(node), *block_io.decide_tier(node)],
-        KubeQos.BURSTABLE: [],
+        KubeQos.BEST_EFFORT: [
+            *best_effort.decide_tier(node),
+            *block_io.decide_tier(node),
+            *memory_protection.decide_tier(node),
+        ],
+        KubeQos.BURSTABLE: cpu_protection.decide_burstable(node),
     }
     groups = [
         _tier(qos, [*own, *identity.decide_tier(qos, node)], node) for qos, own in tiers.items()
@@ -105,6 +118,14 @@ def _tier_share(node: NodeState) -> Plan:
     return _plan(SUPPRESSION, [group] if group else [])
 
 
+def _batch_parents(node: NodeState) -> Plan:
+    groups = [
+        Group(Level.TIER, posixpath.basename(cgroup), cgroup, compose([setting], node))
+        for cgroup, setting in cpu_protection.decide_parents(node)
+    ]
+    return _plan(BATCH_PARENTS, groups)
+
+
 def _caches(node: NodeState) -> Plan:
     def group(setting: Setting) -> Group:
         return Group(Level.HOST, "", "", compose([setting], node))
@@ -116,10 +137,16 @@ def _caches(node: NodeState) -> Plan:
 
 
 def _protection(node: NodeState, pods: Iterable[Pod]) -> Plan:
-    own = {p.cgroup: held for p in pods if (held := memory.protection_of(p, node)) and p.cgroup}
+    own = {
+        pod.cgroup: held
+        for pod in pods
+        if (held := memory.protection_of(pod, node) or memory_protection.low_of_pod(pod, node))
+        and pod.cgroup
+    }
     of_pods = {above for cgroup in own for above in layout.ancestors(cgroup)}
     for one in hosted.governed_applications(node):
         held = [s for s in applications.memory_settings(one, node) if s.knob in memory.PROTECTIONS]
+        held = held or memory_protection.low_of_application(one, node)
         if held and node.options.gates.allow(Feature.APPLICATIONS):
             own[one.cgroup] = held
     outermost = [(cgroup, own[cgroup]) for cgroup in layout.outermost(own)]

@@ -27,6 +27,10 @@ from koordlet.qos import (
     reclaimed,
     suppression,
 )
+from koordlet.qos.protection import cpu as cpu_protection
+from koordlet.qos.protection import disks as disk_protection
+from koordlet.qos.protection import memory as memory_protection
+from koordlet.qos.protection import network as network_protection
 
 PodPolicy = Callable[[Pod, NodeState], Wishes]
 
@@ -37,17 +41,21 @@ POLICIES: tuple[PodPolicy, ...] = (
     cpusets.decide,
     best_effort.decide,
     identity.decide,
+    cpu_protection.decide,
     core_sched.decide,
+    memory_protection.decide,
     memory.decide,
     oom_scores.decide,
     memory_nodes.decide,
     caches.decide,
     block_io.decide,
+    disk_protection.decide,
     network.decide,
+    network_protection.decide,
     devices.decide,
 )
 # These come last, and start from what the others have chosen.
-_REFINEMENTS = quota.refine, suppression.refine
+_REFINEMENTS = quota.refine, suppression.refine, cpu_protection.refine, memory_protection.refine
 
 _SMALLEST_REPLY_MEMORY = 12 << 20  # CRI-O refuses to create a container with less
 _KUBELETS_VOLUME = re.compile(r"/volumes/[^/]+~[^/]+/([^/]+)")

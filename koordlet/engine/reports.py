@@ -11,6 +11,7 @@ from koordlet.engine.link import Link
 from koordlet.engine.network.shaper import Shaper
 from koordlet.engine.reading import Reading
 from koordlet.host.cgroups import Cgroups
+from koordlet.manager.offer import Sum
 from koordlet.model import layout
 from koordlet.model.allocation import results_json
 from koordlet.model.applications import PREFIX, Application, applications_on, governed_applications
@@ -19,6 +20,7 @@ from koordlet.model.knob import ON_NETWORK, UNSET
 from koordlet.model.node import NodeState
 from koordlet.model.plan import (
     ABOVE_PODS,
+    BATCH_PARENTS,
     CACHES,
     NODE,
     PROTECTION,
@@ -112,7 +114,7 @@ async def _explain_application(engine: Engine, shaper: Shaper, one: Application)
 
 def _above(cgroup: str, engine: Engine) -> list[Plan]:
     """What is set on the cgroups that hold this one."""
-    owners, node = (NODE, SUPPRESSION, PROTECTION), engine.node
+    owners, node = (NODE, SUPPRESSION, PROTECTION, BATCH_PARENTS), engine.node
     plans = (node_plans.plan_for(owner, node, engine.running_pods()) for owner in owners)
     return [
         replace(plan, groups=tuple(g for g in plan.groups if layout.is_within(cgroup, g.cgroup)))
@@ -175,6 +177,7 @@ def diagnose(
     link: Link,
     others: Iterable[FeatureStatus],
     faults: Mapping[Feature, str] | None = None,
+    actions: Mapping[str, str] | None = None,
 ) -> Json:
     host, kubepods = node.host, node.host.kubepods
     return {
@@ -197,14 +200,34 @@ def diagnose(
             "bestEffort": str(node.pools.best_effort),
         },
         "features": [
-            {
-                "feature": status.feature,
-                "enforced": status.enforced,
-                "mechanism": status.mechanism,
-                "reason": status.reason,
-                "remedy": status.remedy,
-            }
-            for status in (*features.statuses(node, link.problem, faults), *others)
+            status_json(status)
+            for status in (*features.statuses(node, link.problem, faults, actions), *others)
         ],
         "warnings": [*node_warnings(node), *cdi.library_warnings(node)],
+    }
+
+
+def status_json(status: FeatureStatus) -> Json:
+    return {
+        "feature": status.feature,
+        "available": status.available,
+        "enforced": status.enforced,
+        "acting": status.acting,
+        "action": status.action,
+        "mechanism": status.mechanism,
+        "reason": status.reason,
+        "remedy": status.remedy,
+    }
+
+
+def sum_json(offer: Sum) -> Json:
+    return {
+        "resource": offer.resource,
+        "capacity": offer.capacity,
+        "thresholdPercent": offer.threshold_percent,
+        "system": offer.system,
+        "prodAndMidPods": offer.pods,
+        "thirdParties": offer.third_parties,
+        "offered": offer.offered,
+        "batchIsStarved": offer.is_starved,
     }

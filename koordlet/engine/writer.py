@@ -27,7 +27,7 @@ from koordlet.engine.trees import Trees
 from koordlet.host.kernel import Kernel
 from koordlet.host.systemd import unit_property, unset_text
 from koordlet.model import applications, layout
-from koordlet.model.feature import RECLAIMED
+from koordlet.model.feature import RECLAIMED, Feature
 from koordlet.model.knob import ON_NETWORK, ON_TASKS, Control, Keyed, Knob, Values, knob_of
 from koordlet.model.plan import PROTECTION, Group, Level, Plan, Setting
 from koordlet.model.pod import Container
@@ -37,6 +37,9 @@ log = logging.getLogger(__name__)
 # Owns what had to move to make a planned value legal. Other pods may have come to rely on that,
 # so only `reset` puts it back.
 MAKING_ROOM = "making-room"
+
+# The kubelet changes these features' files as pods come and go. Undoing goes back to its latest.
+_SHARED_WITH_THE_KUBELET = Feature.CPU_PROTECTION, Feature.MEMORY_PROTECTION
 
 _Key = tuple[str, Control]  # a cgroup, and something of it
 
@@ -260,6 +263,8 @@ class Writer:
             owner = plan.owner if change else old.owner if old else MAKING_ROOM
             feature = change.feature if change else old.feature if old else ""
             earlier = old.earlier if old else current
+            if old and feature in _SHARED_WITH_THE_KUBELET and current not in old.ours:
+                earlier = current
             entry = Entry(owner, plan.title, feature, cgroup, str(knob), Place.FILE, earlier, ours)
             self.journal.put([entry])
         started = time.perf_counter()

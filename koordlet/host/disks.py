@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from koordlet.api.slo import EVERY_DISK
 from koordlet.host.files import read_text, read_whole
 from koordlet.model import layout
 
@@ -25,7 +26,10 @@ class Disks:
         self._sys_root, self._proc_root, self._dev_root = sys_root, proc_root, dev_root
 
     def of_device(self, name: str) -> list[Disk]:
-        """Takes "/dev/sda1", "sda", "8:0", or a link such as those in /dev/disk/by-id."""
+        """Takes "/dev/sda1", "sda", "8:0", a link such as those in /dev/disk/by-id, or "*"."""
+        if name == EVERY_DISK:  # Loop and RAM devices have no hardware behind them.
+            devices = sorted((self._sys_root / "block").glob("*/device"))
+            return [disk for one in devices for disk in self._under(one.parent)]
         if re.fullmatch(r"\d+:\d+", name):
             return self._under(self._sys_root / "dev/block" / name)
         way = name.removeprefix("/dev/")
@@ -33,6 +37,14 @@ class Disks:
             return []
         kernels = posixpath.basename(os.path.realpath(self._dev_root / way))
         return self._under(self._sys_root / "class/block" / kernels)
+
+    def bottom_names(self) -> dict[str, str]:
+        """The names of the whole devices that lie on no other, by number. Limits go on those."""
+        return {
+            number: device.name
+            for device in (self._sys_root / "block").glob("*")
+            if not any(device.glob("slaves/*")) and (number := read_text(device / "dev"))
+        }
 
     def of_volume_group(self, name: str) -> list[Disk]:
         found: list[Disk] = []

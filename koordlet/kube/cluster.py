@@ -64,6 +64,7 @@ class Cluster:
         self._on_neighbours, self._remember = on_neighbours, remember
         self.view, self._meter = context.view, Meter(context, measure)
         self._announcer = Announcer(context)
+        self.publisher = Publisher(context, self._meter)
         self.remover = ApiRemover(context, self._announcer, evictor)
         self._fetch_after_s = self._ask_after_s = 0.0
         self._remembered: object = None
@@ -138,7 +139,9 @@ class Cluster:
             reasons["LocalManager"] = "it is left to koord-manager"
         waiting = "" if context.may_write else self.unready() or "nothing is written just now"
         return [
-            FeatureStatus(name, "api", reason or troubles.of(name) or waiting)
+            FeatureStatus.off(name, "api", reason)
+            if reason
+            else FeatureStatus(name, "api", troubles.of(name) or waiting, action="reporting")
             for name, reason in reasons.items()
         ]
 
@@ -174,7 +177,7 @@ class Cluster:
 
     def _tasks(self) -> Iterator[Coroutine[None, None, None]]:
         context, keep = self._context, self._context.keep
-        publisher, announcer = Publisher(context, self._meter), self._announcer
+        publisher, announcer = self.publisher, self._announcer
         yield keep("look for Koordinator", self._look_for_neighbours)
         yield keep("remember", self._save_changes)
         yield keep("follow DRA", self._dra.step)

@@ -109,6 +109,7 @@ class Announcer:
 
     def _notices(self) -> Iterator[Notice]:
         view, turned_away = self._context.view, self._context.local.turned_away
+        starved = self._context.local.node.steering.batch.starved
         yield from self.pending
         for problem in (problem for problems in view.problems.values() for problem in problems):
             name = self._context.options.node_name  # as the kubelet has it, which kubectl relies on
@@ -120,10 +121,14 @@ class Announcer:
                 )
             if refusal := turned_away.get(one.pod.uid):
                 yield Notice.about(one, "AllocationRefused", refusal)
+            if lack := starved.get(one.pod.uid):
+                text = f"Services need this node's {lack}, so batch work gets little of it."
+                yield Notice.about(one, "BatchStarved", f"{text} The node offers no more Batch.")
 
     async def step(self) -> None:
         context = self._context
-        inputs = context.view.revision, dict(context.local.turned_away)
+        starved = context.local.node.steering.batch.starved
+        inputs = context.view.revision, dict(context.local.turned_away), starved
         if not context.may_write or (inputs == self._inputs and not self.pending):
             return
         notices = list(self._notices())

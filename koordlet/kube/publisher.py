@@ -1,15 +1,19 @@
 """Do koord-manager's work for our own Node: measure, work out the offer, and publish it."""
 
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from koordlet.api import keys
 from koordlet.kube import node_status
 from koordlet.kube.client import NODE, POD, Json
 from koordlet.kube.context import Context, Measure
-from koordlet.manager.offer import Offer, is_oversold, is_worth_writing, offer_of
+from koordlet.manager.offer import Offer, Protected, Sum, is_oversold, is_worth_writing, offer_of
 from koordlet.model.cluster import UsageReport
+from koordlet.model.feature import Feature
 from koordlet.model.node import Mode
+from koordlet.qos.protection import scope
 
 
 class Meter:
@@ -41,6 +45,7 @@ class Publisher:
     def __init__(self, context: Context, meter: Meter) -> None:
         self._context, self._meter = context, meter
         self.offer: Offer | None = None  # as published; None while that is not for us to say
+        self.sums: Sequence[Sum] = ()  # behind the latest offer, even if that is not worth a write
         self._written_s = time.monotonic()
         self._inputs: tuple[object, ...] = ()
 
@@ -56,15 +61,22 @@ class Publisher:
         usage = None if is_stale else self._meter.latest
         if not (usage or is_stale) and policy.enable:
             return  # just started: what the last daemon published holds until we have measured
-        inputs = context.view.revision, context.local.node, usage
+        local = context.local.node
+        terms = Protected(
+            scope.is_enforced(Feature.CPU_PROTECTION, local), bool(local.steering.batch.starved)
+        )
+        inputs = context.view.revision, local, usage, terms
         if inputs == self._inputs:
             return
         pods = [one.pod for one in context.view.pods.values() if not one.is_finished]
         caps_sum = context.options.mid_caps_sum
-        offer = await context.aside(offer_of, inputs[1], pods, usage, mid_caps_sum=caps_sum)
+        offer = await context.aside(offer_of, local, pods, usage, terms, mid_caps_sum=caps_sum)
+        self.sums = offer.sums
+        if terms.is_starved:  # what is still on offer would be taken meanwhile
+            age_s = math.inf
         published = node_status.published_amounts(node)
         if is_worth_writing(published, offer.resources, age_s, policy) or is_oversold(
-            published, node["metadata"]["annotations"], inputs[1]
+            published, node["metadata"]["annotations"], local
         ):
             await self._write(node_status.patch(node, offer))
             self.offer, self._written_s = offer, time.monotonic()
@@ -84,7 +96,7 @@ class Publisher:
 
     async def _stand_down(self, node: Json) -> None:
         """koord-manager takes our values over as they are. With no successor, they go."""
-        context, self._inputs = self._context, ()
+        context, self._inputs, self.sums = self._context, (), ()
         if keys.PUBLISHED not in node["metadata"]["annotations"]:
             return
         is_succeeded = context.options.local_manager is Mode.AUTO or (

@@ -27,15 +27,46 @@ RECLAIMED = (*BATCH.values(), *MID.values())
 
 
 @dataclass(frozen=True, slots=True)
+class Protected:
+    """What protection means for the offer."""
+
+    has_cpu: bool = False  # it is enforced on the CPU
+    is_starved: bool = False  # batch work is
+
+
+@dataclass(frozen=True, slots=True)
+class Sum:
+    """How one Batch resource was worked out, in millicores or bytes."""
+
+    resource: str
+    capacity: int
+    threshold_percent: int
+    system: int
+    pods: int  # Prod and Mid ones
+    third_parties: int
+    offered: int
+    is_starved: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Offer:
     resources: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     zones: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # Batch, by NUMA node
+    sums: Sequence[Sum] = field(default=(), compare=False)
+
+
+_UNPROTECTED = Protected()
 
 
 def offer_of(
-    node: NodeState, pods: Sequence[Pod], usage: UsageReport | None, *, mid_caps_sum: bool = False
+    node: NodeState,
+    pods: Sequence[Pod],
+    usage: UsageReport | None,
+    protected: Protected = _UNPROTECTED,
+    *,
+    mid_caps_sum: bool = False,
 ) -> Offer:
     """With no `usage` to go by, there is no Batch or Mid."""
     resources, labels, ratio = device_totals(node), node.inventory.labels, normalization_ratio(node)
@@ -45,19 +76,29 @@ def offer_of(
 
     whole: dict[str, int] = {}
     zones: dict[int, dict[str, int]] = {}
+    sums, said = [], node.policy.colocation
+    if protected.has_cpu:
+        higher = said.protected_cpu_reclaim_threshold_percent
+        said = overlay(Colocation(cpu_reclaim_threshold_percent=higher), said)
     for resource, name in BATCH.items():
         account = account_of(resource, node, pods, usage)
-        terms = reclaimed.Terms.of(resource, node.policy.colocation)
+        terms = reclaimed.Terms.of(resource, said)
         # On faster CPUs a millicore gets less quota, so there are more of them.
         scale = (ratio or 1) if resource == keys.CPU else 1
         whole[name] = round(reclaimed.batch(account, terms) * scale)
-        resources[name] = max(whole[name] - _third_parties(node, name), 0)
+        theirs = _third_parties(node, name)
+        if protected.is_starved:  # no more than has been taken already
+            whole[name] = min(whole[name], theirs + sum(pod.requests.get(name, 0) for pod in pods))
+        resources[name] = offered = max(whole[name] - theirs, 0)
+        _, system, by_pods = reclaimed.batch_parts(account, terms)
+        figures = account.capacity, terms.reclaim, system, by_pods, theirs, offered
+        sums.append(Sum(name, *figures, protected.is_starved))
         resources[MID[resource]] = reclaimed.mid(account, terms, caps_sum=mid_caps_sum)
         for zone in (capacities := _zone_capacities(node, resource)):
             left = reclaimed.batch(in_zone(account, zone, capacities), terms)
             zones.setdefault(zone, {})[name] = round(left * scale)
     annotations[keys.ORIGIN_ALLOCATABLE] = json.dumps({"resources": format_amounts(whole)})
-    return Offer(resources, labels, annotations, zones)
+    return Offer(resources, labels, annotations, zones, sums)
 
 
 def _third_parties(node: NodeState, name: str) -> int:

@@ -1,6 +1,7 @@
 """How much of a resource is left over for Batch pods, and how much for Mid."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from koordlet.api import keys
 from koordlet.api.colocation import DEFAULTS, CalculatePolicy, Colocation, MidMode
@@ -36,12 +37,23 @@ class Terms:
         )
 
 
-def batch(account: Account, terms: Terms) -> int:
-    """What is under the reclaim threshold, and not needed by the system or by Prod and Mid pods."""
+class BatchParts(NamedTuple):
+    room: int  # under the reclaim threshold
+    system: int
+    pods: int  # Prod and Mid ones
+
+
+def batch_parts(account: Account, terms: Terms) -> BatchParts:
     room = account.capacity - account.capacity * (100 - terms.reclaim) // 100
     by_request = terms.calculate is CalculatePolicy.REQUEST
     system = account.reserved if by_request else max(account.system_used, account.reserved)
-    left = max(room - system - sum(_need(claim, terms.calculate) for claim in account.claims), 0)
+    return BatchParts(room, system, sum(_need(claim, terms.calculate) for claim in account.claims))
+
+
+def batch(account: Account, terms: Terms) -> int:
+    """What is under the reclaim threshold, and not needed by the system or by Prod and Mid pods."""
+    room, system, pods = batch_parts(account, terms)
+    left = max(room - system - pods, 0)
     return (
         left if terms.batch_most is None else min(left, account.capacity * terms.batch_most // 100)
     )

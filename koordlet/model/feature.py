@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 
 class Feature(StrEnum):
@@ -29,6 +30,10 @@ class Feature(StrEnum):
     APPLICATIONS = "HostApplications"
     NETWORK = "TCNetworkQoS"
     TERWAY = "TerwayQoS"
+    CPU_PROTECTION = "CPUProtection"
+    MEMORY_PROTECTION = "MemoryProtection"
+    DISK_PROTECTION = "DiskProtection"
+    NETWORK_PROTECTION = "NetworkProtection"
 
     @property
     def gates(self) -> tuple[str, ...]:
@@ -52,13 +57,28 @@ _GATES = {
 
 @dataclass(frozen=True, slots=True)
 class FeatureStatus:
-    """Whether a feature works on this node, and if not, why not and what would help."""
+    """Whether a feature can work on this node, whether it is on, and whether it is acting now."""
 
     feature: str
     mechanism: str = ""
-    reason: str = ""
+    reason: str = ""  # why it is not enforced
     remedy: str = ""
+    is_only_off: bool = False  # the node could have it, and `reason` says what has it off
+    action: str = ""  # what it is doing now
+
+    @classmethod
+    def off(cls, feature: str, mechanism: str, reason: str, remedy: str = "") -> Self:
+        return cls(feature, mechanism, reason, remedy, is_only_off=True)
+
+    @property
+    def available(self) -> bool:
+        return self.is_only_off or not self.reason
 
     @property
     def enforced(self) -> bool:
+        """It is available, and on."""
         return not self.reason
+
+    @property
+    def acting(self) -> bool:
+        return self.enforced and bool(self.action)

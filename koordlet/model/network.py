@@ -25,3 +25,9 @@ class Shaping:
     total: int = 0  # for each uplink; 0 is its speed
     members: tuple[Member, ...] = ()  # with no classes, only those that have limits
     by_terway: bool = False
+    # With no classes of the policy's: by NIC, the rate of which batch work gets what others leave.
+    link_rates: Mapping[str, Mapping[Direction, int]] = field(default_factory=dict)
+
+    @property
+    def uses_uplinks(self) -> bool:
+        return bool(self.classes or self.link_rates)

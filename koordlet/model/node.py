@@ -34,6 +34,12 @@ class EvictBy(StrEnum):
     API_THEN_KILL = "api-then-kill"
 
 
+class Protection(StrEnum):
+    ON = "on"
+    OBSERVE = "observe"  # it only says what it would do
+    OFF = "off"
+
+
 @dataclass(frozen=True, slots=True)
 class Options:
     """The operator's flags."""
@@ -53,6 +59,8 @@ class Options:
     restart_missed: Mode = Mode.AUTO
     refuse_unisolated: Mode = Mode.AUTO
     evicts_by: EvictBy = EvictBy.KILL
+    protection: Protection = Protection.ON
+    protection_evicts: bool = True
     trusted_namespaces: frozenset[str] = frozenset({"kube-system", "koordinator-system"})
 
 

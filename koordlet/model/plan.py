@@ -16,7 +16,8 @@ NODE = "node"  # the kubelet's tiers
 SUPPRESSION = "suppression"  # the besteffort directory's share of the CPU
 PROTECTION = "protection"  # the memory protection that cgroups pass down to their children
 CACHES = "caches"  # the resctrl groups
-ABOVE_PODS = (HOST, CACHES, SUPPRESSION, NODE, PROTECTION)
+BATCH_PARENTS = "batch-parents"  # the cgroups that hold only batch host applications
+ABOVE_PODS = (HOST, CACHES, SUPPRESSION, NODE, PROTECTION, BATCH_PARENTS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ class Counters(NamedTuple):
     anonymous_bytes: float | None = None  # all that is not page cache, or cannot be evicted
     cache_bytes: float | None = None
     inactive_cache_bytes: float | None = None
+    refaulted_pages: float | None = None  # of page cache that was reclaimed, and read again
 
 
 class Memory(NamedTuple):
@@ -103,6 +104,18 @@ class DiskIo(NamedTuple):
 class Traffic(NamedTuple):
     received_bytes: float
     sent_bytes: float
+
+
+class Connection(NamedTuple):
+    """An established TCP connection."""
+
+    id: int
+    peer: bytes  # its address
+    round_trip_s: float
+    is_sending: bool  # it has sent data a moment ago
+    segments_sent: int  # with data
+    traffic: Traffic
+    cgroup_id: int | None  # in the unified hierarchy, since Linux 5.8
 
 
 class NumaMemory(NamedTuple):

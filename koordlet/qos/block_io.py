@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from koordlet.api.classes import Qos
-from koordlet.api.slo import BlkioQos, Block, BlockType, IoConfig
+from koordlet.api.slo import EVERY_DISK, BlkioQos, Block, BlockType, IoConfig
 from koordlet.model.feature import Feature
 from koordlet.model.knob import IO_LIMITS, Keyed, Knob, knob_of
 from koordlet.model.node import NodeState
@@ -47,25 +47,30 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 def settings_for(tenant: Tenant, node: NodeState, *, is_in_tier: bool = False) -> list[Setting]:
     """The besteffort directory has class BE's limits for all that is in it, except on volumes."""
     of_class, own = class_of(tenant, node).blkio_qos, tenant.asks.blkio or BlkioQos()
-    blocks = list(of_class.blocks or ()) if of_class.enable else []
+    blocks = _blocks(of_class) if of_class.enable else []
     if is_in_tier and tenant.qos is Qos.BE:
         blocks = [block for block in blocks if block.type is BlockType.POD_VOLUME]
     settings = [s for block in blocks for s in _settings(block, f"class {tenant.qos} has")]
     if own.enable is not False:
-        asked = (s for block in own.blocks or () for s in _settings(block, "it asks for"))
+        asked = (s for block in _blocks(own) for s in _settings(block, "it asks for"))
         settings += (replace(one, only_lowers=not is_trusted(tenant, node)) for one in asked)
     return settings
 
 
 def decide_tier(node: NodeState) -> list[Setting]:
     said = node.policy.slo.resource_qos_strategy.be_class.blkio_qos
-    blocks = (one for one in said.blocks or () if one.type is not BlockType.POD_VOLUME)
+    blocks = (one for one in _blocks(said) if one.type is not BlockType.POD_VOLUME)
     return [s for block in blocks if said.enable for s in _settings(block, "class BE has")]
 
 
 def decide_root(node: NodeState) -> list[Setting]:
     said = node.policy.slo.resource_qos_strategy.cgroup_root.blkio_qos
-    return [s for block in said.blocks or () if said.enable for s in _cost(block)]
+    return [s for block in _blocks(said) if said.enable for s in _cost(block)]
+
+
+def _blocks(said: BlkioQos) -> list[Block]:
+    """The later wins, so what is said of one disk comes after what is said of every disk."""
+    return sorted(said.blocks or (), key=lambda block: block.name != EVERY_DISK)
 
 
 def _disk(block: Block) -> str:

@@ -62,11 +62,11 @@ def by_wait(last: Budget, terms: Terms, strain: float, used: float, now_s: float
     return Budget(millis, millis, now_s, now_s + _PACE_S)
 
 
-def share_out(millis: int, used: Mapping[str, float]) -> dict[str, int]:
+def share_out(whole: float, used: Mapping[str, float], least: int = LEAST_MILLIS) -> dict[str, int]:
     """Among cgroups with no parent in common: evenly, but what one does not need goes to others."""
-    needs = sorted((1.5 * use + 50, cgroup) for cgroup, use in used.items())
-    shares, left = {}, float(millis)
+    needs = sorted((1.5 * use + 2.5 * least, cgroup) for cgroup, use in used.items())
+    shares, left = {}, float(whole)
     for n, (need, cgroup) in enumerate(needs):
         shares[cgroup] = min(need, left / (len(needs) - n))
         left -= shares[cgroup]
-    return {key: max(round(own + left / len(shares)), LEAST_MILLIS) for key, own in shares.items()}
+    return {key: max(round(own + left / len(shares)), least) for key, own in shares.items()}

@@ -9,15 +9,18 @@ from koordlet.api import keys
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.slo import CpuEvictPolicy
 from koordlet.model.capacity import capacity
+from koordlet.model.feature import Feature
 from koordlet.model.node import NodeState
 from koordlet.model.pod import CRITICAL_PRIORITY, Pod
+from koordlet.qos.protection import scope
 
 CPU, MEMORY, IO = keys.CPU, keys.MEMORY, "io"
 _USUAL = {Priority.PROD: 9500, Priority.MID: 7500, Priority.BATCH: 5500, Priority.FREE: 3500}
 _SHORTEST_WINDOW_S = 2
 _DEFAULT_MARGIN_PERCENT = 2
 _IDLE = {CPU: 10, MEMORY: 4 << 20, IO: 0}  # a pod that uses no more is not the cause of pressure
-_ONLY_BE = ("BEMemoryEvict", "BECPUEvict", "PressureEvict")  # the others take the willing
+PROTECTION = Feature.MEMORY_PROTECTION.gate  # the only one that is on by default
+_ONLY_BE = ("BEMemoryEvict", "BECPUEvict", "PressureEvict", PROTECTION)  # others take the willing
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,22 @@ def gates_on(node: NodeState) -> list[str]:
 
 def gates_for(pod: Pod, node: NodeState) -> list[str]:
     """Those that are on, and may choose this pod."""
-    return [gate for gate in gates_on(node) if _may_evict(pod, gate, node)]
+    gates = [*gates_on(node), *[PROTECTION] * protection_evicts(node)]
+    return [gate for gate in gates if _may_evict(pod, gate, node)]
+
+
+def protection_evicts(node: NodeState) -> bool:
+    """A policy that evicts batch pods for memory has the say instead."""
+    is_on = scope.is_on(Feature.MEMORY_PROTECTION, node) and node.options.protection_evicts
+    return is_on and "BEMemoryEvict" not in gates_on(node)
+
+
+def for_protection(
+    pods: Iterable[tuple[Pod, float]], amount: float, reason: str, node: NodeState
+) -> Need:
+    """`pods` have the memory that each would give back."""
+    able = (one for one in pods if one[1] > _IDLE[MEMORY] and _may_evict(one[0], PROTECTION, node))
+    return Need(MEMORY, amount, reason, _in_order(able))
 
 
 def _may_evict(pod: Pod, gate: str, node: NodeState) -> bool:

@@ -16,7 +16,7 @@ from koordlet.model.feature import Feature
 from koordlet.model.knob import MAX_BYTES, Knob, amount
 from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting, Wishes
-from koordlet.model.pod import ContainerSpec, Pod, pod_total
+from koordlet.model.pod import Container, ContainerSpec, Pod, pod_total
 from koordlet.qos.tenant import Tenant, class_of, held_to_class, is_trusted
 
 PROTECTIONS = (Knob.MEMORY_MIN, Knob.MEMORY_LOW)
@@ -67,14 +67,10 @@ def _excesses(tenant: Tenant, node: NodeState) -> dict[str, int]:
 def decide(pod: Pod, node: NodeState) -> Wishes:
     if (policy := policy_for(pod, node)) is None:
         return Wishes()
-    wishes, specs = Wishes(), {spec.name: spec for spec in pod.specs}
+    wishes = Wishes()
     wishes.warnings += (held_to_class(keys.MEMORY_QOS, _KEYS[key]) for key in _excesses(pod, node))
     for one in pod.containers.values():
-        spec, limit = specs.get(one.name), amount(one.requested, Knob.MEMORY_LIMIT)
-        limit = (_memory_in(spec.limits, pod) if spec else 0) or limit
-        request = _request_of(spec, pod) if spec else 0
-        request = request or (limit if pod.kube_qos is KubeQos.GUARANTEED else 0)
-        wishes.containers[one.id] = settings_for(pod, policy, request, limit, node)
+        wishes.containers[one.id] = settings_for(pod, policy, *request_and_limit(one, pod), node)
     if pod.cgroup:
         limits = [_memory_in(spec.limits, pod) for spec in pod.specs]
         limit = amount(pod.requested, Knob.MEMORY_LIMIT) or (sum(limits) if all(limits) else 0)
@@ -100,24 +96,38 @@ def settings_for(
 def protection_of(pod: Pod, node: NodeState) -> list[Setting]:
     if (policy := policy_for(pod, node)) is None:
         return []
+    return list(_protection(policy, pod_request(pod)))
+
+
+def pod_request(pod: Pod) -> int:
     request = pod_total(pod.specs, lambda spec: _request_of(spec, pod))
     if pod.kube_qos is KubeQos.GUARANTEED:
-        request = max(request, amount(pod.requested, Knob.MEMORY_LIMIT))
-    return list(_protection(policy, request))
+        return max(request, amount(pod.requested, Knob.MEMORY_LIMIT))
+    return request
+
+
+def request_and_limit(container: Container, pod: Pod) -> tuple[int, int]:
+    spec = next((spec for spec in pod.specs if spec.name == container.name), None)
+    limit = _memory_in(spec.limits, pod) if spec else 0
+    limit = limit or amount(container.requested, Knob.MEMORY_LIMIT)
+    request = _request_of(spec, pod) if spec else 0
+    return request or (limit if pod.kube_qos is KubeQos.GUARANTEED else 0), limit
 
 
 def passed_down(owners: Iterable[tuple[str, Iterable[Setting]]]) -> dict[str, list[Setting]]:
     """A cgroup is protected only as far as each one above it is. So those get the sums."""
     sums: dict[str, Counter[Knob]] = {}
+    feature = Feature.MEMORY
     for cgroup, settings in owners:
         for one in settings:
-            if one.knob in PROTECTIONS and isinstance(one.value, int):
+            if one.knob in PROTECTIONS and isinstance(one.value, int) and not one.withheld:
+                feature = one.feature
                 for above in layout.ancestors(cgroup):
                     sums.setdefault(above, Counter())[Knob(one.knob)] += one.value
     reason = "the sum of what is protected below it"
     return {
         cgroup: [
-            Setting(knob, min(total, MAX_BYTES), Feature.MEMORY, reason, is_routine=True)
+            Setting(knob, min(total, MAX_BYTES), feature, reason, is_routine=True)
             for knob, total in totals.items()
         ]
         for cgroup, totals in sorted(sums.items())
@@ -155,8 +165,8 @@ def page_cache(policy: MemoryQos, limit: int, node: NodeState) -> list[Setting]:
     if not policy.page_cache_enable:
         return []
     most = min(limit or allocatable(keys.MEMORY, node), MAX_BYTES)
-    size = policy.page_cache_limit_size
-    size = most * (policy.page_cache_limit_percent or 0) // 100 if size is None else min(size, most)
+    said = policy.page_cache_limit_size
+    size = most * (policy.page_cache_limit_percent or 0) // 100 if said is None else min(said, most)
     values = {
         Knob.PAGE_CACHE_ENABLE: 1,
         Knob.PAGE_CACHE_SIZE: size,

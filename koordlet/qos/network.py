@@ -39,11 +39,11 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
     is_on_hosts = pod.running and _sandbox(pod) is None
     lack = "it is on the host's network, and has no interface of its own"
     lack *= is_on_hosts and feature is Feature.NETWORK
-    for direction, bits in _limits(pod).items():
+    for direction, bits in own_limits(pod).items():
         reason = f"it asks for an {direction} limit"
         settings.append(Setting(LIMIT_KNOBS[direction], format_bits(bits), feature, reason, lack))
     wishes = for_whole(pod, settings)
-    if lack and _limits(pod):
+    if lack and own_limits(pod):
         wishes.warnings.append(f"annotation {keys.NETWORK_QOS}: ignored, because {lack}")
     for container_id in pod.containers if is_on_hosts else ():
         for setting in class_id(pod, node):
@@ -98,7 +98,7 @@ def _sandbox(pod: Pod) -> Sandbox | None:
     return next((one for one in pod.sandboxes.values() if one.running and one.has_network), None)
 
 
-def _limits(pod: Pod) -> dict[Direction, int]:
+def own_limits(pod: Pod) -> dict[Direction, int]:
     own = pod.asks.network
     said = zip(Direction, (own.ingress_limit, own.egress_limit), strict=True) if own else ()
     return {direction: bits for direction, bits in said if bits}
@@ -109,4 +109,4 @@ def as_member(pod: Pod) -> Member:
     parts += (one.cgroup for one in pod.containers.values())
     cgroups = (pod.cgroup,) if pod.cgroup else tuple(filter(None, parts))
     place = (own.id, own.pid) if (own := _sandbox(pod)) else ("", 0)
-    return Member(pod.uid, pod.title, cgroups, _class_of(pod), *place, _limits(pod))
+    return Member(pod.uid, pod.title, cgroups, _class_of(pod), *place, own_limits(pod))

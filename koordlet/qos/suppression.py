@@ -108,7 +108,8 @@ def settings_for(cgroup: str, own: Iterable[Setting], node: NodeState) -> list[S
     """For the besteffort directory, or a host application."""
     if policy_on(node) is SuppressPolicy.CFS_QUOTA and (share := share_of(cgroup, node)):
         quota = quota_for(share[0])
-        return [Setting(Knob.CPU_QUOTA, quota, Feature.SUPPRESSION, share[1], is_routine=True)]
+        cut = Setting(Knob.CPU_QUOTA, quota, Feature.SUPPRESSION, share[1], is_routine=True)
+        return [replace(cut, only_lowers=True)]  # an application may have a lower limit of its own
     return narrowed(own, node)
 
 

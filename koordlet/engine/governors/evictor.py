@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Protocol
@@ -21,6 +21,7 @@ from koordlet.model.pod import Pod
 from koordlet.model.sample import NODE
 from koordlet.qos import eviction
 from koordlet.qos.eviction import CPU, IO, MEMORY, Facts, Moment, Need
+from koordlet.qos.protection import scope
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +58,10 @@ class Evictor:
         removers: Sequence[Remover],
         yarn: Yarn,
         cool_down_s: Mapping[str, float],
+        for_protection: Remover,
     ) -> None:
         """The second remover, if there is one, is for when the first is refused."""
+        self._for_protection = for_protection
         self._engine, self._removers, self._cool_down_s = engine, removers, cool_down_s
         self._yarn = yarn
         self._records: deque[Record] = deque(maxlen=_MOST_RECORDS)
@@ -81,9 +84,7 @@ class Evictor:
         pods = [(pod, use) for pod, use in pods if pod.containers]
         pods += await self._yarn.pods(node)
         self._remember(_moment(node, roster, seen, pods, now_s), node)
-        live = {pod.uid: pod.containers.keys() for pod, _ in pods}
-        self._going = {uid: ids for uid, ids in self._going.items() if ids & live.get(uid, set())}
-        self._refused = {uid: why for uid, why in self._refused.items() if uid in live}
+        self._forget_all_but({pod.uid: pod.containers.keys() for pod, _ in pods})
 
         unmet = set()
         for gate, need in list(eviction.needs(Facts(node, pods, list(self._moments)))):
@@ -94,6 +95,20 @@ class Evictor:
                 if gate not in self._unmet:
                     log.warning("%s: %s, but no more pods may be evicted", gate, need.reason)
         self._unmet = unmet
+
+    async def relieve(self, need: Need, now_s: float) -> None:
+        """Evict for MemoryProtection, which needs no policy."""
+        if now_s < self._cool_until_s.get(need.resource, 0) or not self._engine.link.runtime:
+            return
+        live = {pod.uid: pod.containers.keys() for pod in self._engine.running_pods()}
+        if not eviction.gates_on(self._engine.node):  # else `step` does, and knows YARN's too
+            self._forget_all_but(live)
+        await self._meet(eviction.PROTECTION, need, now_s)
+
+    def _forget_all_but(self, live: Mapping[str, Set[str]]) -> None:
+        """`live` has each pod's containers."""
+        self._going = {uid: ids for uid, ids in self._going.items() if ids & live.get(uid, set())}
+        self._refused = {uid: why for uid, why in self._refused.items() if uid in live}
 
     def _remember(self, moment: Moment, node: NodeState) -> None:
         said = node.policy.slo.thresholds
@@ -126,8 +141,12 @@ class Evictor:
         if now_s < retry_s:
             return False
         metrics, cause = self._engine.metrics, ""
-        for remover in [self._yarn] if pod.namespace == YARN else self._removers:
-            if self._engine.node.is_passive:
+        node, removers = self._engine.node, self._removers
+        is_protecting = gate == eviction.PROTECTION
+        if is_protecting or pod.namespace == YARN:
+            removers = [self._for_protection if is_protecting else self._yarn]
+        for remover in removers:
+            if scope.is_observing(node) if is_protecting else node.is_passive:
                 self._record(pod, gate, f"would be {remover.how}", reason)
                 return True
             try:

@@ -11,6 +11,7 @@ from koordlet.engine.governors.burster import Burster
 from koordlet.engine.governors.evictor import Evictor
 from koordlet.engine.governors.reclaimer import Reclaimer
 from koordlet.engine.governors.suppressor import Suppressor
+from koordlet.engine.protection.protector import Protector
 from koordlet.host.worker import Worker
 from koordlet.model.applications import governed_applications, named_units
 from koordlet.model.plan import SUPPRESSION
@@ -19,9 +20,11 @@ _WATCH_S = 1
 
 
 class Governors:
-    def __init__(self, engine: Engine, collectors: Collectors, evictor: Evictor) -> None:
+    def __init__(
+        self, engine: Engine, collectors: Collectors, evictor: Evictor, protector: Protector
+    ) -> None:
         self._engine, self._context = engine, collectors.context
-        self.evictor = evictor
+        self.evictor, self.protector = evictor, protector
         self.suppressor = Suppressor(engine, collectors.context)
         self.reclaimer = Reclaimer(engine, collectors.context)
         self._burster = Burster(engine)
@@ -31,6 +34,7 @@ class Governors:
             await self._find_units()  # before the suppressor lets the first plans be made
             await asyncio.gather(
                 self.suppressor.run(),
+                self.protector.run(),
                 self.reclaimer.run(),
                 every(0, self._burst),
                 every(0, self._evict),

@@ -25,6 +25,7 @@ from koordlet.host.worker import Worker
 from koordlet.model.applications import governed_applications
 from koordlet.model.capacity import capacity, reserved
 from koordlet.model.feature import FeatureStatus
+from koordlet.model.node import NodeState
 from koordlet.model.steering import Suppression
 from koordlet.qos import budget, suppression
 from koordlet.qos.budget import Budget, Terms
@@ -56,9 +57,12 @@ class Figures:
     best_effort_used: float
 
 
-def wait_status(cgroups: Cgroups, *, has_failed: bool = False) -> FeatureStatus:
+def wait_status(cgroups: Cgroups, node: NodeState, *, has_failed: bool = False) -> FeatureStatus:
     if cgroup_stats.pressure_hierarchy(cgroups) and not has_failed:
-        return FeatureStatus(_WAIT_FEATURE, "cpu.pressure")
+        if suppression.policy_on(node) and node.policy.slo.thresholds.cpu_suppress_wait_percent:
+            action = "steering" if node.steering.suppression else ""
+            return FeatureStatus(_WAIT_FEATURE, "cpu.pressure", action=action)
+        return FeatureStatus.off(_WAIT_FEATURE, "cpu.pressure", "no policy asks for it")
     reason = "cgroups' pressure cannot be read, so the threshold steers"
     return FeatureStatus(_WAIT_FEATURE, "cpu.pressure", reason, "use cgroup v2, with psi=1")
 
@@ -88,7 +92,7 @@ class Suppressor:
         self._reason, self.figures = "", None
 
     def status(self) -> FeatureStatus:
-        return wait_status(self._context.cgroups, has_failed=self._lacks_waits)
+        return wait_status(self._context.cgroups, self._engine.node, has_failed=self._lacks_waits)
 
     async def run(self) -> None:
         with closing(Worker("suppressor")) as self._worker:

@@ -22,6 +22,7 @@ from koordlet.model.network import Member, Shaping
 from koordlet.model.plan import Plan, Setting
 from koordlet.model.pod import Pod
 from koordlet.qos import network
+from koordlet.qos.protection import network as protection
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,13 @@ class Shaper:
         is_asked = wanted.classes and not wanted.by_terway
         return "; ".join(seen.problems) if is_asked and not seen.is_classifying else ""
 
+    @property
+    def asked_for(self) -> Feature | None:
+        """The feature by which a policy or a pod has traffic shaped, if either does."""
+        node = self._engine.node
+        shaping = network.wanted(node, self._engine.running_pods())
+        return network.feature_on(node) if shaping.classes or shaping.members else None
+
     async def run(self) -> None:
         await every(0, self._step)
 
@@ -77,7 +85,15 @@ class Shaper:
 
     async def _apply(self) -> None:
         started_s, node = time.monotonic(), self._engine.node
-        inputs = self._engine.revision, node.policy, node.options, node.units, node.host
+        inputs = (
+            self._engine.revision,
+            node.policy,
+            node.options,
+            node.units,
+            node.host,
+            node.steering.batch.pod_rates,
+            node.steering.batch.link_rates,
+        )
         if inputs == self._applied_for:
             return
         known, self._members = self._members, {}
@@ -89,7 +105,8 @@ class Shaper:
             )
             return self._members[pod.uid][1]
 
-        wanted = network.wanted(node, self._engine.running_pods(), member_of)
+        pods = list(self._engine.running_pods())
+        wanted = protection.added_to(network.wanted(node, pods, member_of), node, pods, member_of)
         if wanted != self._applied:
             await self._worker.run(self._writer.converge, wanted)
             self._applied = wanted

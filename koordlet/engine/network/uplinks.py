@@ -14,10 +14,13 @@ from koordlet.host.net import links as net
 from koordlet.host.net.links import Links, Queue
 from koordlet.model.knob import HANDLE
 from koordlet.model.network import Shaping
+from koordlet.qos.protection import network as protection
 
 log = logging.getLogger(__name__)
 
 _LONGEST_NAME = 15
+
+_Tree = tuple[int, Mapping[NetClass, Band]]  # its total, and its classes
 
 
 @dataclass(slots=True)
@@ -49,19 +52,33 @@ def shape(links: Links, name: str, shaping: Shaping) -> Uplink:
     if not uplink.index:
         uplink.problems.append(f"{name} does not exist")
         return uplink
-    bands, total = {}, 0
+    trees: Mapping[Direction, _Tree] = {}
     with _noting(uplink, name):
-        total = total_on(name, shaping)
-        bands = {way: divide(asked, total) for way, asked in shaping.classes.items()}
+        trees = _trees_for(links, uplink, shaping)
     for way in Direction:
         with _noting(uplink, title := f"{name}, {way}"):
             index: int | None = uplink.index
             if way is Direction.INGRESS:
-                index = links.ensure_ifb(ifb_name(name)) if bands else links.index(ifb_name(name))
-            if index and (queues := _tree(links, index, title, total, bands.get(way))):
+                find = links.ensure_ifb if way in trees else links.index
+                index = find(ifb_name(name))
+            if index and (queues := _tree(links, index, title, *trees.get(way, (0, None)))):
                 uplink.queues[way] = queues
                 uplink.ifb = index if way is Direction.INGRESS else uplink.ifb
     return uplink
+
+
+def _trees_for(links: Links, uplink: Uplink, shaping: Shaping) -> dict[Direction, _Tree]:
+    if shaping.classes:
+        total = total_on(uplink.name, shaping)
+        return {way: (total, divide(asked, total)) for way, asked in shaping.classes.items()}
+    # A direction that is no longer held keeps its tree until the other is free too.
+    holders = {
+        Direction.EGRESS: uplink.index,
+        Direction.INGRESS: links.index(ifb_name(uplink.name)),
+    }
+    shaped = (way for way, index in holders.items() if index and links.tree(index)[0])
+    rates = {**dict.fromkeys(shaped, protection.UNLIMITED_BITS), **shaping.link_rates[uplink.name]}
+    return {way: (bits, protection.bands(bits)) for way, bits in rates.items()}
 
 
 def unshape(links: Links, name: str) -> None:
@@ -106,7 +123,9 @@ def _tree(
     parts = (
         f"{name} {format_bits(b.request)} to {format_bits(b.limit)}" for name, b in bands.items()
     )
-    log.info("%s: %s, of %s", title, ", ".join(parts), format_bits(total))
+    is_routine = bands[NetClass.L0].limit > total or total == protection.UNLIMITED_BITS
+    level = logging.DEBUG if is_routine else logging.INFO  # protection logs its own decisions
+    log.log(level, "%s: %s, of %s", title, ", ".join(parts), format_bits(total))
     return links.tree(index)[1]
 
 

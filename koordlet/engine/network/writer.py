@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from koordlet.api.bandwidth import Direction, NetClass, format_bits
 from koordlet.engine.journal import Entry, Journal, Place
@@ -167,13 +167,14 @@ class NetworkWriter:
 
     def _shape(self, wanted: Shaping, verify: bool, problems: list[str]) -> Sequence[Uplink]:
         known = {entry.cgroup: entry for entry in self._entries(Place.UPLINK)}
-        if not (wanted.classes or known):
+        if not (wanted.uses_uplinks or known):
             return []
-        if not wanted.classes and any(one.ours != (own_namespace(),) for one in known.values()):
+        is_elsewhere = any(one.ours != (own_namespace(),) for one in known.values())
+        if is_elsewhere and not wanted.uses_uplinks:
             raise OSError(0, f"{', '.join(known)} was shaped in another network namespace")
-        found, terms = self.seen.uplinks, Shaping(wanted.classes, wanted.total)
+        found, terms = self.seen.uplinks, replace(wanted, members=())
         if verify or terms != self._shaped:  # the routes take 8 ms to read, with 250 pods
-            names = self._uplink_names() if wanted.classes else []
+            names = self._uplink_names() if wanted.classes else list(wanted.link_rates)
             for name in names:
                 self._note(NODE, "node", name, Place.UPLINK, "", own_namespace())
             with links_of() as links:
@@ -181,7 +182,7 @@ class NetworkWriter:
                 if terms != self._shaped:
                     self._hosts_addresses = set(links.addresses())
             self._shaped = terms
-        if wanted.classes:
+        if wanted.uses_uplinks:
             on_host = (one for one in wanted.members if not one.sandbox)
             problems += (problem for one in found for problem in one.problems)
             problems += self.classifier.converge(found, self._addresses(), on_host, verify=verify)
@@ -198,6 +199,8 @@ class NetworkWriter:
 def _log_limits(visit: Visit, last: Visit | None) -> None:
     for way, outcome in visit.limits.items() - (last.limits if last else {}).items():
         if isinstance(outcome, int):
-            log.info("%s: %s is limited to %s", visit.member.title, way, format_bits(outcome))
+            is_first = not (last and way in last.limits)  # protection changes one again and again
+            level, bits = logging.INFO if is_first else logging.DEBUG, format_bits(outcome)
+            log.log(level, "%s: %s is limited to %s", visit.member.title, way, bits)
         else:
             log.warning("%s: %s is not limited: %s", visit.member.title, way, outcome)

@@ -40,6 +40,7 @@ def _memory_rules(prefix: str) -> list[Rule]:
         *_flat("anonymous_bytes", *(prefix + name for name in _ANONYMOUS)),
         *_flat("cache_bytes", *(prefix + name for name in _CACHE)),
         *_flat("inactive_cache_bytes", f"{prefix}inactive_file"),
+        *_flat("refaulted_pages", f"{prefix}workingset_refault_file"),
     ]
 
 

@@ -17,11 +17,21 @@ def traffic(cgroups: Cgroups, proc_root: Path, members: Iterable[str]) -> Traffi
     The process is looked for each time, because pids are reused. Nor is the file kept open: that
     would keep the namespace, and its interfaces, alive.
     """
-    root = cgroups.hierarchy("cpu")
     for cgroup in members:
-        pid = (read_text(f"{root}{cgroup}/cgroup.procs") or "").partition("\n")[0]
+        pid = first_process(cgroups, [cgroup])
         if pid and (text := read_text(f"{proc_root}/{pid}/net/dev")):
             return parse_traffic(text)
+    return None
+
+
+def first_process(cgroups: Cgroups, members: Iterable[str]) -> int | None:
+    root = cgroups.hierarchy("cpu")
+    for cgroup in members:
+        text = read_text(f"{root}{cgroup}/cgroup.procs")
+        if not text and (inner := cgroups.inner_of(cgroup)):
+            text = read_text(f"{root}{inner}/cgroup.procs")
+        if text:
+            return int(text.partition("\n")[0])
     return None
 
 

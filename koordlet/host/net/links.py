@@ -10,7 +10,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from struct import Struct, pack, unpack
+from struct import Struct, pack, unpack, unpack_from
 from typing import NamedTuple
 
 from koordlet.api.bandwidth import Band, NetClass
@@ -27,6 +27,7 @@ from koordlet.host.net.netlink import (
     encode,
 )
 from koordlet.model.knob import CLASS_IDS, HANDLE
+from koordlet.model.sample import Traffic
 
 ROOT, INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
 POD_IFB = "koordlet-in"
@@ -39,7 +40,8 @@ _HERE = "/proc/thread-self/ns/net"
 
 _NEW_LINK, _DELETE_LINK, _GET_LINK, _GET_ADDRESS = 16, 17, 18, 22
 _NEW_QDISC, _DELETE_QDISC, _GET_QDISC, _GET_CLASS = 36, 37, 38, 42
-_NEW_FILTER, _GET_FILTER = 44, 46
+_NEW_FILTER, _GET_FILTER, _GET_STATS = 44, 46, 94
+_STATS_REQUEST, _LINK_STATS = Struct("xxxxII"), 1  # index, and a mask of the attributes wanted
 _LINK = Struct("xxxxiII")  # index, flags, and which of them to change
 _ADDRESS = Struct("xxxBI")  # scope, index
 _TC = Struct("xxxxiIII")  # index, handle, parent, and a filter's protocol or a class's qdisc
@@ -101,6 +103,12 @@ def queue_bytes(bits: int) -> int:
 
 @contextmanager
 def links_of(namespace_file: str | None = None) -> Iterator["Links"]:
+    with entered(namespace_file), closing(Netlink(socket.NETLINK_ROUTE)) as link:
+        yield Links(link)
+
+
+@contextmanager
+def entered(namespace_file: str | None) -> Iterator[None]:
     """The calling thread is in that namespace meanwhile."""
     with ExitStack() as stack:
         if namespace_file:
@@ -109,7 +117,7 @@ def links_of(namespace_file: str | None = None) -> Iterator["Links"]:
                 raise OSError(errno.EINVAL, "its network is the host's")
             _enter(away.fileno())
             stack.callback(_enter, home.fileno())
-        yield Links(stack.enter_context(closing(Netlink(socket.NETLINK_ROUTE))))
+        yield
 
 
 def _enter(namespace: int) -> None:
@@ -136,6 +144,10 @@ class Links:
             return socket.if_nametoindex(name)
         except OSError:
             return None
+
+    def traffic(self, index: int) -> Traffic:
+        (reply,) = self._link.ask(_GET_STATS, ACK, _STATS_REQUEST.pack(index, _LINK_STATS))
+        return Traffic(*unpack_from("16xQQ", decode(reply[_STATS_REQUEST.size :])[_LINK_STATS]))
 
     def addresses(self) -> dict[bytes, int]:
         """Those that others can reach, with their interfaces."""

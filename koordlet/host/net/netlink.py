@@ -26,6 +26,10 @@ class Netlink:
         """`flags` must have ACK or DUMP."""
         return self.exchange(self.message(kind, flags, body), self.sequence)
 
+    def dump(self, kind: int, body: bytes) -> Iterator[bytes]:
+        """The kernel makes the replies as they are read. A caller that stops early must close."""
+        return _replies(self._send(self.message(kind, DUMP, body)), self.sequence)
+
     def message(self, kind: int, flags: int, body: bytes) -> bytes:
         self.sequence += 1
         return (
@@ -34,11 +38,14 @@ class Netlink:
 
     def exchange(self, messages: bytes, first_sequence: int) -> list[bytes]:
         """The replies, up to the end of a dump or an acknowledgement."""
+        return list(_replies(self._send(messages), first_sequence))
+
+    def _send(self, messages: bytes) -> socket.socket:
         if self._socket is None:
             self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, self._protocol)
             self._socket.settimeout(_TIMEOUT_S)
         self._socket.send(messages)
-        return list(_replies(self._socket, first_sequence))
+        return self._socket
 
     def close(self) -> None:
         if self._socket:

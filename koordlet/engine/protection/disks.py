@@ -1,0 +1,252 @@
+"""Limit batch work's I/O on each disk where services stall behind it."""
+
+import heapq
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from koordlet.api.quantity import round_bytes
+from koordlet.collectors.usage import growth
+from koordlet.engine.protection.loop import Decision, Inputs, Loop
+from koordlet.engine.protection.workloads import Workload
+from koordlet.host.kernel import Kernel
+from koordlet.host.meters import cgroup_stats, delays
+from koordlet.host.meters.delays import DiskTotals
+from koordlet.model.knob import IO_LIMITS, Keyed, Knob
+from koordlet.model.sample import DiskIo
+from koordlet.model.steering import Limit
+from koordlet.qos.protection import disks
+from koordlet.qos.protection.feedback import Delay, Reading
+
+_BUSY_SURVEY_S, _QUIET_SURVEY_S, _LIST_DISKS_S = 1, 2, 10
+_MOST_SERVICES = 8
+_KEEP_WATCHING_S = 10
+_LEAST_BYTES_A_SECOND = 64 << 10  # batch work that does less is not worth limiting
+_NOTHING = DiskIo(0, 0, 0, 0)
+_LIMIT_KNOBS = sorted(IO_LIMITS, key=list(Knob).index)  # in the order of DiskIo's fields
+
+_ByDisk = Mapping[str, DiskIo]
+
+
+class _Sample(NamedTuple):
+    at_s: float
+    totals: Mapping[str, DiskTotals]  # by disk
+    io: dict[str, _ByDisk]  # by cgroup
+    stalled_s: Mapping[str, float | None]  # by cgroup
+
+
+def _grown(now: DiskIo | None, before: DiskIo | None) -> DiskIo:
+    pairs = zip(now or _NOTHING, before or _NOTHING, strict=True)
+    return DiskIo(*(growth(new, old) or 0 for new, old in pairs))
+
+
+def _count(io: DiskIo) -> float:
+    return (io.reads or 0) + (io.writes or 0)
+
+
+class DiskController:
+    feature = disks.FEATURE
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._cgroups = kernel, kernel.cgroups
+        self._sums = cgroup_stats.disk_io(kernel.cgroups)
+        self._stalls = delays.io_stalls(kernel.cgroups)
+        self.reset()
+
+    def reset(self) -> Decision:
+        self._names: Mapping[str, str] = {}  # of the disks, by number
+        self._listed_s = self._surveyed_s = -float("inf")
+        self._surveyed: Mapping[str, DiskIo] = {}
+        self._active_s: dict[str, float] = {}  # when each cgroup was last seen doing I/O
+        self._services: list[Workload] = []
+        self._batch: list[Workload] = []
+        self._last: _Sample | None = None
+        self._was_busy = False
+        self._loops: dict[str, Loop] = {}
+        self._used: dict[str, dict[str, float]] = {}  # batch work's rates, by disk and cgroup
+        self._disks_of: dict[str, list[str]] = {}  # those that each service used last
+        self._uncounted: list[str] = []
+        self._totals_at_survey: Mapping[str, DiskTotals] = {}
+        return Decision({"disks": {}})
+
+    def step(self, inputs: Inputs) -> Decision:
+        now_s, last = inputs.now_s, self._last
+        if now_s - self._listed_s > _LIST_DISKS_S:
+            self._names, self._listed_s = self._kernel.disks.bottom_names(), now_s
+        totals = delays.disk_totals(self._kernel.roots.proc, self._names)
+        busy = self._busy_disks(totals, last, now_s) if last else []
+        is_sudden, self._was_busy = bool(busy) and not self._was_busy, bool(busy)
+        interval_s = _BUSY_SURVEY_S if busy else _QUIET_SURVEY_S
+        if now_s - self._surveyed_s > (0.5 if is_sudden else interval_s):
+            self._survey(inputs)
+            self._find_uncounted(inputs, totals)
+
+        watched = [one.cgroup for one in (*self._services, *self._batch)]
+        io: dict[str, _ByDisk] = {key: delays.io_by_disk(self._cgroups, key) for key in watched}
+        stalls = self._stalls.read(tuple(one.cgroup for one in self._services))
+        self._last = now = _Sample(now_s, totals, io, stalls)
+        if last:
+            self._feed_loops(now, last, inputs)
+        return self._decision(inputs)
+
+    def stop(self, inputs: Inputs) -> Decision:
+        for loop in self._loops.values():
+            loop.stop()
+        self._uncounted = []
+        return self._decision(inputs)
+
+    # --- Whom to watch ---
+
+    def _busy_disks(
+        self, totals: Mapping[str, DiskTotals], last: _Sample, now_s: float
+    ) -> list[str]:
+        """By bytes, since a service's small reads do not tell that batch work has begun."""
+        least = 2 * disks.TUNING.floor * (now_s - last.at_s)
+        grown = {
+            disk: _grown(totals[disk].io, last.totals[disk].io)
+            for disk in totals.keys() & last.totals.keys()
+        }
+        return [
+            disk
+            for disk, io in grown.items()
+            if (io.read_bytes or 0) + (io.written_bytes or 0) > least
+        ]
+
+    def _survey(self, inputs: Inputs) -> None:
+        workloads, now_s = inputs.workloads, inputs.now_s
+        everyone = [one.cgroup for one in (*workloads.services, *workloads.batch)]
+        before, elapsed_s = self._surveyed, now_s - self._surveyed_s
+        self._surveyed, self._surveyed_s = self._sums.read(everyone), now_s
+        grown = {
+            cgroup: _grown(io, before.get(cgroup))
+            for cgroup, io in self._surveyed.items()
+            if io != before.get(cgroup)
+        }
+        active_s = {key: self._active_s[key] for key in self._active_s.keys() & everyone}
+        for one in workloads.services:
+            if _count(grown.get(one.cgroup, _NOTHING)):
+                active_s[one.cgroup] = now_s
+        for one in workloads.batch:
+            is_held = any(one.cgroup in self._used[disk] for disk in self._held_disks())
+            cost = disks.cost(grown.get(one.cgroup, _NOTHING))
+            if is_held or cost > _LEAST_BYTES_A_SECOND * min(elapsed_s, _QUIET_SURVEY_S):
+                active_s[one.cgroup] = now_s
+        self._active_s = {
+            key: at_s for key, at_s in active_s.items() if now_s - at_s < _KEEP_WATCHING_S
+        }
+        active = (one for one in workloads.services if one.cgroup in self._active_s)
+        self._services = heapq.nlargest(
+            _MOST_SERVICES, active, key=lambda one: _count(grown.get(one.cgroup, _NOTHING))
+        )
+        self._batch = [one for one in workloads.batch if one.cgroup in self._active_s]
+
+    def _held_disks(self) -> list[str]:
+        return [disk for disk, loop in self._loops.items() if loop.share is not None]
+
+    def _find_uncounted(self, inputs: Inputs, totals: Mapping[str, DiskTotals]) -> None:
+        """Disks in use whose I/O cgroup v1 does not count yet, while a service waits for some."""
+        self._uncounted, before, self._totals_at_survey = [], self._totals_at_survey, totals
+        if self._cgroups.version == 2:
+            return
+        counted = delays.io_by_disk(self._cgroups, "/")
+        in_use = (disk for disk, own in totals.items() if before.get(disk, own) != own)
+        if uncounted := [disk for disk in in_use if disk not in counted]:
+            stalls = self._stalls.read([one.cgroup for one in inputs.workloads.services])
+            if any(stall is None or stall > 0.01 for stall in stalls.values()):
+                self._uncounted = uncounted
+
+    # --- Measuring ---
+
+    def _feed_loops(self, now: _Sample, last: _Sample, inputs: Inputs) -> None:
+        elapsed_s = now.at_s - last.at_s
+        grown = {
+            cgroup: {
+                disk: _grown(io, last.io[cgroup].get(disk))
+                for disk, io in own.items()
+                if disk in self._names
+            }
+            for cgroup, own in now.io.items()
+            if cgroup in last.io
+        }
+        found: dict[str, dict[str, Delay]] = {disk: {} for disk in self._loops}
+        disks_of, self._disks_of = self._disks_of, {}
+        for one in (one for one in self._services if one.cgroup in grown):
+            own = {disk: io for disk, io in grown[one.cgroup].items() if _count(io)}
+            self._disks_of[one.cgroup] = used = list(own) or disks_of.get(one.cgroup, [])
+            delay = self._delay(one, own, now, last)
+            if delay and not self._is_at_own_limit(one, own, elapsed_s):
+                for disk in used:  # The kernel does not say for which one it waited.
+                    found.setdefault(disk, {})[one.title] = delay
+
+        for disk, own_delays in found.items():
+            if disk not in self._loops:
+                subject = f"disk {self._names.get(disk, disk)}"
+                self._loops[disk] = Loop(subject, disks.TUNING, _say_delay, _say_rate)
+            rates = {
+                one.cgroup: disks.cost(grown[one.cgroup][disk]) / elapsed_s
+                for one in self._batch
+                if disk in grown.get(one.cgroup, ())
+            }
+            reading = Reading(now.at_s, elapsed_s, sum(rates.values()), own_delays)
+            self._loops[disk].take(reading, is_observing=inputs.is_observing)
+            before = self._used.get(disk, {})
+            self._used[disk] = {
+                cgroup: 0.8 * before.get(cgroup, rate) + 0.2 * rate
+                for cgroup, rate in rates.items()
+                if rate or cgroup in before
+            }
+
+    def _delay(self, one: Workload, own: _ByDisk, now: _Sample, last: _Sample) -> Delay | None:
+        count = sum(map(_count, own.values()))
+        stalled_s = growth(now.stalled_s.get(one.cgroup), last.stalled_s.get(one.cgroup))
+        if stalled_s is not None:
+            # One that is stuck behind a long queue starts no new I/O.
+            is_stuck = stalled_s > (now.at_s - last.at_s) / 2
+            return Delay(stalled_s, max(count, 1)) if count or is_stuck else None
+        # With no pressure to go by, its I/Os are taken to be as slow as the disk's mean.
+        waited_s = 0.0
+        for disk in own.keys() & now.totals.keys() & last.totals.keys():
+            new, old = now.totals[disk], last.totals[disk]
+            whole = _grown(new.io, old.io)
+            waited_s += (new.reading_s - old.reading_s) * _part(own[disk].reads, whole.reads)
+            waited_s += (new.writing_s - old.writing_s) * _part(own[disk].writes, whole.writes)
+        return Delay(waited_s, count) if count else None
+
+    def _is_at_own_limit(self, one: Workload, own: _ByDisk, elapsed_s: float) -> bool:
+        for disk, io in own.items():
+            for knob, amount in zip(_LIMIT_KNOBS, io, strict=True):
+                for cgroup in dict.fromkeys((one.cgroup, *one.leaves)) if amount else ():
+                    limit = self._cgroups.read(cgroup, Keyed(knob, disk)) or ""
+                    if limit.isdecimal() and (amount or 0) > 0.7 * int(limit) * elapsed_s:
+                        return True
+        return False
+
+    # --- Deciding ---
+
+    def _decision(self, inputs: Inputs) -> Decision:
+        limits: dict[str, dict[str, Limit[int]]] = {}
+        actions, starved = [], set[str]()
+        for disk, loop in self._loops.items():
+            if shares := loop.shares(self._used.get(disk, {}), disks.LEAST_SHARE):
+                actions.append(reason := loop.reason)
+                for cgroup, share in shares.items():
+                    limits.setdefault(cgroup, {})[disk] = Limit(share, reason)
+                if loop.is_starved:
+                    starved.update(one.owner for one in self._batch if one.cgroup in shares)
+        holder = next((one for one in inputs.workloads.batch if one.leaves), None)
+        for disk in self._uncounted if holder else ():
+            assert holder
+            reason = "no real limit: on cgroup v1, it makes the kernel count this disk's I/O"
+            limits.setdefault(holder.cgroup, {})[disk] = Limit(disks.NOMINAL_LIMIT, reason)
+        return Decision({"disks": limits}, actions, starved)
+
+
+def _part(own: float | None, whole: float | None) -> float:
+    return min((own or 0) / whole, 1) if whole else 0
+
+
+def _say_delay(seconds: float) -> str:
+    return f"{1000 * seconds:.2f} ms for each I/O"
+
+
+def _say_rate(bytes_a_second: float) -> str:
+    return f"{round_bytes(bytes_a_second)}/s"

@@ -1,0 +1,141 @@
+"""What the controllers share: their inputs, their result, and one feedback loop's upkeep."""
+
+import json
+import logging
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from koordlet.collectors.board import Snapshot
+from koordlet.engine.protection.workloads import Workloads
+from koordlet.model.feature import Feature
+from koordlet.model.node import NodeState
+from koordlet.qos import budget
+from koordlet.qos.protection import feedback
+from koordlet.qos.protection.feedback import Reading, State, Tuning
+
+log = logging.getLogger(__name__)
+
+_SHOWN_S = 3  # for what would be done, while nothing is applied
+_STARVED_AFTER_S = 30
+_FED_AFTER_S = 5  # probes above the floor are short, and do not end a starvation
+_REDIVIDE_SHARE = 0.1
+_GAIN = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    node: NodeState
+    workloads: Workloads
+    seen: Snapshot
+    now_s: float
+    is_observing: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    limits: Mapping[str, Any]  # some of BatchLimits' fields
+    actions: list[str] = field(default_factory=list)  # each cut, and the reading behind it
+    starved: Collection[str] = ()  # owners
+
+
+class Controller(Protocol):
+    """For one thread at a time."""
+
+    feature: Feature
+
+    def step(self, inputs: Inputs) -> Decision:
+        """Blocks."""
+
+    def stop(self, inputs: Inputs) -> Decision:
+        """The limits to leave behind."""
+
+    def reset(self) -> Decision:
+        """Forget everything, and hold nothing."""
+
+
+class Lasting:
+    """Whether something has been so for long, apart from short breaks."""
+
+    def __init__(self) -> None:
+        self._since_s = self._last_s = -float("inf")
+
+    def note(self, is_so: bool, now_s: float) -> bool:
+        if now_s - self._last_s > _FED_AFTER_S:
+            self._since_s = now_s
+        if is_so:
+            self._last_s = now_s
+        return now_s - self._since_s >= _STARVED_AFTER_S
+
+
+class Loop:
+    """The feedback loop of the CPU, of one disk, or of one direction of a link."""
+
+    def __init__(
+        self,
+        subject: str,
+        tuning: Tuning,
+        say_delay: Callable[[float], str],
+        say_rate: Callable[[float], str],
+    ) -> None:
+        self.subject, self._tuning = subject, tuning
+        self._say_delay, self._say_rate = say_delay, say_rate
+        self._state = State()
+        self.decided = State()  # differs from the last only while nothing is applied
+        self.is_starved = False
+        self._starving = Lasting()
+        self._others = 0.0
+        self._shares: dict[str, int] = {}
+
+    def take(self, reading: Reading, *, is_observing: bool) -> None:
+        was = self.decided
+        # Smoothed while batch work is held, or its share would follow every flicker.
+        self._others += (1 if was.limit is None else _GAIN) * (reading.others - self._others)
+        if is_observing:
+            self._state, would = feedback.observe(self._state, reading, self._tuning)
+            if would.limit is not None or reading.at_s - was.changed_s > _SHOWN_S:
+                self.decided = would
+        else:
+            self.decided = self._state = feedback.step(self._state, reading, self._tuning)
+            is_starving = feedback.is_starving(self._state, reading.others, self._tuning)
+            self.is_starved = self._starving.note(is_starving, reading.at_s)
+        if log.isEnabledFor(logging.DEBUG) and (reading.delays or self.share is not None):
+            log.debug("reading of %s: %s", self.subject, json.dumps([*reading, self.share]))
+        if self.decided.limit is None and was.limit is not None:
+            log.info("batch work is no longer held on %s", self.subject)
+        elif self.decided.limit is not None and was.limit is None:
+            log.info("%s%s", self.reason, " (only observed: nothing is applied)" * is_observing)
+
+    def stop(self) -> None:
+        self.decided = feedback.livable(self.decided, self._others)
+
+    @property
+    def share(self) -> float | None:
+        """What batch work may use just now."""
+        limit = self.decided.limit
+        return None if limit is None else max(limit - self._others, self._tuning.floor)
+
+    @property
+    def reason(self) -> str:
+        harm, share = self.decided.harm, self.share
+        assert harm is not None
+        assert share is not None
+        before = self._say_rate(self.decided.demand)
+        text = f"batch work is held to {self._say_rate(share)} on {self.subject}, from {before}:"
+        text += f" {harm.service} waited {self._say_delay(harm.delay)}"
+        if harm.baseline is None:
+            return text
+        return f"{text}, against {self._say_delay(harm.baseline)} while batch work was quiet"
+
+    def shares(self, used: Mapping[str, float], least: int) -> dict[str, int]:
+        """The share, divided among those that use the resource. A small change is left out."""
+        if self.share is None:
+            self._shares = {}
+            return {}
+        new = budget.share_out(self.share, used, least)
+        slack = _REDIVIDE_SHARE * self.share
+        moved = sum(abs(share - self._shares.get(key, -slack)) for key, share in new.items())
+        is_other_total = abs(sum(new.values()) - sum(self._shares.values())) > slack / 3
+        if new.keys() != self._shares.keys() or moved > 2 * slack or is_other_total:
+            self._shares = new
+        return self._shares

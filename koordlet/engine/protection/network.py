@@ -1,0 +1,273 @@
+"""Limit batch work's traffic on each link where it lengthens services' round trips.
+
+A round trip grows when a queue stands somewhere on the way, and a queue stands only on a link that
+is full. So what the NIC carries at that moment is the link's real rate, whatever the NIC reports.
+"""
+
+import heapq
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from koordlet.api.bandwidth import Direction, format_bits
+from koordlet.collectors.usage import growth
+from koordlet.engine.network.uplinks import someone_elses
+from koordlet.engine.protection.loop import Decision, Inputs, Loop
+from koordlet.engine.protection.workloads import Workload
+from koordlet.host.kernel import Kernel
+from koordlet.host.meters import processes
+from koordlet.host.net.connections import connections
+from koordlet.host.net.links import Links, default_interfaces
+from koordlet.host.net.netlink import Netlink
+from koordlet.model.knob import Knob
+from koordlet.model.sample import Connection, Traffic
+from koordlet.model.steering import Limit
+from koordlet.qos.protection import network
+from koordlet.qos.protection.feedback import Delay, Reading
+
+_BUSY_SURVEY_S, _QUIET_SURVEY_S, _LIST_LINKS_S = 2, 5, 10
+_QUIET_READING_S = 0.9
+_WITNESSES = 2  # All services share the link, so the busiest can speak for the rest.
+_LEAST_BITS = 8000  # a service that sends less is resting
+_LEAST_BATCH_BITS = 200_000  # batch work that moves less is not worth limiting
+_ACKNOWLEDGEMENTS = 0.1  # one direction's share of the other's, up to which it only answers that
+_ON_THE_HOST = "a service on the host's network"
+
+_Rates = Mapping[Direction, float]  # bits a second
+_Key = tuple[str, Direction]  # a NIC's name
+_NO_RATES: _Rates = dict.fromkeys(Direction, 0.0)
+
+
+class _Sample(NamedTuple):
+    at_s: float
+    traffic: Mapping[str, Traffic | None]  # by a NIC's name, or a workload's cgroup
+
+    def rates(self, key: str, before: "_Sample") -> _Rates:
+        new, old = self.traffic.get(key), before.traffic.get(key)
+        if not (new and old):
+            return _NO_RATES
+        grown = (growth(*pair) or 0 for pair in zip(new, old, strict=True))
+        return {
+            way: 8 * size / (self.at_s - before.at_s)
+            for way, size in zip(Direction, grown, strict=True)
+        }
+
+
+class NetworkController:
+    feature = network.FEATURE
+
+    def __init__(self, kernel: Kernel, named: Sequence[str]) -> None:
+        self._kernel, self._named = kernel, named
+        self._links = Links(Netlink(socket.NETLINK_ROUTE))
+        self.fault = ""  # why services' round trips cannot be read
+        self.reset()
+
+    def reset(self) -> Decision:
+        self._uplinks: dict[str, int] = {}  # their indexes
+        self._listed_s = -float("inf")
+        self._surveyed = _Sample(-float("inf"), {})
+        self._at_links = self._last = _Sample(-float("inf"), {})
+        self._was_busy = False
+        self._witnesses: list[Workload] = []
+        self._batch: list[Workload] = []
+        # The ids of the cgroups of those on the host's network.
+        self._hosts_services: set[int] = set()
+        self._hosts_batch: set[int] = set()
+        self._hosts_batch_busy_s = -float("inf")
+        self._listed: dict[str, list[Connection]] = {}  # by a witness's cgroup
+        self._loops: dict[_Key, Loop] = {}
+        self._used: dict[Direction, dict[str, float]] = {way: {} for way in Direction}  # by UID
+        self._is_free: dict[str, bool] = {}  # of someone else's qdisc, by NIC
+        return Decision({"pod_rates": {}, "link_rates": {}})
+
+    def step(self, inputs: Inputs) -> Decision:
+        now_s, before = inputs.now_s, self._at_links
+        if now_s - self._listed_s > _LIST_LINKS_S:
+            names, self._listed_s, self._is_free = self._named or default_interfaces(), now_s, {}
+            self._uplinks = {name: index for name in names if (index := self._links.index(name))}
+        if not self._uplinks:
+            return Decision({"pod_rates": {}, "link_rates": {}})
+        self._at_links = _Sample(
+            now_s, {name: self._traffic_of_link(name) for name in self._uplinks}
+        )
+        rates = (self._at_links.rates(name, before).values() for name in self._uplinks)
+        is_busy = max(map(max, rates)) > 2 * network.TUNING.floor
+
+        interval_s = 0.5 if is_busy and not self._was_busy else _BUSY_SURVEY_S
+        if now_s - self._surveyed.at_s > (interval_s if is_busy else _QUIET_SURVEY_S):
+            self._survey(inputs)
+        self._was_busy = is_busy
+        is_holding = any(loop.share is not None for loop in self._loops.values())
+        may_harm = is_busy and (self._batch or self._hosts_batch)
+        if may_harm or is_holding or now_s - self._last.at_s > _QUIET_READING_S:
+            self._feed_loops(inputs)
+        return self._decision(inputs)
+
+    def stop(self, inputs: Inputs) -> Decision:
+        for loop in self._loops.values():
+            loop.stop()
+        return self._decision(inputs)
+
+    # --- Whom to watch ---
+
+    def _survey(self, inputs: Inputs) -> None:
+        workloads, before = inputs.workloads, self._surveyed
+        pods = [one for one in (*workloads.batch, *workloads.services) if one.has_own_network]
+        self._surveyed = now = _Sample(
+            inputs.now_s, {one.cgroup: self._traffic_of(one) for one in pods}
+        )
+        # A pod that is new since the last survey has moved all of its bytes since then.
+        since_s = max(before.at_s, now.at_s - _QUIET_SURVEY_S)
+        before = _Sample(
+            since_s, {one.cgroup: before.traffic.get(one.cgroup) or Traffic(0, 0) for one in pods}
+        )
+        rates = {one: now.rates(one.cgroup, before) for one in pods}
+
+        held = {uid for used in self._used.values() for uid in used}
+        self._batch = [
+            one
+            for one in workloads.batch
+            if one in rates and (one.owner in held or max(rates[one].values()) > _LEAST_BATCH_BITS)
+        ]
+        services = [one for one in workloads.services if one in rates]
+        # One with a limit of its own has a queue of its own.
+        sent = {
+            one: rates[one][Direction.EGRESS]
+            for one in services
+            if one.pod and not one.pod.asks.network and rates[one][Direction.EGRESS] > _LEAST_BITS
+        }
+        self._witnesses = heapq.nlargest(_WITNESSES, sent, key=sent.__getitem__)
+        kept = {_ON_THE_HOST, *(one.cgroup for one in self._witnesses)}
+        self._listed = {key: own for key, own in self._listed.items() if key in kept}
+        self._hosts_services = self._ids_on_the_host(workloads.services)
+        self._hosts_batch = self._ids_on_the_host(workloads.batch)
+
+    def _ids_on_the_host(self, workloads: Sequence[Workload]) -> set[int]:
+        cgroups, ids = self._kernel.cgroups, set[int]()
+        if unified := cgroups.hierarchy("unified"):
+            for one in (one for one in workloads if not one.has_own_network):
+                for cgroup in (one.cgroup, *cgroups.descendants(one.cgroup, Knob.MEMORY_LIMIT)):
+                    with suppress(OSError):
+                        ids.add(os.stat(unified + cgroup).st_ino)
+        return ids
+
+    # --- Measuring ---
+
+    def _traffic_of_link(self, name: str) -> Traffic | None:
+        try:
+            return self._links.traffic(self._uplinks[name])
+        except OSError:  # It has been made again, under another index.
+            self._listed_s = -float("inf")
+            return None
+
+    def _traffic_of(self, one: Workload) -> Traffic | None:
+        return processes.traffic(self._kernel.cgroups, self._kernel.roots.proc, one.leaves)
+
+    def _connections(self, key: str, namespace_file: str | None) -> list[Connection]:
+        """With what each has done since the last time."""
+        try:
+            found = connections(namespace_file)
+        except OSError as error:
+            if not namespace_file or os.path.exists(namespace_file):
+                self.fault = f"services' TCP connections cannot be listed: {error.strerror}"
+            return []
+        self.fault, before, self._listed[key] = "", self._listed.get(key, ()), found
+        return network.since(found, before)
+
+    def _round_trips(
+        self, now: _Sample, last: _Sample, on_host: Sequence[Connection]
+    ) -> dict[str, Delay]:
+        """A service that sends, but on no connection that is still open, shows no harm."""
+        kernel, found = self._kernel, {}
+        for one in self._witnesses:
+            is_sending = now.rates(one.cgroup, last)[Direction.EGRESS] > _LEAST_BITS
+            if is_sending and (pid := processes.first_process(kernel.cgroups, one.leaves)):
+                own = self._connections(one.cgroup, f"{kernel.roots.proc}/{pid}/ns/net")
+                found[one.title] = Delay(network.round_trip_s(own), 1)
+        own = [
+            one for one in on_host if one.cgroup_id in self._hosts_services and one.segments_sent
+        ]
+        if own:
+            found[_ON_THE_HOST] = Delay(network.round_trip_s(own), 1)
+        return found
+
+    def _hosts_batch_rates(self, on_host: Sequence[Connection], elapsed_s: float) -> _Rates:
+        """Work on the host's network has no counters but its connections'."""
+        own = [one.traffic for one in on_host if one.cgroup_id in self._hosts_batch]
+        return {way: 8 * sum(one[n] for one in own) / elapsed_s for n, way in enumerate(Direction)}
+
+    def _feed_loops(self, inputs: Inputs) -> None:
+        pods = {one.cgroup: self._traffic_of(one) for one in (*self._witnesses, *self._batch)}
+        last, now = self._last, _Sample(inputs.now_s, {**self._at_links.traffic, **pods})
+        self._last = now
+        if not last.traffic:
+            return
+        has_host = self._hosts_services or self._hosts_batch
+        on_host = self._connections(_ON_THE_HOST, None) if has_host else []
+        delays, elapsed_s = self._round_trips(now, last, on_host), now.at_s - last.at_s
+        of_host = self._hosts_batch_rates(on_host, elapsed_s)
+        if max(of_host.values()) > _LEAST_BATCH_BITS:
+            self._hosts_batch_busy_s = now.at_s
+        by_pod = {one.owner: now.rates(one.cgroup, last) for one in self._batch}
+        for name in self._uplinks:
+            whole, batch = now.rates(name, last), {}
+            for way in Direction:
+                of_pods = sum(rates[way] for rates in by_pod.values())
+                batch[way] = min(of_pods + of_host[way], whole[way])
+            for way in Direction:
+                loop = self._loop_for(name, way)
+                is_answering = batch[way] < _ACKNOWLEDGEMENTS * max(batch.values())
+                own = 0 if is_answering and loop.share is None else batch[way]
+                reading = Reading(now.at_s, elapsed_s, own, delays, whole[way] - batch[way])
+                loop.take(reading, is_observing=inputs.is_observing)
+        for way, before in self._used.items():
+            is_held = any(self._loop_for(name, way).share is not None for name in self._uplinks)
+            self._used[way] = {
+                uid: 0.8 * before.get(uid, rates[way]) + 0.2 * rates[way]
+                for uid, rates in by_pod.items()
+                if is_held and (uid in before or rates[way] > _LEAST_BATCH_BITS)
+            }
+
+    def _loop_for(self, name: str, way: Direction) -> Loop:
+        if (name, way) not in self._loops:
+            self._loops[name, way] = Loop(f"{name} {way}", network.TUNING, _say_delay, _say_rate)
+        return self._loops[name, way]
+
+    # --- Deciding ---
+
+    def _decision(self, inputs: Inputs) -> Decision:
+        pod_rates: dict[str, dict[Direction, Limit[int]]] = {}
+        link_rates: dict[str, dict[Direction, Limit[int]]] = {}
+        actions, starved = [], set[str]()
+        for (name, way), loop in self._loops.items():
+            shares = loop.shares(self._used[way], network.LEAST_SHARE)
+            if (limit := loop.decided.limit) is None or name not in self._uplinks:
+                continue
+            actions.append(reason := loop.reason)
+            for uid, share in shares.items():  # A pod's counters do not say which link it uses.
+                other = pod_rates.setdefault(uid, {}).get(way, Limit(0))
+                pod_rates[uid][way] = Limit(share + other.value, reason)
+            # Changing a NIC's qdisc drops what it has queued, so that waits until a cut has helped.
+            is_worth_it = loop.decided.is_proven or inputs.now_s - self._hosts_batch_busy_s < 60
+            if is_worth_it and self._can_have_classes(name, loop):
+                link_rates.setdefault(name, {})[way] = Limit(round(limit), reason)
+            if loop.is_starved:
+                starved.update(shares)
+        return Decision({"pod_rates": pod_rates, "link_rates": link_rates}, actions, starved)
+
+    def _can_have_classes(self, name: str, loop: Loop) -> bool:
+        if name not in self._is_free:
+            self._is_free[name] = not someone_elses(
+                self._links.qdiscs().get(self._uplinks[name], [])
+            )
+        return self._is_free[name] and loop.decided.knee <= network.FASTEST_WITH_CLASSES
+
+
+def _say_delay(seconds: float) -> str:
+    return f"{1000 * seconds:.2f} ms for a round trip"
+
+
+def _say_rate(bits: float) -> str:
+    return f"{format_bits(int(round(bits, -5)))}bit/s"

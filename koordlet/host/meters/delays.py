@@ -1,0 +1,86 @@
+"""What a few chosen cgroups wait for and use, read several times a second."""
+
+from collections.abc import Collection
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from koordlet.host.cgroups import Cgroups
+from koordlet.host.files import read_text, read_whole
+from koordlet.host.meters.cgroup_stats import pressure_hierarchy
+from koordlet.host.meters.sweep import Files, Format, Rule, Sweeper
+from koordlet.host.tasks import TaskFiles
+from koordlet.model.sample import DiskIo
+
+_MOST_OPEN = 64
+_MOST_THREADS = 32
+_SECTOR_BYTES = 512
+_V2_IO_KEYS = "rbytes", "wbytes", "rios", "wios"
+_STALL = Format([Rule(1, "some", "total", 1e-6)])
+
+
+def io_stalls(cgroups: Cgroups) -> Sweeper[float | None]:
+    """Seconds in which some task waited for a disk."""
+    root = pressure_hierarchy(cgroups)
+
+    def files_of(cgroup: str) -> Files:
+        return [(f"{root}{cgroup}/io.pressure", _STALL)] if root else []
+
+    return Sweeper(2, files_of, itemgetter(1), _MOST_OPEN)
+
+
+def throttled_periods(cgroups: Cgroups) -> Sweeper[float | None]:
+    """Those in which a cgroup ran out of its own quota."""
+    root, kind = cgroups.hierarchy("cpu"), Format([Rule(1, "nr_throttled", "nr_throttled")])
+
+    def files_of(cgroup: str) -> Files:
+        return [(f"{root}{cgroup}/cpu.stat", kind)]
+
+    return Sweeper(2, files_of, itemgetter(1), _MOST_OPEN)
+
+
+def thread_waits_s(tasks: TaskFiles, proc_root: Path, cgroup: str) -> dict[int, float]:
+    """For a kernel with no pressure: how long each of some threads has waited for a CPU."""
+    found, waits = tasks.of(cgroup), {}
+    for tid in found.tids[:_MOST_THREADS] if found else ():
+        if words := (read_text(f"{proc_root}/{tid}/schedstat") or "").split():
+            waits[tid] = int(words[1]) / 1e9
+    return waits
+
+
+def io_by_disk(cgroups: Cgroups, cgroup: str) -> dict[str, DiskIo]:
+    """Totals, by "major:minor"."""
+    if cgroups.version == 2:
+        found = {}
+        for line in (read_text(f"{cgroups.mount}{cgroup}/io.stat") or "").splitlines():
+            disk, *pairs = line.split()
+            figures = dict(pair.partition("=")[::2] for pair in pairs)
+            found[disk] = DiskIo(*(int(figures.get(key, 0)) for key in _V2_IO_KEYS))
+        return found
+    home = f"{cgroups.hierarchy('blkio')}{cgroup}/blkio.throttle"
+    sizes = _v1_totals(f"{home}.io_service_bytes_recursive")
+    counts = _v1_totals(f"{home}.io_serviced_recursive")
+    return {disk: DiskIo(*sizes[disk], *counts[disk]) for disk in sizes.keys() & counts.keys()}
+
+
+def _v1_totals(path: str) -> dict[str, tuple[int, int]]:
+    rows = (line.split() for line in (read_text(path) or "").splitlines())
+    figures = {(row[0], row[1]): int(row[2]) for row in rows if len(row) == 3}
+    return {disk: (figures[disk, "Read"], figures[disk, "Write"]) for disk, _ in figures}
+
+
+class DiskTotals(NamedTuple):
+    io: DiskIo
+    reading_s: float  # added up over its reads
+    writing_s: float
+
+
+def disk_totals(proc_root: Path, disks: Collection[str]) -> dict[str, DiskTotals]:
+    found = {}
+    for line in (read_whole(proc_root / "diskstats") or "").splitlines():
+        major, minor, _, *words = line.split(None, 11)
+        if (disk := f"{major}:{minor}") in disks and words[0] != "0":
+            reads, _, read, reading_ms, writes, _, written, writing_ms = map(int, words[:8])
+            io = DiskIo(read * _SECTOR_BYTES, written * _SECTOR_BYTES, reads, writes)
+            found[disk] = DiskTotals(io, reading_ms / 1e3, writing_ms / 1e3)
+    return found

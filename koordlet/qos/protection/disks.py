@@ -1,0 +1,59 @@
+"""Limits on batch work's I/O, disk by disk."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from koordlet.model.applications import Application
+from koordlet.model.feature import Feature
+from koordlet.model.knob import Keyed, Knob
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Setting, Wishes
+from koordlet.model.pod import Pod
+from koordlet.model.sample import DiskIo
+from koordlet.qos.protection import scope
+from koordlet.qos.protection.feedback import Tuning
+
+FEATURE = Feature.DISK_PROTECTION
+# One figure limits both bytes and I/Os: a small I/O counts as this many bytes.
+BYTES_AN_IO = 32 << 10
+# The delay is the stall for each I/O.
+TUNING = Tuning(floor=4 << 20, slack=20e-6, least_stall=0.005)
+LEAST_SHARE = 256 << 10  # of one workload, however many there are
+# On cgroup v1 the kernel counts a disk's I/O by cgroup only once some cgroup has a limit on it.
+NOMINAL_LIMIT = 1 << 44
+
+
+def cost(io: DiskIo) -> float:
+    """In bytes. Reads and writes each have the whole limit, so the larger is what counts."""
+    ios = max(io.reads or 0, io.writes or 0)
+    return max(io.read_bytes or 0, io.written_bytes or 0, ios * BYTES_AN_IO)
+
+
+def _limits(cgroup: str | None, node: NodeState) -> Iterator[Setting]:
+    for disk, limit in node.steering.batch.disks.get(cgroup or "", {}).items():
+        ios = limit.value // BYTES_AN_IO
+        for knob, value in (
+            (Knob.READ_BPS, limit.value),
+            (Knob.WRITE_BPS, limit.value),
+            (Knob.READ_IOPS, ios),
+            (Knob.WRITE_IOPS, ios),
+        ):
+            setting = scope.setting(Keyed(knob, disk), value, FEATURE, limit.reason, node)
+            yield replace(setting, only_lowers=True)
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    wishes = Wishes()
+    if not (node.steering.batch.disks and scope.is_batch(pod) and scope.is_on(FEATURE, node)):
+        return wishes
+    if pod.cgroup and node.host.cgroup_version == 2:
+        wishes.pod += _limits(pod.cgroup, node)
+    else:  # On cgroup v1, a limit does not reach down to children.
+        for one in pod.containers.values():
+            wishes.containers[one.id] = list(_limits(pod.cgroup or one.cgroup, node))
+    return wishes
+
+
+def settings_for(application: Application, node: NodeState) -> list[Setting]:
+    is_held = scope.is_batch(application) and scope.is_on(FEATURE, node)
+    return list(_limits(application.cgroup, node)) if is_held else []

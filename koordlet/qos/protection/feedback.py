@@ -1,0 +1,311 @@
+"""Steer batch work's use of one resource by the delay that services meet there.
+
+A service's *baseline* is its delay while batch work is quiet. It *suffers* when its delay is well
+above that. Its *strain* is its delay over the most that it is allowed.
+
+                     a service suffers               the cut helped
+        no limit ─────────────────────> trial, at ──────────────────> limit ──> grows to just
+           ^  ^                         the floor                       ^       under the knee
+           │  └────── it did not help ──────┘                           │             │
+           └── services rest, or batch work no longer uses its limit    └─ suffers ───┘
+
+The *knee* is the use at which a service last began to suffer. The limit rests just under it, and
+now and then probes above it. Every series of cuts that reaches the floor is judged there: if the
+service is no better off, batch work was not the cause, and gets back what it had.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+_SETTLE_S = 0.3  # after a change, for the write to be made and queues to drain
+_WINDOW_S = 0.9  # over which all but severe strain is judged
+_TOLERANCE = 1.25  # of the baseline
+_SEVERE_STRAIN, _SEVERE_READINGS = 2, 2  # one reading alone may be a hiccup of the machine's
+_MILD_CUT, _SEVERE_CUT = 0.7, 0.4
+_HELPED = 0.75  # the share of its delay that a service has left after a cut that helped
+_UNDER_THE_KNEE = 0.9
+_FIRST_PROBE, _MOST_GROWTH = 0.1, 1.0  # shares of the limit, added in one step
+_PROBE_SOON_S, _PROBE_LATER_S = 5, 60  # the second is for a knee that growth has just run into
+_REST_S = 5  # without any service using the resource
+_UNUSED_S = 60
+_EXCUSED_S = 60
+_FORGET_S = 600
+_GAIN = 0.25  # of each window, in a baseline
+
+
+class Delay(NamedTuple):
+    """What one service waited for some amount of work: I/Os, CPU seconds or round trips."""
+
+    waited_s: float
+    amount: float
+
+    @property
+    def mean(self) -> float:
+        return self.waited_s / self.amount
+
+
+class Reading(NamedTuple):
+    at_s: float
+    elapsed_s: float
+    batch: float  # its use, as a rate
+    delays: Mapping[str, Delay]  # of the services that used the resource, by name
+    others: float = 0  # other use that counts towards the limit, and that nothing holds
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    floor: float  # batch work keeps this much, come what may
+    slack: float  # so much more delay is never suffering
+    least_stall: float = 0  # nor is more delay that adds up to less than this share of the time
+    # Whether a window counts by its least delay, as for a queue that harms only while it stands.
+    by_least_delay: bool = False
+
+
+class Baseline(NamedTuple):
+    mean: float
+    deviation: float
+    heard_s: float
+
+
+class Harm(NamedTuple):
+    service: str
+    delay: float
+    baseline: float | None
+    strain: float
+
+
+class Trial(NamedTuple):
+    """What began a series of cuts, and what to go back to if they do not help."""
+
+    harm: Harm
+    limit: float | None
+    knee: float
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    limit: float | None = None  # on batch work and the others together
+    harm: Harm | None = None  # behind the latest cut
+    is_proven: bool = False  # a cut has been seen to help
+    demand: float = 0  # batch work's use before the first cut
+    knee: float = math.inf
+    trial: Trial | None = None
+    is_at_floor: bool = False
+    growth: float = 0  # of the last step, if that went up
+    probe_at_s: float = 0
+    changed_s: float = -math.inf
+    services_active_s: float = 0
+    limit_used_s: float = 0
+    severe_readings: int = 0
+    was_harmful: bool = False  # the last window
+    window: Reading | None = None
+    baselines: Mapping[str, Baseline] = field(default_factory=dict)
+    # After a cut that did not help a service: up to what delay it is not believed, and until when.
+    excused: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+
+def step(state: State, reading: Reading, tuning: Tuning) -> State:
+    if reading.delays:
+        state = replace(state, services_active_s=reading.at_s)
+    if reading.at_s - state.changed_s < _SETTLE_S:
+        return state
+
+    latest = _worst(state, reading, tuning)
+    is_severe = latest is not None and latest.strain >= _SEVERE_STRAIN
+    window = _joined(state.window, reading, tuning)
+    state = replace(state, window=window, severe_readings=(state.severe_readings + 1) * is_severe)
+    if latest and state.severe_readings >= _SEVERE_READINGS and _can_cut(state, reading, tuning):
+        return _cut(state, reading, latest, _SEVERE_CUT, tuning)
+    if window.elapsed_s < _WINDOW_S or (state.severe_readings and _can_cut(state, reading, tuning)):
+        return state  # the next reading will tell
+    return _judge(replace(state, window=None), window, tuning)
+
+
+def _judge(state: State, window: Reading, tuning: Tuning) -> State:
+    is_resting = window.at_s - state.services_active_s > _REST_S
+    if state.trial and state.is_at_floor:
+        delay = window.delays.get(state.trial.harm.service)
+        is_due = delay or window.at_s - state.changed_s > _REST_S
+        return _verdict(state, state.trial, window, delay, tuning) if is_due else state
+    harm = _worst(state, window, tuning)
+    is_harmful = harm is not None and _can_cut(state, window, tuning)
+    # The first cut is deep, so mild harm must last for two windows.
+    is_sure, state = (
+        state.was_harmful or state.limit is not None,
+        replace(state, was_harmful=is_harmful),
+    )
+    if harm and is_harmful and is_sure:
+        return _cut(state, window, harm, _MILD_CUT, tuning)
+    state = _learn(state, window, tuning)
+    if state.limit is None:
+        return state
+    if is_resting or window.at_s - state.limit_used_s > _UNUSED_S:
+        return _released(state, window.at_s)
+    return state if harm else _grow(replace(state, trial=None), state.limit, window, tuning)
+
+
+def _can_cut(state: State, reading: Reading, tuning: Tuning) -> bool:
+    return not (state.is_at_floor or _is_quiet(reading, tuning))
+
+
+def _is_quiet(reading: Reading, tuning: Tuning) -> bool:
+    return reading.batch <= 1.25 * tuning.floor
+
+
+# --- Who suffers ---
+
+
+def _worst(state: State, reading: Reading, tuning: Tuning) -> Harm | None:
+    harms = []
+    for service, delay in reading.delays.items():
+        baseline = state.baselines.get(service)
+        allowed = max(tuning.slack, tuning.least_stall * reading.elapsed_s / delay.amount)
+        if baseline:
+            allowed += baseline.mean * _TOLERANCE + 2 * baseline.deviation
+        elif state.excused:
+            continue  # Or each service that came into view would cost batch work a trial.
+        excused_up_to, _ = state.excused.get(service, (0, 0))
+        if delay.mean > max(allowed, excused_up_to):
+            known = baseline.mean if baseline else None
+            harms.append(Harm(service, delay.mean, known, delay.mean / allowed))
+    return max(harms, key=lambda harm: harm.strain, default=None)
+
+
+def _learn(state: State, window: Reading, tuning: Tuning) -> State:
+    """Beside busy batch work, a baseline only falls, and only when it is far too high."""
+    now_s, is_quiet = window.at_s, state.is_at_floor or _is_quiet(window, tuning)
+    baselines = {name: b for name, b in state.baselines.items() if now_s - b.heard_s < _FORGET_S}
+    for service, delay in window.delays.items():
+        old = baselines.get(service)
+        if old is None:
+            if is_quiet:
+                baselines[service] = Baseline(delay.mean, 0, now_s)
+        elif is_quiet:
+            error = delay.mean - old.mean
+            deviation = old.deviation + _GAIN * (min(abs(error), old.mean) - old.deviation)
+            baselines[service] = Baseline(old.mean + _GAIN * error, deviation, now_s)
+        elif delay.mean < old.mean / 2:
+            baselines[service] = Baseline((old.mean + delay.mean) / 2, old.deviation / 2, now_s)
+        else:
+            baselines[service] = old._replace(heard_s=now_s)
+    excused = {name: excuse for name, excuse in state.excused.items() if now_s < excuse[1]}
+    return replace(state, baselines=baselines, excused=excused)
+
+
+def _joined(earlier: Reading | None, later: Reading, tuning: Tuning) -> Reading:
+    if earlier is None:
+        return later
+    delays = dict(earlier.delays)
+    for service, delay in later.delays.items():
+        so_far = delays.get(service)
+        if so_far is None:
+            delays[service] = delay
+        elif tuning.by_least_delay:
+            delays[service] = min(so_far, delay, key=lambda one: one.mean)
+        else:
+            delays[service] = Delay(so_far.waited_s + delay.waited_s, so_far.amount + delay.amount)
+    elapsed_s = earlier.elapsed_s + later.elapsed_s
+    weight = later.elapsed_s / elapsed_s
+    batch = earlier.batch + weight * (later.batch - earlier.batch)
+    others = earlier.others + weight * (later.others - earlier.others)
+    return Reading(later.at_s, elapsed_s, batch, delays, others)
+
+
+# --- Changing the limit ---
+
+
+def _cut(state: State, reading: Reading, harm: Harm, factor: float, tuning: Tuning) -> State:
+    """The first cut goes to the floor. That ends the harm soonest, and shows whose it was."""
+    if state.trial is None:
+        has_run_into_it = state.limit is None or 0 < state.growth < _MOST_GROWTH
+        state = replace(
+            state,
+            trial=Trial(harm, state.limit, state.knee),
+            knee=min(reading.batch + reading.others, state.limit or math.inf),
+            probe_at_s=reading.at_s + (_PROBE_LATER_S if has_run_into_it else _PROBE_SOON_S),
+            demand=max(state.demand, reading.batch),
+        )
+    share = 0.0
+    if state.limit is not None and harm.baseline is not None:
+        share = factor * min(reading.batch, state.limit - reading.others)
+    state = replace(state, harm=harm, growth=0, limit_used_s=reading.at_s)
+    return _with_share(state, share, reading, tuning)
+
+
+def _verdict(
+    state: State, trial: Trial, window: Reading, delay: Delay | None, tuning: Tuning
+) -> State:
+    """What services meet with batch work at its floor is not batch work's doing."""
+    now_s, harm = window.at_s, trial.harm
+    baselines = dict(state.baselines)
+    for service, own in window.delays.items():
+        deviation = baselines[service].deviation if service in baselines else 0
+        baselines[service] = Baseline(own.mean, min(deviation, own.mean / 2), now_s)
+    state = replace(state, trial=None, baselines=baselines)
+    if delay and delay.mean <= _HELPED * harm.delay:
+        return _with_share(replace(state, is_proven=True), 2 * tuning.floor, window, tuning)
+
+    excuse = 2 * max(harm.delay, delay.mean if delay else 0), now_s + _EXCUSED_S
+    state = replace(state, excused={**state.excused, harm.service: excuse})
+    if trial.limit is None:
+        return _released(state, now_s)
+    return _with_share(replace(state, knee=trial.knee), trial.limit - window.others, window, tuning)
+
+
+def _grow(state: State, limit: float, window: Reading, tuning: Tuning) -> State:
+    share = limit - window.others
+    if window.batch + tuning.floor < 0.8 * share or not window.delays:
+        return state  # Nothing shows that more is wanted, or that more would be harmless.
+    state = replace(state, limit_used_s=window.at_s)
+    share = max(share, tuning.floor)
+    aim = _UNDER_THE_KNEE * state.knee - window.others
+    if share < 0.99 * aim:
+        return _with_share(replace(state, growth=_MOST_GROWTH), min(2 * share, aim), window, tuning)
+    if window.at_s < state.probe_at_s:
+        return replace(state, growth=0)
+    is_probing = 0 < state.growth < _MOST_GROWTH
+    growth = min(2 * state.growth, 0.8 * _MOST_GROWTH) if is_probing else _FIRST_PROBE
+    return _with_share(replace(state, growth=growth), share * (1 + growth), window, tuning)
+
+
+def _with_share(state: State, share: float, reading: Reading, tuning: Tuning) -> State:
+    is_at_floor = share <= 1.25 * tuning.floor and state.trial is not None
+    return replace(
+        state,
+        limit=reading.others + (tuning.floor if is_at_floor else max(share, tuning.floor)),
+        is_at_floor=is_at_floor,
+        changed_s=reading.at_s,
+        window=None,
+        severe_readings=0,
+    )
+
+
+def _released(state: State, now_s: float) -> State:
+    return State(changed_s=now_s, baselines=state.baselines, excused=state.excused)
+
+
+# --- For the caller ---
+
+
+def observe(state: State, reading: Reading, tuning: Tuning) -> tuple[State, State]:
+    """For when no limit is applied. Returns the state to go on from, and what would be done."""
+    would = step(state, reading, tuning)
+    if would.limit is None:
+        return would, would
+    return replace(state, window=None), would
+
+
+def is_starving(state: State, others: float, tuning: Tuning) -> bool:
+    """Whether batch work is held near its floor, and far under what it would use."""
+    if state.limit is None:
+        return False
+    return state.limit - others <= min(2 * tuning.floor, state.demand / 4)
+
+
+def livable(state: State, others: float) -> State:
+    """For a daemon that stops, and so will not give anything back: a tenth of batch's demand."""
+    if state.limit is None:
+        return state
+    return replace(state, limit=max(state.limit, others + state.demand / 10))

@@ -1,0 +1,113 @@
+"""Limits on batch work's traffic.
+
+Each busy batch pod is held inside its own namespace, which works under any CNI and touches nobody
+else's packets. A NIC that is free also gets classes, in which other traffic has no limit and batch
+work gets what that leaves of the link. They answer a service's burst at once, and they are all that
+can hold batch work on the host's network.
+"""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from koordlet.api.bandwidth import Band, Direction, NetClass, format_bits
+from koordlet.model.applications import governed_applications
+from koordlet.model.feature import Feature
+from koordlet.model.network import Member, Shaping
+from koordlet.model.node import NodeState
+from koordlet.model.plan import Wishes
+from koordlet.model.pod import Pod
+from koordlet.model.sample import Connection, Traffic
+from koordlet.qos import network
+from koordlet.qos.protection import scope
+from koordlet.qos.protection.feedback import Tuning
+from koordlet.qos.tenant import for_whole
+
+FEATURE = Feature.NETWORK_PROTECTION
+# The delay is a round trip.
+TUNING = Tuning(floor=4e6, slack=0.001, by_least_delay=True)
+LEAST_SHARE = 1_000_000  # of one pod, however many there are
+# Classes put all of a NIC's packets through one lock, which would slow a faster link down.
+FASTEST_WITH_CLASSES = 10**10
+UNLIMITED_BITS = 400 * 10**9
+
+
+def round_trip_s(connections: Iterable[Connection]) -> float:
+    """A service's, from its connections, with what each has sent since the last reading.
+
+    The kernel smooths a connection's over eight samples, so only a peer's busy ones are up to date.
+    Of those the quickest counts, because a delayed acknowledgement lengthens the others.
+    Peers on this node never see the link, so of two peers the slower counts.
+    """
+    by_peer: dict[bytes, list[Connection]] = {}
+    for one in connections:
+        if one.segments_sent:
+            by_peer.setdefault(one.peer, []).append(one)
+    times_s = []
+    for own in by_peer.values():
+        busy = max(one.segments_sent for one in own) / 4
+        times_s.append(min(one.round_trip_s for one in own if one.segments_sent >= busy))
+    return statistics.median_high(times_s) if times_s else 0
+
+
+def since(now: Iterable[Connection], before: Iterable[Connection]) -> list[Connection]:
+    """With their totals since the last reading. One that was not in that starts from now."""
+    known, found = {one.id: one for one in before}, []
+    for one in now:
+        old = known.get(one.id)
+        segments = one.segments_sent - old.segments_sent if old else one.is_sending
+        traffic = (new - was for new, was in zip(one.traffic, (old or one).traffic, strict=True))
+        found.append(one._replace(segments_sent=segments, traffic=Traffic(*traffic)))
+    return found
+
+
+def bands(link_bits: int) -> dict[NetClass, Band]:
+    """A class within its own rate never waits, and what it sends is taken from the link's."""
+    free = Band(UNLIMITED_BITS, UNLIMITED_BITS)
+    batch = Band(min(int(TUNING.floor), link_bits), link_bits)
+    return {NetClass.L0: free, NetClass.L1: free, NetClass.L2: batch}
+
+
+def _pod_rates(pod: Pod, node: NodeState) -> dict[Direction, int]:
+    """Those that are below the pod's own limits."""
+    own, rates = network.own_limits(pod), node.steering.batch.pod_rates.get(pod.uid, {})
+    return {way: one.value for way, one in rates.items() if one.value < own.get(way, one.value + 1)}
+
+
+def decide(pod: Pod, node: NodeState) -> Wishes:
+    limits = node.steering.batch.pod_rates.get(pod.uid)
+    if not (limits and scope.is_batch(pod) and scope.is_on(FEATURE, node)):
+        return Wishes()
+    settings = [
+        scope.setting(
+            network.LIMIT_KNOBS[way], format_bits(bits), FEATURE, limits[way].reason, node
+        )
+        for way, bits in _pod_rates(pod, node).items()
+    ]
+    return for_whole(pod, settings)
+
+
+def added_to(
+    shaping: Shaping, node: NodeState, pods: Sequence[Pod], member_of: Callable[[Pod], Member]
+) -> Shaping:
+    """`shaping` is what the policy and the pods themselves ask for."""
+    limits = node.steering.batch
+    is_holding = limits.pod_rates or limits.link_rates
+    if not (is_holding and scope.is_enforced(FEATURE, node)) or shaping.by_terway:
+        return shaping
+    members = {one.owner: one for one in shaping.members}
+    for pod in filter(scope.is_batch, pods):
+        if (rates := _pod_rates(pod, node)) or limits.link_rates:
+            own = members[pod.uid].limits if pod.uid in members else {}
+            members[pod.uid] = replace(member_of(pod), limits={**own, **rates})
+    for one in filter(scope.is_batch, governed_applications(node) if limits.link_rates else ()):
+        members[one.title] = Member(one.title, one.title, (one.cgroup,), NetClass.L2)
+    # Only what was declared batch is held, and not every pod of class BE.
+    batch = {pod.uid for pod in pods if scope.is_batch(pod)}
+    for owner in {one.owner for one in shaping.members} - batch:
+        members[owner] = replace(members[owner], net_class=NetClass.L0)
+    link_rates = {
+        name: {way: limit.value for way, limit in rates.items()}
+        for name, rates in limits.link_rates.items()
+    }
+    return replace(shaping, members=tuple(members.values()), link_rates=link_rates)
