@@ -48,6 +48,7 @@ format: $(READY)
 bench: $(READY)
 	$(BIN)/python -m bench.versus $(ARGS)
 	$(BIN)/python -m bench.isolation $(ARGS)
+	$(BIN)/python -m bench.protection_cost $(ARGS)
 	$(BIN)/python -m bench.allocator
 	$(BIN)/python -m bench.plan
 	$(BIN)/python -m bench.hooks

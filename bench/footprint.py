@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bench import figures
 from lab.koordlet import Koordlet
+from lab.namespaces import within
 from lab.peer import Peer
 
 HEADINGS = ("MILLICORES", "IN THE KERNEL", "PEAK RSS MIB", "SERIES", "SCRAPE MS", "STOLEN %")
@@ -52,11 +53,12 @@ def peak_rss_mib(pid: int) -> float:
 def measure(daemon: Koordlet | Peer, seconds: int) -> Cost:
     """Everything that the process does counts: its pass that repairs drift too."""
     time.sleep(WARM_UP_S)
+    network = daemon.network if isinstance(daemon, Koordlet) else None
     pid, scrapes_ms, body = daemon.process.pid, [], b""
     before, started, ticks = _cpu_s(pid), time.monotonic(), figures.cpu_ticks()
     for _ in range(max(seconds // SCRAPE_INTERVAL_S, 1)):
         asked = time.monotonic()
-        body = scrape(daemon.port)
+        body = within(network, scrape, daemon.port)
         scrapes_ms.append((time.monotonic() - asked) * 1000)
         time.sleep(max(asked + SCRAPE_INTERVAL_S - time.monotonic(), 0))
     elapsed_s = time.monotonic() - started

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench import figures, hooks, plot
 from bench.rounds import Rounds
-from lab.colocation import CASES, DISK, Case, Outcome, Stage
+from lab.colocation import CASES, DISK, Case, Outcome, Stage, keep_files_in_memory
 from lab.containerd import Containerd, Resources
 from lab.koordlet import Koordlet
 from lab.kube_api import KubeApi
@@ -194,4 +194,5 @@ if __name__ == "__main__":
     parser.add_argument("--directory", default="/var/tmp", help="on a disk, for the files")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw nginx's p99s")
     parser.add_argument("--log", type=Path, metavar="FILE", help="keep our log, with each reading")
+    keep_files_in_memory()
     figures.run(measure, parser.parse_args())

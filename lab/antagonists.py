@@ -67,11 +67,14 @@ def writing(place: Place, directory: Path) -> Iterator[Meter]:
 
 
 @contextmanager
-def transferring(place: Place, outside: Path, direction: str, port: int = 5201) -> Iterator[Meter]:
-    """Four TCP flows, to or from the far end of the node's first cable."""
+def transferring(
+    place: Place, outside: Path, direction: str, port: int = 5201, mbit: int = 0
+) -> Iterator[Meter]:
+    """Four TCP flows, to or from the far end of the node's first cable. `mbit` paces them."""
     iperf3 = *programs.find_iperf3(), "--port", port, "--interval", 0
     flags = "--client", _FAR_END, "--parallel", 4, "--time", 3600
     client = [*iperf3, *flags, "--congestion", congestion_control().decode()]
+    client += ["--fq-rate", f"{mbit / 4}M"] if mbit else []
     client += ["--reverse"] if direction == "ingress" else []
     with loads.program([*iperf3, "--server", "--bind", _FAR_END], place.cgroups, None, outside):
         eventually(lambda: shell(outside, f"ss -Hltn sport = {port}"), 60, "iperf3 to listen")

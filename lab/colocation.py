@@ -1,5 +1,7 @@
 """Services and batch work on one lab node, and what each of them gets."""
 
+import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -59,6 +61,12 @@ class Outcome:
         return [one.took_ms for one in self.answers[service] if one.due_s >= self.settled_s]
 
 
+def keep_files_in_memory() -> None:
+    """The lab's own. etcd and containerd would flush the disk that is being measured."""
+    if "TMPDIR" not in os.environ and not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC:
+        tempfile.tempdir = "/dev/shm"
+
+
 def cpu_ticks() -> list[int]:
     """The machine's, in the order of /proc/stat; the last is steal."""
     return [int(ticks) for ticks in Path("/proc/stat").read_text().split()[1:9]]
@@ -108,7 +116,9 @@ class Stage:
         endpoints = {}
         with ExitStack() as stack:
             if "nginx" in names:
-                web = self._run(stack, Workload("nginx", "LS", Resources(500), host_network=False))
+                web = self._run(
+                    stack, Workload("nginx", "LS", Resources(500, 0, 192 << 20), host_network=False)
+                )
                 route = "direct" if DISK in case.harms else "cached"
                 nginx = services.nginx(self._node, web, self._site, route)
                 endpoints["nginx"] = stack.enter_context(nginx)
@@ -144,6 +154,13 @@ class Stage:
                 if MEMORY in places:
                     work[MEMORY] = sum(map(self._held_mib, places[MEMORY]))
         return Outcome(answers, started_s, settled_s, work, busy)
+
+    @contextmanager
+    def working(self, case: Case) -> Iterator[None]:
+        """Only the batch work."""
+        with ExitStack() as stack:
+            self._start_work(self._start_pods(case, stack), stack)
+            yield
 
     def measure_at_rest(self, seconds: float) -> dict[str, float]:
         """What batch work gets of each resource, once services that it has hurt fall idle."""

@@ -7,6 +7,7 @@ import sys
 from koordlet.api import keys
 from koordlet.cli import printing
 from lab import demo_latency
+from lab.colocation import keep_files_in_memory
 from lab.containerd import Container, Containerd, Resources
 from lab.koordlet import Koordlet
 from lab.process import LabError, UnavailableError, unwind_on_sigterm
@@ -47,6 +48,7 @@ def show_kernel_files(node: Containerd, containers: list[Container]) -> None:
 
 def main() -> None:
     unwind_on_sigterm()
+    keep_files_in_memory()
     step("Starting a private containerd, and koordlet")
     with (
         Containerd() as node,

@@ -58,7 +58,7 @@ class Workload:
             "limits": {**limits, **self.extended},
         }
         containers = [{"name": n, "image": "none", "resources": resources} for n in self.commands]
-        labels = {keys.QOS_CLASS: self.qos_label}
+        labels = {keys.QOS_CLASS: self.qos_label} if self.qos_label else {}
         return {
             "metadata": {"name": self.name, "labels": labels, "annotations": notes},
             "spec": {"nodeName": NODE, "containers": containers, "hostNetwork": self.host_network},

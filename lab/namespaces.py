@@ -2,8 +2,13 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+import select
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -24,3 +29,28 @@ def within(namespace: Path | None, call: Callable[P, T], *args: P.args, **kwargs
         return call(*args, **kwargs)
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(enter_and_call, namespace).result()
+
+
+class _Forwarder(socketserver.BaseRequestHandler):
+    def handle(self) -> None:
+        with suppress(OSError), socket.create_connection(self.request.getsockname()) as far:
+            other = {self.request: far, far: self.request}
+            while True:
+                for ready in select.select(list(other), [], [])[0]:
+                    if not (data := ready.recv(1 << 16)):
+                        return
+                    other[ready].sendall(data)
+
+
+@contextmanager
+def forwarded(namespace: Path, port: int) -> Iterator[None]:
+    """A port on the namespace's loopback leads to the same port on ours."""
+    with within(
+        namespace, socketserver.ThreadingTCPServer, ("127.0.0.1", port), _Forwarder
+    ) as door:
+        door.daemon_threads = True
+        threading.Thread(target=door.serve_forever).start()
+        try:
+            yield
+        finally:
+            door.shutdown()

@@ -80,11 +80,14 @@ class Site:
 @contextmanager
 def nginx(node: Containerd, container: Container, site: Site, route: str) -> Iterator[Endpoint]:
     """The route `cached` is served from the page cache, and `direct` from the disk."""
+    # The pages must be the service's own, and in use as a working set is. Reading them also
+    # warms whatever cache the disk has.
     site.drop_from_cache()
-    if route == "cached":  # The pages must be the service's own, and in use as a working set is.
-        twice = f"cd {site.home}/files && cat * *"
-        with loads.program(["sh", "-c", twice], node.cgroups, container.cgroup) as reader:
-            os.waitid(os.P_PID, reader.pid, os.WEXITED | os.WNOWAIT)
+    twice = f"cd {site.home}/files && cat * *"
+    with loads.program(["sh", "-c", twice], node.cgroups, container.cgroup) as reader:
+        os.waitid(os.P_PID, reader.pid, os.WEXITED | os.WNOWAIT)
+    if route == "direct":
+        site.drop_from_cache()
     argv = programs.find_nginx(), "-e", "stderr", "-c", site.home / "nginx.conf"
     with loads.program(argv, node.cgroups, container.cgroup, namespace_of(node, container)):
         _connect(node, container, _HTTP_PORT).close()
@@ -116,12 +119,15 @@ def _connect(node: Containerd, container: Container, port: int) -> socket.socket
     return link
 
 
+def loadgen_command(endpoint: Endpoint, rate: int, seconds: float) -> list[str]:
+    words = programs.find_loadgen(), endpoint.address, endpoint.port, rate, seconds, endpoint.keys
+    return [*map(str, words), endpoint.before, endpoint.after, endpoint.end]
+
+
 @contextmanager
 def asking(network: Path, endpoint: Endpoint, rate: int, seconds: float) -> Iterator[list[Answer]]:
     """Requests go on beside the block. The list is filled as it ends, once the last is answered."""
-    words = endpoint.address, endpoint.port, rate, seconds, endpoint.keys
-    argv = ["nsenter", f"--net={network}", str(programs.find_loadgen()), *map(str, words)]
-    argv += endpoint.before, endpoint.after, endpoint.end
+    argv = ["nsenter", f"--net={network}", *loadgen_command(endpoint, rate, seconds)]
     answers: list[Answer] = []
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as generator:
         try:

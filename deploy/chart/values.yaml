@@ -13,6 +13,8 @@ settings: {}
 config:
   colocation-config:
     enable: true
+    # On nodes that protect their services. Others offer up to 60%, and cpuReclaimThresholdPercent beats both.
+    protectedCPUReclaimThresholdPercent: 90
 
 # A pod whose CPUs or devices cannot be given is failed, if a controller will replace it. This evicts
 # it instead. Admission cannot tell which node an eviction is about, so each daemon may then evict any pod.

@@ -22,7 +22,8 @@ metadata:
 data:
   colocation-config: |
     {
-      "enable": true
+      "enable": true,
+      "protectedCPUReclaimThresholdPercent": 90
     }
 
 ---

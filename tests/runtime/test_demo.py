@@ -37,4 +37,4 @@ def test_the_demo_shows_both_pods_and_leaves_nothing_behind():
     assert Path("/proc/self/mounts").read_text() == mounts
     assert re.search(r"^batch .* 50000 .*134217728", printed, re.MULTILINE)
     assert "Allocated by the node: CPUs" in printed
-    assert re.search(r"^beside the job, with koordlet +[\d.]+ +[\d.]+ +\d+$", printed, re.M)
+    assert re.search(r"^beside batch work, with koordlet and no policy +[\d.]+ ", printed, re.M)

@@ -10,7 +10,7 @@ from koordlet.model.device import Inventory
 from koordlet.model.knob import lacking_in_mainline
 from koordlet.model.kubelet import KubeletCpus
 from koordlet.model.layout import Kubepods
-from koordlet.model.node import Host, NodeState, Options
+from koordlet.model.node import Host, NodeState, Options, Protection
 from koordlet.model.pod import Container, Sandbox, make_pod
 from koordlet.sched import allocator
 from lab.machines import invented_topology
@@ -18,6 +18,7 @@ from lab.machines import invented_topology
 # Two NUMA nodes of two cores of two threads: CPUs 0-3 and 4-7.
 EIGHT_CPUS = invented_topology()
 TRUSTING = Options(trusted_namespaces=frozenset({"default"}))  # the namespace of these pods
+UNPROTECTED = Options(protection=Protection.OFF)  # which gives batch pods a cookie here
 
 
 def a_pod(labels=None, annotations=None, tier="besteffort", uid="u", names=("main",), **given):

@@ -60,6 +60,9 @@ volumes:
 {{- define "koordlet.container" -}}
 {{- $ours := dict "addr" (printf ":%v" .Values.port) "namespace" .Release.Namespace -}}
 {{- $_ := set $ours "evict-refused" .Values.evictRefused -}}
+{{- if not (and .Values.admission.confineDaemons (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version)) -}}
+{{- $_ := set $ours "protection-evicts" false -}}
+{{- end -}}
 {{- $settings := merge (dict "trusted-namespaces" (include "koordlet.trusted" .)) .Values.settings -}}
 {{- $_ := set $ours "xpu-device-infos-dir" "/host-run/koordlet/xpu-device-infos" -}}
 {{- if .Values.podResourcesProxy -}}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.collectors.usage import growth
-from koordlet.engine.protection.loop import Decision, Inputs, Lasting, Loop
+from koordlet.engine.protection.loop import CALM_READING_S, Decision, Inputs, Lasting, Loop
 from koordlet.engine.protection.workloads import Workload
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import cgroup_stats, delays
@@ -18,7 +18,7 @@ from koordlet.qos.protection import cpu
 from koordlet.qos.protection.cpu import ServiceCores
 from koordlet.qos.protection.feedback import Delay, Reading
 
-_SURVEY_S = 1
+_SURVEY_S = 0.9
 _BUSIEST, _MOST_WAITING = 6, 4  # how many services are watched
 _IDLE_CPUS = 0.005
 _FULL, _CRUMBS = 0.95, 0.05  # shares of the node
@@ -59,6 +59,8 @@ class CpuController:
     def step(self, inputs: Inputs) -> Decision:
         if self._loop is None:
             self._loop = Loop("the CPU", cpu.tuning(inputs.node), _say_wait, _say_cpus)
+        if self._last and self._loop.is_calm and inputs.now_s - self._last.at_s < CALM_READING_S:
+            return self._decision(inputs, self._loop)
         if inputs.now_s >= self._survey_at_s:
             self._survey_at_s = inputs.now_s + _SURVEY_S
             self._survey(inputs)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from koordlet.api.quantity import round_bytes
 from koordlet.collectors.usage import growth
-from koordlet.engine.protection.loop import Decision, Inputs, Loop
+from koordlet.engine.protection.loop import CALM_READING_S, Decision, Inputs, Loop
 from koordlet.engine.protection.workloads import Workload
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import cgroup_stats, delays
@@ -17,7 +17,8 @@ from koordlet.model.steering import Limit
 from koordlet.qos.protection import disks
 from koordlet.qos.protection.feedback import Delay, Reading
 
-_BUSY_SURVEY_S, _QUIET_SURVEY_S, _LIST_DISKS_S = 1, 2, 10
+_BUSY_SURVEY_S, _QUIET_SURVEY_S = 1.9, 2.9
+_LIST_DISKS_S = 10
 _MOST_SERVICES = 8
 _KEEP_WATCHING_S = 10
 _LEAST_BYTES_A_SECOND = 64 << 10  # batch work that does less is not worth limiting
@@ -55,12 +56,14 @@ class DiskController:
     def reset(self) -> Decision:
         self._names: Mapping[str, str] = {}  # of the disks, by number
         self._listed_s = self._surveyed_s = -float("inf")
+        self._sudden = -float("inf"), 0.0  # when the rate last jumped, and to what
         self._surveyed: Mapping[str, DiskIo] = {}
         self._active_s: dict[str, float] = {}  # when each cgroup was last seen doing I/O
         self._services: list[Workload] = []
         self._batch: list[Workload] = []
         self._last: _Sample | None = None
-        self._was_busy = False
+        self._totals: tuple[float, Mapping[str, DiskTotals]] = -float("inf"), {}
+        self._rate = 0.0  # of everyone's I/O on all disks
         self._loops: dict[str, Loop] = {}
         self._used: dict[str, dict[str, float]] = {}  # batch work's rates, by disk and cgroup
         self._disks_of: dict[str, list[str]] = {}  # those that each service used last
@@ -73,18 +76,27 @@ class DiskController:
         if now_s - self._listed_s > _LIST_DISKS_S:
             self._names, self._listed_s = self._kernel.disks.bottom_names(), now_s
         totals = delays.disk_totals(self._kernel.roots.proc, self._names)
-        busy = self._busy_disks(totals, last, now_s) if last else []
-        is_sudden, self._was_busy = bool(busy) and not self._was_busy, bool(busy)
-        interval_s = _BUSY_SURVEY_S if busy else _QUIET_SURVEY_S
-        if now_s - self._surveyed_s > (0.5 if is_sudden else interval_s):
+        rate, earlier_rate = self._rate_of_all(totals, now_s), self._rate
+        self._rate, self._totals = rate, (now_s, totals)
+        is_busy = rate > disks.TUNING.floor
+        interval_s = _BUSY_SURVEY_S if is_busy else _QUIET_SURVEY_S
+        # Someone may have begun. A disk that is uneven anyway must not be surveyed at every tick.
+        is_sudden = rate > 1.5 * earlier_rate + disks.TUNING.floor
+        if is_sudden and (rate > 2 * self._sudden[1] or now_s - self._sudden[0] > _BUSY_SURVEY_S):
+            interval_s, self._sudden = 0, (now_s, rate)
+        if now_s - self._surveyed_s > interval_s:
             self._survey(inputs)
             self._find_uncounted(inputs, totals)
+        is_calm = not (is_busy and self._batch) and all(one.is_calm for one in self._loops.values())
+        if last and is_calm and not is_sudden and now_s - last.at_s < CALM_READING_S:
+            return self._decision(inputs)
 
         watched = [one.cgroup for one in (*self._services, *self._batch)]
         io: dict[str, _ByDisk] = {key: delays.io_by_disk(self._cgroups, key) for key in watched}
         stalls = self._stalls.read(tuple(one.cgroup for one in self._services))
         self._last = now = _Sample(now_s, totals, io, stalls)
-        if last:
+        # Batch work that has only just been found would be missing from this reading.
+        if last and (not is_sudden or all(one.cgroup in last.io for one in self._batch)):
             self._feed_loops(now, last, inputs)
         return self._decision(inputs)
 
@@ -96,20 +108,10 @@ class DiskController:
 
     # --- Whom to watch ---
 
-    def _busy_disks(
-        self, totals: Mapping[str, DiskTotals], last: _Sample, now_s: float
-    ) -> list[str]:
-        """By bytes, since a service's small reads do not tell that batch work has begun."""
-        least = 2 * disks.TUNING.floor * (now_s - last.at_s)
-        grown = {
-            disk: _grown(totals[disk].io, last.totals[disk].io)
-            for disk in totals.keys() & last.totals.keys()
-        }
-        return [
-            disk
-            for disk, io in grown.items()
-            if (io.read_bytes or 0) + (io.written_bytes or 0) > least
-        ]
+    def _rate_of_all(self, totals: Mapping[str, DiskTotals], now_s: float) -> float:
+        then_s, before = self._totals
+        grown = (_grown(own.io, before[disk].io) for disk, own in totals.items() if disk in before)
+        return sum(map(disks.cost, grown)) / (now_s - then_s)
 
     def _survey(self, inputs: Inputs) -> None:
         workloads, now_s = inputs.workloads, inputs.now_s
@@ -125,10 +127,10 @@ class DiskController:
         for one in workloads.services:
             if _count(grown.get(one.cgroup, _NOTHING)):
                 active_s[one.cgroup] = now_s
+        held = {cgroup for disk in self._held_disks() for cgroup in self._used[disk]}
         for one in workloads.batch:
-            is_held = any(one.cgroup in self._used[disk] for disk in self._held_disks())
-            cost = disks.cost(grown.get(one.cgroup, _NOTHING))
-            if is_held or cost > _LEAST_BYTES_A_SECOND * min(elapsed_s, _QUIET_SURVEY_S):
+            cost = disks.cost(grown[one.cgroup]) if one.cgroup in grown else 0
+            if one.cgroup in held or cost > _LEAST_BYTES_A_SECOND * min(elapsed_s, _QUIET_SURVEY_S):
                 active_s[one.cgroup] = now_s
         self._active_s = {
             key: at_s for key, at_s in active_s.items() if now_s - at_s < _KEEP_WATCHING_S
@@ -249,4 +251,5 @@ def _say_delay(seconds: float) -> str:
 
 
 def _say_rate(bytes_a_second: float) -> str:
-    return f"{round_bytes(bytes_a_second)}/s"
+    ios = bytes_a_second / disks.BYTES_AN_IO
+    return f"{round_bytes(bytes_a_second)} or {ios:.0f} I/Os a second"

@@ -16,6 +16,7 @@ from koordlet.qos.protection.feedback import Reading, State, Tuning
 
 log = logging.getLogger(__name__)
 
+CALM_READING_S = 0.9  # between readings, while there is nothing to answer
 _SHOWN_S = 3  # for what would be done, while nothing is applied
 _STARVED_AFTER_S = 30
 _FED_AFTER_S = 5  # probes above the floor are short, and do not end a starvation
@@ -105,6 +106,11 @@ class Loop:
             log.info("batch work is no longer held on %s", self.subject)
         elif self.decided.limit is not None and was.limit is None:
             log.info("%s%s", self.reason, " (only observed: nothing is applied)" * is_observing)
+
+    @property
+    def is_calm(self) -> bool:
+        """Nothing is held, and no service has just suffered."""
+        return self.decided.limit is None and not self._state.severe_readings
 
     def stop(self) -> None:
         self.decided = feedback.livable(self.decided, self._others)

@@ -161,9 +161,10 @@ class MemoryController:
     def _anonymous(self) -> dict[str, float]:
         """Each domain's."""
         own = self._domain_counters.read([key for key in self._capacities if key != _THE_NODE])
-        found = {**own, _THE_NODE: self._machine.counters()}
-        sizes = ((key, found[key].anonymous_bytes) for key in self._capacities)
-        return {key: size for key, size in sizes if size is not None}
+        sizes = {key: counters.anonymous_bytes for key, counters in own.items()}
+        if _THE_NODE in self._capacities:
+            sizes[_THE_NODE] = self._machine.anonymous_bytes()
+        return {key: size for key, size in sizes.items() if size is not None}
 
     def _is_running_away(self, anonymous: Mapping[str, float]) -> bool:
         return self._full_since_s is not None or any(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from koordlet.api.bandwidth import Direction, format_bits
 from koordlet.collectors.usage import growth
 from koordlet.engine.network.uplinks import someone_elses
-from koordlet.engine.protection.loop import Decision, Inputs, Loop
+from koordlet.engine.protection.loop import CALM_READING_S, Decision, Inputs, Loop
 from koordlet.engine.protection.workloads import Workload
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import processes
@@ -28,7 +28,6 @@ from koordlet.qos.protection import network
 from koordlet.qos.protection.feedback import Delay, Reading
 
 _BUSY_SURVEY_S, _QUIET_SURVEY_S, _LIST_LINKS_S = 2, 5, 10
-_QUIET_READING_S = 0.9
 _WITNESSES = 2  # All services share the link, so the busiest can speak for the rest.
 _LEAST_BITS = 8000  # a service that sends less is resting
 _LEAST_BATCH_BITS = 200_000  # batch work that moves less is not worth limiting
@@ -101,7 +100,7 @@ class NetworkController:
         self._was_busy = is_busy
         is_holding = any(loop.share is not None for loop in self._loops.values())
         may_harm = is_busy and (self._batch or self._hosts_batch)
-        if may_harm or is_holding or now_s - self._last.at_s > _QUIET_READING_S:
+        if may_harm or is_holding or now_s - self._last.at_s > CALM_READING_S:
             self._feed_loops(inputs)
         return self._decision(inputs)
 
@@ -202,8 +201,8 @@ class NetworkController:
         pods = {one.cgroup: self._traffic_of(one) for one in (*self._witnesses, *self._batch)}
         last, now = self._last, _Sample(inputs.now_s, {**self._at_links.traffic, **pods})
         self._last = now
-        if not last.traffic:
-            return
+        if not last.traffic or any(one.cgroup not in last.traffic for one in self._batch):
+            return  # Batch work that has only just been found would be missing from this reading.
         has_host = self._hosts_services or self._hosts_batch
         on_host = self._connections(_ON_THE_HOST, None) if has_host else []
         delays, elapsed_s = self._round_trips(now, last, on_host), now.at_s - last.at_s

@@ -39,6 +39,11 @@ class Machine:
     def cpu_s(self) -> float | None:
         return _or_none(lambda: _busy_s(psutil.cpu_times()))
 
+    def anonymous_bytes(self) -> int | None:
+        """All that is not page cache, or cannot be evicted."""
+        memory = _or_none(psutil.virtual_memory)
+        return memory.total - memory.available if memory else None
+
     def counters(self) -> Counters:
         at_s, cpu_s = time.monotonic(), self.cpu_s()
         if not (memory := _or_none(psutil.virtual_memory)):

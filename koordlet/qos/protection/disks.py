@@ -15,9 +15,9 @@ from koordlet.qos.protection.feedback import Tuning
 
 FEATURE = Feature.DISK_PROTECTION
 # One figure limits both bytes and I/Os: a small I/O counts as this many bytes.
-BYTES_AN_IO = 32 << 10
+BYTES_AN_IO = 128 << 10
 # The delay is the stall for each I/O.
-TUNING = Tuning(floor=4 << 20, slack=20e-6, least_stall=0.005)
+TUNING = Tuning(floor=4 << 20, slack=10e-6, least_stall=0.005)
 LEAST_SHARE = 256 << 10  # of one workload, however many there are
 # On cgroup v1 the kernel counts a disk's I/O by cgroup only once some cgroup has a limit on it.
 NOMINAL_LIMIT = 1 << 44

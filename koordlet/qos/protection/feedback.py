@@ -10,21 +10,25 @@ above that. Its *strain* is its delay over the most that it is allowed.
            └── services rest, or batch work no longer uses its limit    └─ suffers ───┘
 
 The *knee* is the use at which a service last began to suffer. The limit rests just under it, and
-now and then probes above it. Every series of cuts that reaches the floor is judged there: if the
-service is no better off, batch work was not the cause, and gets back what it had.
+now and then probes above it. It grows only while services are well within what they are allowed,
+and shrinks only when they are past it, so it does not swing.
+
+Every series of cuts that reaches the floor is judged there. If the service is not at least half
+way back to its baseline, batch work was not the cause, and gets back what it had.
 """
 
 import math
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 _SETTLE_S = 0.3  # after a change, for the write to be made and queues to drain
 _WINDOW_S = 0.9  # over which all but severe strain is judged
-_TOLERANCE = 1.25  # of the baseline
+_TOLERANCE = 0.25  # of the baseline, on top of it
+_COMFORT = 0.4  # of the leeway. Between that and all of it, the limit stays as it is.
 _SEVERE_STRAIN, _SEVERE_READINGS = 2, 2  # one reading alone may be a hiccup of the machine's
 _MILD_CUT, _SEVERE_CUT = 0.7, 0.4
-_HELPED = 0.75  # the share of its delay that a service has left after a cut that helped
 _UNDER_THE_KNEE = 0.9
 _FIRST_PROBE, _MOST_GROWTH = 0.1, 1.0  # shares of the limit, added in one step
 _PROBE_SOON_S, _PROBE_LATER_S = 5, 60  # the second is for a knee that growth has just run into
@@ -59,8 +63,7 @@ class Tuning:
     floor: float  # batch work keeps this much, come what may
     slack: float  # so much more delay is never suffering
     least_stall: float = 0  # nor is more delay that adds up to less than this share of the time
-    # Whether a window counts by its least delay, as for a queue that harms only while it stands.
-    by_least_delay: bool = False
+    by_median: bool = False  # for delays that are single samples, and not totals
 
 
 class Baseline(NamedTuple):
@@ -100,7 +103,7 @@ class State:
     limit_used_s: float = 0
     severe_readings: int = 0
     was_harmful: bool = False  # the last window
-    window: Reading | None = None
+    window: tuple[Reading, ...] = ()
     baselines: Mapping[str, Baseline] = field(default_factory=dict)
     # After a cut that did not help a service: up to what delay it is not believed, and until when.
     excused: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -114,13 +117,15 @@ def step(state: State, reading: Reading, tuning: Tuning) -> State:
 
     latest = _worst(state, reading, tuning)
     is_severe = latest is not None and latest.strain >= _SEVERE_STRAIN
-    window = _joined(state.window, reading, tuning)
+    window = (*state.window, reading)
     state = replace(state, window=window, severe_readings=(state.severe_readings + 1) * is_severe)
     if latest and state.severe_readings >= _SEVERE_READINGS and _can_cut(state, reading, tuning):
         return _cut(state, reading, latest, _SEVERE_CUT, tuning)
-    if window.elapsed_s < _WINDOW_S or (state.severe_readings and _can_cut(state, reading, tuning)):
+    if is_severe and _can_cut(state, reading, tuning):
         return state  # the next reading will tell
-    return _judge(replace(state, window=None), window, tuning)
+    if sum(one.elapsed_s for one in window) < _WINDOW_S:
+        return state
+    return _judge(replace(state, window=()), _summary(window, tuning), tuning)
 
 
 def _judge(state: State, window: Reading, tuning: Tuning) -> State:
@@ -131,9 +136,9 @@ def _judge(state: State, window: Reading, tuning: Tuning) -> State:
         return _verdict(state, state.trial, window, delay, tuning) if is_due else state
     harm = _worst(state, window, tuning)
     is_harmful = harm is not None and _can_cut(state, window, tuning)
-    # The first cut is deep, so mild harm must last for two windows.
+    # One window of mild harm may be noise.
     is_sure, state = (
-        state.was_harmful or state.limit is not None,
+        state.was_harmful,
         replace(state, was_harmful=is_harmful),
     )
     if harm and is_harmful and is_sure:
@@ -157,13 +162,16 @@ def _is_quiet(reading: Reading, tuning: Tuning) -> bool:
 # --- Who suffers ---
 
 
-def _worst(state: State, reading: Reading, tuning: Tuning) -> Harm | None:
+def _worst(state: State, reading: Reading, tuning: Tuning, leeway: float = 1) -> Harm | None:
+    """`leeway` is the share that is given of what may be added to a baseline."""
     harms = []
     for service, delay in reading.delays.items():
         baseline = state.baselines.get(service)
-        allowed = max(tuning.slack, tuning.least_stall * reading.elapsed_s / delay.amount)
+        allowed = leeway * max(tuning.slack, tuning.least_stall * reading.elapsed_s / delay.amount)
         if baseline:
-            allowed += baseline.mean * _TOLERANCE + 2 * baseline.deviation
+            allowed += baseline.mean + leeway * (
+                _TOLERANCE * baseline.mean + 2 * baseline.deviation
+            )
         elif state.excused:
             continue  # Or each service that came into view would cost batch work a trial.
         excused_up_to, _ = state.excused.get(service, (0, 0))
@@ -174,7 +182,10 @@ def _worst(state: State, reading: Reading, tuning: Tuning) -> Harm | None:
 
 
 def _learn(state: State, window: Reading, tuning: Tuning) -> State:
-    """Beside busy batch work, a baseline only falls, and only when it is far too high."""
+    """Beside busy batch work, a baseline only falls, and only when it is far too high.
+
+    It rises slowly, because the first moment of a flood can pass for a quiet one.
+    """
     now_s, is_quiet = window.at_s, state.is_at_floor or _is_quiet(window, tuning)
     baselines = {name: b for name, b in state.baselines.items() if now_s - b.heard_s < _FORGET_S}
     for service, delay in window.delays.items():
@@ -182,35 +193,34 @@ def _learn(state: State, window: Reading, tuning: Tuning) -> State:
         if old is None:
             if is_quiet:
                 baselines[service] = Baseline(delay.mean, 0, now_s)
-        elif is_quiet:
-            error = delay.mean - old.mean
-            deviation = old.deviation + _GAIN * (min(abs(error), old.mean) - old.deviation)
-            baselines[service] = Baseline(old.mean + _GAIN * error, deviation, now_s)
         elif delay.mean < old.mean / 2:
-            baselines[service] = Baseline((old.mean + delay.mean) / 2, old.deviation / 2, now_s)
+            mean = max(2 * delay.mean if is_quiet else (old.mean + delay.mean) / 2, tuning.slack)
+            baselines[service] = Baseline(min(mean, old.mean), min(old.deviation, mean / 2), now_s)
+        elif is_quiet:
+            error = min(delay.mean - old.mean, old.mean + tuning.slack)
+            deviation = old.deviation + _GAIN * (abs(error) - old.deviation)
+            baselines[service] = Baseline(old.mean + _GAIN * error, deviation, now_s)
         else:
             baselines[service] = old._replace(heard_s=now_s)
     excused = {name: excuse for name, excuse in state.excused.items() if now_s < excuse[1]}
     return replace(state, baselines=baselines, excused=excused)
 
 
-def _joined(earlier: Reading | None, later: Reading, tuning: Tuning) -> Reading:
-    if earlier is None:
-        return later
-    delays = dict(earlier.delays)
-    for service, delay in later.delays.items():
-        so_far = delays.get(service)
-        if so_far is None:
-            delays[service] = delay
-        elif tuning.by_least_delay:
-            delays[service] = min(so_far, delay, key=lambda one: one.mean)
-        else:
-            delays[service] = Delay(so_far.waited_s + delay.waited_s, so_far.amount + delay.amount)
-    elapsed_s = earlier.elapsed_s + later.elapsed_s
-    weight = later.elapsed_s / elapsed_s
-    batch = earlier.batch + weight * (later.batch - earlier.batch)
-    others = earlier.others + weight * (later.others - earlier.others)
-    return Reading(later.at_s, elapsed_s, batch, delays, others)
+def _summary(window: Sequence[Reading], tuning: Tuning) -> Reading:
+    by_service: dict[str, list[Delay]] = {}
+    for reading in window:
+        for service, delay in reading.delays.items():
+            by_service.setdefault(service, []).append(delay)
+    delays = {
+        service: Delay(statistics.median(one.mean for one in own), 1)
+        if tuning.by_median
+        else Delay(*map(sum, zip(*own, strict=True)))
+        for service, own in by_service.items()
+    }
+    elapsed_s = sum(one.elapsed_s for one in window)
+    batch = sum(one.batch * one.elapsed_s for one in window) / elapsed_s
+    others = sum(one.others * one.elapsed_s for one in window) / elapsed_s
+    return Reading(window[-1].at_s, elapsed_s, batch, delays, others)
 
 
 # --- Changing the limit ---
@@ -244,7 +254,7 @@ def _verdict(
         deviation = baselines[service].deviation if service in baselines else 0
         baselines[service] = Baseline(own.mean, min(deviation, own.mean / 2), now_s)
     state = replace(state, trial=None, baselines=baselines)
-    if delay and delay.mean <= _HELPED * harm.delay:
+    if delay and delay.mean <= (harm.delay + (harm.baseline or 0)) / 2:
         return _with_share(replace(state, is_proven=True), 2 * tuning.floor, window, tuning)
 
     excuse = 2 * max(harm.delay, delay.mean if delay else 0), now_s + _EXCUSED_S
@@ -258,8 +268,11 @@ def _grow(state: State, limit: float, window: Reading, tuning: Tuning) -> State:
     share = limit - window.others
     if window.batch + tuning.floor < 0.8 * share or not window.delays:
         return state  # Nothing shows that more is wanted, or that more would be harmless.
-    state = replace(state, limit_used_s=window.at_s)
-    share = max(share, tuning.floor)
+    state, share = replace(state, limit_used_s=window.at_s), max(share, tuning.floor)
+    if _worst(state, window, tuning, _COMFORT):
+        return replace(
+            state, growth=0, probe_at_s=max(state.probe_at_s, window.at_s + _PROBE_SOON_S)
+        )
     aim = _UNDER_THE_KNEE * state.knee - window.others
     if share < 0.99 * aim:
         return _with_share(replace(state, growth=_MOST_GROWTH), min(2 * share, aim), window, tuning)
@@ -277,8 +290,9 @@ def _with_share(state: State, share: float, reading: Reading, tuning: Tuning) ->
         limit=reading.others + (tuning.floor if is_at_floor else max(share, tuning.floor)),
         is_at_floor=is_at_floor,
         changed_s=reading.at_s,
-        window=None,
+        window=(),
         severe_readings=0,
+        was_harmful=False,
     )
 
 
@@ -294,7 +308,7 @@ def observe(state: State, reading: Reading, tuning: Tuning) -> tuple[State, Stat
     would = step(state, reading, tuning)
     if would.limit is None:
         return would, would
-    return replace(state, window=None), would
+    return replace(state, window=()), would
 
 
 def is_starving(state: State, others: float, tuning: Tuning) -> bool:

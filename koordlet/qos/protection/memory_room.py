@@ -106,10 +106,10 @@ def next_limit(old: int | None, wanted: float, holder: Holder) -> int:
     least = holder.anonymous + _HEADROOM
     if old is not None:  # Or the headroom would be given again at each step.
         least = min(least, max(old, holder.anonymous))
-    least = max(least, holder.anonymous + holder.cache - _MOST_TAKEN, LEAST_LIMIT)
-    new = max(wanted, least)
+    new = max(wanted, least, LEAST_LIMIT)
     if old is not None and abs(new - old) <= max((new - holder.anonymous) / 10, 4 * MIB):
         return old
+    new = max(new, holder.anonymous + holder.cache - _MOST_TAKEN)
     return int(-(-new // MIB)) * MIB
 
 

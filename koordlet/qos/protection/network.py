@@ -25,7 +25,7 @@ from koordlet.qos.tenant import for_whole
 
 FEATURE = Feature.NETWORK_PROTECTION
 # The delay is a round trip.
-TUNING = Tuning(floor=4e6, slack=0.001, by_least_delay=True)
+TUNING = Tuning(floor=4e6, slack=0.001, by_median=True)
 LEAST_SHARE = 1_000_000  # of one pod, however many there are
 # Classes put all of a NIC's packets through one lock, which would slow a faster link down.
 FASTEST_WITH_CLASSES = 10**10

@@ -52,7 +52,10 @@ def test_sustained_pressure_on_a_service_takes_one_batch_pod(stopped, cgroups, s
     )
     cgroups.set("/kubepods/besteffort/podsmall", "memory.pressure", pressure_text(90))
     stays(lambda: evictions(stopped), [], seconds=2)
-    assert stopped.report("explain", "small")["evictableBy"] == ["PressureEvict"]
+    assert stopped.report("explain", "small")["evictableBy"] == [
+        "PressureEvict",
+        "MemoryProtection",
+    ]
 
     cgroups.set("/kubepods/burstable/podweb", "memory.pressure", pressure_text(25))
     becomes(lambda: evictions(stopped), [("large", "PressureEvict")])

@@ -143,7 +143,11 @@ def test_workloads_lists_and_other_kinds(plan):
         SMALL, json.dumps({"kind": "List", "items": items}), flags=["--cgroup-version=1"]
     )
     assert list(pods) == ["night", "set-0", "set-1"]
-    assert pods["night"]["cgroup"] == {"cpu.shares": "512", "cpu.cfs_quota_us": "50000"}
+    assert pods["night"]["cgroup"] == {
+        "cpu.shares": "512",
+        "cpu.cfs_quota_us": "50000",
+        "core-sched": "(batch)",
+    }
     assert plan.report["warnings"] == ["standard input: Service web is skipped: it has no pods"]
 
 

@@ -34,7 +34,9 @@ def test_counters_come_in_seconds_and_bytes_and_a_missing_cgroup_costs_only_itse
     put_usage(cgroups, "/a", cpu_s=3, anonymous=8, active_cache=2, inactive_cache=4, throttled=50)
     table = cgroup_stats.counters(cgroups, 0).read(("/gone", "/a"))
     wait_s = 0.3 if cgroups.version == 1 else None
-    assert table["/a"][1:] == pytest.approx((3, 300, 50, 0.5, wait_s, None, 8 * MI, 6 * MI, 4 * MI))
+    assert table["/a"][1:-1] == pytest.approx(
+        (3, 300, 50, 0.5, wait_s, None, 8 * MI, 6 * MI, 4 * MI)
+    )
     assert set(table["/gone"][1:]) == {None}
 
 
@@ -124,7 +126,7 @@ def test_a_machine_that_cannot_be_read_has_no_figures(machine):
 def test_the_machine_is_busy_neither_while_waiting_nor_while_robbed(machine, tmp_path):
     put_machine(tmp_path / "proc")
     counters = machine.counters()
-    assert (counters.cpu_s, *counters[-3:]) == (40, 4096 * MI, 4096 * MI, 1024 * MI)
+    assert (counters.cpu_s, *counters[-4:-1]) == (40, 4096 * MI, 4096 * MI, 1024 * MI)
     assert machine.numa_cpu_s(invented_topology()) == {0: 20, 1: 20}
 
 

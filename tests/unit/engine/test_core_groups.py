@@ -23,7 +23,7 @@ GROUP, POLICY = "koordinator.sh/core-sched-group-id", "koordinator.sh/core-sched
         (LS | {"koordinator.sh/coreSchedulingGroup": "a"}, "", "default:a"),
         (LS, EXPELLING, "(default)/expeller"),
         (BE, EXPELLING, "(default)"),
-        (BE, slo(**CORE_SCHED), None),
+        (BE, slo(**CORE_SCHED), "(batch)"),
         (LS | {GROUP: "a"}, EXPELLING, "default:a/expeller"),
         (BE | {GROUP: "a", POLICY: "exclusive"}, EXPELLING, "(u)"),
         (LS | {GROUP: "a", POLICY: "none"}, EXPELLING, ""),

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from koordlet.api.errors import InputError
 from koordlet.engine.undo import undo_all
+from koordlet.model.knob import Keyed, Knob
 from koordlet.model.pod import ContainerSpec, Outfit, Role
-from tests.support.model import a_pod
+from tests.support.model import a_node, a_pod
 from tests.support.pods import BE, LS
 from tests.support.policies import asking, on_disk, slo
 from tests.support.rig import Rig
@@ -23,6 +25,10 @@ def machine(home, version=2):
         put(blocks / way / "dev", number)
         link(home / "sys/class/block" / way.rpartition("/")[2], blocks / way)
         link(home / "sys/dev/block" / number, blocks / way)
+    for name in ("sda", "sdb", "dm-0"):
+        link(home / "sys/block" / name, blocks / name)
+    for name in ("sda", "sdb"):
+        (blocks / name / "device").mkdir()
     put(blocks / "sda/sda1/partition", 1)
     put(blocks / "sdb/queue/scheduler", "none [bfq]")
     put(blocks / "dm-0/dm/name", "my--vg-data")
@@ -44,6 +50,7 @@ def machine(home, version=2):
         ("my-vg", "volumegroup", ["8:0", "8:16"]),
         ("data", "podvolume", ["8:16"]),
         ("pvc-123", "podvolume", ["8:16"]),
+        ("*", "device", ["8:0", "8:16"]),
         ("my", "volumegroup", []),
         ("other", "podvolume", []),
         ("/dev/../sys/class/block/sda", "device", []),
@@ -93,3 +100,25 @@ def test_a_weight_waits_for_the_cost_controller(tmp_path):
     undo_all(rig.writer)
     assert rig.cgroups.get("/", "io.cost.qos").startswith("8:0 enable=0 ctrl=auto")
     assert rig.cgroups.refusals == []
+
+
+def test_one_disks_block_beats_that_of_every_disk_and_limits_are_quantities(tmp_path):
+    rig, pod = machine(tmp_path), a_pod(LS, tier="burstable")
+    blocks = [
+        {"name": "sdb", "ioCfg": {"writeBPS": "1.5Gi"}},
+        {"name": "*", "ioCfg": {"writeBPS": "8Mi", "readIOPS": "2k"}},
+    ]
+    rig.converge(pod, slo(ls={"blkioQOS": {"enable": True, "blocks": blocks}}))
+
+    def limit(knob, disk):
+        return int(rig.cgroups.read(pod.cgroup, Keyed(knob, disk)))
+
+    assert limit(Knob.WRITE_BPS, "8:0") == 8 << 20
+    assert limit(Knob.WRITE_BPS, "8:16") == 1536 << 20
+    assert limit(Knob.READ_IOPS, "8:16") == 2000
+
+
+@pytest.mark.parametrize("rate", ["8m", "0.5", "-1", "8MB", "5Ei"])
+def test_a_limit_that_cannot_be_meant_is_refused_by_name(rate):
+    with pytest.raises(InputError, match=r"ioCfg\.writeBPS: expected"):
+        a_node(slo(be={"blkioQOS": on_disk("*", writeBPS=rate)}))

@@ -13,7 +13,7 @@ from koordlet.engine.undo import undo_all
 from koordlet.model.knob import Knob
 from koordlet.model.steering import Steering, Suppression
 from tests.support.fake_resctrl import FakeResctrl, write_tree
-from tests.support.model import a_pod
+from tests.support.model import UNPROTECTED, a_pod
 from tests.support.pods import BE, LS, QOS, asks, batch, checkpoint, listed
 from tests.support.policies import ON, asking, held_to, on_disk, ratio, slo
 from tests.support.rig import Rig
@@ -131,7 +131,9 @@ def test_h7_h9_no_order_of_changes_has_a_write_refused(tmp_path_factory, version
     web = a_pod(LS, tier="burstable", uid="web", totals=LIMITED, requested=LIMITED)
     pods = [as_the_kubelet_made(rig, one) for one in (web, a_pod(BE, batch(1500)))]
     for speed, burst, millis, boost in steps:
-        node = rig.node(slo(millis and held_to(1), {"policy": burst}, node=ratio(speed)))
+        node = rig.node(
+            slo(millis and held_to(1), {"policy": burst}, node=ratio(speed)), options=UNPROTECTED
+        )
         steering = Steering(
             millis and Suppression(millis={TIER: millis}), {f"{web.cgroup}/main": boost}
         )

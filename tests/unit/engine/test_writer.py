@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from koordlet.engine import engine
+from koordlet.engine.restored_steering import restored_steering
 from koordlet.engine.undo import undo_all
 from koordlet.model.knob import Knob
 from koordlet.model.plan import Plan
@@ -77,7 +77,7 @@ def test_a_raised_quota_is_restored_in_its_own_period(rig, period_us):
     rig.converge_all(node, [replace(web, containers={"main": main})])
     rig.restart()
     assert rig.cgroups.read(main.cgroup, Knob.CPU_QUOTA).split()[0] == str(period_us * 3 // 2)
-    assert engine._boosts_in(rig.writer) == {main.cgroup: 150_000}
+    assert restored_steering(rig.writer).boosts == {main.cgroup: 150_000}
 
 
 def test_undo_restores_only_what_is_still_ours(rig):

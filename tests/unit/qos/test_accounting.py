@@ -17,7 +17,7 @@ from lab import fleet
 from tests.support.bookings import container_with, pod_with
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY
 from tests.support.fake_runtime import container, resources_of, sandbox
-from tests.support.model import a_node, a_pod, planned
+from tests.support.model import UNPROTECTED, a_node, a_pod, planned
 from tests.support.pods import BE, LS, LSR, MI, batch
 from tests.support.waiting import becomes
 
@@ -89,7 +89,7 @@ def test_overhead_is_part_of_a_normalized_pods_limit():
 @pytest.mark.parametrize("overhead", [OVERHEAD, {BATCH_CPU: 250, BATCH_MEMORY: "160Mi"}])
 def test_overhead_is_added_to_a_batch_pods_totals_and_not_to_its_containers(overhead):
     pod = pod_with({BATCH_CPU: 1000, BATCH_MEMORY: "1Gi"}, labels=BE, overhead=overhead)
-    assert planned(pod, name=None) == {
+    assert planned(pod, a_node(options=UNPROTECTED), None) == {
         "cpu.shares": "1280",
         "cpu.quota": "125000",
         "memory.limit": str(1184 * MI),

@@ -4,7 +4,7 @@ from koordlet.model.knob import Knob
 from koordlet.model.sample import Cold, Reclaimable
 from koordlet.qos import cold_reclaim
 from koordlet.qos.cold_reclaim import Reclaiming
-from tests.support.model import a_node, a_pod, planned
+from tests.support.model import UNPROTECTED, a_node, a_pod, planned
 from tests.support.pods import BE, LS, MI, asks, listed
 from tests.support.policies import ON, asking, slo
 
@@ -51,7 +51,7 @@ def test_watermarks_are_set_only_where_they_exist():
         "memoryQOS": ON | {"oomKillGroup": 1, "pageCacheEnable": True, "pageCacheLimitPercent": 10}
     }
     pod, policy = a_pod(BE, totals=LIMIT), slo(be=said)
-    assert planned(pod, a_node(policy), None) == {"memory.oom.group": "1"}
+    assert planned(pod, a_node(policy, options=UNPROTECTED), None) == {"memory.oom.group": "1"}
     anolis = planned(pod, a_node(policy, missing={}), None)
     assert (anolis["memory.wmark_min_adj"], anolis["memory.wmark_ratio"]) == ("50", "95")
     assert anolis["memory.pagecache_limit.size"] == str(30 * MI)

@@ -1,7 +1,7 @@
 import pytest
 
 from koordlet.model.knob import Knob
-from tests.support.model import a_pod, planned, warnings_for
+from tests.support.model import UNPROTECTED, a_node, a_pod, planned, warnings_for
 from tests.support.pods import BE, LS, MI, asks, batch, listed
 
 SIDECAR = {"restartPolicy": "Always"}
@@ -10,7 +10,7 @@ SIDECAR = {"restartPolicy": "Always"}
 def test_requests_become_shares_and_limits_become_limits():
     pod = a_pod(BE, batch(1500, "64Mi", request=500))
     expected = {"cpu.shares": "512", "cpu.quota": "150000", "memory.limit": str(64 * MI)}
-    assert planned(pod, name=None) == expected
+    assert planned(pod, a_node(options=UNPROTECTED), None) == expected
     assert planned(pod) == {**expected, "cpuset.cpus": "0-7"}
 
 
@@ -26,24 +26,30 @@ def test_requests_become_shares_and_limits_become_limits():
 )
 def test_h12_pod_totals_follow_kubernetes(init, millis):
     pod = a_pod(BE, listed(init, main=asks(100)))
-    assert planned(pod, name=None)["cpu.quota"] == str(millis * 100)
+    assert planned(pod, a_node(options=UNPROTECTED), None)["cpu.quota"] == str(millis * 100)
 
 
 def test_one_unlimited_container_leaves_the_pod_unlimited():
     pod = a_pod(BE, listed(main=asks(100, "1Gi"), other=asks(request=100)))
-    assert planned(pod, name=None) == {"cpu.shares": "204"}
+    assert planned(pod, a_node(options=UNPROTECTED), None) == {"cpu.shares": "204"}
 
 
 def test_h8_extremes_are_clamped_to_what_the_kernel_takes():
-    assert planned(a_pod(BE, batch(1, None)), name=None) == {"cpu.shares": "2", "cpu.quota": "1000"}
-    huge = planned(a_pod(BE, batch(2**50, "7Ei")), name=None)
+    assert planned(a_pod(BE, batch(1, None)), a_node(options=UNPROTECTED), None) == {
+        "cpu.shares": "2",
+        "cpu.quota": "1000",
+    }
+    huge = planned(a_pod(BE, batch(2**50, "7Ei")), a_node(options=UNPROTECTED), None)
     assert huge == {"cpu.shares": "262144", "cpu.quota": str(2**40)}
 
 
 def test_an_annotation_cannot_loosen_the_kubelets_limits():
     limits = {Knob.CPU_QUOTA: 10_000, Knob.MEMORY_LIMIT: 32 * MI}
     pod = a_pod(BE, batch(4000, "1Gi"), requested=limits, totals=limits)
-    assert not {"cpu.quota", "memory.limit"} & {*planned(pod), *planned(pod, name=None)}
+    assert not {"cpu.quota", "memory.limit"} & {
+        *planned(pod),
+        *planned(pod, a_node(options=UNPROTECTED), None),
+    }
 
 
 @pytest.mark.parametrize("tier", ["besteffort", "burstable"])
@@ -52,7 +58,9 @@ def test_asking_for_batch_resources_makes_a_pod_batch(labels, tier):
     pod, labelled = a_pod(labels, batch(), tier), a_pod(BE, batch(), tier)
     assert (pod.qos, pod.priority) == ("BE", "koord-batch")
     assert planned(pod) == planned(labelled)
-    assert planned(pod, name=None) == planned(labelled, name=None)
+    assert planned(pod, a_node(options=UNPROTECTED), None) == planned(
+        labelled, a_node(options=UNPROTECTED), None
+    )
     assert warnings_for(pod) == ("it asks for Batch resources, so it is BE and not LS",) * bool(
         labels
     )

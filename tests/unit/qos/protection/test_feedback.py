@@ -1,0 +1,189 @@
+"""The feedback loop: against models of a disk and a link, and on traces of real ones."""
+
+import json
+import random
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from koordlet.qos.protection import cpu, disks, feedback, network
+from koordlet.qos.protection.feedback import Delay, Reading, State, Tuning
+from lab.machines import invented_topology
+from tests.support.model import a_node
+
+TICK_S = 0.2
+TUNING = Tuning(floor=4, slack=0.1)
+CAPACITY = 1000
+
+
+def link(batch, at_s):
+    """Nothing waits until it is full."""
+    return 25 if batch >= CAPACITY else 1
+
+
+def disk(batch, at_s):
+    """Every bit of batch work adds to the wait."""
+    return 1 + batch / 200
+
+
+class Run:
+    """Batch work floods from second 5. `delay` gives a service's, or None while it rests."""
+
+    def __init__(self, delay, seconds, noise=0.0, seed=0, demand=lambda at_s: CAPACITY):
+        self.state, self.rows, chance = State(), [], random.Random(seed)
+        for n in range(round(seconds / TICK_S)):
+            at_s, limit = n * TICK_S, self.state.limit
+            batch = min(demand(at_s), limit or CAPACITY) if at_s >= 5 else 0
+            waited = delay(batch, at_s)
+            delays = {"web": Delay(waited * chance.gauss(1, noise), 1)} if waited else {}
+            self.rows.append((at_s, batch, waited, limit))
+            self.state = feedback.step(self.state, Reading(at_s, TICK_S, batch, delays), TUNING)
+
+    def between(self, start_s, end_s=1e9):
+        return [row for row in self.rows if start_s <= row[0] < end_s]
+
+    def mean_batch(self, start_s, end_s=1e9):
+        rows = self.between(start_s, end_s)
+        return sum(batch for _, batch, _, _ in rows) / len(rows)
+
+    def cuts(self, start_s=0):
+        limits = [limit or CAPACITY * 9 for *_, limit in self.between(start_s)]
+        return sum(new < old for old, new in pairwise(limits))
+
+
+@pytest.mark.parametrize("delay", [link, disk])
+def test_the_service_is_relieved_within_a_second_of_a_flood(delay):
+    assert max(waited for _, _, waited, _ in Run(delay, 10).between(5.6)) < 1.4
+
+
+def test_batch_work_gets_most_of_a_link_and_the_service_seldom_meets_a_queue():
+    run = Run(link, 1800, noise=0.05)
+    queued = [row for row in run.between(20) if row[2] > 1]
+    assert run.mean_batch(20) > 0.85 * CAPACITY
+    assert len(queued) < 0.01 * len(run.between(20))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_limit_on_a_disk_settles_and_does_not_swing(seed):
+    run = Run(disk, 600, noise=0.1, seed=seed)
+    used = [batch for _, batch, _, _ in run.between(60)]
+    assert max(used) < 3 * min(used)
+    assert run.cuts(60) <= 2 * 9  # two a minute
+    assert 30 < run.mean_batch(60) < 110
+
+
+def test_a_link_that_has_grown_faster_is_found_out():
+    def upgraded(batch, at_s):
+        return 25 if batch >= (300 if at_s < 30 else CAPACITY) else 1
+
+    run = Run(upgraded, 120, demand=lambda at_s: 300 if at_s < 30 else CAPACITY)
+    assert run.mean_batch(100) > 0.8 * CAPACITY
+
+
+def test_batch_work_gets_everything_back_when_services_rest():
+    run = Run(lambda batch, at_s: disk(batch, at_s) if at_s < 30 else None, 40)
+    assert run.between(29, 30)[-1][3] is not None
+    assert {limit for *_, limit in run.between(37)} == {None}
+
+
+def test_a_limit_that_batch_work_no_longer_uses_is_lifted():
+    run = Run(disk, 120, demand=lambda at_s: CAPACITY if at_s < 30 else 1)
+    assert run.between(80)[0][3] is not None  # it may only be pausing
+    assert run.state.limit is None
+
+
+def test_a_service_that_is_slow_by_itself_costs_batch_work_one_short_trial():
+    run = Run(lambda batch, at_s: 1 if at_s < 20 else 10, 900, noise=0.05)
+    assert run.cuts() == 1
+    assert len([row for row in run.rows if row[3] is not None]) * TICK_S < 2
+
+
+def test_a_service_that_is_slow_now_and_then_costs_batch_work_little():
+    run = Run(lambda batch, at_s: 10 if at_s % 20 > 10 else 1, 900)
+    assert run.mean_batch(5) > 0.95 * CAPACITY
+
+
+def test_harm_is_still_answered_after_a_trial_that_did_not_help():
+    def delay(batch, at_s):
+        return 1 if at_s < 20 else 3 if at_s < 40 or batch < 500 else 50
+
+    assert max(waited for _, _, waited, _ in Run(delay, 45).between(41)) == 3
+
+
+def test_one_bad_reading_is_no_reason_to_cut():
+    assert Run(lambda batch, at_s: 100 if round(at_s, 1) == 20 else 1, 40).cuts() == 0
+
+
+def test_nothing_is_cut_while_batch_work_is_quiet():
+    assert Run(lambda batch, at_s: 1 + at_s**2, 60, demand=lambda at_s: 2).cuts() == 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_batch_work_keeps_its_floor_whatever_services_meet(seed):
+    chance = random.Random(seed)
+    run = Run(lambda batch, at_s: chance.choice([None, 1, 1, 5, batch + 1]), 120)
+    assert min(limit or CAPACITY for *_, limit in run.rows) >= TUNING.floor
+
+
+def test_batch_work_that_can_have_only_its_floor_is_starving_but_can_live_after_a_stop():
+    state = Run(lambda batch, at_s: 50 if batch > 5 else 1, 60).state
+    assert feedback.is_starving(state, 0, TUNING)
+    assert feedback.livable(state, 0).limit == CAPACITY / 10
+    assert not feedback.is_starving(Run(link, 60).state, 0, TUNING)
+
+
+def test_observing_says_what_would_be_done_and_learns_nothing_from_the_flood():
+    state, said = State(), []
+    for n in range(100):
+        batch = CAPACITY * (n > 25)
+        reading = Reading(n * TICK_S, TICK_S, batch, {"web": Delay(link(batch, 0), 1)})
+        state, would = feedback.observe(state, reading, TUNING)
+        said.append(would.limit)
+    assert set(said[:26]) == {None}
+    assert set(said[28:]) == {TUNING.floor}
+    assert state.baselines["web"].mean == 1
+
+
+def replayed(name, tuning):
+    """A trace is the daemon's debug log of one loop. Returns its readings, each with the limit."""
+    state, rows = State(), []
+    for line in Path(__file__).with_name(f"{name}.jsonl").read_text().splitlines():
+        at_s, elapsed_s, batch, delays, others, _ = json.loads(line)
+        delays = {service: Delay(*pair) for service, pair in delays.items()}
+        reading = Reading(at_s, elapsed_s, batch, delays, others)
+        state = feedback.step(state, reading, tuning)
+        rows.append((reading, state.limit))
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("name", "tuning"),
+    [
+        ("disk-flood", disks.TUNING),
+        ("ingress-flood", network.TUNING),
+        ("egress-flood", network.TUNING),
+    ],
+)
+def test_a_recorded_flood_is_cut_at_once_and_then_held_without_swings(name, tuning):
+    rows = replayed(name, tuning)
+    begins_s = next(one.at_s for one, _ in rows if one.batch > 5 * tuning.floor)
+    cut_s = next(one.at_s for one, limit in rows if limit)
+    assert 0 <= cut_s - begins_s < 0.7
+    assert all(limit for one, limit in rows if one.at_s > cut_s)
+    settled = [limit for one, limit in rows if one.at_s > cut_s + 10]
+    assert min(settled) > 5 * tuning.floor
+    assert max(settled) < 3 * min(settled)
+
+
+def test_recorded_spinning_at_the_least_weight_is_never_cut():
+    rows = replayed("cpu-spinning", cpu.tuning(a_node(topology=invented_topology(1, 2, 1))))
+    assert max(one.batch for one, _ in rows) > 1.5
+    assert {limit for _, limit in rows} == {None}
+
+
+def test_a_recorded_service_behind_its_own_queue_costs_batch_work_one_short_trial():
+    rows = replayed("own-queue", network.TUNING)
+    assert max(delay.mean for one, _ in rows for delay in one.delays.values()) > 0.02
+    assert sum(one.elapsed_s for one, limit in rows if limit) < 2.5
+    assert rows[-1][1] is None
