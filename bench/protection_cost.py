@@ -1,7 +1,6 @@
 """Each daemon's CPU on a full node, while batch work floods the CPUs, memory, a disk and a link."""
 
 import argparse
-import re
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -41,8 +40,7 @@ def measure(options: argparse.Namespace) -> None:
         kubelet.set_tiers(int(cgroups.read(f"{cgroups.root}/kubepods", usage)) + (PODS_MIB << 20))
 
         ours.network = node.network
-        port = re.findall(r"127\.0\.0\.1:(\d+)", api.kubeconfig.read_text())[0]
-        stack.enter_context(forwarded(node.network, int(port)))
+        stack.enter_context(forwarded(node.network, api.port))
         flags = (
             f"--kubeconfig={api.kubeconfig}",
             f"--node-name={NODE}",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from koordlet.api.quantity import round_bytes
 from koordlet.collectors.usage import growth
-from koordlet.engine.protection.loop import CALM_READING_S, Decision, Inputs, Loop
+from koordlet.engine.protection.loop import Decision, Inputs, Loop, Pace
 from koordlet.engine.protection.workloads import Workload
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import cgroup_stats, delays
@@ -17,11 +17,10 @@ from koordlet.model.steering import Limit
 from koordlet.qos.protection import disks
 from koordlet.qos.protection.feedback import Delay, Reading
 
-_BUSY_SURVEY_S, _QUIET_SURVEY_S = 1.9, 2.9
 _LIST_DISKS_S = 10
 _MOST_SERVICES = 8
-_KEEP_WATCHING_S = 10
-_LEAST_BYTES_A_SECOND = 64 << 10  # batch work that does less is not worth limiting
+_KEEP_WATCHING_S = 25
+_LEAST_BYTES = 512 << 10  # batch work that does less between two surveys is not worth limiting
 _NOTHING = DiskIo(0, 0, 0, 0)
 _LIMIT_KNOBS = sorted(IO_LIMITS, key=list(Knob).index)  # in the order of DiskIo's fields
 
@@ -55,15 +54,14 @@ class DiskController:
 
     def reset(self) -> Decision:
         self._names: Mapping[str, str] = {}  # of the disks, by number
-        self._listed_s = self._surveyed_s = -float("inf")
-        self._sudden = -float("inf"), 0.0  # when the rate last jumped, and to what
+        self._listed_s = -float("inf")
+        self._pace = Pace(disks.TUNING.floor)
         self._surveyed: Mapping[str, DiskIo] = {}
         self._active_s: dict[str, float] = {}  # when each cgroup was last seen doing I/O
         self._services: list[Workload] = []
         self._batch: list[Workload] = []
         self._last: _Sample | None = None
         self._totals: tuple[float, Mapping[str, DiskTotals]] = -float("inf"), {}
-        self._rate = 0.0  # of everyone's I/O on all disks
         self._loops: dict[str, Loop] = {}
         self._used: dict[str, dict[str, float]] = {}  # batch work's rates, by disk and cgroup
         self._disks_of: dict[str, list[str]] = {}  # those that each service used last
@@ -76,19 +74,12 @@ class DiskController:
         if now_s - self._listed_s > _LIST_DISKS_S:
             self._names, self._listed_s = self._kernel.disks.bottom_names(), now_s
         totals = delays.disk_totals(self._kernel.roots.proc, self._names)
-        rate, earlier_rate = self._rate_of_all(totals, now_s), self._rate
-        self._rate, self._totals = rate, (now_s, totals)
-        is_busy = rate > disks.TUNING.floor
-        interval_s = _BUSY_SURVEY_S if is_busy else _QUIET_SURVEY_S
-        # Someone may have begun. A disk that is uneven anyway must not be surveyed at every tick.
-        is_sudden = rate > 1.5 * earlier_rate + disks.TUNING.floor
-        if is_sudden and (rate > 2 * self._sudden[1] or now_s - self._sudden[0] > _BUSY_SURVEY_S):
-            interval_s, self._sudden = 0, (now_s, rate)
-        if now_s - self._surveyed_s > interval_s:
+        rate, self._totals = self._rate_of_all(totals, now_s), (now_s, totals)
+        watching = {"has_services": bool(self._services), "has_batch": bool(self._batch)}
+        if self._pace.is_survey_due(rate, now_s, **watching):
             self._survey(inputs)
             self._find_uncounted(inputs, totals)
-        is_calm = not (is_busy and self._batch) and all(one.is_calm for one in self._loops.values())
-        if last and is_calm and not is_sudden and now_s - last.at_s < CALM_READING_S:
+        if last and not self._pace.is_reading_due(self._loops.values(), last.at_s, now_s):
             return self._decision(inputs)
 
         watched = [one.cgroup for one in (*self._services, *self._batch)]
@@ -96,7 +87,7 @@ class DiskController:
         stalls = self._stalls.read(tuple(one.cgroup for one in self._services))
         self._last = now = _Sample(now_s, totals, io, stalls)
         # Batch work that has only just been found would be missing from this reading.
-        if last and (not is_sudden or all(one.cgroup in last.io for one in self._batch)):
+        if last and all(one.cgroup in last.io for one in self._batch):
             self._feed_loops(now, last, inputs)
         return self._decision(inputs)
 
@@ -116,8 +107,7 @@ class DiskController:
     def _survey(self, inputs: Inputs) -> None:
         workloads, now_s = inputs.workloads, inputs.now_s
         everyone = [one.cgroup for one in (*workloads.services, *workloads.batch)]
-        before, elapsed_s = self._surveyed, now_s - self._surveyed_s
-        self._surveyed, self._surveyed_s = self._sums.read(everyone), now_s
+        before, self._surveyed = self._surveyed, self._sums.read(everyone)
         grown = {
             cgroup: _grown(io, before.get(cgroup))
             for cgroup, io in self._surveyed.items()
@@ -130,7 +120,7 @@ class DiskController:
         held = {cgroup for disk in self._held_disks() for cgroup in self._used[disk]}
         for one in workloads.batch:
             cost = disks.cost(grown[one.cgroup]) if one.cgroup in grown else 0
-            if one.cgroup in held or cost > _LEAST_BYTES_A_SECOND * min(elapsed_s, _QUIET_SURVEY_S):
+            if one.cgroup in held or cost > _LEAST_BYTES:
                 active_s[one.cgroup] = now_s
         self._active_s = {
             key: at_s for key, at_s in active_s.items() if now_s - at_s < _KEEP_WATCHING_S

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,6 +18,8 @@ from koordlet.qos.protection.feedback import Reading, State, Tuning
 log = logging.getLogger(__name__)
 
 CALM_READING_S = 0.9  # between readings, while there is nothing to answer
+_SURVEY_S, _SEARCH_S = 10, 1.9  # the second is while someone may be missing
+_JUMP, _ALERT_S = 1.4, 2
 _SHOWN_S = 3  # for what would be done, while nothing is applied
 _STARVED_AFTER_S = 30
 _FED_AFTER_S = 5  # probes above the floor are short, and do not end a starvation
@@ -59,7 +62,7 @@ class Lasting:
     """Whether something has been so for long, apart from short breaks."""
 
     def __init__(self) -> None:
-        self._since_s = self._last_s = -float("inf")
+        self._since_s = self._last_s = -math.inf
 
     def note(self, is_so: bool, now_s: float) -> bool:
         if now_s - self._last_s > _FED_AFTER_S:
@@ -67,6 +70,34 @@ class Lasting:
         if is_so:
             self._last_s = now_s
         return now_s - self._since_s >= _STARVED_AFTER_S
+
+
+class Pace:
+    """When to read, and when to survey everyone, going by the rate of all use of a resource."""
+
+    def __init__(self, floor: float) -> None:
+        self._floor = floor
+        self._rate = self._jump_rate = 0.0
+        self._jumped_s = self._surveyed_s = -math.inf
+        self.is_busy = False
+
+    def is_survey_due(
+        self, rate: float, now_s: float, *, has_services: bool, has_batch: bool
+    ) -> bool:
+        """For each tick. The last two say who is being watched."""
+        has_jumped = rate > _JUMP * self._rate + self._floor
+        self._rate, self.is_busy = rate, rate > self._floor
+        is_incomplete = not has_services or (self.is_busy and not has_batch)
+        is_due = now_s - self._surveyed_s > (_SEARCH_S if is_incomplete else _SURVEY_S)
+        # A rate that is uneven anyway must not bring a survey at every tick.
+        if has_jumped and (rate > _JUMP * self._jump_rate or now_s - self._jumped_s > _SURVEY_S):
+            self._jumped_s, self._jump_rate, is_due = now_s, rate, True
+        self._surveyed_s = now_s if is_due else self._surveyed_s
+        return is_due
+
+    def is_reading_due(self, loops: Iterable["Loop"], last_s: float, now_s: float) -> bool:
+        is_alert = now_s - self._jumped_s < _ALERT_S or not all(one.is_calm for one in loops)
+        return is_alert or now_s - last_s > CALM_READING_S
 
 
 class Loop:
@@ -109,8 +140,9 @@ class Loop:
 
     @property
     def is_calm(self) -> bool:
-        """Nothing is held, and no service has just suffered."""
-        return self.decided.limit is None and not self._state.severe_readings
+        """No service has just suffered, and the limit is not on the move."""
+        state = self._state
+        return not (state.severe_readings or state.trial or state.growth)
 
     def stop(self) -> None:
         self.decided = feedback.livable(self.decided, self._others)

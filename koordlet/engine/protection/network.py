@@ -14,7 +14,7 @@ from typing import NamedTuple
 from koordlet.api.bandwidth import Direction, format_bits
 from koordlet.collectors.usage import growth
 from koordlet.engine.network.uplinks import someone_elses
-from koordlet.engine.protection.loop import CALM_READING_S, Decision, Inputs, Loop
+from koordlet.engine.protection.loop import Decision, Inputs, Loop, Pace
 from koordlet.engine.protection.workloads import Workload
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import processes
@@ -27,7 +27,9 @@ from koordlet.model.steering import Limit
 from koordlet.qos.protection import network
 from koordlet.qos.protection.feedback import Delay, Reading
 
-_BUSY_SURVEY_S, _QUIET_SURVEY_S, _LIST_LINKS_S = 2, 5, 10
+_LIST_LINKS_S = 10
+_RECENT_S = 2  # a survey takes what has moved since the last one to have moved in this time
+_HOSTS_BATCH_S = 60  # for which batch work on the host's network counts as busy
 _WITNESSES = 2  # All services share the link, so the busiest can speak for the rest.
 _LEAST_BITS = 8000  # a service that sends less is resting
 _LEAST_BATCH_BITS = 200_000  # batch work that moves less is not worth limiting
@@ -68,7 +70,7 @@ class NetworkController:
         self._listed_s = -float("inf")
         self._surveyed = _Sample(-float("inf"), {})
         self._at_links = self._last = _Sample(-float("inf"), {})
-        self._was_busy = False
+        self._pace, self._has_heard_services = Pace(network.TUNING.floor), False
         self._witnesses: list[Workload] = []
         self._batch: list[Workload] = []
         # The ids of the cgroups of those on the host's network.
@@ -92,15 +94,11 @@ class NetworkController:
             now_s, {name: self._traffic_of_link(name) for name in self._uplinks}
         )
         rates = (self._at_links.rates(name, before).values() for name in self._uplinks)
-        is_busy = max(map(max, rates)) > 2 * network.TUNING.floor
-
-        interval_s = 0.5 if is_busy and not self._was_busy else _BUSY_SURVEY_S
-        if now_s - self._surveyed.at_s > (interval_s if is_busy else _QUIET_SURVEY_S):
+        has_batch = self._batch or now_s - self._hosts_batch_busy_s < _HOSTS_BATCH_S
+        watching = {"has_services": self._has_heard_services, "has_batch": bool(has_batch)}
+        if self._pace.is_survey_due(sum(map(sum, rates)), now_s, **watching):
             self._survey(inputs)
-        self._was_busy = is_busy
-        is_holding = any(loop.share is not None for loop in self._loops.values())
-        may_harm = is_busy and (self._batch or self._hosts_batch)
-        if may_harm or is_holding or now_s - self._last.at_s > CALM_READING_S:
+        if self._pace.is_reading_due(self._loops.values(), self._last.at_s, now_s):
             self._feed_loops(inputs)
         return self._decision(inputs)
 
@@ -117,8 +115,7 @@ class NetworkController:
         self._surveyed = now = _Sample(
             inputs.now_s, {one.cgroup: self._traffic_of(one) for one in pods}
         )
-        # A pod that is new since the last survey has moved all of its bytes since then.
-        since_s = max(before.at_s, now.at_s - _QUIET_SURVEY_S)
+        since_s = max(before.at_s, now.at_s - _RECENT_S)
         before = _Sample(
             since_s, {one.cgroup: before.traffic.get(one.cgroup) or Traffic(0, 0) for one in pods}
         )
@@ -206,6 +203,7 @@ class NetworkController:
         has_host = self._hosts_services or self._hosts_batch
         on_host = self._connections(_ON_THE_HOST, None) if has_host else []
         delays, elapsed_s = self._round_trips(now, last, on_host), now.at_s - last.at_s
+        self._has_heard_services = bool(delays)
         of_host = self._hosts_batch_rates(on_host, elapsed_s)
         if max(of_host.values()) > _LEAST_BATCH_BITS:
             self._hosts_batch_busy_s = now.at_s
@@ -249,7 +247,9 @@ class NetworkController:
                 other = pod_rates.setdefault(uid, {}).get(way, Limit(0))
                 pod_rates[uid][way] = Limit(share + other.value, reason)
             # Changing a NIC's qdisc drops what it has queued, so that waits until a cut has helped.
-            is_worth_it = loop.decided.is_proven or inputs.now_s - self._hosts_batch_busy_s < 60
+            is_worth_it = (
+                loop.decided.is_proven or inputs.now_s - self._hosts_batch_busy_s < _HOSTS_BATCH_S
+            )
             if is_worth_it and self._can_have_classes(name, loop):
                 link_rates.setdefault(name, {})[way] = Limit(round(limit), reason)
             if loop.is_starved:

@@ -189,6 +189,8 @@ class Protector:
 
     def _adopt(self, feature: Feature, decision: Decision) -> None:
         last, self._decisions[feature] = self._decisions.get(feature), decision
+        if decision is last:
+            return
         changes = dict(decision.limits)
         if decision.starved or (last and last.starved):
             changes["starved"] = self._starved()

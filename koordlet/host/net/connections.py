@@ -15,27 +15,38 @@ _TCP_INFO, _CGROUP_ID = 2, 21  # attributes of a reply
 _ESTABLISHED = 1 << 1
 _REQUEST = Struct("BBBxI48x")  # family, protocol, the attributes wanted, states
 _REPLY = Struct("=8x16s16s4xQ20x")  # our address, the peer's, and the socket's cookie
-# Milliseconds since data was sent, the round trip in µs, bytes sent and received, segments sent.
-_INFO = Struct("44xI20xI48xQQ20xI")
-_A_MOMENT_MS = 200
+_IDLE = Struct("44xI4xI")  # milliseconds since data was last sent, and received
+_INFO = Struct("68xI48xQQ20xI")  # the round trip in µs, bytes sent and received, segments sent
+_ATTRIBUTE_HEAD_BYTES = 4
+_A_MOMENT_MS, _IN_USE_MS = 200, 1000
 _ID = Struct("Q")
 _MOST = 512  # of each family. A server may have a hundred thousand.
 
 
 def connections(namespace_file: str | None) -> list[Connection]:
-    """Those to other addresses than their own. Raises OSError."""
+    """Those in use, to other addresses than their own. Raises OSError."""
     with entered(namespace_file):
         return [one for family in (socket.AF_INET, socket.AF_INET6) for one in _of_family(family)]
 
 
 def _of_family(family: int) -> Iterator[Connection]:
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, _ESTABLISHED)
+    head, info_at = b"", 0
     with closing(Netlink(_NETLINK_SOCK_DIAG)) as link:
         for reply in islice(link.dump(_BY_FAMILY, request), _MOST):
-            own, peer, cookie = _REPLY.unpack_from(reply)
+            # Most are idle. Replies are laid out alike, so those need not be decoded to tell.
+            is_alike = head and reply[info_at - len(head) : info_at] == head
+            if is_alike and min(_IDLE.unpack_from(reply, info_at)) > _IN_USE_MS:
+                continue
             fields = decode(reply[_REPLY.size :])
-            if own != peer and _TCP_INFO in fields:
-                idle_ms, trip_us, sent, received, segments = _INFO.unpack_from(fields[_TCP_INFO])
+            if not (info := fields.get(_TCP_INFO)):
+                continue
+            info_at = reply.rindex(info)
+            head = reply[info_at - _ATTRIBUTE_HEAD_BYTES : info_at]
+            own, peer, cookie = _REPLY.unpack_from(reply)
+            sent_ms, received_ms = _IDLE.unpack_from(info)
+            if own != peer and min(sent_ms, received_ms) <= _IN_USE_MS:
+                trip_us, sent, received, segments = _INFO.unpack_from(info)
                 cgroup_id = _ID.unpack(fields[_CGROUP_ID])[0] if _CGROUP_ID in fields else None
-                sending = idle_ms < _A_MOMENT_MS, segments, Traffic(received, sent)
+                sending = sent_ms < _A_MOMENT_MS, segments, Traffic(received, sent)
                 yield Connection(cookie, peer, trip_us / 1e6, *sending, cgroup_id)
