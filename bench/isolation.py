@@ -28,19 +28,26 @@ _NAMES = {DEFAULTS: "The kubelet's defaults", PEER: "Go koordlet", OURS: "koordl
 _SERVICES = "nginx", "valkey"
 _SITE_FILES = 16384  # 128 MiB
 _BEFORE_S = 3  # of the services alone, before the batch work starts
-_BUCKET_S, _RECOVERY_S = 0.1, 3
+_BUCKET_S, _GAP_BUCKETS, _RECOVERY_S = 0.1, 3, 4
 # So that it has caught up with new pods before they are measured.
 _PEERS_FLAGS = "--kubelet-sync-interval=1s", "--runtime-hooks-reconcile-interval=1s"
 
 
 def seconds_to_recover(answers: Sequence[Answer], started_s: float, target_ms: float) -> float:
-    """Up to the last tenth of a second in which a tenth of the requests missed the target."""
+    """The longest spell over the target, in the first seconds of the batch work.
+
+    A tenth of a second is over it if a tenth of its requests are. A spell spans gaps of 0.3 s.
+    """
     buckets: dict[int, list[float]] = defaultdict(list)
     for one in answers:
         if 0 <= one.due_s - started_s < _RECOVERY_S:
             buckets[int((one.due_s - started_s) / _BUCKET_S)].append(one.took_ms)
-    missed = (n + 1 for n, times in buckets.items() if figures.percentile(times, 90) > target_ms)
-    return _BUCKET_S * max(missed, default=0)
+    longest, first, last = 0, 0, -_GAP_BUCKETS - 2
+    for n, times in sorted(buckets.items()):
+        if figures.percentile(times, 90) > target_ms:
+            first, last = first if n - last <= _GAP_BUCKETS + 1 else n, n
+            longest = max(longest, last - first + 1)
+    return _BUCKET_S * longest
 
 
 class Results:
@@ -75,7 +82,7 @@ class Results:
             )
         self.work.show("WHAT BATCH WORK GOT")
         self.busy.show("THE NODE'S CPU IN USE, %")
-        self.recovery.show("UNTIL NGINX IS BACK, S")
+        self.recovery.show("NGINX OVER ITS TARGET, S")
         self.resting.show("WITH THE SERVICES IDLE", (OURS, DEFAULTS))
 
 

@@ -21,6 +21,7 @@ from lab.vm_build import MOUNT, build, install_build_tools
 
 CGROUP_V1 = "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
 _BOOT_S = 180
+_SLOW_DISK = f"throttling.bps-total={24 << 20}"
 
 
 def qemu_command(job: Path, share: Path | None, append: str) -> list[str]:
@@ -38,8 +39,11 @@ def qemu_command(job: Path, share: Path | None, append: str) -> list[str]:
         "-kernel", str(kernel), "-append", f"{boot} {append}", "-serial", f"file:{job}/console",
         "-drive", f"id=vda,file={disk},format=raw,if=none,snapshot=on",
         "-drive", f"id=vdb,file={job}/scratch,format=raw,if=none,cache=unsafe",
+        # One that can be saturated, as a cloud's can.
+        "-drive", f"id=vdc,file={job}/slow,format=raw,if=none,cache=unsafe,{_SLOW_DISK}",
         "-device", "virtio-blk-pci,bus=pcie.0,drive=vda",
         "-device", "virtio-blk-pci,bus=pcie.0,drive=vdb",
+        "-device", "virtio-blk-pci,bus=pcie.0,drive=vdc",
     ]  # fmt: skip
     for n in (0, 1):
         # Each NUMA node gets a socket, half the memory and an SR-IOV card. The two cards are
@@ -68,8 +72,9 @@ def run(command: list[str], share: Path | None, append: str, timeout: float) -> 
         script = f"{MOUNT},cache=loose share /share && cd /share || exit 125\n" if share else ""
         (job / "command").write_text(f"touch /job/begun\n{script}exec {shlex.join(command)}\n")
         shutil.copy(Path(__file__).with_name("vm-kubelet.sh"), job)
-        with open(job / "scratch", "wb") as scratch:  # /dev/vdb, for I/O and swap tests
-            scratch.truncate(1 << 30)
+        for name in ("scratch", "slow"):  # /dev/vdb and /dev/vdc, for I/O and swap tests
+            with open(job / name, "wb") as disk:
+                disk.truncate(1 << 30)
         argv = qemu_command(job, share, append)
         started_s = time.monotonic()
         with (

@@ -98,7 +98,8 @@ def status(daemon, feature):
 
 def has_learnt(daemon, subject):
     """Its loop has seen the service with batch work quiet."""
-    becomes(lambda: daemon.log().count(f"reading of {subject}") >= 4, True, timeout_s=40)
+    becomes(lambda: daemon.log().count(f"reading of {subject}") >= 2, True, timeout_s=40)
+    time.sleep(1)
 
 
 def write_limit(cgroups, container):

@@ -29,6 +29,10 @@ def test_what_qos_does_to_real_loads(in_guest, installable):
     assert in_guest("-rP", "--show-capture=stdout", "tests/guest/effects") == 0
 
 
+def test_protection_on_a_bare_host(in_guest, installable):
+    assert in_guest("-rP", "--show-capture=stdout", "tests/guest/protection") == 0
+
+
 def test_through_the_proxy_and_beside_docker(in_guest, installable, share):
     for program in programs.find_docker():
         shutil.copy(program, share)
@@ -43,12 +47,10 @@ def test_as_a_daemonset(in_guest, share):
 def test_the_host_lab_on_cgroup_v2(in_guest, share):
     """With the guest's own containerd, and a runc that has the newer weight formula."""
     shutil.copy(programs.find_new_runc(), share)
-    (share / "bin").mkdir()
-    shutil.copy(programs.find_nginx(), share / "bin")  # the demo's, which the guest cannot fetch
-    path = "/share/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-    chosen = "demo or hosts_network or batch_limits or pinning or h4 or the_weight"
+    chosen = "hosts_network or batch_limits or pinning or h4 or the_weight"
+    chosen = f"(({chosen}) and not protection) or as_a_whole_only or wherever_its_cgroup"
     runtime = {"KOORDLET_TEST_CONTAINERD": "1.7", "KOORDLET_TEST_RUNC": "/share/runc"}
-    assert in_guest("tests/runtime", "-k", chosen, PATH=path, **runtime) == 0
+    assert in_guest("tests/runtime", "-k", chosen, **runtime) == 0
 
 
 def test_net_cls_where_there_is_no_unified_hierarchy(in_guest):

@@ -50,6 +50,7 @@ class CpuController:
         self._batch_roots: tuple[str, ...] = ()
         self._aims: tuple[tuple[str, ...], ...] = (), (), ()  # of the three sweepers
         self._bystanders_cpus = 0.0
+        self._used_cpus: dict[str, float] = {}  # by the watched, at the last reading
         self._service_cores = ServiceCores()
         self._most_waiting: tuple[object, list[Workload]] = None, []
         self._crowded_out, self._is_crowded_out = Lasting(), False
@@ -82,6 +83,8 @@ class CpuController:
         seen, workloads, tier = inputs.seen, inputs.workloads, suppression.tier_of(inputs.node)
 
         def cpus_of(one: Workload) -> float:
+            if not one.owner:
+                return self._used_cpus.get(one.cgroup, 0)
             usage = seen.tick.usage(one.cgroup)
             return (usage and usage.cores) or 0
 
@@ -145,9 +148,10 @@ class CpuController:
         def grown(field: str, cgroup: str) -> float | None:
             return growth(getattr(now, field).get(cgroup), getattr(before, field).get(cgroup))
 
-        elapsed_s, found = now.at_s - before.at_s, {}
+        elapsed_s, found, self._used_cpus = now.at_s - before.at_s, {}, {}
         for one in self._watched:
             used_s, waited_s = grown("used_s", one.cgroup), grown("waited_s", one.cgroup)
+            self._used_cpus[one.cgroup] = (used_s or 0) / elapsed_s
             if waited_s is None and (earlier := before.thread_waits_s.get(one.cgroup)):
                 threads = now.thread_waits_s.get(one.cgroup, {}).items()
                 waited_s = sum(max(wait - earlier.get(tid, wait), 0) for tid, wait in threads)

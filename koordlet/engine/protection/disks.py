@@ -11,6 +11,7 @@ from koordlet.engine.protection.workloads import Workload
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import cgroup_stats, delays
 from koordlet.host.meters.delays import DiskTotals
+from koordlet.model import layout
 from koordlet.model.knob import IO_LIMITS, Keyed, Knob
 from koordlet.model.sample import DiskIo
 from koordlet.model.steering import Limit
@@ -65,7 +66,7 @@ class DiskController:
         self._loops: dict[str, Loop] = {}
         self._used: dict[str, dict[str, float]] = {}  # batch work's rates, by disk and cgroup
         self._disks_of: dict[str, list[str]] = {}  # those that each service used last
-        self._uncounted: list[str] = []
+        self._nominal: dict[str, list[str]] = {}  # the disks that get that limit, by cgroup
         self._totals_at_survey: Mapping[str, DiskTotals] = {}
         return Decision({"disks": {}})
 
@@ -79,7 +80,8 @@ class DiskController:
         if self._pace.is_survey_due(rate, now_s, **watching):
             self._survey(inputs)
             self._find_uncounted(inputs, totals)
-        if last and not self._pace.is_reading_due(self._loops.values(), last.at_s, now_s):
+        loops, has_batch = self._loops.values(), bool(self._batch)
+        if last and not self._pace.is_reading_due(loops, last.at_s, now_s, has_batch=has_batch):
             return self._decision(inputs)
 
         watched = [one.cgroup for one in (*self._services, *self._batch)]
@@ -94,7 +96,6 @@ class DiskController:
     def stop(self, inputs: Inputs) -> Decision:
         for loop in self._loops.values():
             loop.stop()
-        self._uncounted = []
         return self._decision(inputs)
 
     # --- Whom to watch ---
@@ -135,16 +136,28 @@ class DiskController:
         return [disk for disk, loop in self._loops.items() if loop.share is not None]
 
     def _find_uncounted(self, inputs: Inputs, totals: Mapping[str, DiskTotals]) -> None:
-        """Disks in use whose I/O cgroup v1 does not count yet, while a service waits for some."""
-        self._uncounted, before, self._totals_at_survey = [], self._totals_at_survey, totals
+        """Find where a nominal limit is needed, to have I/O counted at all.
+
+        cgroup v1 counts a disk's only once some cgroup has had a limit on it. On cgroup v2, systemd
+        gives a service and its neighbours the io controller only while a property needs that.
+        """
+        batch, before, self._totals_at_survey = (
+            inputs.workloads.batch,
+            self._totals_at_survey,
+            totals,
+        )
+        in_use = [disk for disk, own in totals.items() if before.get(disk, own) != own]
         if self._cgroups.version == 2:
+            units = [one.cgroup for one in batch if one.application and layout.unit_of(one.cgroup)]
+            disks_used = next(iter(self._nominal.values()), None) or in_use[:1]
+            self._nominal = dict.fromkeys(units, disks_used) if disks_used else {}
             return
-        counted = delays.io_by_disk(self._cgroups, "/")
-        in_use = (disk for disk, own in totals.items() if before.get(disk, own) != own)
-        if uncounted := [disk for disk in in_use if disk not in counted]:
+        self._nominal, counted = {}, delays.io_by_disk(self._cgroups, "/")
+        holder = next((one for one in batch if one.leaves), None)
+        if holder and (uncounted := [disk for disk in in_use if disk not in counted]):
             stalls = self._stalls.read([one.cgroup for one in inputs.workloads.services])
             if any(stall is None or stall > 0.01 for stall in stalls.values()):
-                self._uncounted = uncounted
+                self._nominal = {holder.cgroup: uncounted}
 
     # --- Measuring ---
 
@@ -224,11 +237,9 @@ class DiskController:
                     limits.setdefault(cgroup, {})[disk] = Limit(share, reason)
                 if loop.is_starved:
                     starved.update(one.owner for one in self._batch if one.cgroup in shares)
-        holder = next((one for one in inputs.workloads.batch if one.leaves), None)
-        for disk in self._uncounted if holder else ():
-            assert holder
-            reason = "no real limit: on cgroup v1, it makes the kernel count this disk's I/O"
-            limits.setdefault(holder.cgroup, {})[disk] = Limit(disks.NOMINAL_LIMIT, reason)
+        nominal = Limit(disks.NOMINAL_LIMIT, "no real limit: it makes the kernel count I/O")
+        for cgroup, numbers in self._nominal.items():
+            limits[cgroup] = dict.fromkeys(numbers, nominal) | limits.get(cgroup, {})
         return Decision({"disks": limits}, actions, starved)
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -18,6 +18,7 @@ from koordlet.qos.protection.feedback import Reading, State, Tuning
 log = logging.getLogger(__name__)
 
 CALM_READING_S = 0.9  # between readings, while there is nothing to answer
+_LEARNING_READING_S = 3.9  # and while only baselines are being kept up to date
 _SURVEY_S, _SEARCH_S = 10, 1.9  # the second is while someone may be missing
 _JUMP, _ALERT_S = 1.4, 2
 _SHOWN_S = 3  # for what would be done, while nothing is applied
@@ -79,24 +80,30 @@ class Pace:
         self._floor = floor
         self._rate = self._jump_rate = 0.0
         self._jumped_s = self._surveyed_s = -math.inf
-        self.is_busy = False
 
     def is_survey_due(
         self, rate: float, now_s: float, *, has_services: bool, has_batch: bool
     ) -> bool:
         """For each tick. The last two say who is being watched."""
-        has_jumped = rate > _JUMP * self._rate + self._floor
-        self._rate, self.is_busy = rate, rate > self._floor
-        is_incomplete = not has_services or (self.is_busy and not has_batch)
+        is_jump = rate > _JUMP * self._rate + self._floor
+        self._rate = rate
+        is_incomplete = not has_services or (rate > self._floor and not has_batch)
         is_due = now_s - self._surveyed_s > (_SEARCH_S if is_incomplete else _SURVEY_S)
         # A rate that is uneven anyway must not bring a survey at every tick.
-        if has_jumped and (rate > _JUMP * self._jump_rate or now_s - self._jumped_s > _SURVEY_S):
+        if is_jump and (rate > _JUMP * self._jump_rate or now_s - self._jumped_s > _SURVEY_S):
             self._jumped_s, self._jump_rate, is_due = now_s, rate, True
         self._surveyed_s = now_s if is_due else self._surveyed_s
         return is_due
 
-    def is_reading_due(self, loops: Iterable["Loop"], last_s: float, now_s: float) -> bool:
-        is_alert = now_s - self._jumped_s < _ALERT_S or not all(one.is_calm for one in loops)
+    def has_jumped(self, now_s: float) -> bool:
+        return now_s - self._jumped_s < _ALERT_S
+
+    def is_reading_due(
+        self, loops: Collection["Loop"], last_s: float, now_s: float, *, has_batch: bool
+    ) -> bool:
+        if not has_batch and loops and all(one.only_learns for one in loops):
+            return now_s - last_s > _LEARNING_READING_S
+        is_alert = self.has_jumped(now_s) or not all(one.is_calm for one in loops)
         return is_alert or now_s - last_s > CALM_READING_S
 
 
@@ -143,6 +150,11 @@ class Loop:
         """No service has just suffered, and the limit is not on the move."""
         state = self._state
         return not (state.severe_readings or state.trial or state.growth)
+
+    @property
+    def only_learns(self) -> bool:
+        """Nothing is held, and it has baselines to go by."""
+        return self.decided.limit is None and bool(self._state.baselines)
 
     def stop(self) -> None:
         self.decided = feedback.livable(self.decided, self._others)

@@ -27,6 +27,7 @@ from koordlet.qos.protection.memory_room import MIB, Holder, Room, WorkingSet
 _THE_NODE = "/"
 _WITHOUT_BATCH_S = 2
 _LOOK_AHEAD_S = 0.5  # until the next reading, and an eviction that follows from it
+_FASTEST_GROWTH = 16384 * MIB  # a second
 _TIME_TO_EVICT_S = 5
 _STARVED_S = 60  # after the room was last full
 _MOST_FOR_UNKNOWN_REQUESTS = 0.5  # the share of the capacity that such services' cache may keep
@@ -92,6 +93,10 @@ class MemoryController:
         if is_sampled := tick is not self._tick:
             self._tick, self._capacities = tick, dict(self._find_capacities(inputs.node, facts))
             self._follow_services(inputs, facts)
+        spare = min((one.room.size - one.batch for one in self._domains.values()), default=0)
+        is_safe = spare > _FASTEST_GROWTH * (inputs.now_s - self._decided_s)
+        if is_safe and not (is_sampled or has_changed):
+            return self._decision
         anonymous = self._anonymous()
         if self._is_running_away(anonymous):  # then the collectors' sample is too old
             counters = self._counters.read([one.cgroup for one in workloads.batch])

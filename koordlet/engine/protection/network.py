@@ -98,7 +98,12 @@ class NetworkController:
         watching = {"has_services": self._has_heard_services, "has_batch": bool(has_batch)}
         if self._pace.is_survey_due(sum(map(sum, rates)), now_s, **watching):
             self._survey(inputs)
-        if self._pace.is_reading_due(self._loops.values(), self._last.at_s, now_s):
+        # Only a reading can show that batch work on the host's network has begun.
+        may_have_begun = bool(self._batch or (self._hosts_batch and self._pace.has_jumped(now_s)))
+        loops, last_s = self._loops.values(), self._last.at_s
+        if self._pace.is_reading_due(
+            loops, last_s, now_s, has_batch=may_have_begun or bool(has_batch)
+        ):
             self._feed_loops(inputs)
         return self._decision(inputs)
 

@@ -19,7 +19,7 @@ BYTES_AN_IO = 128 << 10
 # The delay is the stall for each I/O.
 TUNING = Tuning(floor=4 << 20, slack=10e-6, least_stall=0.005)
 LEAST_SHARE = 256 << 10  # of one workload, however many there are
-# On cgroup v1 the kernel counts a disk's I/O by cgroup only once some cgroup has a limit on it.
+# A limit is what makes I/O be counted: on cgroup v1 a disk's, and under systemd a service's.
 NOMINAL_LIMIT = 1 << 44
 
 

@@ -105,6 +105,32 @@ def test_a_pod_that_the_node_must_refuse_is_failed_and_torn_down():
     assert "default/odd" in daemon_log().partition("rejected, because")[0].splitlines()[-1]
 
 
+def test_a_batch_pod_that_outgrows_the_room_is_evicted_and_torn_down():
+    kubepods = "--runtime", "kubepods.slice"
+    used = int(Path("/sys/fs/cgroup/kubepods.slice/memory.current").read_text())
+    grow = "sleep 5; awk 'BEGIN { for (;;) held[n++] = sprintf(\"%1000000s\", n) }'"
+    pod = a_pod("hog", BE, {})
+    pod["spec"]["containers"] = [container(then=grow)]
+    run("systemctl", "set-property", *kubepods, f"MemoryHigh={used + 200 * MI}")
+    create(pod)
+
+    def status():
+        return get("/api/v1/namespaces/default/pods/hog")["status"]
+
+    def sandbox_is_ready():
+        return [one["status"] for one in status()["conditions"] if one["type"] == _SANDBOX]
+
+    try:
+        becomes(lambda: status()["phase"], "Failed", timeout_s=30)
+        becomes(sandbox_is_ready, ["False"])
+    finally:
+        run("systemctl", "set-property", *kubepods, "MemoryHigh=infinity")
+    assert (status()["phase"], status().get("reason")) == ("Failed", "Evicted")
+    assert "DisruptionTarget" in [one["type"] for one in status()["conditions"]]
+    assert status()["containerStatuses"][0]["restartCount"] == 0
+    assert get("/api/v1/namespaces/default/pods/job")["status"]["phase"] == "Running"
+
+
 def test_the_reset_job_undoes_and_withdraws(cgroups):
     job = running("job", is_static=False)
     kubectl("-n", HOME, "delete", "daemonset", "koordlet", "--wait=false")

@@ -50,25 +50,6 @@ def installed(in_the_guest):
     return unit
 
 
-@pytest.fixture
-def service(daemon):
-    """Starts one from a unit file, and returns its cgroup."""
-    names = []
-
-    def start(name, script, *settings, program="/bin/sh"):
-        Path(f"/run/{name}.script").write_text(script)
-        lines = ["[Service]", f"ExecStart={program} /run/{name}.script", *settings]
-        Path(f"/run/systemd/system/{name}.service").write_text("\n".join(lines))
-        names.append(name)
-        run("systemctl", "daemon-reload")
-        run("systemctl", "start", name)
-        return run("systemctl", "show", "--value", "-p", "ControlGroup", name).strip()
-
-    yield start
-    daemon.policy.write_text(slo(applications=[{"name": "nothing"}]))
-    run("systemctl", "stop", *names)
-
-
 def named(name, qos, **strategy):
     return {"name": name, "qos": qos, "unit": name, "strategy": strategy}
 

@@ -73,3 +73,23 @@ def test_a_service_expels_batch_work_from_its_sibling(policy, cgroups):
     finally:
         remove_pod("service")
         remove_pod("batch")
+
+
+def test_h24_batch_requests_stay_out_of_the_burstable_weight_and_the_kubelet_restarts(
+    daemon, cgroups, web
+):
+    tier, greedy = os.path.dirname(web.pod.cgroup), {"requests": {"cpu": "4"}}
+    becomes(lambda: cgroups.weight(tier), cgroups.kubelet_weight(256))
+    add_pod("greedy", BE, containers=[container(resources=greedy)])
+    job = running("greedy")
+    try:
+        becomes(lambda: cgroups.weight(tier), cgroups.kubelet_weight(256))
+        assert cgroups.weight(job.pod.cgroup) == 1
+        becomes(lambda: cgroups.read(job.pod.cgroup, "memory.high") != "max", True)
+        run("systemctl", "restart", "kubelet")
+        add_pod("after-restart")
+        running("after-restart")
+        remove_pod("after-restart")
+        becomes(lambda: cgroups.weight(tier), cgroups.kubelet_weight(256))
+    finally:
+        remove_pod("greedy")
