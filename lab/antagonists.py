@@ -24,6 +24,13 @@ class Place:
     network: Path | None = None
 
 
+def fetch() -> None:
+    """Beforehand, or a download would take the place of the first measurement."""
+    programs.find_stress_ng()
+    programs.find_fio()
+    programs.find_iperf3()
+
+
 @contextmanager
 def spinning(place: Place) -> Iterator[Meter]:
     argv = *programs.find_stress_ng(), "--quiet", "--cpu", CPUS, "--cpu-method", "int64"

@@ -91,6 +91,7 @@ class Stage:
         self._node, self._cgroups = kubelet.node, kubelet.node.cgroups
         # Called with the cgroup that floods the disk, before it does.
         self.on_disk_job: Callable[[str], None] = lambda cgroup: None
+        antagonists.fetch()
         for unit in HOST_UNITS.values():
             self._cgroups.create(f"{self._cgroups.root}/{unit}", accounting=True)
         kubelet.set_tiers(PODS_MIB << 20)

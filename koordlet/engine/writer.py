@@ -101,7 +101,7 @@ class Writer:
     def converge(self, plan: Plan) -> None:
         """An empty plan undoes all that was done for its owner."""
         self.drift.unsettled(plan.owner)
-        with self.cgroups.recording() as texts:
+        with self.cgroups.recording() as texts, self.kernel.systemd.together():
             if all([self._converge(plan), self.marks.converge(plan)]):
                 self.drift.settled(plan.owner, texts)
 

@@ -188,11 +188,16 @@ class Cgroups:
         found, slices = dict[str, str](), ["/"]
         while slices and len(found) < len(names):
             for cgroup in self.children(slices.pop(0), Knob.MEMORY_LIMIT):
-                if (name := os.path.basename(cgroup)) in names:
+                if (name := os.path.basename(cgroup)) in names and not self._is_left_over(cgroup):
                     found[name] = cgroup
                 if name.endswith(".slice") and not layout.is_kubepods(name):
                     slices.append(cgroup)
         return found
+
+    def _is_left_over(self, cgroup: str) -> bool:
+        """systemd can leave a stopped service's cgroup behind, and start it in another slice."""
+        events = read_text(f"{self.directory(cgroup, Knob.MEMORY_LIMIT)}/cgroup.events") or ""
+        return not cgroup.endswith(".slice") and "populated 0" in events
 
 
 def _write_v1_memory(directory: str, limit: int) -> None:

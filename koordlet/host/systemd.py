@@ -6,6 +6,8 @@ it reloads. With the properties set too, our values hold even while we are not r
 
 import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +85,7 @@ class Systemd:
         self._connection: Any = None
         self._lock = threading.Lock()
         self._pending: dict[str, dict[str, tuple[str, Variant]]] = {}
+        self._gathered: dict[str, dict[str, tuple[str, Variant]]] | None = None
         self._last_problem = ""
 
     def version(self) -> int | None:
@@ -93,11 +96,26 @@ class Systemd:
         return int(digits) if digits and digits.isdigit() else None
 
     def set_property(self, unit: str, name: str, value: Variant, key: str = "") -> None:
-        """Returns at once. A unit's properties are sent together, the latest for each key."""
-        with self._lock:
-            if unit not in self._pending:
-                self._worker.submit(self._send, unit)
-            self._pending.setdefault(unit, {})[name + key] = name, value
+        """Returns at once. Of what is still to be sent, the latest for each key counts."""
+        if self._gathered is None:
+            self._enqueue(unit, {name + key: (name, value)})
+        else:
+            self._gathered.setdefault(unit, {})[name + key] = name, value
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Send the block's properties at its end. For the thread that sets them.
+
+        Given one, systemd rewrites all of a unit's files, and would undo the writes that follow.
+        """
+        gathered: dict[str, dict[str, tuple[str, Variant]]] = {}
+        self._gathered = gathered
+        try:
+            yield
+        finally:
+            self._gathered = None
+            for unit, properties in gathered.items():
+                self._enqueue(unit, properties)
 
     def mount(self, kind: str, path: str) -> None:
         """Have a file system that needs no device mounted on the host. It shows a little later."""
@@ -108,6 +126,12 @@ class Systemd:
     def close(self, timeout_s: float) -> None:
         self._worker.submit(self._disconnect)
         self._worker.close(timeout_s)
+
+    def _enqueue(self, unit: str, properties: dict[str, tuple[str, Variant]]) -> None:
+        with self._lock:
+            if unit not in self._pending:
+                self._worker.submit(self._send, unit)
+            self._pending.setdefault(unit, {}).update(properties)
 
     def _send(self, unit: str) -> None:
         with self._lock:

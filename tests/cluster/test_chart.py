@@ -71,7 +71,7 @@ def test_every_option_at_once(api):
     assert found["PodMonitor"]["metadata"]["labels"]["a"] == "b"
     assert found["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "alerts.yaml").read_text())
     assert {key: json.loads(text) for key, text in found["ConfigMap"]["data"].items()} == {
-        "colocation-config": {"enable": True},
+        "colocation-config": {"enable": True, "protectedCPUReclaimThresholdPercent": 90},
         "cpu-burst-config": {},
     }
     assert "ValidatingAdmissionPolicy" not in objects("--kube-version=1.28.0")

@@ -4,6 +4,7 @@ They assert on what the kernel holds and on shares of a rate. bench/isolation.py
 """
 
 import json
+import math
 import os
 import tempfile
 import time
@@ -19,7 +20,7 @@ from lab.colocation import PODS_MIB, WIRE_MBIT
 from lab.containerd import Resources
 from lab.kubelet import StandaloneKubelet, Workload
 from lab.network import Outside, megabits, namespace_of, shell
-from tests.support.pods import MI
+from tests.support.pods import BE, MI, batch
 from tests.support.policies import slo
 from tests.support.waiting import becomes, stays
 
@@ -277,6 +278,20 @@ def test_the_besteffort_directory_is_held_as_a_whole_only_while_all_in_it_is_bat
     becomes(lambda: is_limited(tier), True)
     start("bystander")
     becomes(lambda: is_limited(tier), False)
+
+
+def test_a_batch_limit_that_is_switched_off_is_not_taken_for_the_pods_own(node, stopped, start):
+    stopped.start("--feature-gates=BatchResource=false")
+    pod = node.run_pod("job", BE, batch(), "BestEffort")
+    node.run_container(pod, "main")
+    name = node.cgroups.pick("memory.limit_in_bytes", "memory.high")
+
+    def limit_mib():
+        text = node.cgroups.read(pod.cgroup, name)
+        return int(text) // MI if text.isdecimal() else math.inf
+
+    becomes(lambda: limit_mib() < PODS_MIB, True)
+    assert limit_mib() > PODS_MIB / 2
 
 
 def test_batch_work_has_the_least_weight_wherever_its_cgroup_is(daemon, cgroups, start):

@@ -74,7 +74,8 @@ def test_what_was_changed_on_a_full_disk_is_undone_or_admitted(node, cgroups, st
 
 
 def test_h19_off_means_off(node, cgroups, stopped):
-    off = ("--feature-gates=BatchResource=false", "--reconcile-interval=100ms")
+    gates = "--feature-gates=BatchResource=false,MemoryProtection=false"
+    off = (gates, "--reconcile-interval=100ms")
     daemon = stopped.start(*off)
     pod = node.run_pod("job", BE, batch(), "BestEffort")
     main = node.run_container(pod, "main")

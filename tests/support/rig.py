@@ -1,5 +1,7 @@
 """The writer on a fake machine, with a clock that the test moves."""
 
+from contextlib import nullcontext
+
 from koordlet.collectors.metrics import Metrics
 from koordlet.engine import node_plans, planner
 from koordlet.engine.journal import Header, Journal
@@ -34,6 +36,9 @@ class Rig:
 
     def set_property(self, unit, name, value, key=""):
         self.properties.append((unit, name, value))
+
+    def together(self):
+        return nullcontext()
 
     def node(self, policy="", **more):
         return a_node(policy, cgroup_version=self.cgroups.version, **more)

@@ -21,6 +21,7 @@ from koordlet.qos.protection.feedback import Delay, Reading
 _LIST_DISKS_S = 10
 _MOST_SERVICES = 8
 _KEEP_WATCHING_S = 25
+_LONGEST_QUEUE_S = 5
 _LEAST_BYTES = 512 << 10  # batch work that does less between two surveys is not worth limiting
 _NOTHING = DiskIo(0, 0, 0, 0)
 _LIMIT_KNOBS = sorted(IO_LIMITS, key=list(Knob).index)  # in the order of DiskIo's fields
@@ -65,6 +66,8 @@ class DiskController:
         self._totals: tuple[float, Mapping[str, DiskTotals]] = -float("inf"), {}
         self._loops: dict[str, Loop] = {}
         self._used: dict[str, dict[str, float]] = {}  # batch work's rates, by disk and cgroup
+        self._queued: dict[str, float] = {}  # batch work's bytes, by disk
+        self._first_seen_s: dict[str, float] = {}  # by disk
         self._disks_of: dict[str, list[str]] = {}  # those that each service used last
         self._nominal: dict[str, list[str]] = {}  # the disks that get that limit, by cgroup
         self._totals_at_survey: Mapping[str, DiskTotals] = {}
@@ -118,7 +121,7 @@ class DiskController:
         for one in workloads.services:
             if _count(grown.get(one.cgroup, _NOTHING)):
                 active_s[one.cgroup] = now_s
-        held = {cgroup for disk in self._held_disks() for cgroup in self._used[disk]}
+        held = {cgroup for disk in self._held_disks() for cgroup in self._used.get(disk, ())}
         for one in workloads.batch:
             cost = disks.cost(grown[one.cgroup]) if one.cgroup in grown else 0
             if one.cgroup in held or cost > _LEAST_BYTES:
@@ -141,11 +144,8 @@ class DiskController:
         cgroup v1 counts a disk's only once some cgroup has had a limit on it. On cgroup v2, systemd
         gives a service and its neighbours the io controller only while a property needs that.
         """
-        batch, before, self._totals_at_survey = (
-            inputs.workloads.batch,
-            self._totals_at_survey,
-            totals,
-        )
+        batch, before = inputs.workloads.batch, self._totals_at_survey
+        self._totals_at_survey = totals
         in_use = [disk for disk, own in totals.items() if before.get(disk, own) != own]
         if self._cgroups.version == 2:
             units = [one.cgroup for one in batch if one.application and layout.unit_of(one.cgroup)]
@@ -183,22 +183,44 @@ class DiskController:
                     found.setdefault(disk, {})[one.title] = delay
 
         for disk, own_delays in found.items():
-            if disk not in self._loops:
-                subject = f"disk {self._names.get(disk, disk)}"
-                self._loops[disk] = Loop(subject, disks.TUNING, _say_delay, _say_rate)
-            rates = {
-                one.cgroup: disks.cost(grown[one.cgroup][disk]) / elapsed_s
-                for one in self._batch
-                if disk in grown.get(one.cgroup, ())
-            }
-            reading = Reading(now.at_s, elapsed_s, sum(rates.values()), own_delays)
-            self._loops[disk].take(reading, is_observing=inputs.is_observing)
-            before = self._used.get(disk, {})
-            self._used[disk] = {
-                cgroup: 0.8 * before.get(cgroup, rate) + 0.2 * rate
-                for cgroup, rate in rates.items()
-                if rate or cgroup in before
-            }
+            on_disk = {cgroup: own[disk] for cgroup, own in grown.items() if disk in own}
+            self._feed_loop(disk, on_disk, own_delays, (last, now), inputs)
+
+    def _feed_loop(
+        self,
+        disk: str,
+        io: Mapping[str, DiskIo],
+        found: Mapping[str, Delay],
+        samples: tuple[_Sample, _Sample],
+        inputs: Inputs,
+    ) -> None:
+        """`io` is what each cgroup has asked of this disk between the two samples."""
+        last, now = samples
+        if disk not in now.totals or disk not in last.totals:
+            return
+        elapsed_s = now.at_s - last.at_s
+        batch = {one.cgroup: io[one.cgroup] for one in self._batch if one.cgroup in io}
+        done = disks.size(_grown(now.totals[disk].io, last.totals[disk].io))
+        done -= sum(disks.size(own) for cgroup, own in io.items() if cgroup not in batch)
+        served = disks.served(list(batch.values()), self._queued.get(disk, 0), done)
+        self._queued[disk] = served.queued
+
+        before = self._used.get(disk, {})
+        rates = ((cgroup, disks.cost(own) / elapsed_s) for cgroup, own in batch.items())
+        self._used[disk] = {
+            cgroup: 0.8 * before.get(cgroup, rate) + 0.2 * rate
+            for cgroup, rate in rates
+            if rate or cgroup in before
+        }
+        if disk not in self._loops:
+            # Batch work may have queued this before we looked. No baseline must be learnt from it.
+            is_new = now.at_s - self._first_seen_s.setdefault(disk, now.at_s) < _LONGEST_QUEUE_S
+            if is_new and served.unexplained > served.cost + disks.TUNING.floor * elapsed_s:
+                return
+            subject = f"disk {self._names.get(disk, disk)}"
+            self._loops[disk] = Loop(subject, disks.TUNING, _say_delay, _say_rate)
+        reading = Reading(now.at_s, elapsed_s, served.cost / elapsed_s, found)
+        self._loops[disk].take(reading, is_observing=inputs.is_observing)
 
     def _delay(self, one: Workload, own: _ByDisk, now: _Sample, last: _Sample) -> Delay | None:
         count = sum(map(_count, own.values()))

@@ -14,6 +14,7 @@ from koordlet.host.cgroups import Cgroups
 from koordlet.host.meters import cgroup_stats
 from koordlet.host.meters.machine import Machine
 from koordlet.model import layout
+from koordlet.model.feature import Feature
 from koordlet.model.knob import Knob, amount
 from koordlet.model.node import NodeState
 from koordlet.model.sample import Counters
@@ -80,7 +81,7 @@ class MemoryController:
 
     def stop(self, inputs: Inputs) -> Decision:
         """A pod that is not batch work may come into the besteffort directory while we are away."""
-        tier, limits = suppression.tier_of(inputs.node), self._decision.limits["memory"]
+        tier, limits = suppression.tier_of(inputs.node), inputs.node.steering.batch.memory
         return Decision({"memory": {key: one for key, one in limits.items() if key != tier}})
 
     def step(self, inputs: Inputs) -> Decision:
@@ -117,7 +118,7 @@ class MemoryController:
             gates = ((cgroup, eviction.gates_for(pod, node)) for cgroup, pod in pods)
             facts = _Facts(
                 {one.cgroup: _request(one) for one in workloads.services},
-                {one.cgroup: _own_limit(one) for one in workloads.batch},
+                {one.cgroup: _own_limit(one, node) for one in workloads.batch},
                 frozenset(cgroup for cgroup, own in gates if eviction.PROTECTION in own),
                 tuple(sorted(above - set(homes))),
                 tuple(one.cgroup for one in workloads.services if not one.owner),
@@ -155,11 +156,12 @@ class MemoryController:
     def _follow_services(self, inputs: Inputs, facts: _Facts) -> None:
         tick, earlier, known = inputs.seen.tick, self._unsampled, self._working_sets
         self._unsampled, self._working_sets = self._counters.read(facts.unsampled), {}
-        self._caches = {}
+        self._caches, is_marked = {}, self._machine.marks_cache_active()
         for cgroup, request in facts.requests.items():
             if now := tick.counters.get(cgroup) or self._unsampled.get(cgroup):
                 before = tick.earlier.get(cgroup) or earlier.get(cgroup)
-                used = memory_room.working_set(known.get(cgroup, WorkingSet()), now, before)
+                last = known.get(cgroup, WorkingSet())
+                used = memory_room.working_set(last, now, before, inactive_is_unused=is_marked)
                 self._working_sets[cgroup], anonymous = used, now.anonymous_bytes or 0
                 self._caches[cgroup] = memory_room.protected_cache(used, anonymous, request)
 
@@ -240,13 +242,16 @@ class MemoryController:
     ) -> Decision:
         old, limits, actions = inputs.node.steering.batch.memory, {}, set[str]()
         # On cgroup v1 a close limit kills, and would choose the victim in our place.
-        is_evicting = inputs.node.host.cgroup_version == 1 and self._full_since_s is not None
+        is_v2 = inputs.node.host.cgroup_version == 2
+        is_evicting = not is_v2 and self._full_since_s is not None
         is_evicting = is_evicting and inputs.now_s - (self._full_since_s or 0) < _TIME_TO_EVICT_S
         for cgroup, (size, reason) in wanted.items():
             holder, own_limit = holders[cgroup], facts.own_limits.get(cgroup) or math.inf
             last = old[cgroup].value if cgroup in old else None
-            is_spared = is_evicting and cgroup in facts.evictable
-            limit = last if last and is_spared else memory_room.next_limit(last, size, holder)
+            if last and is_evicting and cgroup in facts.evictable:
+                limit = last
+            else:
+                limit = memory_room.next_limit(last, size, holder, can_be_passed=is_v2)
             limits[cgroup] = Limit(int(min(limit, own_limit)), reason)
             if limit < own_limit and holder.anonymous + holder.cache > _NEAR_ITS_LIMIT * limit:
                 actions.add(reason)
@@ -265,13 +270,16 @@ def _request(service: Workload) -> int | None:
     return request if pod.is_listed else request or amount(pod.requested, Knob.MEMORY_LIMIT) or None
 
 
-def _own_limit(batch: Workload) -> int:
+def _own_limit(batch: Workload, node: NodeState) -> int:
     """0 if it has none. Above this, a limit of ours would change nothing."""
     if batch.application:
         return batch.application.said.strategy.memory_limit or 0
     assert batch.pod
     containers = batch.pod.containers.values()
-    limits = [memory_qos.request_and_limit(one, batch.pod)[1] for one in containers]
+    if node.options.gates.allow(Feature.BATCH_RESOURCE.gate):
+        limits = [memory_qos.request_and_limit(one, batch.pod)[1] for one in containers]
+    else:
+        limits = [amount(one.requested, Knob.MEMORY_LIMIT) for one in containers]
     return sum(limits) if all(limits) else 0
 
 

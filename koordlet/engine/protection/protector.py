@@ -89,8 +89,10 @@ class Protector:
             return
         with suppress(TimeoutError):
             async with asyncio.timeout(_STOP_WAIT_S):
-                for one in (one for one in self._controllers if one.feature in self._decisions):
-                    self._adopt(one.feature, await self._worker.run(one.stop, self._inputs()))
+                for one in self._controllers:
+                    # Memory limits outlast a restart, so there can be some before any decision.
+                    if one.feature in self._decisions or one is self._memory:
+                        self._adopt(one.feature, await self._worker.run(one.stop, self._inputs()))
                 await engine.reconciler.settled()
                 engine.network_done.clear()
                 engine.network_due.set()

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import psutil
 
 from koordlet.host.files import read_text
+from koordlet.host.meters import mglru
 from koordlet.model.sample import Counters, DiskIo, NumaMemory, Traffic
 from koordlet.model.topology import Topology
 
@@ -43,6 +44,10 @@ class Machine:
         """All that is not page cache, or cannot be evicted."""
         memory = _or_none(psutil.virtual_memory)
         return memory.total - memory.available if memory else None
+
+    def marks_cache_active(self) -> bool:
+        """MGLRU leaves page cache inactive however often it is read, unless it is mapped."""
+        return not mglru.is_enabled(self._sys_root)
 
     def counters(self) -> Counters:
         at_s, cpu_s = time.monotonic(), self.cpu_s()

@@ -19,6 +19,7 @@ from koordlet.model import layout
 from koordlet.model.sample import Cold
 
 # On, and walking page tables. Without the walk it learns of use only while reclaiming.
+_SWITCH = "kernel/mm/lru_gen/enabled"
 _NEEDED_PARTS = 0x1 | 0x2
 _CLOCK_SLACK = 0.95  # ages are kept in ticks
 
@@ -64,12 +65,16 @@ def parse(lines: Iterable[str]) -> Iterator[Lru]:
         yield lru
 
 
+def is_enabled(sys_root: Path) -> bool:
+    return bool(int(read_text(sys_root / _SWITCH) or "0", 16))
+
+
 class Mglru:
     name = "mglru"
     changes_kernel_state = True
 
     def __init__(self, sys_root: Path, age_s: float) -> None:
-        self._switch = sys_root / "kernel/mm/lru_gen/enabled"
+        self._switch = sys_root / _SWITCH
         self._file = str(sys_root / "kernel/debug/lru_gen")
         self._age_s, self._page_bytes = age_s, os.sysconf("SC_PAGE_SIZE")
         self._aged: set[tuple[int, str, int]] = set()

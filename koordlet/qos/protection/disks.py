@@ -1,7 +1,8 @@
 """Limits on batch work's I/O, disk by disk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from koordlet.model.applications import Application
 from koordlet.model.feature import Feature
@@ -27,6 +28,29 @@ def cost(io: DiskIo) -> float:
     """In bytes. Reads and writes each have the whole limit, so the larger is what counts."""
     ios = max(io.reads or 0, io.writes or 0)
     return max(io.read_bytes or 0, io.written_bytes or 0, ios * BYTES_AN_IO)
+
+
+def size(io: DiskIo) -> float:
+    return (io.read_bytes or 0) + (io.written_bytes or 0)
+
+
+class Served(NamedTuple):
+    cost: float  # of what the disk did for batch work
+    queued: float  # bytes of batch work's that it has yet to do
+    unexplained: float  # bytes that it did for nobody who is watched
+
+
+def served(asked: Sequence[DiskIo], queued: float, done: float) -> Served:
+    """What a disk did for batch work in one reading. `done` is its bytes, less services'.
+
+    A cgroup's I/O is counted as it is queued. Writeback queues seconds of it at once, and batch
+    work would then look quiet while services wait behind it.
+    """
+    new, done = sum(map(size, asked)), max(done, 0)
+    ours = min(queued + new, done)
+    own_cost = sum(map(cost, asked))
+    own_cost = own_cost * ours / new if ours < new else own_cost + ours - new
+    return Served(own_cost, queued + new - ours, done - ours)
 
 
 def _limits(cgroup: str | None, node: NodeState) -> Iterator[Setting]:

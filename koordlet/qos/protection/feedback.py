@@ -132,15 +132,15 @@ def _judge(state: State, window: Reading, tuning: Tuning) -> State:
     is_resting = window.at_s - state.services_active_s > _REST_S
     if state.trial and state.is_at_floor:
         delay = window.delays.get(state.trial.harm.service)
-        is_due = delay or window.at_s - state.changed_s > _REST_S
+        # A disk can take seconds to work off what was queued before the cut.
+        has_drained = window.batch <= 2 * tuning.floor
+        is_due = (delay and has_drained) or window.at_s - state.changed_s > _REST_S
         return _verdict(state, state.trial, window, delay, tuning) if is_due else state
     harm = _worst(state, window, tuning)
     is_harmful = harm is not None and _can_cut(state, window, tuning)
     # One window of mild harm may be noise.
-    is_sure, state = (
-        state.was_harmful,
-        replace(state, was_harmful=is_harmful),
-    )
+    is_sure = state.was_harmful
+    state = replace(state, was_harmful=is_harmful)
     if harm and is_harmful and is_sure:
         return _cut(state, window, harm, _MILD_CUT, tuning)
     state = _learn(state, window, tuning)

@@ -30,10 +30,13 @@ class WorkingSet(NamedTuple):
     seen_s: float = 0
 
 
-def working_set(last: WorkingSet, now: Counters, before: Counters | None) -> WorkingSet:
+def working_set(
+    last: WorkingSet, now: Counters, before: Counters | None, *, inactive_is_unused: bool = True
+) -> WorkingSet:
     """The peak is remembered: a cache that batch work has pushed out must not look unneeded."""
-    cache = now.cache_bytes or 0
-    used = cache - (now.inactive_cache_bytes or 0)
+    used = cache = now.cache_bytes or 0
+    if inactive_is_unused:
+        used -= now.inactive_cache_bytes or 0
     if before and now.refaulted_pages and before.refaulted_pages is not None:
         refaulted = now.refaulted_pages - before.refaulted_pages
         if refaulted > _THRASHING_PAGES_A_SECOND * (now.at_s - before.at_s):
@@ -101,8 +104,13 @@ def _cache_level(spare: float, largest_first: list[float]) -> float:
     return level
 
 
-def next_limit(old: int | None, wanted: float, holder: Holder) -> int:
-    """A limit that the kernel can meet. A small change is not worth a write."""
+def next_limit(old: int | None, wanted: float, holder: Holder, *, can_be_passed: bool) -> int:
+    """A limit that the kernel can meet. A small change is not worth a write.
+
+    memory.high can be passed, and slows a workload down by how far. So it must not follow it up.
+    """
+    if old is not None and can_be_passed:
+        holder = holder._replace(anonymous=min(holder.anonymous, old))
     least = holder.anonymous + _HEADROOM
     if old is not None:  # Or the headroom would be given again at each step.
         least = min(least, max(old, holder.anonymous))

@@ -33,7 +33,7 @@ def installed(in_the_guest):
     return unit
 
 
-def declare(daemon, *services, batch="job", **strategy):
+def declare(daemon, *services, batch="batch", **strategy):
     named = [{"name": name, "unit": name, "strategy": strategy} for name in services]
     daemon.policy.write_text(
         slo(applications=[{"name": batch, "unit": batch, "qos": "BE"}, *named])
@@ -43,7 +43,7 @@ def declare(daemon, *services, batch="job", **strategy):
 def test_buffered_writes_are_held_for_a_service_that_nobody_has_named(daemon, service, cgroups):
     """It has the io controller only because its neighbour does."""
     reader = service("reader", READER, program="/usr/bin/python3")
-    job = service("job", f"while [ ! -e /run/go ]; do sleep 0.2; done; {WRITER}")
+    job = service("batch", f"while [ ! -e /run/go ]; do sleep 0.2; done; {WRITER}")
 
     def stalled_share(seconds=4):
         def total_s():
@@ -78,7 +78,7 @@ def test_a_service_keeps_its_cache_and_batch_work_is_slowed_and_not_killed(
     reread = "while cat /mnt/data >/dev/null; do sleep 3; done"
     db = service("db", reread, "Slice=tight.slice")
     wait = "import os, time\nwhile not os.path.exists('/run/grow'): time.sleep(0.2)\n"
-    job = service("job", wait + GROWER, "Slice=tight.slice", program="/usr/bin/python3")
+    job = service("batch", wait + GROWER, "Slice=tight.slice", program="/usr/bin/python3")
     declare(daemon, "db", memoryRequest="64Mi")
 
     def current(cgroup):
@@ -93,12 +93,12 @@ def test_a_service_keeps_its_cache_and_batch_work_is_slowed_and_not_killed(
     print(f"the service has {current(db):.0f} MiB, and batch work {current(job):.0f}")
     assert current(db) > 48
     assert "workingset_refault_file 0\n" in cgroups.read(db, "memory.stat")
-    assert current(job) > 100
+    assert 100 < current(job) < 256 - 48 - 16
     assert "oom_kill 0" in cgroups.read(job, "memory.events")
 
 
 def test_a_cookie_keeps_batch_work_off_a_busy_services_core(daemon, service, cgroups):
-    pair = service("web", SPIN, "CPUAffinity=2"), service("job", SPIN, "CPUAffinity=3")
+    pair = service("web", SPIN, "CPUAffinity=2"), service("batch", SPIN, "CPUAffinity=3")
     before = cores(cgroups, *pair)
     declare(daemon)
     becomes(lambda: cores(cgroups, *pair)[1] < 0.2, True, timeout_s=3)
@@ -113,9 +113,14 @@ def test_without_cookies_it_leaves_whole_cores(daemon, service, cgroups):
     daemon.stop()
     CONFIG.write_text(CONFIG.read_text() + "\nfeature-gates: {CoreSched: false}")
     daemon.start()
-    job = service("job", "sleep inf")
+    job = service("batch", "sleep inf")
     service("web", SPIN)
     declare(daemon)
     becomes(lambda: cgroups.cpus(job), "0-5", timeout_s=3)
     run("systemctl", "stop", "web")
-    becomes(lambda: "0-5" in run("systemctl", "show", "-p", "AllowedCPUs", "job"), False)
+
+    def is_confined():
+        time.sleep(3)  # or the tests themselves would be a busy service
+        return "-5" in run("systemctl", "show", "-p", "AllowedCPUs", "batch")
+
+    becomes(is_confined, False)

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from koordlet.model.sample import DiskIo
 from koordlet.qos.protection import cpu, disks, feedback, network
 from koordlet.qos.protection.feedback import Delay, Reading, State, Tuning
 from lab.machines import invented_topology
 from tests.support.model import a_node
+from tests.support.pods import MI
 
 TICK_S = 0.2
 TUNING = Tuning(floor=4, slack=0.1)
@@ -55,6 +57,26 @@ class Run:
 @pytest.mark.parametrize("delay", [link, disk])
 def test_the_service_is_relieved_within_a_second_of_a_flood(delay):
     assert max(waited for _, _, waited, _ in Run(delay, 10).between(5.6)) < 1.4
+
+
+def test_a_cut_is_not_judged_while_the_disk_works_off_what_was_queued():
+    state = State()
+    for n in range(50):
+        at_s = n * TICK_S
+        is_flooded = 5 <= at_s < 8.5  # whatever the limit is
+        batch = CAPACITY if is_flooded else state.limit or 0
+        delays = {"web": Delay(25 if is_flooded else 1, 1)}
+        state = feedback.step(state, Reading(at_s, TICK_S, batch, delays), TUNING)
+        assert state.limit or at_s < 5.3
+    assert state.baselines["web"].mean == 1
+
+
+def test_writeback_counts_as_the_disk_does_it_and_not_as_it_is_queued():
+    first = disks.served([DiskIo(0, 64 * MI, 0, 64)], queued=0, done=5 * MI)
+    assert first == (5 * MI, 59 * MI, 0)
+    assert disks.served([], first.queued, done=60 * MI) == (59 * MI, 0, MI)
+    small_reads = DiskIo(MI, 0, 256, 0)
+    assert disks.served([small_reads], queued=0, done=MI).cost == 256 * disks.BYTES_AN_IO
 
 
 def test_batch_work_gets_most_of_a_link_and_the_service_seldom_meets_a_queue():

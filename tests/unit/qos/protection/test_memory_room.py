@@ -18,6 +18,13 @@ def test_only_page_cache_that_is_in_use_counts():
     assert memory_room.working_set(WorkingSet(), cached(1, 100, 900), None).cache_bytes == 100 * MIB
 
 
+def test_all_of_it_counts_where_the_kernel_does_not_say_what_is_in_use():
+    used = memory_room.working_set(
+        WorkingSet(), cached(1, 100, 900), None, inactive_is_unused=False
+    )
+    assert used.cache_bytes == 1000 * MIB
+
+
 def test_a_cache_that_was_pushed_out_is_remembered_for_a_while():
     before = memory_room.working_set(WorkingSet(), cached(1, 300), None)
     assert memory_room.working_set(before, cached(60, 100), None).cache_bytes == 300 * MIB
@@ -70,19 +77,29 @@ def test_what_batch_work_may_keep_of_what_it_has_fits_the_room(sizes):
     assert all(limits[name] >= one.anonymous for name, one in holders.items())
 
 
+def next_limit(old, wanted, holder, can_be_passed=False):
+    return memory_room.next_limit(old, wanted, holder, can_be_passed=can_be_passed)
+
+
+def test_a_limit_that_can_be_passed_does_not_follow_a_workload_past_it():
+    past = Holder(540 * MIB, 0)
+    assert next_limit(500 * MIB, 400 * MIB, past, can_be_passed=True) == 500 * MIB
+    assert next_limit(500 * MIB, 520 * MIB, past, can_be_passed=True) == 520 * MIB
+
+
 def test_a_limit_is_never_under_what_cannot_be_reclaimed_and_does_not_creep():
-    first = memory_room.next_limit(None, 100 * MIB, Holder(500 * MIB, 0))
+    first = next_limit(None, 100 * MIB, Holder(500 * MIB, 0))
     assert first == 516 * MIB
-    assert memory_room.next_limit(first, 100 * MIB, Holder(515 * MIB, 0)) == first
+    assert next_limit(first, 100 * MIB, Holder(515 * MIB, 0)) == first
 
 
 def test_a_limit_stays_while_the_room_only_flickers():
-    assert memory_room.next_limit(8 * GIB, 7.6 * GIB, Holder(GIB, 0)) == 8 * GIB
-    assert memory_room.next_limit(8 * GIB, 6 * GIB, Holder(GIB, 0)) == 6 * GIB
+    assert next_limit(8 * GIB, 7.6 * GIB, Holder(GIB, 0)) == 8 * GIB
+    assert next_limit(8 * GIB, 6 * GIB, Holder(GIB, 0)) == 6 * GIB
 
 
 def test_a_large_cache_is_taken_back_in_steps():
-    assert memory_room.next_limit(40 * GIB, GIB, Holder(0, 40 * GIB)) == 39 * GIB
+    assert next_limit(40 * GIB, GIB, Holder(0, 40 * GIB)) == 39 * GIB
 
 
 @pytest.mark.parametrize(
