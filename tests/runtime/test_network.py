@@ -1,12 +1,15 @@
 """Network QoS with real traffic, between namespaces that these tests make."""
 
 import json
+import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
 
+from koordlet.host.net.links import links_of
 from lab.kube_api import KubeApi
 from lab.network import PAYLOAD_SHARE, Outside, megabits, namespace_of, nft, shell
 from lab.process import run
@@ -136,6 +139,22 @@ def test_a_process_on_the_hosts_network_does_not_hide_the_pods(node, daemon, sta
         daemon.stop()
         daemon.report("reset")  # which has only the cgroups to find the namespace by
     assert made_by_us(inside) == []
+
+
+def test_a_limit_that_is_lowered_still_passes_the_large_packets_in_its_queue(node, outside):
+    web = node.run_container(node.run_pod("web", host_network=False), "main")
+    namespace, udp_segment = namespace_of(node, web), 103
+    with links_of(str(namespace)) as links, socket.socket(type=socket.SOCK_DGRAM) as sender:
+        index = links.index("eth0")
+        sender.setsockopt(socket.SOL_UDP, udp_segment, 1400)
+        sender.sendto(b"who has", ("10.9.0.2", 9))
+        time.sleep(0.2)
+        links.limit(index, 40_000_000, None)
+        (before,) = links.qdiscs()[index]
+        for _ in range(4):
+            sender.sendto(bytes(42_000), ("10.9.0.2", 9))
+        links.limit(index, 4_000_000, before)
+    becomes(lambda: "backlog 0b" in shell(namespace, "tc -s qdisc show dev eth0"), True)
 
 
 def test_a_pods_limits_change_live_and_a_bad_edit_leaves_them(node, stopped, outside):

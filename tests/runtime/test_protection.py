@@ -178,6 +178,24 @@ def test_the_links_real_rate_is_learnt_and_only_batch_work_is_held_to_it(
     becomes(lambda: (has_classes(node), pod_is_held(node, job)), (False, False), timeout_s=30)
 
 
+def test_floods_in_both_directions_are_both_held_though_neither_cut_helps_alone(
+    daemon, node, start, serve, outside, stack
+):
+    serve()
+    jobs = {"ingress": start("download", "BE"), "egress": start("upload", "BE")}
+    has_learnt(daemon, "up0 egress")
+    for direction, job in jobs.items():
+        for _ in range(2):
+            stack.enter_context(outside.flow(job, direction))
+        time.sleep(0.3)
+
+    def held():
+        return [pod_is_held(node, job) for job in jobs.values()]
+
+    becomes(held, [True, True], timeout_s=30)
+    becomes(lambda: has_classes(node), True, timeout_s=30)  # which come once a cut has helped
+
+
 def test_beside_someone_elses_qdisc_a_pod_is_held_in_its_namespace_and_a_stop_leaves_it_a_share(
     daemon, node, start, serve, outside, stack
 ):

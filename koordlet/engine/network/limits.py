@@ -81,4 +81,4 @@ def _hold(links: Links, index: int, qdiscs: list[Qdisc], bits: int) -> None:
     if ours and not bits:
         links.remove_qdisc(index, ours)
     elif bits and (not ours or ours.bits // 8 != bits // 8):
-        links.limit(index, bits)
+        links.limit(index, bits, ours)

@@ -80,10 +80,15 @@ class DiskController:
         totals = delays.disk_totals(self._kernel.roots.proc, self._names)
         rate, self._totals = self._rate_of_all(totals, now_s), (now_s, totals)
         watching = {"has_services": bool(self._services), "has_batch": bool(self._batch)}
-        if self._pace.is_survey_due(rate, now_s, **watching):
+        loops = self._loops.values()
+        if self._pace.is_survey_due(rate, loops, now_s, **watching):
+            known = {one.cgroup for one in self._batch}
             self._survey(inputs)
             self._find_uncounted(inputs, totals)
-        loops, has_batch = self._loops.values(), bool(self._batch)
+            if any(one.cgroup not in known for one in self._batch):
+                for loop in loops:
+                    loop.postpone_verdict(now_s)
+        has_batch = bool(self._batch)
         if last and not self._pace.is_reading_due(loops, last.at_s, now_s, has_batch=has_batch):
             return self._decision(inputs)
 

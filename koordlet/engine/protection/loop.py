@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 CALM_READING_S = 0.9  # between readings, while there is nothing to answer
 _LEARNING_READING_S = 3.9  # and while only baselines are being kept up to date
 _SURVEY_S, _SEARCH_S = 10, 1.9  # the second is while someone may be missing
+_URGENT_SEARCH_S = 0.5  # while a service suffers
 _JUMP, _ALERT_S = 1.4, 2
 _SHOWN_S = 3  # for what would be done, while nothing is applied
 _STARVED_AFTER_S = 30
@@ -82,13 +83,22 @@ class Pace:
         self._jumped_s = self._surveyed_s = -math.inf
 
     def is_survey_due(
-        self, rate: float, now_s: float, *, has_services: bool, has_batch: bool
+        self,
+        rate: float,
+        loops: Iterable["Loop"],
+        now_s: float,
+        *,
+        has_services: bool,
+        has_batch: bool,
     ) -> bool:
         """For each tick. The last two say who is being watched."""
         is_jump = rate > _JUMP * self._rate + self._floor
         self._rate = rate
         is_incomplete = not has_services or (rate > self._floor and not has_batch)
-        is_due = now_s - self._surveyed_s > (_SEARCH_S if is_incomplete else _SURVEY_S)
+        interval_s = _SEARCH_S if is_incomplete else _SURVEY_S
+        if any(one.is_troubled for one in loops):
+            interval_s = _URGENT_SEARCH_S
+        is_due = now_s - self._surveyed_s > interval_s
         # A rate that is uneven anyway must not bring a survey at every tick.
         if is_jump and (rate > _JUMP * self._jump_rate or now_s - self._jumped_s > _SURVEY_S):
             self._jumped_s, self._jump_rate, is_due = now_s, rate, True
@@ -150,6 +160,13 @@ class Loop:
         """No service has just suffered, and the limit is not on the move."""
         state = self._state
         return not (state.severe_readings or state.trial or state.growth)
+
+    @property
+    def is_troubled(self) -> bool:
+        return feedback.is_troubled(self._state)
+
+    def postpone_verdict(self, now_s: float) -> None:
+        self._state = feedback.postponed(self._state, now_s)
 
     @property
     def only_learns(self) -> bool:

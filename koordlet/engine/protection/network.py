@@ -96,21 +96,33 @@ class NetworkController:
         rates = (self._at_links.rates(name, before).values() for name in self._uplinks)
         has_batch = self._batch or now_s - self._hosts_batch_busy_s < _HOSTS_BATCH_S
         watching = {"has_services": self._has_heard_services, "has_batch": bool(has_batch)}
-        if self._pace.is_survey_due(sum(map(sum, rates)), now_s, **watching):
+        loops, last_s = self._loops.values(), self._last.at_s
+        if self._pace.is_survey_due(sum(map(sum, rates)), loops, now_s, **watching):
+            known = {one.cgroup for one in self._batch}
             self._survey(inputs)
+            if any(one.cgroup not in known for one in self._batch):
+                self._postpone_verdicts(now_s)
         # Only a reading can show that batch work on the host's network has begun.
         may_have_begun = bool(self._batch or (self._hosts_batch and self._pace.has_jumped(now_s)))
-        loops, last_s = self._loops.values(), self._last.at_s
-        if self._pace.is_reading_due(
-            loops, last_s, now_s, has_batch=may_have_begun or bool(has_batch)
-        ):
+        may_be_busy = may_have_begun or bool(has_batch)
+        if self._pace.is_reading_due(loops, last_s, now_s, has_batch=may_be_busy):
+            on_trial = self._on_trial()
             self._feed_loops(inputs)
+            if self._on_trial() - on_trial:  # A round trip meets the queues of both directions.
+                self._postpone_verdicts(now_s)
         return self._decision(inputs)
 
     def stop(self, inputs: Inputs) -> Decision:
         for loop in self._loops.values():
             loop.stop()
         return self._decision(inputs)
+
+    def _on_trial(self) -> set[_Key]:
+        return {key for key, loop in self._loops.items() if loop.decided.is_at_floor}
+
+    def _postpone_verdicts(self, now_s: float) -> None:
+        for loop in self._loops.values():
+            loop.postpone_verdict(now_s)
 
     # --- Whom to watch ---
 
@@ -229,7 +241,7 @@ class NetworkController:
             self._used[way] = {
                 uid: 0.8 * before.get(uid, rates[way]) + 0.2 * rates[way]
                 for uid, rates in by_pod.items()
-                if is_held and (uid in before or rates[way] > _LEAST_BATCH_BITS)
+                if is_held and (uid in before or _is_flooding(rates, way))
             }
 
     def _loop_for(self, name: str, way: Direction) -> Loop:
@@ -267,6 +279,11 @@ class NetworkController:
                 self._links.qdiscs().get(self._uplinks[name], [])
             )
         return self._is_free[name] and loop.decided.knee <= network.FASTEST_WITH_CLASSES
+
+
+def _is_flooding(rates: _Rates, way: Direction) -> bool:
+    """A limit on acknowledgements would slow the other direction."""
+    return rates[way] > max(_LEAST_BATCH_BITS, _ACKNOWLEDGEMENTS * max(rates.values()))
 
 
 def _say_delay(seconds: float) -> str:

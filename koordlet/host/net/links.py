@@ -35,6 +35,7 @@ TRUNK = HANDLE | 1
 _GO_KOORDLETS_CLASSES = 0x10001, 0x10002, 0x10003, 0x10004
 _BURST_S, _QUEUE_S = 0.01, 0.025  # with less burst, a busy CPU cannot keep a rate up
 _LEAST_BURST, _LEAST_QUEUE, _MOST_QUEUE = 10_000, 200_000, 64 << 20  # a jumbo frame; a few GSO ones
+_LARGEST_PACKET = 256 << 10  # with BIG TCP, as Cilium sets it
 _CLONE_NEWNET = 0x40000000
 _HERE = "/proc/thread-self/ns/net"
 
@@ -65,6 +66,7 @@ class Qdisc(NamedTuple):
     handle: int  # 0 if the kernel put it there
     parent: int
     bits: int = 0  # of a TBF
+    burst: int = 0  # its bytes
 
     def __str__(self) -> str:
         return f"{self.kind} {self.handle >> 16:x}:"
@@ -184,16 +186,18 @@ class Links:
         found: dict[int, list[Qdisc]] = {}
         for (index, handle, parent, _), fields in self._dump(_GET_QDISC, _TC):
             kind = fields[_KIND].rstrip(b"\0").decode()
-            bits = _tbf_bits(decode(fields[_OPTIONS])) if kind == "tbf" else 0
-            found.setdefault(index, []).append(Qdisc(kind, handle, parent, bits))
+            sizes = _tbf_sizes(decode(fields[_OPTIONS])) if kind == "tbf" else (0, 0)
+            found.setdefault(index, []).append(Qdisc(kind, handle, parent, *sizes))
         return found
 
     def remove_qdisc(self, index: int, qdisc: Qdisc) -> None:
         self._tell(_DELETE_QDISC, 0, _TC.pack(index, qdisc.handle, qdisc.parent, 0))
 
-    def limit(self, index: int, bits: int) -> None:
-        """A change keeps what is queued."""
+    def limit(self, index: int, bits: int, old: Qdisc | None) -> None:
+        """A change keeps what is queued. A packet larger than the burst would block it for good."""
         rate, burst = bits // 8, burst_bytes(bits)
+        if old:
+            burst = max(burst, min(old.burst, _LARGEST_PACKET))
         options: Attributes = [
             (
                 _TBF_PARAMETERS,
@@ -246,8 +250,11 @@ class Links:
         return found
 
 
-def _tbf_bits(options: dict[int, bytes]) -> int:
-    return _bits(options.get(_TBF_RATE), _TBF.unpack(options[_TBF_PARAMETERS])[1])
+def _tbf_sizes(options: dict[int, bytes]) -> tuple[int, int]:
+    """Its rate, and the burst that `limit` gave it."""
+    _, rate, limit = _TBF.unpack(options[_TBF_PARAMETERS])
+    bits = _bits(options.get(_TBF_RATE), rate)
+    return bits, limit - queue_bytes(bits)
 
 
 def _bits(wide: bytes | None, narrow: int) -> int:

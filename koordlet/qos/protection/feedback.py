@@ -229,7 +229,8 @@ def _summary(window: Sequence[Reading], tuning: Tuning) -> Reading:
 def _cut(state: State, reading: Reading, harm: Harm, factor: float, tuning: Tuning) -> State:
     """The first cut goes to the floor. That ends the harm soonest, and shows whose it was."""
     if state.trial is None:
-        has_run_into_it = state.limit is None or 0 < state.growth < _MOST_GROWTH
+        is_near_the_knee = state.limit is not None and state.limit > 0.8 * state.knee
+        has_run_into_it = state.limit is None or (state.growth > 0 and is_near_the_knee)
         state = replace(
             state,
             trial=Trial(harm, state.limit, state.knee),
@@ -309,6 +310,16 @@ def observe(state: State, reading: Reading, tuning: Tuning) -> tuple[State, Stat
     if would.limit is None:
         return would, would
     return replace(state, window=()), would
+
+
+def postponed(state: State, now_s: float) -> State:
+    """Another cause of the same harm has just been found or cut, so a trial is judged afresh."""
+    return replace(state, changed_s=now_s, window=()) if state.is_at_floor else state
+
+
+def is_troubled(state: State) -> bool:
+    """A service suffers, and no cut has been seen to help it yet."""
+    return state.is_at_floor or state.severe_readings >= _SEVERE_READINGS
 
 
 def is_starving(state: State, others: float, tuning: Tuning) -> bool:

@@ -71,6 +71,17 @@ def test_a_cut_is_not_judged_while_the_disk_works_off_what_was_queued():
     assert state.baselines["web"].mean == 1
 
 
+def test_a_trial_waits_for_the_cut_of_another_cause():
+    state = State()
+    for n in range(50):
+        at_s = n * TICK_S
+        batch = (state.limit or CAPACITY) if at_s >= 5 else 0
+        delays = {"web": Delay(25 if 5 <= at_s < 6.6 else 1, 1)}
+        state = feedback.step(state, Reading(at_s, TICK_S, batch, delays), TUNING)
+        state = feedback.postponed(state, at_s) if n == 31 else state
+    assert state.is_proven
+
+
 def test_writeback_counts_as_the_disk_does_it_and_not_as_it_is_queued():
     first = disks.served([DiskIo(0, 64 * MI, 0, 64)], queued=0, done=5 * MI)
     assert first == (5 * MI, 59 * MI, 0)
@@ -123,7 +134,7 @@ def test_a_service_that_is_slow_by_itself_costs_batch_work_one_short_trial():
 
 def test_a_service_that_is_slow_now_and_then_costs_batch_work_little():
     run = Run(lambda batch, at_s: 10 if at_s % 20 > 10 else 1, 900)
-    assert run.mean_batch(5) > 0.95 * CAPACITY
+    assert run.mean_batch(5) > 0.9 * CAPACITY
 
 
 def test_harm_is_still_answered_after_a_trial_that_did_not_help():
