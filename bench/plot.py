@@ -39,15 +39,14 @@ def draw_bars(path: Path, bars: Mapping[str, Mapping[str, float]], title: str) -
     # pygal's logarithmic bars start at the least value, so the logarithms are drawn instead.
     chart = pygal.Bar(
         title=title,
-        width=960,
-        height=380,
+        width=1200,
+        height=420,
         legend_at_bottom=True,
         legend_at_bottom_columns=len(bars),
         print_values=True,
         print_values_position="top",
         truncate_label=-1,
         x_labels=list(next(iter(bars.values()))),
-        x_label_rotation=20,
         y_labels=[{"value": 0.3 + n, "label": f"{10**n}x"} for n in decades],
         value_formatter=lambda height: f"{float(f'{10 ** (height - 0.3):.2g}'):g}",
         range=(0, 0.6 + math.log10(highest)),

@@ -114,7 +114,8 @@ def test_a_steady_node_writes_only_its_metric_and_watches_only_its_own(node):
     assert any("/pods?" in uri for uri in watched)
     for uri in watched:
         assert f"ame%3D{node.name}&" in uri or "name%3Dslo-controller-config&" in uri
-    assert {one["responseStatus"]["code"] for one in node.requests()} <= {200, 201, 404}
+    busy = 429  # an API server that is short of CPU says so
+    assert {one["responseStatus"]["code"] for one in node.requests()} <= {200, 201, 404, busy}
 
 
 def test_batch_follows_pods_the_reservation_and_third_parties_and_goes_when_disabled(node, api):

@@ -14,6 +14,7 @@ import pytest
 from koordlet.api.cpuset import CpuSet
 from lab.containerd import Resources
 from lab.cri import CriError
+from lab.process import eventually
 from tests.support.containers import first_report, reporter
 from tests.support.fake_gpus import FakeDriver, put_cdi_spec
 from tests.support.pods import LS, LSE, MI, numa, wanting
@@ -190,7 +191,16 @@ def test_a_container_that_comes_before_containerds_configuration_is_known(node, 
     if way == "nri":
         becomes(lambda: daemon.metric("koordlet_runtime_connections_total") > connections, True)
 
-    main = node.run_container(pod, "main")
+    def create():
+        """The proxy may be between two attempts to reach containerd. A kubelet would try again."""
+        try:
+            return node.run_container(pod, "main")
+        except CriError as error:
+            if "failed to connect" not in str(error):
+                raise
+            return None
+
+    main = eventually(create, 30)
     mounts = [one["source"] for one in node.inspect(main)["runtimeSpec"]["mounts"]]
     assert (str(library) in mounts) == (way == "nri" or node.enables_cdi)
     assert daemon.metric("koordlet_missed_containers") == 0
