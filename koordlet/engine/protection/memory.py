@@ -14,7 +14,6 @@ from koordlet.host.cgroups import Cgroups
 from koordlet.host.meters import cgroup_stats
 from koordlet.host.meters.machine import Machine
 from koordlet.model import layout
-from koordlet.model.feature import Feature
 from koordlet.model.knob import Knob, amount
 from koordlet.model.node import NodeState
 from koordlet.model.sample import Counters
@@ -275,12 +274,7 @@ def _own_limit(batch: Workload, node: NodeState) -> int:
     if batch.application:
         return batch.application.said.strategy.memory_limit or 0
     assert batch.pod
-    containers = batch.pod.containers.values()
-    if node.options.gates.allow(Feature.BATCH_RESOURCE.gate):
-        limits = [memory_qos.request_and_limit(one, batch.pod)[1] for one in containers]
-    else:
-        limits = [amount(one.requested, Knob.MEMORY_LIMIT) for one in containers]
-    return sum(limits) if all(limits) else 0
+    return memory.own_limit(batch.pod, node)
 
 
 def _holder(now: Counters | None, is_evictable: bool) -> Holder:

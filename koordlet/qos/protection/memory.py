@@ -12,7 +12,7 @@ from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting, Wishes
 from koordlet.model.pod import Pod
 from koordlet.model.steering import NEW_POD, Limit
-from koordlet.qos import memory, suppression
+from koordlet.qos import memory, reclaimed, suppression
 from koordlet.qos.protection import scope
 from koordlet.qos.tenant import Tenant
 
@@ -65,6 +65,15 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 
 
 # --- Batch work ---
+
+
+def own_limit(pod: Pod, node: NodeState) -> int:
+    """That of the pod's cgroup, which has room for containers that are yet to start. 0 is none."""
+    is_ours = node.options.gates.allow(Feature.BATCH_RESOURCE.gate)
+    for one in reclaimed.decide(pod, node).pod if is_ours else ():
+        if one.knob is Knob.MEMORY_LIMIT and isinstance(one.value, int):
+            return one.value
+    return amount(pod.requested, Knob.MEMORY_LIMIT)
 
 
 def _held(

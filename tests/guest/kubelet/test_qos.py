@@ -7,7 +7,7 @@ import pytest
 from lab.loads import cores
 from lab.process import run
 from tests.support.guest import add_pod, container, remove_pod, running
-from tests.support.pods import BE, LS
+from tests.support.pods import BE, IDLE_POLICY, LS
 from tests.support.policies import EXPELLING, POSTS_NETWORK_POLICY, asking, held_to, slo
 from tests.support.waiting import becomes
 
@@ -64,6 +64,7 @@ def test_a_service_expels_batch_work_from_its_sibling(policy, cgroups):
         add_pod(name, labels, containers=[container(then=spin, resources={"requests": requests})])
     pair = running("service").cgroup, running("batch").cgroup
     try:
+        policy(IDLE_POLICY)  # which takes the place of protection's cookie
         becomes(lambda: min(cores(cgroups, *pair)) > 0.6, True)
         policy(EXPELLING)
         becomes(lambda: cores(cgroups, *pair)[1] < 0.15, True)

@@ -18,10 +18,10 @@ from koordlet.model.pod import Sandbox
 from koordlet.model.sample import Connection, Traffic
 from koordlet.model.steering import NEW_POD, BatchLimits, Limit, Steering, Suppression
 from koordlet.qos import network as network_qos
-from koordlet.qos.protection import cpu, network, scope
+from koordlet.qos.protection import cpu, memory, network, scope
 from koordlet.qos.protection.cpu import ServiceCores
 from tests.support.model import a_node, a_pod, planned
-from tests.support.pods import BE, LS, MI, SYSTEM, batch, listed
+from tests.support.pods import BE, LS, MI, SYSTEM, asks, batch, listed
 from tests.support.policies import ON, asking, held_to, on_disk, slo
 from tests.support.rig import Rig
 
@@ -118,6 +118,12 @@ def test_a_new_batch_pod_starts_with_a_memory_limit_unless_its_own_is_lower():
     assert planned(a_pod(BE, uid="new"), node, None)["memory.limit"] == str(300 * MI)
     small = a_pod(BE, batch(memory="64Mi"), uid="new")
     assert planned(small, node, None)["memory.limit"] == str(64 * MI)
+
+
+def test_a_pods_own_limit_has_room_for_containers_that_are_yet_to_start():
+    pod = a_pod(BE, listed(main=asks(500, "64Mi"), late=asks(500, "32Mi")))
+    assert len(pod.containers) == 1
+    assert memory.own_limit(pod, a_node()) == 96 * MI
 
 
 def test_reset_gives_a_held_pod_its_own_memory_limit_back(tmp_path):
