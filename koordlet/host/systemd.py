@@ -104,9 +104,10 @@ class Systemd:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Send the block's properties at its end. For the thread that sets them.
+        """Hold properties back until the block ends. Only the writer's thread may use this.
 
-        Given one, systemd rewrites all of a unit's files, and would undo the writes that follow.
+        When one property is set, systemd rewrites all of the unit's cgroup files. Sent at once,
+        the first would undo our later writes to the same unit.
         """
         gathered: dict[str, dict[str, tuple[str, Variant]]] = {}
         self._gathered = gathered

@@ -148,7 +148,8 @@ class CpuController:
         def grown(field: str, cgroup: str) -> float | None:
             return growth(getattr(now, field).get(cgroup), getattr(before, field).get(cgroup))
 
-        elapsed_s, found, self._used_cpus = now.at_s - before.at_s, {}, {}
+        elapsed_s, found = now.at_s - before.at_s, {}
+        self._used_cpus = {}
         for one in self._watched:
             used_s, waited_s = grown("used_s", one.cgroup), grown("waited_s", one.cgroup)
             self._used_cpus[one.cgroup] = (used_s or 0) / elapsed_s

@@ -170,7 +170,7 @@ class Loop:
 
     @property
     def only_learns(self) -> bool:
-        """Nothing is held, and it has baselines to go by."""
+        """Batch work has no limit, and services' usual delays are known."""
         return self.decided.limit is None and bool(self._state.baselines)
 
     def stop(self) -> None:

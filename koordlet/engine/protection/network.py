@@ -103,8 +103,8 @@ class NetworkController:
             if any(one.cgroup not in known for one in self._batch):
                 self._postpone_verdicts(now_s)
         # Only a reading can show that batch work on the host's network has begun.
-        may_have_begun = bool(self._batch or (self._hosts_batch and self._pace.has_jumped(now_s)))
-        may_be_busy = may_have_begun or bool(has_batch)
+        may_have_begun = self._hosts_batch and self._pace.has_jumped(now_s)
+        may_be_busy = bool(has_batch or self._batch or may_have_begun)
         if self._pace.is_reading_due(loops, last_s, now_s, has_batch=may_be_busy):
             on_trial = self._on_trial()
             self._feed_loops(inputs)

@@ -313,7 +313,7 @@ def observe(state: State, reading: Reading, tuning: Tuning) -> tuple[State, Stat
 
 
 def postponed(state: State, now_s: float) -> State:
-    """Another cause of the same harm has just been found or cut, so a trial is judged afresh."""
+    """Wait anew before judging whether a cut helped, since another cause has just turned up."""
     return replace(state, changed_s=now_s, window=()) if state.is_at_floor else state
 
 

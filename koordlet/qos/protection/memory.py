@@ -68,7 +68,7 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 
 
 def own_limit(pod: Pod, node: NodeState) -> int:
-    """That of the pod's cgroup, which has room for containers that are yet to start. 0 is none."""
+    """The pod's memory limit without protection, or 0. It counts containers yet to start."""
     is_ours = node.options.gates.allow(Feature.BATCH_RESOURCE.gate)
     for one in reclaimed.decide(pod, node).pod if is_ours else ():
         if one.knob is Knob.MEMORY_LIMIT and isinstance(one.value, int):

@@ -107,7 +107,8 @@ def _cache_level(spare: float, largest_first: list[float]) -> float:
 def next_limit(old: int | None, wanted: float, holder: Holder, *, can_be_passed: bool) -> int:
     """A limit that the kernel can meet. A small change is not worth a write.
 
-    memory.high can be passed, and slows a workload down by how far. So it must not follow it up.
+    A workload can exceed memory.high, and is throttled by how far it does. So that limit must not
+    rise with its use.
     """
     if old is not None and can_be_passed:
         holder = holder._replace(anonymous=min(holder.anonymous, old))
