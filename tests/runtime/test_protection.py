@@ -237,13 +237,21 @@ def test_a_service_that_waits_in_a_queue_of_its_own_does_not_keep_batch_work_hel
     job = start("job", "BE")
     has_learnt(daemon, "up0 egress")
     place = Place(node.cgroups, job.cgroup, namespace_of(node, job))
-    stack.enter_context(antagonists.transferring(place, outside.network, "egress", mbit=20))
+    sent_mbit = stack.enter_context(
+        antagonists.transferring(place, outside.network, "egress", mbit=20)
+    )
     time.sleep(2)
     shell(namespace_of(node, web), "tc qdisc add dev eth0 root tbf rate 2mbit burst 4k latency 5ms")
 
     becomes(lambda: "no longer held on up0 egress" in daemon.log(), True, timeout_s=60)
-    stays(lambda: status(daemon, "NetworkProtection")["acting"], False, seconds=8)
-    assert not has_classes(node)
+
+    def rate_over(seconds):
+        before = sent_mbit()
+        time.sleep(seconds)
+        return (sent_mbit() - before) / seconds
+
+    # An overloaded service's round trips are erratic, so there may be another short trial.
+    becomes(lambda: rate_over(8) > 15, True, timeout_s=60)
 
 
 def cached_mib(cgroups, container):

@@ -59,7 +59,8 @@ def test_a_labelled_container_of_nerdctls_is_a_pod(node, cgroups, stopped, way):
         return cgroup
 
     (stopped.home / "var/lib/nerdctl").mkdir(parents=True)
-    stopped.flags.append(f"--host-root-dir={stopped.home}")
+    # Its limit follows the whole machine's memory, so it could be written at any time.
+    stopped.flags += [f"--host-root-dir={stopped.home}", "--feature-gates=MemoryProtection=false"]
     node.ctr("default", "images", "import", node.root / "images.tar")
     daemon = stopped.start("--reconcile-interval=200ms")
     quota_only = '{"containers": {"any": {"limits": {"kubernetes.io/batch-cpu": 500}}}}'
