@@ -108,18 +108,13 @@ def _tree(
     had_total, queues = links.tree(index)
     if bands is None:
         return queues
-    had = [
-        had_total,
-        *(n for queue in queues.values() for n in (queue.band.request, queue.band.limit)),
-    ]
-    wanted = [total, *(n for band in bands.values() for n in (band.request, band.limit))]
-    is_whole = all(queue.has_qdisc for queue in queues.values())
-    if is_whole and [bits // 8 for bits in had] == [bits // 8 for bits in wanted]:
+    changed = {name: band for name, band in bands.items() if not _holds(queues.get(name), band)}
+    if not changed and had_total // 8 == total // 8:
         return queues
     with htb.opened() as trees:
         if not had_total:
             _plant(links, trees, index, title)
-        trees.set_tree(index, total, bands)
+        trees.set_tree(index, total, changed)
     parts = (
         f"{name} {format_bits(b.request)} to {format_bits(b.limit)}" for name, b in bands.items()
     )
@@ -127,6 +122,14 @@ def _tree(
     level = logging.DEBUG if is_routine else logging.INFO  # protection logs its own decisions
     log.log(level, "%s: %s, of %s", title, ", ".join(parts), format_bits(total))
     return links.tree(index)[1]
+
+
+def _holds(queue: Queue | None, band: Band) -> bool:
+    """The kernel keeps rates in bytes."""
+    if not (queue and queue.has_qdisc):
+        return False
+    held = queue.band
+    return held.request // 8 == band.request // 8 and held.limit // 8 == band.limit // 8
 
 
 def _plant(links: Links, trees: htb.Htb, index: int, title: str) -> None:

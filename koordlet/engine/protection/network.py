@@ -197,14 +197,14 @@ class NetworkController:
         for one in self._witnesses:
             is_sending = now.rates(one.cgroup, last)[Direction.EGRESS] > _LEAST_BITS
             if is_sending and (pid := processes.first_process(kernel.cgroups, one.leaves)):
-                own = self._connections(one.cgroup, f"{kernel.roots.proc}/{pid}/ns/net")
-                found[one.title] = Delay(network.round_trip_s(own), 1)
+                namespace_file = f"{kernel.roots.proc}/{pid}/ns/net"
+                found[one.title] = self._connections(one.cgroup, namespace_file)
         own = [
             one for one in on_host if one.cgroup_id in self._hosts_services and one.segments_sent
         ]
         if own:
-            found[_ON_THE_HOST] = Delay(network.round_trip_s(own), 1)
-        return found
+            found[_ON_THE_HOST] = own
+        return {name: Delay(trip_s, 1) for name, trip_s in network.round_trips_s(found).items()}
 
     def _hosts_batch_rates(self, on_host: Sequence[Connection], elapsed_s: float) -> _Rates:
         """Work on the host's network has no counters but its connections'."""

@@ -41,10 +41,10 @@ class Htb:
         self._route.tc("replace", "htb", index, HANDLE, default=CLASS_IDS[NetClass.L0] & 0xFFFF)
 
     def set_tree(self, index: int, total: int, bands: Mapping[NetClass, Band]) -> None:
-        """A change keeps what is queued."""
+        """A change keeps what is queued, and leaves alone the classes that it does not name."""
         self._set_class(index, TRUNK, HANDLE, Band(total, total), 0)
-        for priority, (name, band) in enumerate(bands.items()):
-            self._set_class(index, CLASS_IDS[name], TRUNK, band, priority)
+        for name, band in bands.items():
+            self._set_class(index, CLASS_IDS[name], TRUNK, band, list(NetClass).index(name))
             self._set_leaf(index, CLASS_IDS[name], band.limit)
 
     def _set_class(self, index: int, id_: int, parent: int, band: Band, priority: int) -> None:

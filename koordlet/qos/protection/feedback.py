@@ -212,7 +212,7 @@ def _summary(window: Sequence[Reading], tuning: Tuning) -> Reading:
         for service, delay in reading.delays.items():
             by_service.setdefault(service, []).append(delay)
     delays = {
-        service: Delay(statistics.median(one.mean for one in own), 1)
+        service: Delay(statistics.median_low(one.mean for one in own), 1)
         if tuning.by_median
         else Delay(*map(sum, zip(*own, strict=True)))
         for service, own in by_service.items()

@@ -7,7 +7,7 @@ can hold batch work on the host's network.
 """
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from koordlet.api.bandwidth import Band, Direction, NetClass, format_bits
@@ -32,22 +32,34 @@ FASTEST_WITH_CLASSES = 10**10
 UNLIMITED_BITS = 400 * 10**9
 
 
-def round_trip_s(connections: Iterable[Connection]) -> float:
-    """A service's, from its connections, with what each has sent since the last reading.
+def round_trips_s(connections: Mapping[str, Iterable[Connection]]) -> dict[str, float]:
+    """Each service's, from its connections, with what each has sent since the last reading.
 
-    The kernel smooths a connection's over eight samples, so only a peer's busy ones are up to date.
-    Of those the quickest counts, because a delayed acknowledgement lengthens the others.
-    Peers on this node never see the link, so of two peers the slower counts.
+    The quickest trip to a peer counts, whichever service made it, because a delayed acknowledgement
+    lengthens the others. Peers on this node never see the link, so of two peers the slower counts.
     """
+    trips_s = {service: _quickest_by_peer(own) for service, own in connections.items()}
+    quickest_s: dict[bytes, float] = {}
+    for own in trips_s.values():
+        for peer, trip_s in own.items():
+            quickest_s[peer] = min(trip_s, quickest_s.get(peer, trip_s))
+    return {
+        service: statistics.median_high(quickest_s[peer] for peer in own) if own else 0
+        for service, own in trips_s.items()
+    }
+
+
+def _quickest_by_peer(connections: Iterable[Connection]) -> dict[bytes, float]:
+    """The kernel smooths a round trip over eight samples, so only busy connections are current."""
     by_peer: dict[bytes, list[Connection]] = {}
     for one in connections:
         if one.segments_sent:
             by_peer.setdefault(one.peer, []).append(one)
-    times_s = []
-    for own in by_peer.values():
+    trips_s = {}
+    for peer, own in by_peer.items():
         busy = max(one.segments_sent for one in own) / 4
-        times_s.append(min(one.round_trip_s for one in own if one.segments_sent >= busy))
-    return statistics.median_high(times_s) if times_s else 0
+        trips_s[peer] = min(one.round_trip_s for one in own if one.segments_sent >= busy)
+    return trips_s
 
 
 def since(now: Iterable[Connection], before: Iterable[Connection]) -> list[Connection]:

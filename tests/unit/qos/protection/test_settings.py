@@ -208,12 +208,24 @@ def test_only_batch_pods_are_in_the_class_that_is_held():
     assert members["daemon"].limits == {Direction.EGRESS: 5 * 10**6}
 
 
-def test_a_round_trip_is_not_hidden_by_a_local_peer_or_lengthened_by_late_acknowledgements():
-    def connection(peer, milliseconds, segments):
-        return Connection(0, peer, milliseconds, True, segments, Traffic(0, 0), None)
+def connection(peer, milliseconds, segments):
+    return Connection(0, peer, milliseconds, True, segments, Traffic(0, 0), None)
 
+
+def test_a_round_trip_is_not_hidden_by_a_local_peer_or_lengthened_by_late_acknowledgements():
     remote = [connection(b"far", 9, 100), connection(b"far", 40, 60), connection(b"far", 0.1, 2)]
-    assert network.round_trip_s([*remote, connection(b"near", 0.05, 500)]) == 9
+    near = connection(b"near", 0.05, 500)
+    assert network.round_trips_s({"web": [*remote, near]}) == {"web": 9}
+
+
+def test_one_services_quick_trip_to_a_peer_shows_that_anothers_slow_one_is_not_the_links():
+    connections = {
+        "web": [connection(b"client", 0.04, 100)],
+        "store": [connection(b"client", 7, 100)],
+        "api": [connection(b"elsewhere", 9, 100)],
+        "closed": [],
+    }
+    assert network.round_trips_s(connections) == {"web": 0.04, "store": 0.04, "api": 9, "closed": 0}
 
 
 @pytest.mark.parametrize(
