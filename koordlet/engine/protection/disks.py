@@ -21,7 +21,6 @@ from koordlet.qos.protection.feedback import Delay, Reading
 _LIST_DISKS_S = 10
 _MOST_SERVICES = 8
 _KEEP_WATCHING_S = 25
-_LONGEST_QUEUE_S = 5
 _LEAST_BYTES = 512 << 10  # batch work that does less between two surveys is not worth limiting
 _NOTHING = DiskIo(0, 0, 0, 0)
 _LIMIT_KNOBS = sorted(IO_LIMITS, key=list(Knob).index)  # in the order of DiskIo's fields
@@ -67,7 +66,6 @@ class DiskController:
         self._loops: dict[str, Loop] = {}
         self._used: dict[str, dict[str, float]] = {}  # batch work's rates, by disk and cgroup
         self._queued: dict[str, float] = {}  # batch work's bytes, by disk
-        self._first_seen_s: dict[str, float] = {}  # by disk
         self._disks_of: dict[str, list[str]] = {}  # those that each service used last
         self._nominal: dict[str, list[str]] = {}  # the disks that get that limit, by cgroup
         self._totals_at_survey: Mapping[str, DiskTotals] = {}
@@ -218,14 +216,12 @@ class DiskController:
             if rate or cgroup in before
         }
         if disk not in self._loops:
-            # Batch work may have queued this before we looked. No baseline must be learnt from it.
-            is_new = now.at_s - self._first_seen_s.setdefault(disk, now.at_s) < _LONGEST_QUEUE_S
-            if is_new and served.unexplained > served.cost + disks.TUNING.floor * elapsed_s:
-                return
             subject = f"disk {self._names.get(disk, disk)}"
             self._loops[disk] = Loop(subject, disks.TUNING, _say_delay, _say_rate)
+        loop = self._loops[disk]
         reading = Reading(now.at_s, elapsed_s, served.cost / elapsed_s, found)
-        self._loops[disk].take(reading, is_observing=inputs.is_observing)
+        reading = disks.with_unexplained(reading, served.unexplained, loop.decided)
+        loop.take(reading, is_observing=inputs.is_observing)
 
     def _delay(self, one: Workload, own: _ByDisk, now: _Sample, last: _Sample) -> Delay | None:
         count = sum(map(_count, own.values()))

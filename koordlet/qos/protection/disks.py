@@ -12,7 +12,7 @@ from koordlet.model.plan import Setting, Wishes
 from koordlet.model.pod import Pod
 from koordlet.model.sample import DiskIo
 from koordlet.qos.protection import scope
-from koordlet.qos.protection.feedback import Tuning
+from koordlet.qos.protection.feedback import Reading, State, Tuning, is_quiet
 
 FEATURE = Feature.DISK_PROTECTION
 # One figure limits both bytes and I/Os: a small I/O counts as this many bytes.
@@ -51,6 +51,19 @@ def served(asked: Sequence[DiskIo], queued: float, done: float) -> Served:
     own_cost = sum(map(cost, asked))
     own_cost = own_cost * ours / new if ours < new else own_cost + ours - new
     return Served(own_cost, queued + new - ours, done - ours)
+
+
+def with_unexplained(reading: Reading, unexplained: float, state: State) -> Reading:
+    """Allow for the bytes that the disk did for nobody who is watched.
+
+    Writes that were queued before their cgroup was counted are among them. Services wait behind
+    those all the same, so such a moment is too soon to judge a cut by, and is no baseline.
+    """
+    rate = unexplained / reading.elapsed_s
+    if state.is_at_floor:
+        return reading._replace(batch=reading.batch + rate)
+    seems_quiet = is_quiet(reading.batch, TUNING) and not is_quiet(rate, TUNING)
+    return reading._replace(delays={}) if seems_quiet and state.limit is None else reading
 
 
 def _limits(cgroup: str | None, node: NodeState) -> Iterator[Setting]:

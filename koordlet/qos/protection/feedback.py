@@ -152,11 +152,11 @@ def _judge(state: State, window: Reading, tuning: Tuning) -> State:
 
 
 def _can_cut(state: State, reading: Reading, tuning: Tuning) -> bool:
-    return not (state.is_at_floor or _is_quiet(reading, tuning))
+    return not (state.is_at_floor or is_quiet(reading.batch, tuning))
 
 
-def _is_quiet(reading: Reading, tuning: Tuning) -> bool:
-    return reading.batch <= 1.25 * tuning.floor
+def is_quiet(rate: float, tuning: Tuning) -> bool:
+    return rate <= 1.25 * tuning.floor
 
 
 # --- Who suffers ---
@@ -186,17 +186,17 @@ def _learn(state: State, window: Reading, tuning: Tuning) -> State:
 
     It rises slowly, because the first moment of a flood can pass for a quiet one.
     """
-    now_s, is_quiet = window.at_s, state.is_at_floor or _is_quiet(window, tuning)
+    now_s, is_alone = window.at_s, state.is_at_floor or is_quiet(window.batch, tuning)
     baselines = {name: b for name, b in state.baselines.items() if now_s - b.heard_s < _FORGET_S}
     for service, delay in window.delays.items():
         old = baselines.get(service)
         if old is None:
-            if is_quiet:
+            if is_alone:
                 baselines[service] = Baseline(delay.mean, 0, now_s)
         elif delay.mean < old.mean / 2:
-            mean = max(2 * delay.mean if is_quiet else (old.mean + delay.mean) / 2, tuning.slack)
+            mean = max(2 * delay.mean if is_alone else (old.mean + delay.mean) / 2, tuning.slack)
             baselines[service] = Baseline(min(mean, old.mean), min(old.deviation, mean / 2), now_s)
-        elif is_quiet:
+        elif is_alone:
             error = min(delay.mean - old.mean, old.mean + tuning.slack)
             deviation = old.deviation + _GAIN * (abs(error) - old.deviation)
             baselines[service] = Baseline(old.mean + _GAIN * error, deviation, now_s)

@@ -56,14 +56,14 @@ def test_buffered_writes_are_held_for_a_service_that_nobody_has_named(daemon, se
     time.sleep(5)
     alone = stalled_share()
     Path("/run/go").touch()
-    time.sleep(3)
-    flooded = stalled_share()
+    time.sleep(8)  # The first pass is slowed by filling the page cache.
+    flooded = stalled_share(8)
     assert flooded > 3 * alone
 
     declare(daemon)
     becomes(lambda: "wbps=" in cgroups.read(job, "io.max"), True, timeout_s=6)
     time.sleep(10)
-    protected = stalled_share(10)
+    protected = stalled_share(30)  # The kernel lets the writes through 64 MiB at a time.
     print(f"it stalls {alone:.0%} of the time alone, {flooded:.0%} flooded, {protected:.0%} now")
     print(cgroups.read(job, "io.max"))
     assert protected < flooded / 2

@@ -90,6 +90,28 @@ def test_writeback_counts_as_the_disk_does_it_and_not_as_it_is_queued():
     assert disks.served([small_reads], queued=0, done=MI).cost == 256 * disks.BYTES_AN_IO
 
 
+def after_disk_readings(*spells):
+    """A spell is its seconds, batch work's MiB/s, nobody's MiB/s, and a read's delay in ms."""
+    state, now_s = feedback.State(), 0
+    for seconds, batch, unexplained, delay_ms in spells:
+        for _ in range(5 * seconds):
+            now_s += 0.2
+            delays = {"db": Delay(10 * delay_ms / 1000, 10)}
+            reading = Reading(now_s, 0.2, batch * MI, delays)
+            reading = disks.with_unexplained(reading, 0.2 * unexplained * MI, state)
+            state = feedback.step(state, reading, disks.TUNING)
+    return state
+
+
+def test_a_wait_behind_writes_that_nobody_was_charged_for_is_not_learnt_as_usual():
+    assert after_disk_readings((3, 0, 24, 18), (2, 24, 0, 18)).limit is not None
+
+
+def test_a_cut_is_not_judged_while_the_disk_works_off_writes_that_nobody_was_charged_for():
+    state = after_disk_readings((3, 0, 0, 0.3), (1, 24, 0, 18), (3, 0, 24, 18), (2, 4, 0, 0.3))
+    assert state.is_proven
+
+
 def test_batch_work_gets_most_of_a_link_and_the_service_seldom_meets_a_queue():
     run = Run(link, 1800, noise=0.05)
     queued = [row for row in run.between(20) if row[2] > 1]
