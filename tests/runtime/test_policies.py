@@ -33,7 +33,9 @@ def run(node, pod, name="main", resources=Resources()):
 
 
 @pytest.mark.quick
-def test_batch_limits_hold_from_the_first_instruction(node, cgroups, daemon, cpus):
+def test_batch_limits_hold_from_the_first_instruction(node, cgroups, stopped, cpus):
+    # It counts writes, and protection makes its own at times of its choosing.
+    daemon = stopped.start("--reconcile-interval=1h", "--protection=off")
     pod = node.run_pod("job", BE, batch(500, "64Mi", request=250), "BestEffort")
     container, (weight, *seen) = run(node, pod)
 

@@ -112,7 +112,7 @@ def test_h7_a_pods_quota_is_lowered_under_its_containers(node, cgroups, stopped)
 
 
 def test_h10_drift_is_repaired_in_one_write_and_counted(node, cgroups, stopped):
-    daemon = stopped.start("--reconcile-interval=100ms")
+    daemon = stopped.start("--reconcile-interval=100ms", "--protection=off")  # which writes too
     pod = node.run_pod("job", BE, batch(), "BestEffort")
     main = node.run_container(pod, "main")
     writes = daemon.metric("koordlet_writes_total")

@@ -33,6 +33,7 @@ _UNDER_THE_KNEE = 0.9
 _FIRST_PROBE, _MOST_GROWTH = 0.1, 1.0  # shares of the limit, added in one step
 _PROBE_SOON_S, _PROBE_LATER_S = 5, 60  # the second is for a knee that growth has just run into
 _REST_S = 5  # without any service using the resource
+_LONGEST_TRIAL_S = 15
 _UNUSED_S = 60
 _EXCUSED_S = 60
 _FORGET_S = 600
@@ -125,17 +126,14 @@ def step(state: State, reading: Reading, tuning: Tuning) -> State:
         return state  # the next reading will tell
     if sum(one.elapsed_s for one in window) < _WINDOW_S:
         return state
-    return _judge(replace(state, window=()), _summary(window, tuning), tuning)
+    state = replace(state, window=())
+    if state.trial and state.is_at_floor:
+        return _judge_trial(state, state.trial, window, tuning)
+    return _judge(state, _summary(window, tuning), tuning)
 
 
 def _judge(state: State, window: Reading, tuning: Tuning) -> State:
     is_resting = window.at_s - state.services_active_s > _REST_S
-    if state.trial and state.is_at_floor:
-        delay = window.delays.get(state.trial.harm.service)
-        # A disk can take seconds to work off what was queued before the cut.
-        has_drained = window.batch <= 2 * tuning.floor
-        is_due = (delay and has_drained) or window.at_s - state.changed_s > _REST_S
-        return _verdict(state, state.trial, window, delay, tuning) if is_due else state
     harm = _worst(state, window, tuning)
     is_harmful = harm is not None and _can_cut(state, window, tuning)
     # One window of mild harm may be noise.
@@ -149,6 +147,28 @@ def _judge(state: State, window: Reading, tuning: Tuning) -> State:
     if is_resting or window.at_s - state.limit_used_s > _UNUSED_S:
         return _released(state, window.at_s)
     return state if harm else _grow(replace(state, trial=None), state.limit, window, tuning)
+
+
+def _judge_trial(state: State, trial: Trial, readings: Sequence[Reading], tuning: Tuning) -> State:
+    """A disk can take seconds to work off what was queued before the cut.
+
+    To call a cut useless leaves the service unprotected. So that takes a window with none of that
+    queue in it, and is waited for longer.
+    """
+    window = _summary(readings, tuning)
+    delay, waited_s = window.delays.get(trial.harm.service), window.at_s - state.changed_s
+    drained = 2 * tuning.floor
+    if delay is None:
+        is_due = waited_s > _REST_S
+    elif _has_helped(trial.harm, delay):
+        is_due = window.batch <= drained or waited_s > _REST_S
+    else:
+        is_due = all(one.batch <= drained for one in readings) or waited_s > _LONGEST_TRIAL_S
+    return _verdict(state, trial, window, delay, tuning) if is_due else state
+
+
+def _has_helped(harm: Harm, delay: Delay) -> bool:
+    return delay.mean <= (harm.delay + (harm.baseline or 0)) / 2
 
 
 def _can_cut(state: State, reading: Reading, tuning: Tuning) -> bool:
@@ -255,7 +275,7 @@ def _verdict(
         deviation = baselines[service].deviation if service in baselines else 0
         baselines[service] = Baseline(own.mean, min(deviation, own.mean / 2), now_s)
     state = replace(state, trial=None, baselines=baselines)
-    if delay and delay.mean <= (harm.delay + (harm.baseline or 0)) / 2:
+    if delay and _has_helped(harm, delay):
         return _with_share(replace(state, is_proven=True), 2 * tuning.floor, window, tuning)
 
     excuse = 2 * max(harm.delay, delay.mean if delay else 0), now_s + _EXCUSED_S

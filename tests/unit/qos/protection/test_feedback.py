@@ -94,7 +94,7 @@ def after_disk_readings(*spells):
     """A spell is its seconds, batch work's MiB/s, nobody's MiB/s, and a read's delay in ms."""
     state, now_s = feedback.State(), 0
     for seconds, batch, unexplained, delay_ms in spells:
-        for _ in range(5 * seconds):
+        for _ in range(round(5 * seconds)):
             now_s += 0.2
             delays = {"db": Delay(10 * delay_ms / 1000, 10)}
             reading = Reading(now_s, 0.2, batch * MI, delays)
@@ -110,6 +110,14 @@ def test_a_wait_behind_writes_that_nobody_was_charged_for_is_not_learnt_as_usual
 def test_a_cut_is_not_judged_while_the_disk_works_off_writes_that_nobody_was_charged_for():
     state = after_disk_readings((3, 0, 0, 0.3), (1, 24, 0, 18), (3, 0, 24, 18), (2, 4, 0, 0.3))
     assert state.is_proven
+
+
+@pytest.mark.parametrize("queued_s", [1, 2, 3, 8])
+def test_a_cut_is_judged_only_once_what_was_queued_before_it_is_done(queued_s):
+    """The first sign of harm was mild, so a little of the queue is enough to spoil a window."""
+    for tail_s in (0.2, 0.4, 0.6, 0.8, 1):
+        flood = (0.4, 24, 0, 4), (queued_s + tail_s, 24, 0, 18)
+        assert after_disk_readings((3, 0, 0, 0.3), *flood, (3, 4, 0, 0.3)).is_proven
 
 
 def test_batch_work_gets_most_of_a_link_and_the_service_seldom_meets_a_queue():
