@@ -149,7 +149,7 @@ class DiskController:
         """
         batch, before = inputs.workloads.batch, self._totals_at_survey
         self._totals_at_survey = totals
-        in_use = [disk for disk, own in totals.items() if before.get(disk, own) != own]
+        in_use = [disk for disk, own in totals.items() if before.get(disk, own).io != own.io]
         if self._cgroups.version == 2:
             units = [one.cgroup for one in batch if one.application and layout.unit_of(one.cgroup)]
             disks_used = next(iter(self._nominal.values()), None) or in_use[:1]
@@ -203,8 +203,9 @@ class DiskController:
             return
         elapsed_s = now.at_s - last.at_s
         batch = {one.cgroup: io[one.cgroup] for one in self._batch if one.cgroup in io}
-        done = disks.size(_grown(now.totals[disk].io, last.totals[disk].io))
-        done -= sum(disks.size(own) for cgroup, own in io.items() if cgroup not in batch)
+        finished = _grown(now.totals[disk].io, last.totals[disk].io)
+        for_services = sum(disks.size(own) for cgroup, own in io.items() if cgroup not in batch)
+        done = disks.size(finished) - for_services
         served = disks.served(list(batch.values()), self._queued.get(disk, 0), done)
         self._queued[disk] = served.queued
 
@@ -220,7 +221,8 @@ class DiskController:
             self._loops[disk] = Loop(subject, disks.TUNING, _say_delay, _say_rate)
         loop = self._loops[disk]
         reading = Reading(now.at_s, elapsed_s, served.cost / elapsed_s, found)
-        reading = disks.with_unexplained(reading, served.unexplained, loop.decided)
+        is_behind = now.totals[disk].in_flight > _count(finished)
+        reading = disks.with_backlog(reading, served, loop.decided, is_behind=is_behind)
         loop.take(reading, is_observing=inputs.is_observing)
 
     def _delay(self, one: Workload, own: _ByDisk, now: _Sample, last: _Sample) -> Delay | None:

@@ -73,14 +73,15 @@ class DiskTotals(NamedTuple):
     io: DiskIo
     reading_s: float  # added up over its reads
     writing_s: float
+    in_flight: int  # I/Os, just now
 
 
 def disk_totals(proc_root: Path, disks: Collection[str]) -> dict[str, DiskTotals]:
     found = {}
     for line in (read_whole(proc_root / "diskstats") or "").splitlines():
-        major, minor, _, *words = line.split(None, 11)
+        major, minor, _, *words = line.split(None, 12)
         if (disk := f"{major}:{minor}") in disks and words[0] != "0":
             reads, _, read, reading_ms, writes, _, written, writing_ms = map(int, words[:8])
             io = DiskIo(read * _SECTOR_BYTES, written * _SECTOR_BYTES, reads, writes)
-            found[disk] = DiskTotals(io, reading_ms / 1e3, writing_ms / 1e3)
+            found[disk] = DiskTotals(io, reading_ms / 1e3, writing_ms / 1e3, int(words[8]))
     return found

@@ -22,6 +22,7 @@ TUNING = Tuning(floor=4 << 20, slack=10e-6, least_stall=0.005)
 LEAST_SHARE = 256 << 10  # of one workload, however many there are
 # A limit is what makes I/O be counted: on cgroup v1 a disk's, and under systemd a service's.
 NOMINAL_LIMIT = 1 << 44
+_BACKLOG_S = 1  # what batch work has queued counts as its use over this long
 
 
 def cost(io: DiskIo) -> float:
@@ -53,17 +54,24 @@ def served(asked: Sequence[DiskIo], queued: float, done: float) -> Served:
     return Served(own_cost, queued + new - ours, done - ours)
 
 
-def with_unexplained(reading: Reading, unexplained: float, state: State) -> Reading:
-    """Allow for the bytes that the disk did for nobody who is watched.
+def with_backlog(reading: Reading, served: Served, state: State, *, is_behind: bool) -> Reading:
+    """Keep batch work from seeming quiet while services wait behind writes that may be its own.
 
-    Writes that were queued before their cgroup was counted are among them. Services wait behind
-    those all the same, so such a moment is too soon to judge a cut by, and is no baseline.
+    Such a moment is no baseline, and too soon to judge a cut by. It comes about in two ways:
+
+    - The disk is behind: more I/Os wait than it has just finished. It may finish none for seconds.
+    - The writes were queued before their cgroup was counted, and show up as nobody's.
     """
-    rate = unexplained / reading.elapsed_s
+    unexplained = served.unexplained / reading.elapsed_s
     if state.is_at_floor:
-        return reading._replace(batch=reading.batch + rate)
-    seems_quiet = is_quiet(reading.batch, TUNING) and not is_quiet(rate, TUNING)
-    return reading._replace(delays={}) if seems_quiet and state.limit is None else reading
+        rate = reading.batch + unexplained
+        return reading._replace(batch=max(rate, state.demand) if is_behind else rate)
+    if is_behind:
+        reading = reading._replace(batch=max(reading.batch, served.queued / _BACKLOG_S))
+    is_disturbed = is_behind or not is_quiet(unexplained, TUNING)
+    if is_disturbed and is_quiet(reading.batch, TUNING) and state.limit is None:
+        return reading._replace(delays={})
+    return reading
 
 
 def _limits(cgroup: str | None, node: NodeState) -> Iterator[Setting]:

@@ -91,25 +91,42 @@ def test_writeback_counts_as_the_disk_does_it_and_not_as_it_is_queued():
 
 
 def after_disk_readings(*spells):
-    """A spell is its seconds, batch work's MiB/s, nobody's MiB/s, and a read's delay in ms."""
-    state, now_s = feedback.State(), 0
+    """A spell is its seconds, batch work's MiB/s, nobody's MiB/s, and a read's delay in ms.
+
+    A disk that finishes nothing while a read waits is behind.
+    """
+    state, now_s = State(), 0
     for seconds, batch, unexplained, delay_ms in spells:
         for _ in range(round(5 * seconds)):
             now_s += 0.2
             delays = {"db": Delay(10 * delay_ms / 1000, 10)}
             reading = Reading(now_s, 0.2, batch * MI, delays)
-            reading = disks.with_unexplained(reading, 0.2 * unexplained * MI, state)
+            served = disks.Served(0.2 * batch * MI, 0, 0.2 * unexplained * MI)
+            is_behind = delay_ms > 10 and not (batch or unexplained)
+            reading = disks.with_backlog(reading, served, state, is_behind=is_behind)
             state = feedback.step(state, reading, disks.TUNING)
     return state
 
 
-def test_a_wait_behind_writes_that_nobody_was_charged_for_is_not_learnt_as_usual():
-    assert after_disk_readings((3, 0, 24, 18), (2, 24, 0, 18)).limit is not None
+BACKLOGS = pytest.mark.parametrize(
+    "backlog", [(3, 0, 24, 18), (3, 0, 0, 18)], ids=["charged to nobody", "not yet finished"]
+)
 
 
-def test_a_cut_is_not_judged_while_the_disk_works_off_writes_that_nobody_was_charged_for():
-    state = after_disk_readings((3, 0, 0, 0.3), (1, 24, 0, 18), (3, 0, 24, 18), (2, 4, 0, 0.3))
-    assert state.is_proven
+@BACKLOGS
+def test_a_wait_behind_a_backlog_is_not_learnt_as_usual(backlog):
+    assert after_disk_readings(backlog, (2, 24, 0, 18)).limit is not None
+
+
+@BACKLOGS
+def test_a_cut_is_not_judged_while_the_disk_works_off_a_backlog(backlog):
+    assert after_disk_readings((3, 0, 0, 0.3), (1, 24, 0, 18), backlog, (2, 4, 0, 0.3)).is_proven
+
+
+def test_batch_work_is_busy_while_a_disk_that_finishes_nothing_has_its_writes_queued():
+    stuck, served = Reading(1, 0.2, 0, {"db": Delay(0.2, 1)}), disks.Served(0, 60 * MI, 0)
+    assert disks.with_backlog(stuck, served, State(), is_behind=True).batch == 60 * MI
+    assert disks.with_backlog(stuck, served, State(), is_behind=False) == stuck
 
 
 @pytest.mark.parametrize("queued_s", [1, 2, 3, 8])
