@@ -191,7 +191,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--settle", type=float, default=10, help="seconds of batch work before that"
     )
-    parser.add_argument("--write-limits", nargs="*", type=int, default=[10, 20, 40], metavar="MIB")
+    parser.add_argument("--write-limits", nargs="*", type=int, default=[40, 80, 160], metavar="MIB")
     parser.add_argument(
         "--idle",
         action=argparse.BooleanOptionalAction,
