@@ -125,7 +125,7 @@ def _tree(
 
 
 def _holds(queue: Queue | None, band: Band) -> bool:
-    """The kernel keeps rates in bytes."""
+    """Whether the class already has these rates. The kernel rounds them down to whole bytes."""
     if not (queue and queue.has_qdisc):
         return False
     held = queue.band

@@ -55,12 +55,13 @@ def served(asked: Sequence[DiskIo], queued: float, done: float) -> Served:
 
 
 def with_backlog(reading: Reading, served: Served, state: State, *, is_behind: bool) -> Reading:
-    """Keep batch work from seeming quiet while services wait behind writes that may be its own.
+    """Correct a reading in which batch work looks idle, though its writes may still fill the disk.
 
-    Such a moment is no baseline, and too soon to judge a cut by. It comes about in two ways:
+    Otherwise the loop would take a service's delay behind them as normal, or undo a useful cut.
+    The counters hide such writes in two cases:
 
-    - The disk is behind: more I/Os wait than it has just finished. It may finish none for seconds.
-    - The writes were queued before their cgroup was counted, and show up as nobody's.
+    - `is_behind`: more I/Os are in flight than the disk has just finished, which may be none.
+    - The writes were queued before their cgroup had the io controller, so no cgroup shows them.
     """
     unexplained = served.unexplained / reading.elapsed_s
     if state.is_at_floor:

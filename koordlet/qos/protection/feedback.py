@@ -150,10 +150,10 @@ def _judge(state: State, window: Reading, tuning: Tuning) -> State:
 
 
 def _judge_trial(state: State, trial: Trial, readings: Sequence[Reading], tuning: Tuning) -> State:
-    """A disk can take seconds to work off what was queued before the cut.
+    """Decide whether the cut to the floor helped the service, or wait for more readings.
 
-    To call a cut useless leaves the service unprotected. So that takes a window with none of that
-    queue in it, and is waited for longer.
+    A disk can take seconds to finish what was queued before the cut. Undoing a cut by mistake
+    leaves the service unprotected, so "it did not help" waits longer for that queue to empty.
     """
     window = _summary(readings, tuning)
     delay, waited_s = window.delays.get(trial.harm.service), window.at_s - state.changed_s
@@ -206,7 +206,8 @@ def _learn(state: State, window: Reading, tuning: Tuning) -> State:
 
     It rises slowly, because the first moment of a flood can pass for a quiet one.
     """
-    now_s, is_alone = window.at_s, state.is_at_floor or is_quiet(window.batch, tuning)
+    now_s = window.at_s
+    is_alone = is_quiet(window.batch, tuning)
     baselines = {name: b for name, b in state.baselines.items() if now_s - b.heard_s < _FORGET_S}
     for service, delay in window.delays.items():
         old = baselines.get(service)

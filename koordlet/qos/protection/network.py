@@ -33,7 +33,7 @@ UNLIMITED_BITS = 400 * 10**9
 
 
 def round_trips_s(connections: Mapping[str, Iterable[Connection]]) -> dict[str, float]:
-    """Each service's, from its connections, with what each has sent since the last reading.
+    """Each service's round-trip time, from the connections that have sent since the last reading.
 
     The quickest trip to a peer counts, whichever service made it, because a delayed acknowledgement
     lengthens the others. Peers on this node never see the link, so of two peers the slower counts.
