@@ -70,15 +70,20 @@ def random_pod(rng: random.Random, uid: str, topology: Topology, gpus: int) -> P
 
 def measure(name: str, rounds: int, seed: int) -> None:
     topology, devices = MACHINES[name]
-    node, rng = state.derive(NodeState(Host(topology), discovered=devices)), random.Random(seed)
-    times, held, gave_up = defaultdict(list), [], 0
+    node = state.derive(NodeState(Host(topology), discovered=devices))
+    rng = random.Random(seed)
+    times = defaultdict(list)
+    held = []
+    gave_up = 0
     for number in range(rounds):
         pod = random_pod(rng, str(number), topology, len(devices.devices) // 2)
         started = time.perf_counter()
         try:
-            node, outcome = state.book(node, pod.uid, allocator.admit(pod, node)), "admitted"
+            node = state.book(node, pod.uid, allocator.admit(pod, node))
+            outcome = "admitted"
         except RefusedError as error:
-            outcome, gave_up = "refused", gave_up + ("too many sets" in str(error))
+            outcome = "refused"
+            gave_up = gave_up + ("too many sets" in str(error))
         times[outcome].append((time.perf_counter() - started) * 1000)
         held.append(len(node.ledger))
         # Pods leave when others do not fit, which keeps the node nearly full and fragmented.

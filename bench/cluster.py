@@ -27,7 +27,9 @@ METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
 CARDS = "nvidia.com/gpu"
 GPU_SCORING = Path(__file__).parents[1] / "examples/cluster/scheduler.yaml"
 _STALE_NEVER = "{name: LoadAwareScheduling, args: {nodeMetricExpirationSeconds: 86400}}"
-_OURS, _PLAIN, _SAMPLING = "extender", "none", "none, sampling"
+_OURS = "extender"
+_PLAIN = "none"
+_SAMPLING = "none, sampling"
 _UNLIMITED = {"qps": 10_000, "burst": 10_000}
 
 
@@ -97,7 +99,8 @@ def bind_rate(api: KubeApi, pods: list[Json], scoring: Path | None, percent: int
     """Of pods that are all waiting when the scheduler starts, from the first bind to the last."""
     create(api, pods)
     query = {"watch": 1, "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
-    seen, times = 0, list[tuple[float, int]]()
+    seen = 0
+    times = list[tuple[float, int]]()
     with (
         Api(api.kubeconfig).open("watch", POD, "", None, "default", "", query, 300) as watch,
         scheduling(api, scoring, percent) as replica,
@@ -114,8 +117,10 @@ def bind_rate(api: KubeApi, pods: list[Json], scoring: Path | None, percent: int
 
 
 def _describe(replica: Replica) -> None:
-    scrape, name = replica.scrape(), "koordlet_extender_duration_seconds"
-    sums, counts = scrape.by("verb", f"{name}_sum"), scrape.by("verb", f"{name}_count")
+    scrape = replica.scrape()
+    name = "koordlet_extender_duration_seconds"
+    sums = scrape.by("verb", f"{name}_sum")
+    counts = scrape.by("verb", f"{name}_count")
     means = ", ".join(f"{v} {1000 * sums[v] / n:.1f}" for v, n in counts.items() if n)
     lost = scrape.get("koordlet_extender_binds_total", result="lost") or 0
     rss = psutil.Process(replica.process.pid).memory_info().rss >> 20
@@ -144,7 +149,9 @@ _EACH = 12  # nodes with 8 GPUs, and as many without
 
 def trace(seed: int) -> list[Json]:
     """It wants every GPU, with 6 CPUs each, and three quarters of all the CPUs."""
-    rng, cards, cpus = random.Random(seed), 8 * _EACH, 2 * _EACH * 48 - 6 * 8 * _EACH
+    rng = random.Random(seed)
+    cards = 8 * _EACH
+    cpus = 2 * _EACH * 48 - 6 * 8 * _EACH
     requests: list[dict[str, object]] = []
     while cards:
         cards -= (count := min(rng.choice([1, 1, 1, 2, 2, 4, 8]), cards))

@@ -22,7 +22,9 @@ from koordlet.cluster.placing.load import Metric
 from koordlet.cluster.placing.records import read_record
 from lab import fleet
 
-_PODS_EACH, _REPLICAS, _ZONES = 30, 50, 3
+_PODS_EACH = 30
+_REPLICAS = 50
+_ZONES = 3
 _HEATS = (0.2, 0.2, 0.45, 0.45, 0.8)  # two fifths of the nodes are cool, and a fifth hot
 _THRESHOLDS = {
     "lowThresholds": {"cpu": 35, "memory": 60},
@@ -41,11 +43,15 @@ def policy() -> Descheduling:
 
 def populate(census: Census, workloads: Workloads, nodes: int) -> None:
     """Nodes of 64 CPUs. Half of the workloads are Prod, and a third are tied to a zone."""
-    chance, count = random.Random(0), nodes * _PODS_EACH // _REPLICAS
+    chance = random.Random(0)
+    count = nodes * _PODS_EACH // _REPLICAS
     for number in range(count):
         workloads.set_scale(f"w{number}", Scale(_REPLICAS))
     for n in range(nodes):
-        name, zone, heat, uses = f"node-{n}", {"zone": str(n % _ZONES)}, chance.choice(_HEATS), {}
+        name = f"node-{n}"
+        zone = {"zone": str(n % _ZONES)}
+        heat = chance.choice(_HEATS)
+        uses = {}
         status = {"allocatable": {"cpu": 64, "memory": "256Gi", "pods": 110}}
         census.set_object(
             "Node", name, sites.essence({"metadata": {"labels": zone}, "status": status})
@@ -69,8 +75,10 @@ def populate(census: Census, workloads: Workloads, nodes: int) -> None:
 
 def measure(options: argparse.Namespace) -> None:
     gc.set_threshold(50_000)  # as the cluster role does
-    config, census = policy(), Census(Config(), time.time())
-    workloads, times = Workloads(census.records, census.controlled), []
+    config = policy()
+    census = Census(Config(), time.time())
+    workloads = Workloads(census.records, census.controlled)
+    times = []
     populate(census, workloads, options.nodes)
     for _ in range(options.passes):
         started_s = time.perf_counter()

@@ -54,8 +54,12 @@ def measure(daemon: Koordlet | Peer, seconds: int) -> Cost:
     """Everything that the process does counts: its pass that repairs drift too."""
     time.sleep(WARM_UP_S)
     network = daemon.network if isinstance(daemon, Koordlet) else None
-    pid, scrapes_ms, body = daemon.process.pid, [], b""
-    before, started, ticks = _cpu_s(pid), time.monotonic(), figures.cpu_ticks()
+    pid = daemon.process.pid
+    scrapes_ms = []
+    body = b""
+    before = _cpu_s(pid)
+    started = time.monotonic()
+    ticks = figures.cpu_ticks()
     for _ in range(max(seconds // SCRAPE_INTERVAL_S, 1)):
         asked = time.monotonic()
         body = within(network, scrape, daemon.port)

@@ -36,7 +36,8 @@ def start_pod(
     run_pod = partial(node.run_pod, host_network=host_network)
     if pinned:
         notes[keys.NUMA_TOPOLOGY_SPEC] = '{"numaTopologyPolicy": "Restricted"}'
-        resources, labels = _PINNED, {keys.QOS_CLASS: "LSR"}
+        resources = _PINNED
+        labels = {keys.QOS_CLASS: "LSR"}
         pod = run_pod(f"db{number}", labels, notes, "Guaranteed", resources=resources)
     elif number % 2:
         spec = {"containers": {"main": {"requests": _BATCH, "limits": _BATCH}}}
@@ -51,7 +52,8 @@ def start_pod(
 
 def wait_for_pools(node: Containerd, pinned: Container, others: Sequence[Container]) -> float:
     """Milliseconds until no service is left on a pinned container's CPUs."""
-    started, own = time.perf_counter(), CpuSet.parse(node.cgroups.cpus(pinned.cgroup))
+    started = time.perf_counter()
+    own = CpuSet.parse(node.cgroups.cpus(pinned.cgroup))
     for other in others:
         while own & CpuSet.parse(node.cgroups.cpus(other.cgroup)):
             if time.perf_counter() > started + 30:
@@ -69,8 +71,10 @@ def churn(
     to_move: Sequence[Container] = (),
 ) -> None:
     """With containers `to_move` out of their way, the pods are pinned ones."""
-    pinned, moves = bool(to_move), []
-    start, relay.round_trips_s = len(daemon.log()), []
+    pinned = bool(to_move)
+    moves = []
+    start = len(daemon.log())
+    relay.round_trips_s = []
     ticks = figures.cpu_ticks()
     for number in range(rounds):
         container = start_pod(node, number, pinned=pinned)

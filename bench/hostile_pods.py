@@ -34,7 +34,8 @@ def once(count: int, dearest: Mapping[str, str]) -> tuple[float, ...]:
             cgroups.create(container(pod).linux.cgroups_path)
         messages = []
         for first in range(0, len(pods), _PODS_A_MESSAGE):
-            part, more = pods[first : first + _PODS_A_MESSAGE], first + _PODS_A_MESSAGE < len(pods)
+            part = pods[first : first + _PODS_A_MESSAGE]
+            more = first + _PODS_A_MESSAGE < len(pods)
             listed = nri.Synchronize(sandboxes=part, containers=map(container, part), more=more)
             messages.append(listed.SerializeToString())
         daemon.start(ready=False)

@@ -23,12 +23,17 @@ from lab.peer import Peer
 from lab.process import run
 from lab.services import Answer, Site
 
-ALONE, DEFAULTS, PEER, OURS = "alone", "kubelet", "peer", "ours"
+ALONE = "alone"
+DEFAULTS = "kubelet"
+PEER = "peer"
+OURS = "ours"
 _NAMES = {DEFAULTS: "The kubelet's defaults", PEER: "Go koordlet", OURS: "koordlet"}
 _SERVICES = "nginx", "valkey"
 _SITE_FILES = 16384  # 128 MiB
 _BEFORE_S = 3  # of the services alone, before the batch work starts
-_BUCKET_S, _GAP_BUCKETS, _RECOVERY_S = 0.1, 3, 4
+_BUCKET_S = 0.1
+_GAP_BUCKETS = 3
+_RECOVERY_S = 4
 # So that it has caught up with new pods before they are measured.
 _PEERS_FLAGS = "--kubelet-sync-interval=1s", "--runtime-hooks-reconcile-interval=1s"
 
@@ -42,10 +47,13 @@ def seconds_to_recover(answers: Sequence[Answer], started_s: float, target_ms: f
     for one in answers:
         if 0 <= one.due_s - started_s < _RECOVERY_S:
             buckets[int((one.due_s - started_s) / _BUCKET_S)].append(one.took_ms)
-    longest, first, last = 0, 0, -_GAP_BUCKETS - 2
+    longest = 0
+    first = 0
+    last = -_GAP_BUCKETS - 2
     for n, times in sorted(buckets.items()):
         if figures.percentile(times, 90) > target_ms:
-            first, last = first if n - last <= _GAP_BUCKETS + 1 else n, n
+            first = first if n - last <= _GAP_BUCKETS + 1 else n
+            last = n
             longest = max(longest, last - first + 1)
     return _BUCKET_S * longest
 
@@ -53,7 +61,10 @@ def seconds_to_recover(answers: Sequence[Answer], started_s: float, target_ms: f
 class Results:
     def __init__(self) -> None:
         self.tails = {service: Rounds() for service in _SERVICES}
-        self.work, self.busy, self.recovery, self.resting = Rounds(), Rounds(), Rounds(), Rounds()
+        self.work = Rounds()
+        self.busy = Rounds()
+        self.recovery = Rounds()
+        self.resting = Rounds()
         self._alone_ms: dict[str, float] = {}  # nginx's latest, by case
 
     def add(self, case: Case, arm: str, outcome: Outcome) -> None:
@@ -111,7 +122,8 @@ def write_limit(stage: Stage, disk: str, mib: int) -> Iterator[None]:
         name = cgroups.pick("blkio.throttle.write_bps_device", "io.max")
         cgroups.write(cgroup, name, f"{disk} {cgroups.pick('', 'wbps=')}{mib << 20}")
 
-    usual, stage.on_disk_job = stage.on_disk_job, limit
+    usual = stage.on_disk_job
+    stage.on_disk_job = limit
     yield
     stage.on_disk_job = usual
 
@@ -126,7 +138,8 @@ def measure(options: argparse.Namespace) -> None:
         Koordlet(node.root / "koordlet", node.nri_socket, node.cgroups.root) as ours,
         ExitStack() as stack,
     ):
-        stage, results = Stage(kubelet, outside, Site(Path(home), _SITE_FILES)), Results()
+        stage = Stage(kubelet, outside, Site(Path(home), _SITE_FILES))
+        results = Results()
         kubelet.set_policy({"hostApplications": stage.host_applications(has_own_root=True)})
         # In the node's network it cannot reach the API server, so it has that as a file.
         spec = {"hostApplications": stage.host_applications()}

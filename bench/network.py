@@ -61,7 +61,9 @@ def round_trips_ms(node: Containerd, outside: Outside, service: Container) -> li
 def under_a_flood(node: Containerd, outside: Outside, daemon: Koordlet) -> None:
     """A flood from another service shares the service's queue, at the same link rate."""
     daemon.slo_file.write_text(policy("100M"))
-    service, times, rates = start(node, "web", "LS"), {}, []
+    service = start(node, "web", "LS")
+    times = {}
+    rates = []
     floods = {
         "its own queue": start(node, "job", "BE"),
         "one shared queue": start(node, "rival", "LS"),
@@ -85,7 +87,8 @@ def at_scale(node: Containerd, outside: Outside, daemon: Koordlet, known: int, r
     added = []
     for n in range(rounds):
         time.sleep(0.3)
-        logged, new = len(daemon.log()), start(node, f"new{n}", "BE", LIMITS)
+        logged = len(daemon.log())
+        new = start(node, f"new{n}", "BE", LIMITS)
         time.sleep(0.2)
         added.append(sum(map(float, re.findall(r"changed in ([\d.]+) ms", daemon.log()[logged:]))))
         node.remove(new.pod)
@@ -105,7 +108,8 @@ def measure(version: str, known: int, rounds: int) -> None:
         Outside(node) as outside,
         Koordlet(node.root / "koordlet", node.nri_socket, node.cgroups.root) as daemon,
     ):
-        daemon.network, ticks = node.network, figures.cpu_ticks()
+        daemon.network = node.network
+        ticks = figures.cpu_ticks()
         daemon.start("--log-level=debug")  # which logs the time of each change
         hooks.renice(daemon, hooks.UNITS_NICE)
         under_a_flood(node, outside, daemon)

@@ -18,7 +18,8 @@ from lab.namespaces import forwarded
 from lab.network import Outside
 from lab.peer import Peer
 
-_CASE, _PODS_OF_THE_CASE = CASES["all"], 9
+_CASE = CASES["all"]
+_PODS_OF_THE_CASE = 9
 _RATE = 300  # requests a second, to each service
 
 
@@ -32,7 +33,8 @@ def measure(options: argparse.Namespace) -> None:
         Koordlet(node.root / "koordlet", node.nri_socket, node.cgroups.root) as ours,
         ExitStack() as stack,
     ):
-        stage, cgroups = Stage(kubelet, outside, services.Site(Path(home), 4096)), node.cgroups
+        stage = Stage(kubelet, outside, services.Site(Path(home), 4096))
+        cgroups = node.cgroups
         kubelet.set_tiers()
         for number in range(options.pods - _PODS_OF_THE_CASE):
             kubelet.run(versus.workload(number))
@@ -50,7 +52,8 @@ def measure(options: argparse.Namespace) -> None:
         if options.peer:
             daemons[PEER] = stack.enter_context(Peer(options.peer, kubelet, node.nri_socket))
 
-        rounds, ticks = Rounds(), figures.cpu_ticks()
+        rounds = Rounds()
+        ticks = figures.cpu_ticks()
         for arm, daemon in [*daemons.items()] * options.rounds:
             with governed_by(daemon, stage, *flags), ExitStack() as work:
                 for asked in work.enter_context(stage.serving(_CASE, ["nginx", "valkey"])).values():

@@ -75,7 +75,8 @@ def measure(version: str, known: int, rounds: int) -> None:
         daemon.start(f"--proxy-socket={path}", f"--runtime-socket={node.cri_socket}")
         hooks.renice(daemon, hooks.UNITS_NICE)
         calls = {"Version": {}, "ContainerStatus": {"id": last.id}, "ListPodSandbox": {}}
-        ways, times = (node.direct, proxied, bare), defaultdict[tuple[str, Cri], list[float]](list)
+        ways = (node.direct, proxied, bare)
+        times = defaultdict[tuple[str, Cri], list[float]](list)
         ticks = figures.cpu_ticks()
         for _ in range(rounds):  # in turns, so that all meet the same noise
             for cri in ways:

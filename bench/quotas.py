@@ -33,7 +33,8 @@ class Stage:
     """Nearly every quota wants more than its min, so every level has to share by weight."""
 
     def __init__(self, widths: list[int]) -> None:
-        self._chance, self.accounts = random.Random(0), Accounts(QuotaArgs())
+        self._chance = random.Random(0)
+        self.accounts = Accounts(QuotaArgs())
         self._shape = {name: (parent, leaves) for name, parent, leaves in tree(widths)}
         self.leaves = [name for name, (_, leaves) in self._shape.items() if not leaves]
         cpus = 8 * len(self.leaves)
@@ -61,7 +62,9 @@ class Stage:
 
     def time_ms(self, prepare: Callable[[str], Callable[[], None]]) -> float:
         name = self._chance.choice(self.leaves)
-        update, applicant, started_s = prepare(name), self.pod(name), time.perf_counter()
+        update = prepare(name)
+        applicant = self.pod(name)
+        started_s = time.perf_counter()
         update()
         self.accounts.objection([applicant])
         return 1000 * (time.perf_counter() - started_s)
@@ -70,7 +73,8 @@ class Stage:
 def measure(options: argparse.Namespace) -> None:
     times = {}
     for widths in ([10, 20, 25], [50, 100], [5000]):
-        stage, shape = Stage(widths), " x ".join(map(str, widths))
+        stage = Stage(widths)
+        shape = " x ".join(map(str, widths))
         for what, prepare in (("a pod comes", stage.arrive), ("a quota is edited", stage.edit)):
             times[f"{shape}: {what}"] = [stage.time_ms(prepare) for _ in range(options.updates)]
     print(figures.machine())

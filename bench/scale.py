@@ -26,7 +26,8 @@ _PODS_A_MESSAGE = 500
 
 def make_pod(cgroups: PrivateCgroups, number: int, stack: ExitStack) -> tuple[Any, list[Any]]:
     """Services and batch jobs by turns, with names as long as real ones."""
-    uid, tier = f"{number:036x}", ("burstable", "besteffort")[number % 2]
+    uid = f"{number:036x}"
+    tier = ("burstable", "besteffort")[number % 2]
     names = [f"{name:_<27}" for name in ("main", "side")]
     about = (BE, listed(**dict.fromkeys(names, asks(500, "128Mi")))) if number % 2 else (LS, None)
     pod = sandbox(uid, *about, parent=f"{cgroups.root}/kubepods/{tier}/pod{uid}")
@@ -57,7 +58,8 @@ def measure(sizes: list[int], seconds: int) -> None:
                 containers = [one for _, own in part for one in own]
                 runtime.synchronize([pod for pod, _ in part], containers, first + len(part) < size)
             eventually(daemon.is_ready, 300)
-            ready_s, before = time.monotonic() - started, daemon.metric("koordlet_writes_total")
+            ready_s = time.monotonic() - started
+            before = daemon.metric("koordlet_writes_total")
             cost = footprint.measure(daemon, seconds)
             writes = daemon.metric("koordlet_writes_total") - before
             rows.append((str(size), f"{ready_s:.1f}", f"{writes:.0f}", *cost.cells()))

@@ -38,7 +38,8 @@ def wait_until(read: Callable[[], int], wanted: range, poll_s: float) -> float:
 
 def measure(version: str, known: int, steps: int) -> None:
     """Batch work spins on every CPU. The service goes from nothing to one whole CPU."""
-    cpus, chance = os.cpu_count() or 1, random.Random(0)
+    cpus = os.cpu_count() or 1
+    chance = random.Random(0)
     with (
         Containerd(version) as node,
         Koordlet(node.root / "koordlet", node.nri_socket, node.cgroups.root) as daemon,
@@ -66,12 +67,15 @@ def measure(version: str, known: int, steps: int) -> None:
             return cgroups.quota_us(tier) or cpus * _CORE_US
 
         load = stack.enter_context(loads.running(loads.SPIN, cgroups, service.cgroup))
-        first, whole, ticks = list[float](), list[float](), figures.cpu_ticks()
+        first = list[float]()
+        whole = list[float]()
+        ticks = figures.cpu_ticks()
         for _ in range(steps):
             load.send_signal(signal.SIGSTOP)
             wait_until(quota, range(round((0.9 * cpus - 0.35) * _CORE_US), 2**40), 0.1)
             time.sleep(chance.random())  # so that steps fall anywhere between samples
-            before, started = quota(), time.perf_counter()
+            before = quota()
+            started = time.perf_counter()
             load.send_signal(signal.SIGCONT)
             for times, drop in ((first, 0.2), (whole, 0.7)):
                 cut_at = wait_until(quota, range(round(before - drop * _CORE_US)), _POLL_S)

@@ -27,30 +27,39 @@ from lab.peer import Peer
 from lab.process import eventually
 from lab.relay import Relay
 
-OURS, PEER, NEITHER = "ours", "peer", "no plugin"
+OURS = "ours"
+PEER = "peer"
+NEITHER = "no plugin"
 _NAMES = {OURS: "koordlet", PEER: "Go koordlet"}
 _BATCH = {keys.BATCH_CPU: "500", keys.BATCH_MEMORY: "128Mi"}
 _SERVICE = Resources(cpu_request=100, cpu_limit=500, memory_limit=128 << 20)
 _OTHERS_NOTES = {"example.com/applied": "x" * 2048}
 _SUPPRESSION = {"enable": True, "cpuSuppressPolicy": "cfsQuota", "cpuSuppressThresholdPercent": 100}
 _CORE_US = 100_000
-_REST_S, _STEP_S = 7, 6  # both give back a tenth of the node a second
+# Both daemons give back a tenth of the node a second.
+_REST_S = 7
+_STEP_S = 6
 
 
 def workload(number: int, *, host_network: bool = False) -> Workload:
     """Services and batch jobs by turns. Every container wakes each second; a quarter grow too."""
     commands = {"main": loads.WAKING, "side": loads.WAKING if number % 2 else loads.GROWING}
     if number % 2:
-        name, kind = f"job{number}", ("BE", Resources(), _BATCH)
+        name = f"job{number}"
+        kind = ("BE", Resources(), _BATCH)
     else:
-        name, kind = f"web{number}", ("LS", _SERVICE, {})
+        name = f"web{number}"
+        kind = ("LS", _SERVICE, {})
     return Workload(name, *kind, commands, _OTHERS_NOTES, host_network)
 
 
 class Stage:
     def __init__(self, kubelet: Kubelet, relay: Relay, pods: int) -> None:
-        self._kubelet, self._relay, self._cgroups = kubelet, relay, kubelet.node.cgroups
-        self.rounds, self._chance = Rounds(), random.Random(0)
+        self._kubelet = kubelet
+        self._relay = relay
+        self._cgroups = kubelet.node.cgroups
+        self.rounds = Rounds()
+        self._chance = random.Random(0)
         self.cuts: dict[str, list[plot.Trace]] = defaultdict(list)
         for number in range(pods - 2):
             kubelet.run(workload(number))
@@ -77,7 +86,8 @@ class Stage:
         self.rounds.add(f"Peak RSS{case}, MiB", arm, cost.peak_rss_mib)
 
     def start_pods(self, arm: str, count: int) -> None:
-        took, starts_ms = self._kubelet.node.cri.seconds, []
+        took = self._kubelet.node.cri.seconds
+        starts_ms = []
         self._relay.round_trips_s = []
         for _ in range(count):
             new = self._kubelet.run(workload(next(self._numbers), host_network=True))
@@ -139,7 +149,8 @@ def measure(options: argparse.Namespace) -> None:
         arms: dict[str, Koordlet | Peer] = {OURS: stack.enter_context(ours)}
         if options.peer:
             arms[PEER] = stack.enter_context(Peer(options.peer, kubelet, relay.path))
-        stage, ticks = Stage(kubelet, relay, options.pods), figures.cpu_ticks()
+        stage = Stage(kubelet, relay, options.pods)
+        ticks = figures.cpu_ticks()
         for _ in range(options.rounds):
             for arm, daemon in arms.items():
                 with stage.turn_of(arm, daemon):

@@ -21,7 +21,11 @@ WIRE_MBIT = 100
 PODS_MIB = 512  # what the kubelet lets all pods have together
 # Below the lab's root cgroup. Other services may come into system.slice at any time.
 HOST_UNITS = {"own slice": "batch.slice/job.service", "system.slice": "system.slice/job.service"}
-CPU, MEMORY, DISK, INGRESS, EGRESS = "CPUs", "MiB held", "MiB/s", "Mbit/s in", "Mbit/s out"
+CPU = "CPUs"
+MEMORY = "MiB held"
+DISK = "MiB/s"
+INGRESS = "Mbit/s in"
+EGRESS = "Mbit/s out"
 _RELEASED_S = 7  # after services fall idle
 _BATCH = {keys.BATCH_CPU: str(1000 * CPUS)}
 _MEMORY_JOBS_MIB = (180, 100, 180)  # together, they leave a third of the site in the page cache
@@ -79,7 +83,8 @@ def busy_percent(since: Sequence[int]) -> float:
 
 
 def _rates(meters: Mapping[str, Meter], seconds: float) -> dict[str, float]:
-    before, started_s = {unit: read() for unit, read in meters.items()}, time.monotonic()
+    before = {unit: read() for unit, read in meters.items()}
+    started_s = time.monotonic()
     time.sleep(seconds)
     elapsed_s = time.monotonic() - started_s
     return {unit: (read() - before[unit]) / elapsed_s for unit, read in meters.items()}
@@ -87,8 +92,11 @@ def _rates(meters: Mapping[str, Meter], seconds: float) -> dict[str, float]:
 
 class Stage:
     def __init__(self, kubelet: StandaloneKubelet, outside: Outside, site: Site) -> None:
-        self.kubelet, self._outside, self._site = kubelet, outside, site
-        self._node, self._cgroups = kubelet.node, kubelet.node.cgroups
+        self.kubelet = kubelet
+        self._outside = outside
+        self._site = site
+        self._node = kubelet.node
+        self._cgroups = kubelet.node.cgroups
         # Called with the cgroup that floods the disk, before it does.
         self.on_disk_job: Callable[[str], None] = lambda cgroup: None
         antagonists.fetch()
@@ -150,8 +158,10 @@ class Stage:
                 started_s = time.monotonic()
                 meters = self._start_work(places, batch)
                 time.sleep(max(started_s + settle_s - time.monotonic(), 0))
-                settled_s, ticks = time.monotonic(), cpu_ticks()
-                work, busy = _rates(meters, measure_s), busy_percent(ticks)
+                settled_s = time.monotonic()
+                ticks = cpu_ticks()
+                work = _rates(meters, measure_s)
+                busy = busy_percent(ticks)
                 if MEMORY in places:
                     work[MEMORY] = sum(map(self._held_mib, places[MEMORY]))
         return Outcome(answers, started_s, settled_s, work, busy)
@@ -208,7 +218,8 @@ class Stage:
         return places
 
     def _start_work(self, places: Mapping[str, list[Place]], stack: ExitStack) -> dict[str, Meter]:
-        meters, outside = {}, self._outside.network
+        meters = {}
+        outside = self._outside.network
         for unit, own in places.items():
             if unit == MEMORY:
                 for place, mib in zip(own, _MEMORY_JOBS_MIB, strict=True):

@@ -33,7 +33,10 @@ POD_SUBNETS = "10.88.0.0/16", "fd00:88::/64"
 BUSYBOX_IMAGE = "localhost/koordlet-lab/busybox:1"
 # PID 1 ignores SIGTERM unless it handles it, which would make every stop wait for SIGKILL.
 IDLE = ["sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"]
-_POD, _CONTAINER, _NODE = 0, 1, 2  # CRI namespace modes.
+# CRI namespace modes.
+_POD = 0
+_CONTAINER = 1
+_NODE = 2
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,8 @@ def _message_classes() -> dict[str, Any]:
             if kind.islower():
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
             else:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".lab.{kind}"
+                field.type = kinds.TYPE_MESSAGE
+                field.type_name = f".lab.{kind}"
     # A private pool, so these never clash with the descriptors of the code under test.
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
@@ -103,7 +104,8 @@ class Cri:
 
     def __init__(self, socket: Path, fallback: "Cri | None" = None) -> None:
         """`fallback` takes the calls while nothing listens on `socket`."""
-        self._socket, self._fallback = socket, fallback
+        self._socket = socket
+        self._fallback = fallback
         self.seconds: dict[str, float] = {}  # How long the latest call of each method took.
         self._channel = grpc.insecure_channel(
             f"unix:{socket}",

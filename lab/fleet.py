@@ -23,7 +23,8 @@ _NAMESPACED |= {"ElasticQuota", "ElasticQuotaProfile"}
 
 def path_of(whole: Json) -> str:
     """Where such objects are created."""
-    version, kind = whole["apiVersion"], whole["kind"]
+    version = whole["apiVersion"]
+    kind = whole["kind"]
     namespace = whole["metadata"].get("namespace", "default")
     scope = f"/namespaces/{namespace}" if kind in _NAMESPACED else ""
     plural = _PLURALS.get(kind, f"{kind.lower()}s")

@@ -48,7 +48,8 @@ class Hadoop:
             self._root = Path(self._undo.enter_context(tempfile.TemporaryDirectory(prefix="lab-")))
             here = f"-Djava.io.tmpdir={self._root}", "-cp", f"{self._root}:{self._jars}/*"
             self._java = java, *_JVM, _OPENS, *here
-            self.node_id, self.urls = f"localhost:{free_port()}", dict[str, str]()
+            self.node_id = f"localhost:{free_port()}"
+            self.urls = dict[str, str]()
             self._configure()
             self.managers = {
                 name: self._spawn(name, "server.resourcemanager.ResourceManager")

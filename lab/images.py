@@ -18,12 +18,14 @@ def _tar(files: dict[str, bytes], symlinks: dict[str, str] | None = None) -> byt
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, data in files.items():
             entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(data), 0o755
+            entry.size = len(data)
+            entry.mode = 0o755
             entry.type = tarfile.DIRTYPE if name.endswith("/") else tarfile.REGTYPE
             archive.addfile(entry, io.BytesIO(data))
         for name, target in (symlinks or {}).items():
             entry = tarfile.TarInfo(name)
-            entry.type, entry.linkname = tarfile.SYMTYPE, target
+            entry.type = tarfile.SYMTYPE
+            entry.linkname = target
             archive.addfile(entry)
     return buffer.getvalue()
 
@@ -40,7 +42,8 @@ def busybox_images(commands: dict[str, list[str]]) -> bytes:
         "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
         "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]},
     }
-    files, manifest = {"layer.tar": layer}, []
+    files = {"layer.tar": layer}
+    manifest = []
     for n, (name, command) in enumerate(commands.items()):
         config = {**base, "config": {"Cmd": command, "Env": ["PATH=/bin"]}}
         files[f"{n}.json"] = json.dumps(config).encode()

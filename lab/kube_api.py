@@ -206,7 +206,8 @@ class KubeApi:
 
     def _start_etcd(self) -> None:
         port = free_port()
-        self._etcd_url, peer = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"
+        self._etcd_url = f"http://127.0.0.1:{port}"
+        peer = f"http://127.0.0.1:{free_port()}"
         self._spawn(
             self._etcd,
             f"--data-dir={self.root}/etcd",

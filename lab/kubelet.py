@@ -45,7 +45,8 @@ class Workload:
 
     def manifest(self) -> Json:
         """As Koordinator's webhook leaves it, with its extended resources in an annotation too."""
-        own, notes = self.resources, dict(self.annotations)
+        own = self.resources
+        notes = dict(self.annotations)
         requests = {"cpu": f"{own.cpu_request}m"} if own.cpu_request else {}
         limits = {"cpu": f"{own.cpu_limit}m"} if own.cpu_limit else {}
         limits |= {"memory": str(own.memory_limit)} if own.memory_limit else {}
@@ -77,7 +78,8 @@ class StandaloneKubelet:
 
     def set_tiers(self, memory_limit: int = 0) -> None:
         """The kubelet's own values."""
-        cgroups, kubepods = self.node.cgroups, f"{self.node.cgroups.root}/kubepods"
+        cgroups = self.node.cgroups
+        kubepods = f"{self.node.cgroups.root}/kubepods"
         cgroups.limit(kubepods, 1024 * (os.cpu_count() or 1), 0, memory_limit)
         for tier in ("burstable", "besteffort"):
             cgroups.set_quota_us(f"{kubepods}/{tier}", None)
@@ -85,7 +87,8 @@ class StandaloneKubelet:
 
     def weigh_tiers(self) -> None:
         """These weights are what protects services from BestEffort pods."""
-        cgroups, name = self.node.cgroups, self.node.cgroups.pick("cpu.shares", "cpu.weight")
+        cgroups = self.node.cgroups
+        name = self.node.cgroups.pick("cpu.shares", "cpu.weight")
         burstable = min(max(sum(self._burstable.values()) * 1024 // 1000, 2), 262144)
         for tier, shares in (("burstable", burstable), ("besteffort", 2)):
             cgroups.write(f"{cgroups.root}/kubepods/{tier}", name, cgroups.kubelet_weight(shares))
@@ -94,7 +97,9 @@ class StandaloneKubelet:
         return self.start(workload, workload.manifest()["metadata"] | {"uid": str(uuid.uuid4())})
 
     def start(self, workload: Workload, about: Json) -> list[Container]:
-        node, own, count = self.node, workload.resources, len(workload.commands)
+        node = self.node
+        own = workload.resources
+        count = len(workload.commands)
         if workload.kube_qos == "Burstable":
             self._burstable[workload.name] = own.cpu_request * count
         self.weigh_tiers()

@@ -50,7 +50,8 @@ def program(
     """A program, in a cgroup and a network namespace. It ends with all of its children."""
     enter = ["nsenter", f"--net={network}"] if network else []
     words = ["sh", "-c", 'read _ && exec "$@"', "sh", *enter, *map(str, argv)]
-    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    pipe = subprocess.PIPE
+    nowhere = subprocess.DEVNULL
     with subprocess.Popen(
         words, stdin=pipe, stdout=nowhere, stderr=nowhere, text=True, start_new_session=True
     ) as load:
@@ -73,9 +74,11 @@ def cpu_stat(cgroups: CgroupReader, cgroup: str) -> dict[str, int]:
 
 def rates(cgroups: CgroupReader, these: list[str], name: str, seconds: float) -> list[float]:
     """How fast one of cpu.stat's figures grows in each cgroup."""
-    before, started = [cpu_stat(cgroups, one)[name] for one in these], time.monotonic()
+    before = [cpu_stat(cgroups, one)[name] for one in these]
+    started = time.monotonic()
     time.sleep(seconds)
-    after, elapsed_s = [cpu_stat(cgroups, one)[name] for one in these], time.monotonic() - started
+    after = [cpu_stat(cgroups, one)[name] for one in these]
+    elapsed_s = time.monotonic() - started
     return [(now - then) / elapsed_s for now, then in zip(after, before, strict=True)]
 
 

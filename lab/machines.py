@@ -35,7 +35,8 @@ def invented_devices(
     devices = []
     for kind, count in ((DeviceType.GPU, gpus), (DeviceType.RDMA, nics)):
         for minor in range(nodes * switches * count):
-            switch, is_gpu = minor // count, kind is DeviceType.GPU
+            switch = minor // count
+            is_gpu = kind is DeviceType.GPU
             bus = f"0000:{(switch + 1) * 8 + minor % count + (1 if is_gpu else 5):02x}"
             devices.append(
                 Device(

@@ -55,9 +55,11 @@ class Flow:
 
 
 def megabits(flows: Sequence[Flow], seconds: float = 2) -> list[float]:
-    before, started = [flow.payload_bytes() for flow in flows], time.monotonic()
+    before = [flow.payload_bytes() for flow in flows]
+    started = time.monotonic()
     time.sleep(seconds)
-    after, elapsed_s = [flow.payload_bytes() for flow in flows], time.monotonic() - started
+    after = [flow.payload_bytes() for flow in flows]
+    elapsed_s = time.monotonic() - started
     return [8e-6 * (now - then) / elapsed_s for now, then in zip(after, before, strict=True)]
 
 
@@ -72,7 +74,8 @@ class Outside:
         with ExitStack() as undo:
             holder = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             assert undo.enter_context(holder).stdout.readline()  # type: ignore[union-attr]
-            self._pid, self.network = holder.pid, Path(f"/proc/{holder.pid}/ns/net")
+            self._pid = holder.pid
+            self.network = Path(f"/proc/{holder.pid}/ns/net")
             self.plug_in(0)
             self._undo = undo.pop_all()
         return self
@@ -85,7 +88,8 @@ class Outside:
         node = self._node.network
         shell(node, f"ip link add up{n} type veth peer name down{n} netns {self._pid}")
         for namespace, name, end in ((self.network, f"down{n}", 2), (node, f"up{n}", 1)):
-            v4, v6 = f"10.9.{n}.{end}/24", f"fd00:9:{n}::{end}/64 nodad"
+            v4 = f"10.9.{n}.{end}/24"
+            v6 = f"fd00:9:{n}::{end}/64 nodad"
             shell(
                 namespace, f"ip a add {v4} dev {name}; ip a add {v6} dev {name}; ip l set {name} up"
             )
@@ -124,17 +128,21 @@ class Outside:
         far_end: Path | None = None,
     ) -> Iterator[Flow]:
         """`whose` is a container, or a cgroup on the node's network."""
-        node, is_egress = self._node, direction == "egress"
+        node = self._node
+        is_egress = direction == "egress"
         if isinstance(whose, str):
-            cgroup, namespace = whose, node.network
+            cgroup = whose
+            namespace = node.network
         else:
-            cgroup, namespace = whose.cgroup, namespace_of(node, whose)
+            cgroup = whose.cgroup
+            namespace = namespace_of(node, whose)
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         with within(
             far_end or self.network, socket.create_server, (address, 0), family=family
         ) as door:
             door.settimeout(60)
-            port, verb = door.getsockname()[1], "send" if is_egress else "recv_into"
+            port = door.getsockname()[1]
+            verb = "send" if is_egress else "recv_into"
             code = _FLOW.format(
                 namespace=namespace,
                 address=address,

@@ -20,7 +20,9 @@ class Peer:
         if not shutil.which(program):
             raise LabError(f"{program} is not a program")
         programs.require("unshare", "mount", "setpriv", "findmnt")
-        self._program, self._kubelet, self._nri_socket = program.absolute(), kubelet, nri_socket
+        self._program = program.absolute()
+        self._kubelet = kubelet
+        self._nri_socket = nri_socket
         self._more_flags = flags
         self.home = kubelet.node.root / "peer"
         self._log = kubelet.node.root / "peer.log"
@@ -65,7 +67,8 @@ class Peer:
         return self._log.read_text(errors="replace")
 
     def _confinement(self) -> list[str]:
-        cgroups, home = self._kubelet.node.cgroups, shlex.quote(str(self.home))
+        cgroups = self._kubelet.node.cgroups
+        home = shlex.quote(str(self.home))
         # With "bind", a remount is only this namespace's.
         steps = [
             'findmnt -rno TARGET | while read -r one; do mount -o remount,bind,ro "$one"; done',
@@ -79,7 +82,8 @@ class Peer:
         return steps
 
     def _flags(self) -> list[str]:
-        kubelet, home = self._kubelet, self.home
+        kubelet = self._kubelet
+        home = self.home
         return [
             f"--kubeconfig={kubelet.api.kubeconfig}",
             f"--addr=127.0.0.1:{self.port}",

@@ -44,7 +44,8 @@ def run_pytest(version: str, requirements: list[str], arguments: list[str]) -> i
     base = conda_bin(f"python-{version}", f"python={version}") / "python3"
     uv = sys.executable, "-m", "uv"
     with tempfile.TemporaryDirectory() as scratch:
-        python, pins = Path(scratch, "venv/bin/python"), Path(scratch, "pins.txt")
+        python = Path(scratch, "venv/bin/python")
+        pins = Path(scratch, "pins.txt")
         run(*uv, "venv", f"--python={base}", Path(scratch, "venv"))
         # A preference, which gives way where an old requirement needs something else.
         pins.write_text((ROOT / "constraints.txt").read_text())

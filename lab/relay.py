@@ -59,25 +59,29 @@ class Relay:
                 self._threads[-1].start()
 
     def _relay(self, plugin: socket.socket, chunks_left: int) -> None:
-        runtime, selector = socket.socket(socket.AF_UNIX), selectors.DefaultSelector()
+        runtime = socket.socket(socket.AF_UNIX)
+        selector = selectors.DefaultSelector()
         with plugin, runtime, selector, suppress(OSError):
             try:
                 runtime.connect(str(self._runtime))
                 selector.register(plugin, selectors.EVENT_READ, (plugin, runtime))
                 selector.register(runtime, selectors.EVENT_READ, (runtime, plugin))
-                sent_at, is_list = None, False
+                sent_at = None
+                is_list = False
                 while chunks_left:
                     source, sink = selector.select()[0][0].data
                     if not (data := source.recv(1 << 20)):
                         break
                     if source is runtime:
-                        chunks_left, sent_at = chunks_left - 1, time.perf_counter()
+                        chunks_left = chunks_left - 1
+                        sent_at = time.perf_counter()
                         is_list = is_list or b"Synchronize" in data[:_HEAD_BYTES]
                     elif sent_at:
                         self.round_trips_s.append(time.perf_counter() - sent_at)
                         if is_list:
                             self.synchronized_at_s = time.monotonic()
-                        sent_at, is_list = None, False
+                        sent_at = None
+                        is_list = False
                     sink.sendall(data)
             finally:
                 self._live.discard(plugin)

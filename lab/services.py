@@ -16,8 +16,10 @@ from lab.namespaces import within
 from lab.network import namespace_of
 from lab.process import LabError, eventually
 
-_FILE_BYTES, _VALUE_BYTES = 8 << 10, 256
-_HTTP_PORT, _VALKEY_PORT = 8080, 6379
+_FILE_BYTES = 8 << 10
+_VALUE_BYTES = 256
+_HTTP_PORT = 8080
+_VALKEY_PORT = 6379
 _HTTP_REST = " HTTP/1.1\r\nHost: lab\r\nAccept-Encoding: gzip\r\n\r\n"
 # Compressing makes each request cost about a quarter of a millisecond of CPU.
 _NGINX_CONFIG = """
@@ -58,7 +60,8 @@ class Site:
     """nginx's files. `home` is on a real disk, if they are to be read from one."""
 
     def __init__(self, home: Path, files: int) -> None:
-        self.home, self.files = home, files
+        self.home = home
+        self.files = files
         (home / "files").mkdir(parents=True)
         chance = random.Random(0)
         words = [chance.randbytes(4).hex() for _ in range(200)]

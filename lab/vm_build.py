@@ -264,7 +264,8 @@ def bootstrap(target: Path, variant: str, packages: list[str], suite: str = SUIT
 def build_kernel(out: Path, work: Path) -> None:
     bootstrap(work / "deb", "extract", [KERNEL_SOURCE])
     call("tar", "-C", work, "-xf", work / f"deb/usr/src/{KERNEL_SOURCE}.tar.xz")
-    source, wanted = work / KERNEL_SOURCE, [f"CONFIG_{name}=y" for name in KERNEL_OPTIONS]
+    source = work / KERNEL_SOURCE
+    wanted = [f"CONFIG_{name}=y" for name in KERNEL_OPTIONS]
     (work / "wanted").write_text("\n".join(wanted) + "\n")
     call("make", "-sC", source, f"KCONFIG_ALLCONFIG={work / 'wanted'}", "allnoconfig")
     # Kconfig silently drops an option whose dependencies are off.
@@ -280,7 +281,8 @@ def build_qemu(out: Path, work: Path) -> None:
 
 
 def build_disk(out: Path, work: Path) -> None:
-    root, conda = work / "root", work / "conda"
+    root = work / "root"
+    conda = work / "conda"
     bootstrap(root, "apt", GUEST_PACKAGES)
     downloads.conda_install(conda, *CONDA_PACKAGES)
     for name in CONDA_PROGRAMS:

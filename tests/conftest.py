@@ -20,7 +20,8 @@ ASKED_FOR_BY = {
     "hardware": "KOORDLET_TEST_HARDWARE",
 }
 UNIT_TESTS = Path(__file__).with_name("unit")
-MEMORY, MEMORY_NEEDED = Path("/dev/shm"), 3 << 30
+MEMORY = Path("/dev/shm")
+MEMORY_NEEDED = 3 << 30
 
 
 def pytest_configure(config):

@@ -84,7 +84,8 @@ JSON_ANNOTATIONS: dict[str, tuple[str, Any]] = {
     keys.NETWORK_QOS: ("network", OwnNetworkQos),
     keys.EVICTION_POLICY: ("eviction_gates", tuple[str, ...]),
 }
-LABEL_KEYS, ANNOTATION_KEYS = tuple(_LABELS), (*_NUMBERS, *JSON_ANNOTATIONS)
+LABEL_KEYS = tuple(_LABELS)
+ANNOTATION_KEYS = (*_NUMBERS, *JSON_ANNOTATIONS)
 
 
 def read_asks(

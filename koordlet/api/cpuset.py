@@ -50,7 +50,8 @@ class CpuSet:
         while rest:
             lowest = rest & -rest
             carried = rest + lowest  # clears the lowest run of ones and sets the bit above it
-            first, last = lowest.bit_length() - 1, (carried & -carried).bit_length() - 2
+            first = lowest.bit_length() - 1
+            last = (carried & -carried).bit_length() - 2
             ranges.append(str(first) if first == last else f"{first}-{last}")
             rest &= carried
         return ",".join(ranges)

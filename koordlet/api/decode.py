@@ -46,7 +46,8 @@ def overlay(base: S, top: S) -> S:
     """Deep-merge two shapes. What `top` leaves as None comes from `base`."""
     changes = {}
     for name in base.__struct_fields__:
-        below, above = getattr(base, name), getattr(top, name)
+        below = getattr(base, name)
+        above = getattr(top, name)
         if above is not None:
             both = isinstance(below, Shape) and isinstance(above, Shape)
             changes[name] = overlay(below, above) if both else above
@@ -68,7 +69,8 @@ def _join(path: str, key: object) -> str:
 
 @cache
 def _decoder(kind: Any) -> _Decoder:
-    origin, args = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    args = get_args(kind)
     if kind is Any:
         return lambda value, path, warnings: value
     if origin in (Union, UnionType):  # only ever `X | None`, and nulls never get this far

@@ -16,7 +16,8 @@ GANGS_IN_A_GROUP = 64
 # Other pods' hooks wait while an annotation is read, and what it holds stays in our memory.
 POD_ANNOTATIONS_KIB = 64  # all of ours on one pod
 _CHARACTERS_A_VALUE = 32  # each 32 characters of a limit allow one value
-_USUAL_KIB, _OPERATORS_KIB = 4, 256
+_USUAL_KIB = 4
+_OPERATORS_KIB = 256
 _ANNOTATION_KIB = {
     # A pod's, with an entry for each container, device, CPU, disk, cache or gang.
     **dict.fromkeys((keys.EXTENDED_RESOURCE_SPEC, *keys.RESULTS), 32),
@@ -34,7 +35,8 @@ _ANNOTATION_KIB = {
     ),
 }
 # These stand in for a text that has been thrown away.
-_TOO_LARGE, _CROWDED_OUT = "\0too large", "\0crowded out"
+_TOO_LARGE = "\0too large"
+_CROWDED_OUT = "\0crowded out"
 
 
 def annotation_characters(key: str) -> int:
@@ -49,7 +51,8 @@ def annotation_values(key: str) -> int:
 
 def bounded_text(entries: Mapping[str, str], key: str) -> str:
     """A label or an annotation, or "" if it is absent. Raises InputError if it is too large."""
-    text, most = entries.get(key, ""), annotation_characters(key)
+    text = entries.get(key, "")
+    most = annotation_characters(key)
     if len(text) > most or text == _TOO_LARGE:
         raise InputError(f"it is larger than {most >> 10} KiB")
     if text == _CROWDED_OUT:
@@ -63,7 +66,8 @@ def bounded_text(entries: Mapping[str, str], key: str) -> str:
 
 def within_limits(annotations: Mapping[str, str]) -> dict[str, str]:
     """What is kept of one pod's. The largest give way, and `bounded_text` then says why."""
-    kept, room = {}, POD_ANNOTATIONS_KIB << 10
+    kept = {}
+    room = POD_ANNOTATIONS_KIB << 10
     for key, text in sorted(annotations.items(), key=lambda entry: len(entry[1])):
         if len(text) > annotation_characters(key):
             kept[key] = _TOO_LARGE
@@ -75,7 +79,8 @@ def within_limits(annotations: Mapping[str, str]) -> dict[str, str]:
 
 def read_bounded(file: BinaryIO) -> bytes:
     """A pipe or a device has no size to ask for, and may have no end."""
-    pieces, size = [], 0
+    pieces = []
+    size = 0
     while piece := file.read(1 << 16):
         if (size := size + len(piece)) > FILE_BYTES:
             raise InputError(f"it is larger than {FILE_BYTES >> 20} MiB")

@@ -64,7 +64,8 @@ class Policy:
 def parse_policy(data: bytes) -> Policy:
     """Objects of other kinds are skipped, such as the Namespace that goes with the ConfigMap."""
     warnings: list[str] = []
-    ours, others = [], []
+    ours = []
+    others = []
     for manifest in parse_manifests(data, POLICY_KINDS, warnings):
         if manifest.kind in POLICY_KINDS and not manifest.is_foreign:
             ours.append(manifest)

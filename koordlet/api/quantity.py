@@ -24,7 +24,8 @@ _SUFFIXES: dict[str, Fraction | int] = {
     "": 1,
 }
 _COUNTED = set(keys.ANY_DEVICE) - {keys.GPU_MEMORY}
-_LARGEST, _LARGEST_WHOLE = 2**63 - 1, 2**62
+_LARGEST = 2**63 - 1
+_LARGEST_WHOLE = 2**62
 
 
 def parse_quantity(value: object, scale: int = 1) -> int:

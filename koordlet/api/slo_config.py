@@ -59,7 +59,8 @@ def slo_for_node(
             name, kind = _STRATEGIES[key]
             layers = decode(value, _Strategies, warnings, path)
             base = decode(layers.cluster_strategy or {}, kind, warnings, f"{path}.clusterStrategy")
-            entries, path = layers.node_strategies, f"{path}.nodeStrategies"
+            entries = layers.node_strategies
+            path = f"{path}.nodeStrategies"
             slo = replace(slo, **{name: _for_node(base, entries, labels, warnings, path)})
         elif key == _APPLICATIONS:
             apps = decode(value, _Applications, warnings, path)
@@ -72,7 +73,8 @@ def config_for_node(
     kind: type[S], data: Mapping[str, str], labels: Mapping[str, str], warnings: list[str]
 ) -> S:
     """One of the keys that koord-manager keeps to itself."""
-    path, text = f"data.{_MANAGER_KEYS[kind]}", data.get(_MANAGER_KEYS[kind], "")
+    path = f"data.{_MANAGER_KEYS[kind]}"
+    text = data.get(_MANAGER_KEYS[kind], "")
     fields = decode(_parse(text, path), dict[str, Any], warnings, path)
     entries: tuple[dict[str, Any], ...] = ()
     for key in [key for key in fields if key.lower() == "nodeconfigs"]:

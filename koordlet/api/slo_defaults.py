@@ -83,7 +83,8 @@ def _contradictions(slo: NodeSlo) -> Iterator[str]:
 
 
 def _unless_below(path: str, block: Any, lower: str, upper: str) -> Iterator[str]:
-    low, high = getattr(block, lower), getattr(block, upper)
+    low = getattr(block, lower)
+    high = getattr(block, upper)
     if low is not None and high is not None and low >= high:
         keys = dict(zip(block.__struct_fields__, block.__struct_encode_fields__, strict=True))
         yield f"{path}.{keys[lower]}: expected less than {keys[upper]}, which is {high}, got {low}"

@@ -29,7 +29,8 @@ _SWITCH_INTERVAL_S = 0.001  # how long a watch or a bind may keep the scheduler 
 
 
 def run(settings: Settings, warnings: Iterable[str]) -> None:
-    config, moving = scheduling.read_config(settings), scheduling.read_descheduling(settings)
+    config = scheduling.read_config(settings)
+    moving = scheduling.read_descheduling(settings)
     clusters = settings.yarn_resource_managers
     policies = Policies(
         config, moving, YarnOptions(clusters, settings.yarn_user) if clusters else None

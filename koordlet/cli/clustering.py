@@ -55,11 +55,9 @@ def join(
         reports_metrics=settings.enable_node_metric_report,
         resync_s=settings.kube_resync_interval,
     )
-    view, saver, disk = (
-        View(engine, remembered, around.first_policy),
-        stored.Saver(path),
-        Worker("cluster"),
-    )
+    view = View(engine, remembered, around.first_policy)
+    saver = stored.Saver(path)
+    disk = Worker("cluster")
     stack.callback(disk.close, _STOP_WAIT_S)
 
     def remember(content: Memory) -> None:
@@ -67,7 +65,8 @@ def join(
 
     context = Context(options, api, Worker("api"), engine, view, remembered.neighbours)
     dra = DraFollower(context, remembered)
-    fetcher, evictor = Worker("fetch"), Worker("evict")
+    fetcher = Worker("fetch")
+    evictor = Worker("evict")
     cluster = Cluster(context, dra, measure, fetcher, evictor, on_neighbours, remember)
     engine.source = cluster
     return cluster

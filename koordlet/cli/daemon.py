@@ -122,7 +122,9 @@ async def _serve(settings: Settings, around: Surroundings, api: Api | None) -> N
 
 
 def _make_engine(settings: Settings, around: Surroundings, processes: HostProcesses) -> Engine:
-    real, home, metrics = not settings.dry_run, settings.state_dir, Metrics(settings.name_of_node)
+    real = not settings.dry_run
+    home = settings.state_dir
+    metrics = Metrics(settings.name_of_node)
     held = ledger.load(home / statedir.LEDGER) if real else {}
     journal = Journal(home / statedir.JOURNAL if real else None, journal_header(settings))
     first = preexisting.load(home / statedir.PREEXISTING) if real else None

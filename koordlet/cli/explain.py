@@ -70,7 +70,8 @@ def _show_usage(usage: dict[str, Any]) -> None:
         return f"{phrases.cores(cores)} and {round_bytes(memory_bytes)}"
 
     for window in usage["windows"]:
-        cores, memory = window["cpuCores"], window["memoryBytes"]
+        cores = window["cpuCores"]
+        memory = window["memoryBytes"]
         figures = (f"{name} {amount(cores[name], memory[name])}" for name in ("avg", "p95", "p99"))
         printing.say(f"Use over {window['minutes']} minutes: {', '.join(figures)}")
     if peak := usage["predictedPeak"]:

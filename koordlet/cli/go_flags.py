@@ -81,7 +81,9 @@ _IGNORED_FAMILIES = ("audit-", "collect-", "prediction-", "runtime-hooks-", "tsd
 
 def translate(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """Returns the arguments of `run` in our spelling, and the flags that have no effect."""
-    ours, ignored, socket_parts = [], [], {}
+    ours = []
+    ignored = []
+    socket_parts = {}
     pending = list(arguments)
     while pending:
         argument = pending.pop(0)

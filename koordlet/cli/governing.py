@@ -23,7 +23,8 @@ from koordlet.runtimeproxy.client import Killer, Runtime
 def make(
     settings: Settings, engine: Engine, collectors: Collectors, cluster: Cluster | None
 ) -> Governors:
-    by, removers = engine.node.options.evicts_by, list[Remover]()
+    by = engine.node.options.evicts_by
+    removers = list[Remover]()
     runtime = Runtime(settings.runtime_socket, settings.nri_socket)
     killer = Killer(runtime, cluster.remover.announce if cluster else None)
     for_protection: Remover = killer
@@ -42,5 +43,6 @@ def make(
 
 def make_shaper(settings: Settings, engine: Engine) -> Shaper:
     path = None if settings.dry_run else settings.state_dir / statedir.NETWORK_JOURNAL
-    journal, named = Journal(path, journal_header(settings)), settings.network_interface or ()
+    journal = Journal(path, journal_header(settings))
+    named = settings.network_interface or ()
     return Shaper(engine, NetworkWriter(engine.writer.kernel, journal, named))

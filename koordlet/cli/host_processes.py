@@ -34,7 +34,8 @@ def _is_taken(address: tuple[str, int]) -> bool:
 
 class HostProcesses:
     def __init__(self, settings: Settings, files: KubeletFiles) -> None:
-        self._proc_root, self._files = settings.proc_root_dir, files
+        self._proc_root = settings.proc_root_dir
+        self._files = files
         self._interval_s = min(_INTERVAL_S, settings.reconcile_interval)
         is_told = settings.given & {"kubelet-config", "var-lib-kubelet-dir"}
         self._finder = ProcessFinder(self._proc_root, ["koordlet", *(() if is_told else _KUBELETS)])

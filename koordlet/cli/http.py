@@ -99,7 +99,9 @@ class Site:
 def _in_chunks(pieces: Iterator[str]) -> Iterator[bytes]:
     """Each takes little time to make, and to compress and send. Some are empty."""
     while True:
-        taken, size, due = [], 0, time.perf_counter() + SLICE_S
+        taken = []
+        size = 0
+        due = time.perf_counter() + SLICE_S
         for piece in pieces:
             taken.append(piece)
             size += len(piece)

@@ -24,7 +24,8 @@ class Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        level, message = record.levelname.lower(), record.getMessage()
+        level = record.levelname.lower()
+        message = record.getMessage()
         trace = self.formatException(record.exc_info) if record.exc_info else ""
         # journald adds the time itself, and reads each line's priority from this prefix.
         prefix = f"<{_SYSLOG_PRIORITY.get(record.levelname, 2)}>" if self._journald else ""

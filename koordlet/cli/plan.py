@@ -73,7 +73,9 @@ def _beside_batch(node: NodeState, pods: list[Pod]) -> NodeState:
 
 
 def _above_pods(node: NodeState, pods: list[Pod]) -> Json:
-    dialect, applications, cgroups = Dialect(node.host.cgroup_version), [], dict[str, Json]()
+    dialect = Dialect(node.host.cgroup_version)
+    applications = []
+    cgroups = dict[str, Json]()
     for owner in node_plans.owners(node):
         for group in node_plans.plan_for(owner, node, pods).groups if owner != CACHES else ():
             if group.level is Level.APPLICATION:
@@ -117,7 +119,8 @@ def _report(described: Described, node: NodeState, refusal: str, notes: list[str
     if described.is_finished:
         report["warnings"].append(f"it has finished ({described.phase}), and holds nothing")
     elif not refusal:
-        plan, dialect = planner.plan_pod(pod, node), Dialect(node.host.cgroup_version)
+        plan = planner.plan_pod(pod, node)
+        dialect = Dialect(node.host.cgroup_version)
         withheld = (one for group in plan.groups for one in group.settings if one.withheld)
         lacks = dict.fromkeys(f"{one.feature} is not applied: {one.withheld}" for one in withheld)
         report["warnings"] = [*notes, *plan.warnings, *lacks]

@@ -52,7 +52,8 @@ def _whole(manifest: Manifest, uid: str) -> Json:
 
 
 def _books(inputs: Inputs, settings: Settings) -> Books:
-    policy, metrics = scheduling.read_config(settings), {}
+    policy = scheduling.read_config(settings)
+    metrics = {}
     documents = [(file, one) for file, one in inputs.about_cluster if one.kind == config.KIND]
     if documents:
         with within(", ".join(dict.fromkeys(file for file, _ in documents))):
@@ -120,7 +121,8 @@ def _node_problems(books: Books) -> Iterator[str]:
 
 
 def _report(applicant: Applicant, outcome: rehearsal.Outcome) -> Json:
-    pod, fit = pod_of(applicant), outcome.fit
+    pod = pod_of(applicant)
+    fit = outcome.fit
     best = outcome.totals.get(outcome.node, 0)
     outscored = {
         name: f"it scores {total:.1f}, against {best:.1f} ({phrases.pairs(outcome.scores[name])})"

@@ -48,7 +48,8 @@ def _kubeconfig(given: Settings) -> Path | None:
 
 
 def _trees(quotas: Mapping[str, Quota], top: str) -> list[Json]:
-    children, shown = defaultdict(list), set[str]()
+    children = defaultdict(list)
+    shown = set[str]()
     for name in sorted(quotas):
         children[quotas[name].parent].append(name)
 
@@ -94,7 +95,8 @@ def show(report: dict[str, Any]) -> None:
 def _rows(entry: Json, lead: str, stem: str, problems: list[str]) -> Iterator[list[str]]:
     """`lead` goes before its name, and `stem` before what is below that."""
     problems += [f"{entry['name']}: {entry['problem']}"] * bool(entry["problem"])
-    children, title = entry["children"], lead + entry["name"]
+    children = entry["children"]
+    title = lead + entry["name"]
     for resource in sorted({name for figure in _FIGURES for name in entry[figure]}) or ["-"]:
         yield [title, resource, *(entry[figure].get(resource, "-") for figure in _FIGURES)]
         title = stem + "│" * bool(children)

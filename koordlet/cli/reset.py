@@ -45,7 +45,8 @@ def undo(settings: Settings) -> dict[str, Any]:
         raise InputError("reset has no dry run; `koordlet explain` shows what is set")
     logging.getLogger("koordlet.engine").setLevel(logging.CRITICAL)  # the report has it all
     logging.getLogger(Journal.__module__).setLevel(logging.WARNING)
-    path, undone = settings.state_dir / statedir.JOURNAL, Undone()
+    path = settings.state_dir / statedir.JOURNAL
+    undone = Undone()
     api = Api(settings.kubeconfig) if settings.has_cluster else None
     withdrawn: list[str] = []
     if "state-dir" in settings.given or settings.state_dir.exists():
@@ -78,7 +79,8 @@ def _unregister(settings: Settings, undone: Undone) -> list[str]:
 
 def _leave_cluster(settings: Settings, api: Api | None, undone: Undone) -> list[str]:
     """It also forgets which of Koordinator's parts it has seen."""
-    path, withdrawn = settings.state_dir / statedir.CLUSTER, list[str]()
+    path = settings.state_dir / statedir.CLUSTER
+    withdrawn = list[str]()
     if api is None:
         if path.exists():
             note = "stays in the API server; run this again with --kubeconfig"
@@ -114,7 +116,8 @@ def _as_the_daemon_had(settings: Settings, header: Header | None) -> Settings:
 
 def _undo(path: Path, settings: Settings) -> Undone:
     cgroups = Cgroups(settings.cgroup_root_dir)
-    journal, systemd = Journal(path, journal_header(settings)), Systemd(settings.run_root_dir)
+    journal = Journal(path, journal_header(settings))
+    systemd = Systemd(settings.run_root_dir)
     try:
         undone = undo_all(Writer(Kernel(cgroups, settings.roots, systemd), journal, Metrics()))
         undone.incomplete += [_GAP.format(path, _ON_CGROUPS)] * journal.has_gap

@@ -31,7 +31,8 @@ def undo(settings: Settings, *, every_node: bool, cron_job: str) -> dict[str, An
         raise InputError("reset has no dry run")
     if not settings.has_cluster:
         raise InputError("this needs a cluster: run it in a pod, or with --kubeconfig")
-    api, withdrawn = Api(settings.kubeconfig), list[str]()
+    api = Api(settings.kubeconfig)
+    withdrawn = list[str]()
     try:
         if settings.cluster_role and _is_role_off(api, settings.namespace, by_chart=bool(cron_job)):
             withdrawn += removal.remove_role(api, settings.namespace, settings.cluster_role_name)

@@ -83,7 +83,8 @@ class Routes:
         }
 
     async def _internal(self) -> Iterator[str]:
-        engine, metrics = self._engine, self._engine.metrics
+        engine = self._engine
+        metrics = self._engine.metrics
         metrics.connected.set(not engine.link.problem)
         metrics.policy_valid.set(not self._policy_problems())
         if self._cluster:
@@ -121,7 +122,8 @@ class Routes:
             report = await reports.explain(self._engine, self._shaper, query.get("pod", ""))
         except RefusedError as error:
             return Response(str(error).encode(), HTTPStatus.NOT_FOUND)
-        uid, cgroup = report.get("uid", ""), report.get("cgroup") or ""
+        uid = report.get("uid", "")
+        cgroup = report.get("cgroup") or ""
         report["usage"] = await usage_report.of_one(self._collectors, uid, cgroup)
         report["coldReclaim"] = self._governors.reclaimer.report(uid or cgroup)
         report["evictions"] = self._governors.evictor.report(uid)
@@ -144,7 +146,8 @@ class Routes:
         }
 
     async def _doctor(self, query: Mapping[str, str]) -> Response:
-        engine, marks = self._engine, self._engine.writer.marks
+        engine = self._engine
+        marks = self._engine.writer.marks
         report = reports.diagnose(
             engine.node, engine.link, self._statuses(), self._faults(), self._actions()
         )

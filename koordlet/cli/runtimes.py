@@ -42,13 +42,16 @@ class Runtimes:
         # Our children only exec, and our errors are reported in our own words.
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        self._settings, self._engine, self._stack = settings, engine, stack
+        self._settings = settings
+        self._engine = engine
+        self._stack = stack
         self.channel = channel_of(settings)
         self._runtime = Runtime(settings.runtime_socket, settings.nri_socket)
         self._worker = stack.enter_context(closing(Worker("runtimes")))
         docker_socket = settings.docker_socket or settings.run_root_dir / "docker.sock"
         docker = Docker(docker_socket, settings.proc_root_dir, self._worker)
-        self._docker, self._has_docker = Standalone(engine, docker, settings.proc_root_dir), False
+        self._docker = Standalone(engine, docker, settings.proc_root_dir)
+        self._has_docker = False
         self._nerdctl: Standalone | None = None
         self._follower: Follower | None = None
         self._calls: Calls | None = None
@@ -86,7 +89,8 @@ class Runtimes:
             await follow_up.ask(self._engine, socket)
 
     async def _poll(self) -> None:
-        engine, link = self._engine, self._engine.link
+        engine = self._engine
+        link = self._engine.link
         await self._follow_up()
         if link.channel is Channel.NRI:
             self._polls_without_nri = 0

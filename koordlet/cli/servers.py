@@ -32,7 +32,9 @@ class Servers:
     def __init__(
         self, settings: Settings, engine: Engine, runtimes: Runtimes, stack: AsyncExitStack
     ) -> None:
-        self._settings, self._engine, self._runtimes = settings, engine, runtimes
+        self._settings = settings
+        self._engine = engine
+        self._runtimes = runtimes
         self._worker = stack.enter_context(closing(Worker("servers")))
         self._open = AsyncExitStack()
         stack.push_async_callback(self.close)
@@ -93,8 +95,10 @@ class Servers:
         await self._serve(path, PodResources(self._engine, self._arrivals).relay(kubelets))
 
     def _register(self) -> None:
-        settings, record = self._settings, self._settings.state_dir / statedir.HOOK_REGISTRATION
-        home, endpoint = settings.runtime_hooks_config_path, settings.runtime_hooks_host_endpoint
+        settings = self._settings
+        record = self._settings.state_dir / statedir.HOOK_REGISTRATION
+        home = settings.runtime_hooks_config_path
+        endpoint = settings.runtime_hooks_host_endpoint
         try:
             if self._runtimes.channel is Channel.HOOK_SERVER:
                 policy = settings.runtime_hooks_failure_policy

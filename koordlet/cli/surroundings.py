@@ -26,7 +26,8 @@ from koordlet.model.node import NodeState
 
 class KubeletFiles:
     def __init__(self, settings: Settings) -> None:
-        self._host_root, home = settings.host_root_dir, settings.var_lib_kubelet_dir
+        self._host_root = settings.host_root_dir
+        home = settings.var_lib_kubelet_dir
         self.cpus = FollowedFile(home / kubelet.CHECKPOINT, kubelet.parse_checkpoint, KubeletCpus())
         self.memory = FollowedFile(
             home / kubelet.MEMORY_CHECKPOINT, kubelet.parse_memory_checkpoint, KubeletMemory()
@@ -83,7 +84,8 @@ def scanner_for(settings: Settings) -> Scanner:
         settings.state_dir / statedir.RELEASE_NVML,
         settings.host_root_dir,
     )
-    gates, interval_s = settings.feature_gates, settings.reconcile_interval
+    gates = settings.feature_gates
+    interval_s = settings.reconcile_interval
     return Scanner(places, gates, interval_s, settings.detail_interval, settings.xid_recovery)
 
 
@@ -100,7 +102,8 @@ class Surroundings:
         self.probe = Probe(self.kernel, settings.kubelet_cgroup_root)
 
     def node_state(self, **more: Any) -> NodeState:
-        host, known = self.probe.look(), self.kubelet.load() | more
+        host = self.probe.look()
+        known = self.kubelet.load() | more
         known["units"] = self.cgroups.find_units(named_units(self.first_policy))
         return state.derive(NodeState(host, self._options, self.first_policy, **known))
 

@@ -60,8 +60,11 @@ def show(report: dict[str, Any], by: str) -> None:
 
 def follow(state_dir: Path, by: str, interval_s: float) -> None:
     """Until `q`. If the daemon goes away, say so and wait for it."""
-    report, problem, view = fetch(state_dir, by), "", View(by)
-    console, due_s = Console(highlight=False, markup=False), time.monotonic() + interval_s
+    report = fetch(state_dir, by)
+    problem = ""
+    view = View(by)
+    console = Console(highlight=False, markup=False)
+    due_s = time.monotonic() + interval_s
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             rows = _rows(report, view)
@@ -76,7 +79,8 @@ def follow(state_dir: Path, by: str, interval_s: float) -> None:
                 continue
             due_s = time.monotonic() + interval_s
             try:
-                report, problem = fetch(state_dir, by), ""
+                report = fetch(state_dir, by)
+                problem = ""
             except RefusedError as error:
                 problem = f"Out of date: {error}"
 

@@ -63,7 +63,8 @@ COLUMNS = {
 
 def in_order(rows: list[Row], by: str, *, reverse: bool = False) -> list[Row]:
     """Numbers go largest first and words from A. What is not known goes last either way."""
-    column, named = COLUMNS[by], sorted(rows, key=_title)
+    column = COLUMNS[by]
+    named = sorted(rows, key=_title)
     known = [row for row in named if column.figure(row) is not None]
     known.sort(key=column.figure, reverse=column.is_number != reverse)
     return known + [row for row in named if column.figure(row) is None]

@@ -23,7 +23,8 @@ def _essence(whole: Json) -> Json:
 
 class Amplifier:
     def __init__(self, link: Link, config_map: str) -> None:
-        self._link, self._config_map = link, config_map
+        self._link = link
+        self._config_map = config_map
         self._config: dict[str, str] = {}
         self._nodes: dict[str, Json] = {}
         self._due: set[str] = set()

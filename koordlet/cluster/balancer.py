@@ -30,7 +30,9 @@ async def decide(
     config: Descheduling,
 ) -> Outcome:
     """On a thread, so that the scheduler's calls are answered meanwhile."""
-    books, records, args = census.books, census.records, config.migration
+    books = census.books
+    records = census.records
+    args = config.migration
     surveys = []
     for name in books.names():
         if site := books.site(name):
@@ -49,13 +51,17 @@ class Balancer:
     def __init__(
         self, config: Descheduling, census: Census, migrator: Migrator, link: Link, metrics: Metrics
     ) -> None:
-        self._config, self._census, self._migrator = config, census, migrator
-        self._link, self._metrics = link, metrics
+        self._config = config
+        self._census = census
+        self._migrator = migrator
+        self._link = link
+        self._metrics = metrics
         self._streaks: dict[str, Streak] = {}
         self._stale = 0
 
     async def step(self) -> None:
-        config, migrator = self._config, self._migrator
+        config = self._config
+        migrator = self._migrator
         assert config.balance
         jobs = list(migrator.jobs.values())
         outcome = await decide(self._census, migrator.workloads, jobs, self._streaks, config)

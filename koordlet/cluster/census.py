@@ -54,7 +54,8 @@ class Census:
 
     def admit_resize(self, resized: Record, *, is_dry_run: bool) -> str:
         """Why its quota cannot bear it. Else it is charged at once, ahead of the watch."""
-        uid, accounts = resized.uid, self.accounts
+        uid = resized.uid
+        accounts = self.accounts
         if not ((before := accounts.charges.get(uid)) and before.is_placed):
             return ""  # it is yet to be admitted at all
         if not Counter(resized.pod.demand.requests) - Counter(before.amounts):
@@ -107,7 +108,8 @@ class Census:
         if old == new:
             return
         self._cards += Counter({new: 1, old: -1})
-        before, self.accounts.cards = self.accounts.cards, Cards.union(self._cards)
+        before = self.accounts.cards
+        self.accounts.cards = Cards.union(self._cards)
         for uid in list(
             self.books.tenants(node) if before == self.accounts.cards else self.records
         ):
@@ -132,7 +134,9 @@ class Census:
 
     def _charge(self, uid: str) -> None:
         """Whatever has a home in the books is in use, so nothing can be charged twice."""
-        record, home, cards = self.records.get(uid), self.books.home_of(uid), None
+        record = self.records.get(uid)
+        home = self.books.home_of(uid)
+        cards = None
         if record and (resize := self._resizes.get(uid)):
             record = replace(record, pod=replace(record.pod, demand=resize.demand))
         if record and record.pod.demand.needs_devices and (site := self.books.site(home)):

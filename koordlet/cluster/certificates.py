@@ -13,7 +13,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 Files = Mapping[str, bytes]  # PEM: ca.crt and ca.key, tls.* for the servers, client.*
 _Pair = tuple[x509.Certificate, ec.EllipticCurvePrivateKey]
 
-_CA_LIFE, _LEAF_LIFE = timedelta(days=3650), timedelta(days=365)
+_CA_LIFE = timedelta(days=3650)
+_LEAF_LIFE = timedelta(days=365)
 _RENEWED_BEFORE = timedelta(days=120)
 _CLOCK_SKEW = timedelta(hours=1)
 _PEM = serialization.Encoding.PEM

@@ -28,7 +28,9 @@ WEBHOOK_CONFIGURATIONS = tuple(
 class Credentials:
     def __init__(self, link: Link, name: str, hosts: Sequence[str]) -> None:
         """`name` is the Secret's, and that of both webhook configurations."""
-        self._link, self._name, self._hosts = link, name, hosts
+        self._link = link
+        self._name = name
+        self._hosts = hosts
         self._files: Files = {}
         self._current: dict[bool, ssl.SSLContext] = {}
         self.loaded = asyncio.Event()
@@ -65,7 +67,8 @@ class Credentials:
 
     async def _renew(self) -> Files:
         """Of two replicas that write at once, one fails, and then reads what the other wrote."""
-        link, where = self._link, {"namespace": self._link.namespace}
+        link = self._link
+        where = {"namespace": self._link.namespace}
         secret = await link.find(SECRET, self._name, **where)
         old = {key: base64.b64decode(text) for key, text in (secret or {}).get("data", {}).items()}
         files = certificates.renewed(old, self._hosts, datetime.now(UTC))

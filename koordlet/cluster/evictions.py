@@ -27,7 +27,10 @@ def are_among(victims: Collection[Listed], allowed: Collection[Listed]) -> bool:
 
 class Evictions:
     def __init__(self, books: Books, link: Link, lease: Lease, metrics: Metrics) -> None:
-        self._books, self._link, self._lease, self._metrics = books, link, lease, metrics
+        self._books = books
+        self._link = link
+        self._lease = lease
+        self._metrics = metrics
         self._rehearsed: set[str] = set()  # the pods that a dry run has named
         self.going: set[str] = set()  # by UID, for as long as the books have them
         self.spared: dict[str, float] = {}  # until when

@@ -95,13 +95,20 @@ class Extender:
         lease: Lease,
         metrics: Metrics,
     ) -> None:
-        self._census, self._books, self._waiting, self._gangs = census, census.books, waiting, gangs
-        self._link, self._lease, self._metrics = link, lease, metrics
+        self._census = census
+        self._books = census.books
+        self._waiting = waiting
+        self._gangs = gangs
+        self._link = link
+        self._lease = lease
+        self._metrics = metrics
         self._asked: dict[str, Record] = {}  # by UID, the oldest first: a bind gives only the name
 
     async def filter(self, question: Question) -> Json:
-        record, names = self._record_in(question), question.names
-        pod, applicant = record.pod, self._applicant(record.pod)
+        record = self._record_in(question)
+        names = question.names
+        pod = record.pod
+        applicant = self._applicant(record.pod)
         if isinstance(applicant, Refusal):
             return _filtered(question, [], dict.fromkeys(names, applicant))
         await self._hear_of(record)
@@ -119,7 +126,8 @@ class Extender:
         return _filtered(question, self._books.shortlist(pod, table, passed), refusals)
 
     async def prioritize(self, question: Question) -> list[_Priority]:
-        applicant, names = self._applicant(self._record_in(question).pod), question.names
+        applicant = self._applicant(self._record_in(question).pod)
+        names = question.names
         if isinstance(applicant, Refusal):
             return []
         table = self._books.table(applicant, names)
@@ -132,12 +140,15 @@ class Extender:
 
     async def preempt(self, question: Question) -> Json:
         """Keep the nodes where the scheduler's victims would do. Failing that, add victims."""
-        record, books, accounts = self._record_in(question), self._books, self._census.accounts
+        record = self._record_in(question)
+        books = self._books
+        accounts = self._census.accounts
         pod = record.pod
         await self._hear_of(record)
         may_preempt = self._applicant(pod) is pod and self._census.turns.may_preempt(record)
         proposed = question.node_name_to_meta_victims or question.node_name_to_victims or {}
-        kept, short = {}, []
+        kept = {}
+        short = []
         for name, victims in proposed.items() if may_preempt else ():
             if (node := books.occupancy(name)) and all(
                 node.tenants[uid].pod.is_preemptible for uid in victims.uids if uid in node.tenants
@@ -192,7 +203,8 @@ class Extender:
             await self._gangs.wait_out(turn)
             if books.promises.get(pod.uid) is not promise or not turn.is_over:
                 raise _NotBoundError(f"{WAITS}: not enough of the others have a place yet")
-            promise.is_bind, promise.until_s = True, math.inf
+            promise.is_bind = True
+            promise.until_s = math.inf
         await self._keep(promise, pod, verdict.fit)
 
     async def _keep(self, promise: Promise, pod: Listed, fit: Fit) -> None:
@@ -218,7 +230,8 @@ class Extender:
 
     async def _hear_of(self, record: Record) -> None:
         """The scheduler's watch may be ahead of ours, and only ours tells when a pod has gone."""
-        census, deadline_s = self._census, time.monotonic() + _LAG_S
+        census = self._census
+        deadline_s = time.monotonic() + _LAG_S
         while record.uid not in census.records and time.monotonic() < deadline_s:
             if not census.is_governed(record):
                 return

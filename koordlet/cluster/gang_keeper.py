@@ -25,8 +25,12 @@ _LASTING_S = 3  # a gang's pods come one by one, and each count is not worth an 
 
 class GangKeeper:
     def __init__(self, census: Census, waiting: WaitingRoom, link: Link, metrics: Metrics) -> None:
-        self._census, self._roll, self._turns = census, census.roll, census.turns
-        self._waiting, self._link, self._metrics = waiting, link, metrics
+        self._census = census
+        self._roll = census.roll
+        self._turns = census.turns
+        self._waiting = waiting
+        self._link = link
+        self._metrics = metrics
         self._ends: dict[Turn, asyncio.Event] = {}
         self._keys: dict[str, str] = {}  # of the PodGroups, by UID
         self._news: dict[str, tuple[str, float | None]] = {}  # and since when, until it is told
@@ -54,7 +58,8 @@ class GangKeeper:
     def advance(self) -> None:
         self._turns.advance()
         self.wake()
-        ended, self._turns.ended = self._turns.ended, []
+        ended = self._turns.ended
+        self._turns.ended = []
         for turn, failure in ended:
             self._metrics.gang_turns.labels("failed" if failure else "started").inc()
             names = ", ".join(gang.key for gang in turn.group)
@@ -81,7 +86,8 @@ class GangKeeper:
         await self._link.alone(record.pod.title, self._drop_gate, record)
 
     async def _drop_gate(self, record: Record) -> None:
-        pod, others = record.pod, [{"name": one} for one in record.gates if one != keys.GANG_GATE]
+        pod = record.pod
+        others = [{"name": one} for one in record.gates if one != keys.GANG_GATE]
         patch = {"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": others}}
         try:
             await self._link.call("patch", POD, pod.name, patch, namespace=pod.namespace)
@@ -91,7 +97,8 @@ class GangKeeper:
                 raise
 
     async def report(self) -> None:
-        now_s, news = self._census.books.now_s, {}
+        now_s = self._census.books.now_s
+        news = {}
         for gang in list(self._roll.gangs.values()):
             has_turn = bool(self._turns.turn_of(gang))
             if gang.pod_group:

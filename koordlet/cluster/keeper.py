@@ -24,7 +24,9 @@ _RETRY_S = 10
 
 class Keeper:
     def __init__(self, books: Books, link: Link, metrics: Metrics) -> None:
-        self._books, self._link, self._metrics = books, link, metrics
+        self._books = books
+        self._link = link
+        self._metrics = metrics
         self.pods: dict[str, StandIn] = {}  # those of our namespace, by name
         self._tended: dict[str, object] = {}  # what each was last tended by, by UID
         self._asked: dict[str, tuple[float, str]] = {}  # a stand-in's next try, and what failed
@@ -72,8 +74,10 @@ class Keeper:
         self.pods.pop(name, None)
 
     async def _tend(self, reservation: Reservation) -> None:
-        books, version = self._books, reservation.whole["metadata"]["resourceVersion"]
-        node, news = books.occupancy(books.home_of(reservation.uid)), self._news(reservation)
+        books = self._books
+        version = reservation.whole["metadata"]["resourceVersion"]
+        node = books.occupancy(books.home_of(reservation.uid))
+        news = self._news(reservation)
         is_due = books.now_s >= statuses.due_s(reservation, books.config.reservation)
         if self._tended.get(reservation.uid) == (inputs := (version, node, news, is_due)):
             return
@@ -94,7 +98,9 @@ class Keeper:
         self, reservation: Reservation, node: Occupancy | None, news: str, unchanged: Json
     ) -> None:
         """The next thing that it lacks, if there is any."""
-        books, whole, call = self._books, reservation.whole, self._link.call
+        books = self._books
+        whole = reservation.whole
+        call = self._link.call
         if claim := books.unwritten.get(reservation.uid):  # first, as the status makes them count
             notes = {"annotations": result_annotations(claim.allocation)}
             if meta := fields.difference(whole["metadata"], notes):

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 class Lease:
     def __init__(self, link: Link, identity: str, duration_s: float) -> None:
         """`link` must be its own, so that a renewal never queues behind other calls."""
-        self._link, self._identity, self._duration_s = link, identity, duration_s
+        self._link = link
+        self._identity = identity
+        self._duration_s = duration_s
         self.margin_s = duration_s / 3  # the longest that a leader's call may take
         self._retry_s = duration_s / 7.5
         self._held_until_s = 0.0
@@ -64,7 +66,8 @@ class Lease:
 
     async def _take(self) -> bool:
         lease = await self._get()
-        spec, holder = (lease or {}).get("spec") or {}, _holder(lease or {})
+        spec = (lease or {}).get("spec") or {}
+        holder = _holder(lease or {})
         if spec != self._seen[0]:
             self._seen = spec, time.monotonic()
         if not lease and self.holder and time.monotonic() < self._seen[1] + self._duration_s:

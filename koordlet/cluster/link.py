@@ -30,7 +30,8 @@ _CALLS_AT_ONCE = 16
 
 class Link:
     def __init__(self, api: Api, namespace: str, *, calls_at_once: int = _CALLS_AT_ONCE) -> None:
-        self.api, self.namespace = api, namespace
+        self.api = api
+        self.namespace = namespace
         self.troubles = Troubles()
         self.watches: set[Watch] = set()  # those that are running
         self._setbacks = Setbacks()
@@ -58,7 +59,8 @@ class Link:
 
     async def report(self, resource: Resource, whole: Json, status: Json, meta: Json) -> None:
         """Write a status, whether or not that kind's CRD makes it a subresource."""
-        name, namespace = whole["metadata"]["name"], whole["metadata"].get("namespace", "")
+        name = whole["metadata"]["name"]
+        namespace = whole["metadata"].get("namespace", "")
         patch = {"metadata": meta, "status": fields.replacement(whole.get("status") or {}, status)}
         answer = await self.call("patch", resource, name, patch, namespace=namespace)
         if fields.difference(answer.get("status") or {}, patch["status"]):
@@ -106,7 +108,10 @@ class Feed(Generic[T]):
         note_list: Callable[[Set[str]], None] | None = None,
     ) -> None:
         """`note_list` is given the keys of each full list, and itself drops what is gone."""
-        self._wanted, self._read, self._put, self._note_list = wanted, read, put, note_list
+        self._wanted = wanted
+        self._read = read
+        self._put = put
+        self._note_list = note_list
         self._key = key
         self._known: set[str] = set()
         self._malformed: set[str] = set()
@@ -124,7 +129,8 @@ class Feed(Generic[T]):
 
     def replace(self, resource: Resource, objects: Iterator[Json]) -> None:
         values = {whole["metadata"][self._key]: self._value(whole) for whole in objects}
-        gone, self._known = self._known - values.keys(), set(values)
+        gone = self._known - values.keys()
+        self._known = set(values)
         self._wait_for(self._replace(dict.fromkeys(gone) | values))
 
     def change(self, resource: Resource, whole: Json, *, is_gone: bool) -> None:

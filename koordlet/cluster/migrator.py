@@ -41,11 +41,12 @@ class Migrator:
     def __init__(
         self, config: Descheduling, census: Census, link: Link, lease: Lease, metrics: Metrics
     ) -> None:
-        self._args, self._is_dry = (
-            config.migration,
-            config.overall.dry_run or config.migration.dry_run,
-        )
-        self._census, self._link, self._lease, self._metrics = census, link, lease, metrics
+        self._args = config.migration
+        self._is_dry = config.overall.dry_run or config.migration.dry_run
+        self._census = census
+        self._link = link
+        self._lease = lease
+        self._metrics = metrics
         self.jobs: dict[str, Job] = {}  # by UID
         self.workloads = Workloads(census.records, census.controlled)
         self._rates = Rates(self._args, self.workloads)
@@ -66,7 +67,8 @@ class Migrator:
         rooms = {one.name: one for one in self._census.books.reservations.values()}
         for job in list(self.jobs.values()):
             await self._for(job, self._tend, job, rooms.get(job.reservation_name), pleas)
-        args, now_s = self._args, time.time()
+        args = self._args
+        now_s = time.time()
         running = [  # one whose end cannot be written must not count for ever
             job
             for job in self.jobs.values()
@@ -117,7 +119,8 @@ class Migrator:
             pleas.append((self.jobs.get(job.uid, job), record))
 
     async def _pod_of(self, job: Job) -> Record | None:
-        ref, records = job.spec.pod_ref, self._census.records
+        ref = job.spec.pod_ref
+        records = self._census.records
         if not (record := records.get(ref.uid)) or record.pod.is_leaving:
             whole = await self._link.find(POD, ref.name, namespace=ref.namespace)
             meta = whole["metadata"] if whole else {}
@@ -135,7 +138,8 @@ class Migrator:
         return record
 
     async def _carry_out(self, ruling: Ruling) -> None:
-        job, pod = ruling.job, ruling.record.pod
+        job = ruling.job
+        pod = ruling.record.pod
         if ruling.refusal:
             status = steps.status_as(job, Phase.FAILED, "ForbiddenMigratePod", ruling.refusal)
         elif ruling.delay:
@@ -177,7 +181,8 @@ class Migrator:
     async def _evict(self, job: Job) -> str:
         """Returns why not yet. The UID is a precondition, so no other pod can be hit."""
         assert self._spent is not None
-        ref, args = job.spec.pod_ref, self._args
+        ref = job.spec.pod_ref
+        args = self._args
         if job.uid in self._spent:
             return ""
         if delay := self._rates.objection(ref.namespace, job.route.workload, time.time()):
@@ -213,7 +218,8 @@ class Migrator:
 
     async def _pace(self) -> None:
         if self._args.evict_qps:
-            gap_s, now_s = 1 / self._args.evict_qps, time.monotonic()
+            gap_s = 1 / self._args.evict_qps
+            now_s = time.monotonic()
             wait_s = self._calm_at_s - now_s - max(self._args.evict_burst - 1, 0) * gap_s
             self._calm_at_s = max(self._calm_at_s, now_s) + gap_s
             await asyncio.sleep(max(wait_s, 0))

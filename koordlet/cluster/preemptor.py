@@ -23,13 +23,18 @@ class Preemptor:
     def __init__(
         self, census: Census, waiting: WaitingRoom, evictions: Evictions, link: Link
     ) -> None:
-        self._census, self._books, self._waiting = census, census.books, waiting
-        self._evictions, self._link = evictions, link
+        self._census = census
+        self._books = census.books
+        self._waiting = waiting
+        self._evictions = evictions
+        self._link = link
         self._pardons = 0
 
     async def step(self) -> None:
-        books, waiters = self._books, filter(self._is_for_us, self._waiting.waiters.values())
-        is_freer, self._pardons = self._pardons != self._evictions.pardons, self._evictions.pardons
+        books = self._books
+        waiters = filter(self._is_for_us, self._waiting.waiters.values())
+        is_freer = self._pardons != self._evictions.pardons
+        self._pardons = self._evictions.pardons
         for waiter in sorted(waiters, key=lambda one: -pod_of(one.applicant).priority):
             applicant = waiter.applicant
             is_due = (waiter.may_preempt or is_freer) and pod_of(applicant).may_preempt
@@ -45,7 +50,8 @@ class Preemptor:
         return not waiter.is_barred and (not record or self._census.turns.is_free(record))
 
     async def _least_harm(self, waiter: Waiter) -> Clearance | None:
-        names, found = sorted(waiter.offered), list[Clearance]()
+        names = sorted(waiter.offered)
+        found = list[Clearance]()
         verdicts = self._books.verdicts(waiter.applicant, names)
         if not all(isinstance(verdict, Refusal) for verdict in verdicts):
             return None
@@ -60,16 +66,16 @@ class Preemptor:
         return min(found, key=lambda one: one.harm, default=None)
 
     def _clear(self, applicant: Applicant, name: str) -> Clearance | None:
-        attempt, node = partial(self._books.attempt, applicant), self._books.occupancy(name)
-        priority, going, spared = (
-            pod_of(applicant).priority,
-            self._evictions.going,
-            self._evictions.spared,
-        )
+        attempt = partial(self._books.attempt, applicant)
+        node = self._books.occupancy(name)
+        priority = pod_of(applicant).priority
+        going = self._evictions.going
+        spared = self._evictions.spared
         return clear(node, priority, attempt, gone=going, spared=spared) if node else None
 
     async def _make_room(self, waiter: Waiter, clearance: Clearance) -> None:
-        applicant, books = waiter.applicant, self._books
+        applicant = waiter.applicant
+        books = self._books
         is_dry = books.config.reservation.dry_run
         waiter.may_preempt = not is_dry  # should this fail, there may be other victims
         if not await self._is_still_waiting(waiter):
@@ -84,7 +90,8 @@ class Preemptor:
 
     async def _take_over(self, waiter: Waiter, allowed: Clearance, why: str) -> None:
         """Unless the node has changed meanwhile, and others would now have to go."""
-        applicant, books = waiter.applicant, self._books
+        applicant = waiter.applicant
+        books = self._books
         now = self._clear(applicant, allowed.node)
         if not now or books.home_of(applicant.uid) or not are_among(now.victims, allowed.victims):
             return

@@ -30,20 +30,25 @@ class _Claim:
 
 class QuotaEvictor:
     def __init__(self, census: Census, waiting: WaitingRoom, evictions: Evictions) -> None:
-        self._census, self._waiting, self._args = census, waiting, census.accounts.args
+        self._census = census
+        self._waiting = waiting
+        self._args = census.accounts.args
         self._evictions = evictions
         self._over_since_s: dict[str, float] = {}
         self._inputs: object = None
         self._claims: dict[str, _Claim] = {}  # by gang
 
     def _reclaimer(self) -> Reclaimer:
-        census, evictions = self._census, self._evictions
+        census = self._census
+        evictions = self._evictions
         return Reclaimer(
             census.accounts, census.records, census.roll.mates, evictions.going, evictions.spared
         )
 
     async def take_loans_back(self) -> None:
-        accounts, now_s, over = self._census.accounts, self._census.books.now_s, {}
+        accounts = self._census.accounts
+        now_s = self._census.books.now_s
+        over = {}
         for name in list(accounts.directory.quotas):
             with skip_on_fault(f"taking back the loans of {name}"):
                 if accounts.members(name) and (overdraft := self._reclaimer().overdraft(name)):
@@ -72,11 +77,13 @@ class QuotaEvictor:
         census = self._census
         if key in self._claims and census.books.now_s > self._claims[key].until_s:
             return
-        jobs, why = self._to_admit_gang(key), f"to make room in its quota for gang {key}"
+        jobs = self._to_admit_gang(key)
+        why = f"to make room in its quota for gang {key}"
         if not (jobs and await self._may_evict(jobs, "Preempted", why)):
             return
         if victims := _among(self._to_admit_gang(key), jobs):
-            pods, uids = census.turns.held_back[key], [one.uid for one in victims]
+            pods = census.turns.held_back[key]
+            uids = [one.uid for one in victims]
             self._claims[key] = _Claim(pods, uids, census.books.now_s + _KEPT_S)
             self._keep_claims()
             if not await self._evictions.evict(victims, "Preempted", why):
@@ -99,7 +106,8 @@ class QuotaEvictor:
         return bool(now and now.is_waiting)
 
     def _keep_claims(self) -> None:
-        books, accounts = self._census.books, self._census.accounts
+        books = self._census.books
+        accounts = self._census.accounts
         earmarks: dict[str, Earmark] = {}
         for key, claim in list(self._claims.items()):
             if any(uid in self._evictions.going for uid in claim.victims):
@@ -118,7 +126,8 @@ class QuotaEvictor:
         inputs = census.accounts.revision, self._evictions.pardons, self._waiting.entries
         if inputs == self._inputs:
             return
-        self._inputs, hopeless = inputs, set()
+        self._inputs = inputs
+        hopeless = set()
         for waiter in sorted(barred, key=lambda one: -one.pod.priority):
             record = census.records.get(waiter.pod.uid)
             if not (record and self._may_preempt(record)):
@@ -136,7 +145,8 @@ class QuotaEvictor:
 
     async def _make_room(self, waiter: Waiter, record: Record) -> bool:
         """Only if a node would then have it. Where none would, the scheduler's preemption acts."""
-        books, pod = self._census.books, record.pod
+        books = self._census.books
+        pod = record.pod
         names = sorted(waiter.offered)
         if not (jobs := self._reclaimer().to_admit([record])):
             return False

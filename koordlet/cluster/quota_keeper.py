@@ -24,8 +24,10 @@ _MOST_WRITES = 50  # in one step: one pod can change the runtime of every quota
 
 class QuotaKeeper:
     def __init__(self, census: Census, link: Link, metrics: Metrics) -> None:
-        self._books, self._accounts = census.books, census.accounts
-        self._link, self._metrics = link, metrics
+        self._books = census.books
+        self._accounts = census.accounts
+        self._link = link
+        self._metrics = metrics
         self.profiles: dict[str, QuotaProfile] = {}
         self._revision = -1
         self._due: list[str] = []
@@ -33,7 +35,8 @@ class QuotaKeeper:
         self._series: dict[str, set[tuple[str, str]]] = {}
 
     async def make(self) -> None:
-        quotas, args = self._accounts.directory.quotas, self._accounts.args
+        quotas = self._accounts.directory.quotas
+        args = self._accounts.args
         home = args.quota_group_namespace or self._link.namespace
         for name in BUILT_IN:
             if name not in quotas:
@@ -68,7 +71,8 @@ class QuotaKeeper:
             log.info("made the %s %s", QUOTA.kind, body["metadata"]["name"])
 
     async def report(self) -> None:
-        accounts, writes = self._accounts, 0
+        accounts = self._accounts
+        writes = 0
         if not self._due and self._revision != accounts.revision:
             self._revision = accounts.revision
             self._due = list(
@@ -87,11 +91,13 @@ class QuotaKeeper:
 
     async def _tend(self, name: str, quota: Quota | None) -> bool:
         """Returns whether it wrote. Of thousands, most are as they were."""
-        last, forest = self._tended.pop(name, None), self._accounts.forest
+        last = self._tended.pop(name, None)
+        forest = self._accounts.forest
         if not quota:
             self._measure(name, {})
             return False
-        figures, sums = statuses.figures_of(name, forest), forest.sums(name)
+        figures = statuses.figures_of(name, forest)
+        sums = forest.sums(name)
         version = quota.whole["metadata"]["resourceVersion"]
         inputs = version, figures, dict(sums.firm_asked), dict(sums.firm_used)
         write = None
@@ -113,7 +119,8 @@ class QuotaKeeper:
         return partial(self._link.report, QUOTA, quota.whole, status, meta)
 
     def _measure(self, name: str, figures: Mapping[str, Mapping[str, int]]) -> None:
-        gauge, series = self._metrics.quotas, set()
+        gauge = self._metrics.quotas
+        series = set()
         for figure, amounts in figures.items():
             for resource, amount in amounts.items():
                 series.add((resource, figure))

@@ -90,7 +90,8 @@ def _delete(api: Api, resource: Resource, whole: Json) -> Iterator[str]:
 def _unless_gone(
     api: Api, verb: str, resource: Resource, whole: Json, body: Json, part: str = ""
 ) -> bool:
-    name, namespace = whole["metadata"]["name"], whole["metadata"].get("namespace", "")
+    name = whole["metadata"]["name"]
+    namespace = whole["metadata"].get("namespace", "")
     try:
         api.call(verb, resource, name, body, namespace=namespace, part=part)
     except ApiError as error:

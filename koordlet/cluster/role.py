@@ -54,8 +54,10 @@ class RoleOptions:
 
 class Role:
     def __init__(self, api: Api, options: RoleOptions, policies: Policies) -> None:
-        self._options, self._policies = options, policies
-        self._link, self._metrics = Link(api, options.namespace), Metrics()
+        self._options = options
+        self._policies = policies
+        self._link = Link(api, options.namespace)
+        self._metrics = Metrics()
         self._metrics.registry.register(WatchProgress(self._link.watches))
         self._lease_link = Link(api, options.namespace, calls_at_once=2)
         self._identity = f"{options.pod_name or socket.gethostname()}_{secrets.token_hex(4)}"
@@ -124,7 +126,8 @@ class Role:
 
     async def _take_label(self) -> None:
         """The extender's Service selects it. Readiness would not do: a rollout waits for that."""
-        link, own = self._link, self._options.pod_name
+        link = self._link
+        own = self._options.pod_name
         query = {"labelSelector": f"{keys.LEADER}={self._options.name}"}
         listed = await link.call("list", POD, namespace=link.namespace, query=query)
         labelled = {pod["metadata"]["name"] for pod in listed["items"]}

@@ -43,14 +43,18 @@ class Address:
 def route(
     name: str, kind: type[T], answer: Callable[[T], Awaitable[Any]], latency: Histogram
 ) -> web.RouteDef:
-    decoder, observe = msgspec.json.Decoder(kind), latency.labels(name).observe
+    decoder = msgspec.json.Decoder(kind)
+    observe = latency.labels(name).observe
 
     async def handle(request: web.Request) -> web.Response:
-        body, started_s = await request.read(), time.perf_counter()
+        body = await request.read()
+        started_s = time.perf_counter()
         try:
-            reply, status = await answer(decoder.decode(body)), HTTPStatus.OK
+            reply = await answer(decoder.decode(body))
+            status = HTTPStatus.OK
         except (msgspec.DecodeError, InputError, RecursionError) as error:
-            reply, status = {"Error": f"malformed {name} request: {error}"}, HTTPStatus.BAD_REQUEST
+            reply = {"Error": f"malformed {name} request: {error}"}
+            status = HTTPStatus.BAD_REQUEST
         except Exception as error:
             report_fault(name, error)
             reply = {"Error": "internal fault; see the cluster role's log"}

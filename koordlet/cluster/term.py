@@ -64,7 +64,9 @@ def _all(resource: kinds.Resource, namespace: str = "") -> Subscription:
 
 class Term:
     def __init__(self, policies: Policies, link: Link, lease: Lease, metrics: Metrics) -> None:
-        self._policies, self._link, self._metrics = policies, link, metrics
+        self._policies = policies
+        self._link = link
+        self._metrics = metrics
         self._clock = SteadyClock()
         self.census = census = Census(policies.scheduling, self._clock.now_s())
         census.books.on_fault = report_fault
@@ -86,7 +88,8 @@ class Term:
 
     async def catch_up(self, stack: ExitStack) -> None:
         """Returns once the books have everything that an earlier leader wrote."""
-        started_s, books = time.monotonic(), self.census.books
+        started_s = time.monotonic()
+        books = self.census.books
         stack.callback(self._metrics.end_term)
         for feed in self._feeds():  # one by one, so that each node is worked out only once
             feed.start(self._link, stack)
@@ -96,7 +99,8 @@ class Term:
         log.info("read %d nodes and what is on them in %.1f s", len(books.names()), took_s)
 
     def _feeds(self) -> Iterator[Feed[Any]]:
-        census, books = self.census, self.census.books
+        census = self.census
+        books = self.census.books
         for resource in (kinds.TOPOLOGY, kinds.DEVICE, kinds.NODE):
             yield Feed(_all(resource), sites.essence, partial(census.set_object, resource.kind))
         yield Feed(_all(kinds.NODE_METRIC), load.read_metric, books.set_metric)
@@ -117,7 +121,8 @@ class Term:
             yield Feed(_all(kinds.NODE), read_host, put_in(self._broker.hosts))
 
     def routes(self) -> list[web.RouteDef]:
-        extender, latency = self._extender, self._metrics.verbs
+        extender = self._extender
+        latency = self._metrics.verbs
         return [
             route("filter", Question, extender.filter, latency),
             route("prioritize", Question, extender.prioritize, latency),
@@ -127,7 +132,8 @@ class Term:
 
     def jobs(self) -> Iterator[Coroutine[None, None, None]]:
         """The term is over when one of these ends."""
-        keep, config = self._link.troubles.keep, self._policies.scheduling
+        keep = self._link.troubles.keep
+        config = self._policies.scheduling
         yield self._tell_time()
         yield self._end_when_the_clock_is_set()
         yield keep("retry pods", self._waiting.step, _TICK_S)

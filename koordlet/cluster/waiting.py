@@ -38,7 +38,9 @@ class Waiter:
 
 class WaitingRoom:
     def __init__(self, census: Census, link: Link, metrics: Metrics) -> None:
-        self._census, self._books, self._link = census, census.books, link
+        self._census = census
+        self._books = census.books
+        self._link = link
         self.entries = 0
         self._inputs: object = None  # when those that are barred were last looked at
         self.waiters: dict[str, Waiter] = {}  # by the pod's UID
@@ -61,7 +63,8 @@ class WaitingRoom:
 
     async def step(self) -> None:
         books = self._books
-        changed, books.changed = books.changed, set()
+        changed = books.changed
+        books.changed = set()
         try:
             for waiter in list(self.waiters.values()):
                 if books.now_s > waiter.since_s + _FORGOTTEN_S:
@@ -82,7 +85,8 @@ class WaitingRoom:
 
     async def _unbar(self) -> None:
         """The most important first, and no more of a quota's pods than it has room for."""
-        census, called = self._census, dict[str, list[Record]]()
+        census = self._census
+        called = dict[str, list[Record]]()
         inputs = census.accounts.revision, self.entries, int(census.books.now_s / _RECHECK_S)
         if inputs == self._inputs:
             return

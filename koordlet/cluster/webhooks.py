@@ -82,7 +82,9 @@ def _labels(whole: Json) -> dict[str, str]:
 
 class Webhooks:
     def __init__(self, link: Link, metrics: Metrics, config: Config) -> None:
-        self._link, self._metrics, self._scheduler = link, metrics, config.scheduler_name
+        self._link = link
+        self._metrics = metrics
+        self._scheduler = config.scheduler_name
         self._directory = Directory(config.trusted_namespaces)
         self._census: Census | None = None  # while this replica leads
         self._quota_profiles: dict[str, QuotaProfile] = {}
@@ -246,7 +248,8 @@ class Webhooks:
         if nameable := sorted(name for name in parents if len(name) <= _LONGEST_LABEL):
             stale = [name for name, one in quotas.items() if one.parent in parents]
             await refresh(stale, labelSelector=f"{keys.QUOTA_PARENT} in ({','.join(nameable)})")
-        name, seen = quota.name, set[str]()
+        name = quota.name
+        seen = set[str]()
         while name not in ("", ROOT, *seen) and len(seen) <= DEEPEST:
             seen.add(name)
             await refresh([name], fieldSelector=f"metadata.name={name}")

@@ -32,7 +32,8 @@ def figures(now: Reading, before: Reading | None) -> dict[tuple[str, int], float
 
 class CacheCollector:
     def __init__(self, context: Context) -> None:
-        self._context, self._mount = context, context.options.resctrl_mount
+        self._context = context
+        self._mount = context.options.resctrl_mount
         self._obstacle = resctrl.obstacle(self._mount)
         self._last: dict[str, Reading] = {}
 
@@ -54,5 +55,6 @@ class CacheCollector:
         self._obstacle = resctrl.obstacle(self._mount)  # it may be mounted at any time
         present = set() if self._obstacle else resctrl.groups(self._mount)
         wanted = present.intersection((*CLASS_GROUPS, *map(pod_group, uids)))
-        before, self._last = self._last, {g: resctrl.read_group(self._mount, g) for g in wanted}
+        before = self._last
+        self._last = {g: resctrl.read_group(self._mount, g) for g in wanted}
         return {group: figures(now, before.get(group)) for group, now in self._last.items()}

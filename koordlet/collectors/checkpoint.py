@@ -18,7 +18,8 @@ FORMAT = 1
 
 def load(path: Path) -> dict[str, Model]:
     """A damaged line costs one model, and the file is then kept aside as it was."""
-    models, damaged = {}, 0
+    models = {}
+    damaged = 0
     for number, line in enumerate((stored.read(path) or b"").splitlines()):
         try:
             if number == 0:

@@ -34,7 +34,9 @@ class _Wish(NamedTuple):
 
 class ColdCollector:
     def __init__(self, context: Context) -> None:
-        self._context, options, cgroups = context, context.options, context.cgroups
+        self._context = context
+        options = context.options
+        cgroups = context.cgroups
         self._meters: dict[str, ColdMeter] = {
             ColdMode.KIDLED: Kidled(cgroups, options.sys_root, options.cold_age_s),
             ColdMode.MGLRU: Mglru(options.sys_root, options.cold_age_s),
@@ -49,7 +51,8 @@ class ColdCollector:
         return self._status
 
     def _current_wish(self) -> _Wish:
-        options, node = self._context.options, self._context.source.node
+        options = self._context.options
+        node = self._context.source.node
         if options.cold_mode is not ColdMode.AUTO:
             return _Wish((options.cold_mode,), may_scan=True)
         is_needed = options.memory_policy_on(node) is MemoryPolicy.WITH_HOT_CACHE
@@ -81,9 +84,12 @@ class ColdCollector:
             await every(_RECHECK_S, self._collect)
 
     async def _collect(self) -> None:
-        context, age_s, wish = self._context, self._context.options.cold_age_s, self._current_wish()
+        context = self._context
+        age_s = self._context.options.cold_age_s
+        wish = self._current_wish()
         if wish != self._wish or time.monotonic() > self._choice_due_s:
-            self._wish, self._choice_due_s = wish, time.monotonic() + age_s
+            self._wish = wish
+            self._choice_due_s = time.monotonic() + age_s
             self._meter, status = await self._worker.run(self._choose, wish)
             if status != self._status:
                 log.info("cold memory is %s", status.reason or f"found by {status.mechanism}")
@@ -93,7 +99,8 @@ class ColdCollector:
             hosted = (await context.roster.current()).of(Level.APPLICATION)
             roots = [context.source.node.options.cgroup_root or "/", *(one.key for one in hosted)]
             found = await self._worker.run(self._scan, meter, roots)
-            took_s, self._scan_due_s = time.monotonic() - started_s, time.monotonic() + age_s
+            took_s = time.monotonic() - started_s
+            self._scan_due_s = time.monotonic() + age_s
             context.metrics.scan_seconds.labels("cold").set(took_s)
             # A scan takes longer as memory fills, so allow the next one twice as long.
             next_in_s = age_s + _RECHECK_S + 2 * took_s

@@ -97,7 +97,8 @@ class Collectors:
 
     async def report(self, window_s: float, windows_s: Sequence[float]) -> UsageReport | None:
         """None if the node is not being measured, or its pods' use could be taken for its own."""
-        (roster, seen), source = await self.look(), self.context.source
+        roster, seen = await self.look()
+        source = self.context.source
         if not source.knows_pods:
             return None
         summariser = Summariser(self.history, seen, window_s)
@@ -106,7 +107,8 @@ class Collectors:
     async def render(self, *, external: bool) -> Iterator[str]:
         """One of Koordinator's two halves of the metrics, in pieces that are quick to make."""
         roster, seen = await self.look()
-        name, node = self.context.metrics.node_name, self.context.source.node
+        name = self.context.metrics.node_name
+        node = self.context.source.node
         own = node_series.NodeSeries(name, node, seen, self.history, time.monotonic())
 
         def pieces() -> Iterator[str]:

@@ -40,7 +40,8 @@ def turns(needs: Mapping[str, int], most: int) -> Iterator[list[str]]:
             continue
         if taken + need > most:
             yield turn
-            turn, taken = [], 0
+            turn = []
+            taken = 0
         turn.append(cgroup)
         taken += need
     if turn:
@@ -67,7 +68,8 @@ def rolled_up(counted: Rates, roster: Roster) -> Rates:
 class EventCollector:
     def __init__(self, context: Context) -> None:
         self._context = context
-        gates, further = context.source.node.options.gates, context.options.perf_events
+        gates = context.source.node.options.gates
+        further = context.options.perf_events
         self._is_on = gates.allow(_GATE) and (gates.ask_for(_GATE) or bool(further))
         self._groups: list[perf.Group] = []
         self._lacks: dict[tuple[str, ...], str] = {}  # why a group cannot be counted at all
@@ -108,15 +110,18 @@ class EventCollector:
                 await every(self._context.options.perf_interval_s, self._collect)
 
     async def _collect(self) -> None:
-        context, started_s = self._context, time.monotonic()
-        roster, cpus = await context.roster.current(), context.source.node.host.topology.online
+        context = self._context
+        started_s = time.monotonic()
+        roster = await context.roster.current()
+        cpus = context.source.node.host.topology.online
         events = await self._worker.run(self._count_all, roster, cpus)
         took_s = time.monotonic() - started_s
         context.metrics.scan_seconds.labels("perf").set(took_s)
         context.post(context.options.perf_interval_s + 2 * took_s, events=events)
 
     def _count_all(self, roster: Roster, online: CpuSet) -> Rates:
-        options, pace = self._context.options, Budget(self._context.options.scan_cores).pace
+        options = self._context.options
+        pace = Budget(self._context.options.scan_cores).pace
         places: dict[str, CpuSet] = {}
         for subject in roster.of(Level.CONTAINER, Level.APPLICATION):
             own = self._context.cgroups.effective(subject.key, Knob.CPUSET_CPUS)

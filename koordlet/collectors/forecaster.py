@@ -29,7 +29,8 @@ def _used(tick: Tick, key: str) -> Amount | None:
 
 class Forecaster:
     def __init__(self, context: Context, path: Path | None) -> None:
-        self._context, self._tuning = context, context.options.tuning
+        self._context = context
+        self._tuning = context.options.tuning
         self._models: dict[str, Model] = checkpoint.load(path) if path else {}
         self._saver = Saver(path) if path else None
 
@@ -51,10 +52,12 @@ class Forecaster:
             self._worker.close(_STOP_WAIT_S)
 
     async def _train(self) -> None:
-        context, now_s = self._context, time.time()
+        context = self._context
+        now_s = time.time()
         if not context.source.knows_pods:  # their use would be taken for the system's
             return
-        roster, tick = await context.roster.current(), context.snapshot().tick
+        roster = await context.roster.current()
+        tick = context.snapshot().tick
         samples = {NODE: _used(tick, NODE), SYSTEM: _used(tick, SYSTEM)}
         classes: dict[Priority, list[Amount]] = {priority: [] for priority in Priority}
         async for subject in sliced(roster.of(Level.POD)):
@@ -78,11 +81,13 @@ class Forecaster:
         context.post(context.options.training_interval_s, forecast=forecast)
 
     async def _forecast(self, roster: Roster, now_s: float) -> Forecast | None:
-        tuning, models = self._tuning, self._models
+        tuning = self._tuning
+        models = self._models
         joint = [models.get(key) for key in (SYSTEM, f"priority/{Priority.PROD}")]
         if not all(joint):
             return None
-        pod_peaks, prod = {}, []
+        pod_peaks = {}
+        prod = []
         async for pod in sliced(one.pod for one in roster.of(Level.POD) if one.pod):
             model = models.get(f"pod/{pod.uid}")
             if model and now_s - model.first_seen >= tuning.cold_start_s:

@@ -43,7 +43,8 @@ def attribute(
     for uuid, card in cards.items():
         for process in card.processes:
             for key in holders(cgroup_of(process.pid) or ""):
-                own, use = found.setdefault(key, {}), _use(process.busy_percent, process.memory)
+                own = found.setdefault(key, {})
+                use = _use(process.busy_percent, process.memory)
                 own[uuid] = GpuUse._make(map(_add, own[uuid], use)) if uuid in own else use
     return found
 
@@ -58,7 +59,8 @@ def _add(one: float | None, other: float | None) -> float | None:
 
 class GpuCollector:
     def __init__(self, context: Context, last_heard: Callable[[], Heard]) -> None:
-        self._context, self._last_heard = context, last_heard
+        self._context = context
+        self._last_heard = last_heard
 
     def status(self) -> FeatureStatus:
         reason = ""
@@ -72,7 +74,8 @@ class GpuCollector:
         await every(self._context.options.detail_interval_s, self._collect)
 
     async def _collect(self) -> None:
-        context, (heard_at_s, cards) = self._context, self._last_heard()
+        context = self._context
+        heard_at_s, cards = self._last_heard()
 
         def cgroup_of(pid: int) -> str | None:
             return processes.cgroup_of(context.options.proc_root, pid)

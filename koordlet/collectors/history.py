@@ -7,7 +7,9 @@ from collections.abc import Collection, Sequence
 from itertools import filterfalse
 from typing import NamedTuple
 
-CPU, MEMORY = 0, 1  # the two series that each key has
+# The two series that each key has.
+CPU = 0
+MEMORY = 1
 WINDOWS_S = (300, 600, 1800)
 _MOST_SLOTS = 1800
 
@@ -77,7 +79,8 @@ class History:
 
     def _window(self, ring: "array[float]", window_s: float, now_s: float) -> "array[float]":
         """Its slots from then on, oldest first."""
-        cursor, since_s = self._cursor, now_s - min(window_s, self._span_s)
+        cursor = self._cursor
+        since_s = now_s - min(window_s, self._span_s)
         oldest_first = range(cursor - self._slots, cursor)
         too_old = bisect_right(oldest_first, since_s, key=self._times.__getitem__)
         return (ring[cursor:] + ring[:cursor])[too_old:]

@@ -131,13 +131,15 @@ class Metrics:
 
     def _count(self, name: str, **labels: object) -> None:
         """Labels that name pods or groups would pile up, so only the latest series are kept."""
-        counts, key = self._counts.setdefault(name, {}), exposition.more(**labels)
+        counts = self._counts.setdefault(name, {})
+        key = exposition.more(**labels)
         counts[key] = counts.pop(key, 0) + 1
         if len(counts) > _MOST_SERIES:
             del counts[next(iter(counts))]
 
     def _timer(self, name: str, *labels: str) -> Histogram:
-        name, labels = f"koordlet_{name}_duration_milliseconds", (*labels, "status")
+        name = f"koordlet_{name}_duration_milliseconds"
+        labels = (*labels, "status")
         return Histogram(name, "Time taken.", labels, buckets=_BUCKETS_MS, registry=self.registry)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:

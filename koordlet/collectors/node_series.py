@@ -36,8 +36,11 @@ class NodeSeries:
     def __init__(
         self, name: str, node: NodeState, seen: Snapshot, history: History, now_s: float
     ) -> None:
-        self._name, self._node, self._seen = name, node, seen
-        self._history, self._now_s = history, now_s
+        self._name = name
+        self._node = node
+        self._seen = seen
+        self._history = history
+        self._now_s = now_s
 
     def external(self) -> Iterator[Metric]:
         listed = self._node.listing.allocatable
@@ -45,12 +48,14 @@ class NodeSeries:
             ({"resource": name, "unit": unit}, listed.get(name)) for name, unit in UNITS.items()
         ]
         yield self._gauge("node_resource_allocatable", "Batch and Mid, as the Node has them.", rows)
-        forecast, prod = self._seen.forecast, {"priority": Priority.PROD}
+        forecast = self._seen.forecast
+        prod = {"priority": Priority.PROD}
         spare = _amounts(forecast.cautious.reclaimable, **prod) if forecast else ()
         yield self._gauge("node_priority_resource_reclaimable", "Requested, but not needed.", spare)
         status = [(prod, forecast is None)]
         yield self._gauge("node_resource_priority_reclaimable_status", "1 while unknown.", status)
-        occupancies, bandwidths = [], []
+        occupancies = []
+        bandwidths = []
         for group, qos in caches.CLASS_GROUPS.items():
             for (event, cache_id), value in self._seen.caches.get(group, {}).items():
                 labels = {"cache_id": cache_id, "qos": qos}
@@ -62,7 +67,8 @@ class NodeSeries:
         yield self._gauge("resctrl_memory_bandwidth", "Bytes a second.", bandwidths)
 
     def internal(self) -> Iterator[Metric]:
-        tick, pools = self._seen.tick, self._node.pools
+        tick = self._seen.tick
+        pools = self._node.pools
         own = tick.usage(NODE)
         yield self._gauge("node_used_cpu_cores", "CPU in use.", [({}, own.cores if own else None)])
         yield self._gauge(

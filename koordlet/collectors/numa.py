@@ -34,7 +34,8 @@ class NumaCollector:
 
     async def _collect(self) -> None:
         context = self._context
-        roster, topology = await context.roster.current(), context.source.node.host.topology
+        roster = await context.roster.current()
+        topology = context.source.node.host.topology
         spread, machine, cores = await context.worker.run(self._read, roster, topology)
         context.metrics.note_collected("cpu", bool(self._cpu_s))
         context.metrics.note_collected("numa", bool(machine))
@@ -50,14 +51,15 @@ class NumaCollector:
     def _read(
         self, roster: Roster, topology: Topology
     ) -> tuple[Spread, dict[int, NumaMemory], dict[int, float]]:
-        machine, nodes = self._context.machine, list(topology.resources)
+        machine = self._context.machine
+        nodes = list(topology.resources)
         if nodes != self._nodes:
-            self._nodes, self._sweeper = (
-                nodes,
-                cgroup_stats.numa_memory(self._context.cgroups, nodes),
-            )
-        before, then_s = self._cpu_s, self._read_at_s
-        self._cpu_s, self._read_at_s = machine.numa_cpu_s(topology), time.monotonic()
+            self._nodes = nodes
+            self._sweeper = cgroup_stats.numa_memory(self._context.cgroups, nodes)
+        before = self._cpu_s
+        then_s = self._read_at_s
+        self._cpu_s = machine.numa_cpu_s(topology)
+        self._read_at_s = time.monotonic()
         cores = {
             node: rate
             for node, total in self._cpu_s.items()
@@ -86,7 +88,8 @@ async def _system_bytes(
 
 def _system_cores(whole: Mapping[int, float], tick: Tick) -> dict[int, float]:
     """Cgroup v2 does not say where CPU time was spent, so the system's is shared out like all."""
-    node, system = tick.usage(NODE), tick.usage(SYSTEM)
+    node = tick.usage(NODE)
+    system = tick.usage(SYSTEM)
     if not (node and system) or node.cores is None or system.cores is None:
         return {}
     share = system.cores / node.cores if node.cores else 0

@@ -46,10 +46,15 @@ class Budget:
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
-        self._cores, self._cpu_clock, self._clock, self._sleep = cores, cpu_clock, clock, sleep
-        self._cpu_s, self._at_s = cpu_clock(), clock()
+        self._cores = cores
+        self._cpu_clock = cpu_clock
+        self._clock = clock
+        self._sleep = sleep
+        self._cpu_s = cpu_clock()
+        self._at_s = clock()
 
     def pace(self) -> None:
         if (used_s := self._cpu_clock() - self._cpu_s) >= _BURST_S:
             self._sleep(max(self._at_s + used_s / self._cores - self._clock(), 0))
-            self._cpu_s, self._at_s = self._cpu_s + used_s, self._clock()
+            self._cpu_s = self._cpu_s + used_s
+            self._at_s = self._clock()

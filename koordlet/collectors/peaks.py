@@ -51,7 +51,8 @@ class Scale(NamedTuple):
         return self.upper_edge(bucket)
 
 
-CPU_SCALE, MEMORY_SCALE = Scale(0.025, 1024), Scale(5 << 20, 1 << 41)
+CPU_SCALE = Scale(0.025, 1024)
+MEMORY_SCALE = Scale(5 << 20, 1 << 41)
 
 
 class Model(msgspec.Struct, frozen=True, gc=False, rename="camel"):

@@ -116,13 +116,15 @@ def _tenants(pods: Iterable[Subject], applications: list[Subject]) -> tuple[str,
 
 class RosterKeeper:
     def __init__(self, source: Source, node_name: str) -> None:
-        self._source, self._node_name = source, node_name
+        self._source = source
+        self._node_name = node_name
         self._roster = Roster()
         self._made_from: object = None
         self._by_uid: dict[str, list[Subject]] = {}
 
     async def current(self) -> Roster:
-        source, node = self._source, self._source.node
+        source = self._source
+        node = self._source.node
         made_from = (
             source.revision,
             node.host.kubepods,
@@ -132,7 +134,8 @@ class RosterKeeper:
         if made_from == self._made_from:
             return self._roster
         levels: dict[Level, list[Subject]] = {level: [] for level in Level}
-        cgroups, by_uid = [], {}
+        cgroups = []
+        by_uid = {}
 
         def enlist(subjects: Iterable[Subject]) -> None:
             for subject in subjects:
@@ -149,5 +152,7 @@ class RosterKeeper:
             enlist(subjects)
         tenants = _tenants(levels[Level.POD], levels[Level.APPLICATION])
         roster = Roster(levels, tuple(cgroups), tenants)
-        self._roster, self._made_from, self._by_uid = roster, made_from, by_uid
+        self._roster = roster
+        self._made_from = made_from
+        self._by_uid = by_uid
         return roster

@@ -31,7 +31,8 @@ def gpu_key(key: str, card: str) -> str:
 
 class Sampler:
     def __init__(self, context: Context, history: History, most_open: int) -> None:
-        self._context, self._history = context, history
+        self._context = context
+        self._history = history
         trust_s = context.options.detail_interval_s
         self._sweeper = cgroup_stats.counters(context.cgroups, most_open, trust_s)
         self._last = Tick()
@@ -49,15 +50,18 @@ class Sampler:
             await every(self._context.options.sample_interval_s, self._sample)
 
     async def _sample(self) -> None:
-        context, last = self._context, self._last
+        context = self._context
+        last = self._last
         roster = await context.roster.current()
         machine, counters = await self._worker.run(self._read, roster.cgroups)
-        snapshot, policy = context.snapshot(), context.options.memory_policy_on(context.source.node)
+        snapshot = context.snapshot()
+        policy = context.options.memory_policy_on(context.source.node)
         tick = Tick(policy, counters, last.counters, snapshot.scan)
         await self._work_out(tick, roster, machine)
         if policy is not last.policy:
             self._history.forget_memory()
-        self._last, self._machine = tick, machine
+        self._last = tick
+        self._machine = machine
         context.post(context.options.sample_interval_s, tick=tick)
         await self._remember(tick, snapshot)
 
@@ -65,7 +69,8 @@ class Sampler:
         return self._context.machine.counters(), self._sweeper.read(cgroups)
 
     async def _work_out(self, tick: Tick, roster: Roster, machine: Counters) -> None:
-        done, before = tick.worked_out, self._last.worked_out
+        done = tick.worked_out
+        before = self._last.worked_out
         elapsed_s = machine.at_s - self._machine.at_s if self._machine else 0
         done[NODE] = tick.usage_from(NODE, machine, self._machine)
         async for subject in sliced(roster.of(Level.TIER, Level.POD, Level.APPLICATION)):
@@ -78,11 +83,13 @@ class Sampler:
         done[SYSTEM] = usage.remainder(done[NODE], tenants, before.get(SYSTEM), elapsed_s)
 
     async def _remember(self, tick: Tick, snapshot: Snapshot) -> None:
-        history, keys = self._history, set(tick.worked_out)
+        history = self._history
+        keys = set(tick.worked_out)
         async for key, own in sliced(tick.worked_out.items()):
             history.put(key, own.cores, own.memory.under(tick.policy) if own.memory else None)
         for key in (NODE, SYSTEM):
-            cores, sizes = snapshot.numa_cores.get(key, {}), snapshot.numa_bytes.get(key, {})
+            cores = snapshot.numa_cores.get(key, {})
+            sizes = snapshot.numa_bytes.get(key, {})
             for node in self._context.source.node.host.topology.resources:
                 history.put(numa_key(key, node), cores.get(node), sizes.get(node))
                 keys.add(numa_key(key, node))

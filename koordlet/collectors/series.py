@@ -75,7 +75,8 @@ def _memory_by_policy(seen: Snapshot, subject: Subject) -> Series:
 
 def _cold(field: str) -> Read:
     def read(seen: Snapshot, subject: Subject) -> Series:
-        own, label = seen.tick.usage(subject.key), more(mechanism=seen.tick.cold_mechanism)
+        own = seen.tick.usage(subject.key)
+        label = more(mechanism=seen.tick.cold_mechanism)
         return [(label, getattr(own.cold, field))] if own and own.cold else ()
 
     return read
@@ -102,10 +103,8 @@ def _disk(pair: Callable[[DiskIo], tuple[float | None, ...]]) -> Read:
 
 
 def _network(seen: Snapshot, subject: Subject) -> Series:
-    labels, own = (
-        (more(direction="ingress"), more(direction="egress")),
-        seen.traffic.get(subject.key),
-    )
+    labels = (more(direction="ingress"), more(direction="egress"))
+    own = seen.traffic.get(subject.key)
     return zip(labels, own, strict=True) if own else ()
 
 
@@ -171,7 +170,9 @@ def _application(seen: Snapshot, subject: Subject) -> Series:
     yield more(resource=keys.MEMORY), seen.tick.memory_bytes(subject.key)
 
 
-_POD, _CONTAINER, _APPLICATION = (Level.POD,), (Level.CONTAINER,), (Level.APPLICATION,)
+_POD = (Level.POD,)
+_CONTAINER = (Level.CONTAINER,)
+_APPLICATION = (Level.APPLICATION,)
 _CGROUPS = (Level.TIER, *_POD, *_CONTAINER, *_APPLICATION)
 _ALL = tuple(Level)
 _READ = (Level.NODE, *_CGROUPS)  # all but the system, whose figures are only a remainder

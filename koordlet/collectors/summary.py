@@ -14,17 +14,22 @@ from koordlet.model.sample import NODE, SYSTEM, Amount, GpuUse
 
 class Summariser:
     def __init__(self, history: History, seen: Snapshot, window_s: float) -> None:
-        self._history, self._seen, self._window_s = history, seen, window_s
+        self._history = history
+        self._seen = seen
+        self._window_s = window_s
         self._now_s = time.monotonic()
 
     async def report(
         self, roster: Roster, numa_nodes: Iterable[int], windows_s: Sequence[float]
     ) -> UsageReport | None:
         """None unless the node is being measured now."""
-        node, system = self._use(NODE), self._use(SYSTEM)
+        node = self._use(NODE)
+        system = self._use(SYSTEM)
         if not (node and system and self._seen.tick.memory_bytes(SYSTEM) is not None):
             return None
-        pods, applications, numa = [], [], {}
+        pods = []
+        applications = []
+        numa = {}
         async for subject in sliced(roster.of(Level.POD, Level.APPLICATION)):
             if (use := self._use(subject.key)) and subject.pod:
                 pods.append((subject.pod, use))
@@ -47,7 +52,9 @@ class Summariser:
         )
 
     def _means(self, key: str) -> tuple[float | None, float | None]:
-        mean, window_s, now_s = self._history.mean, self._window_s, self._now_s
+        mean = self._history.mean
+        window_s = self._window_s
+        now_s = self._now_s
         return mean(key, CPU, window_s, now_s), mean(key, MEMORY, window_s, now_s)
 
     def _amount(self, key: str) -> Amount | None:

@@ -22,7 +22,8 @@ class DiskCollector:
         await every(self._context.options.detail_interval_s, self._collect)
 
     async def _collect(self) -> None:
-        context, worker = self._context, self._context.worker
+        context = self._context
+        worker = self._context.worker
         roster = await context.roster.current()
         self._obstacle = await worker.run(cgroup_stats.disk_io_obstacle, context.cgroups)
         stacked = await worker.run(context.machine.stacked_disks)
@@ -50,7 +51,8 @@ class NetworkCollector:
 
     def _read(self, roster: Roster) -> dict[str, Traffic]:
         """A pod on the host's network has no counters of its own."""
-        context, proc_root = self._context, self._context.options.proc_root
+        context = self._context
+        proc_root = self._context.options.proc_root
         found = {NODE: context.machine.traffic()}
         for subject in roster.of(Level.POD):
             sandboxes = subject.pod.sandboxes.values() if subject.pod else ()

@@ -33,7 +33,8 @@ def usage_of(now: Counters, before: Counters | None, cold: Cold | None) -> Usage
         throttled = growth(now.throttled_periods, before.throttled_periods)
         if periods is not None and throttled is not None:
             throttled_share = min(throttled / periods, 1) if periods else 0
-    anonymous, cache = now.anonymous_bytes, now.cache_bytes
+    anonymous = now.anonymous_bytes
+    cache = now.cache_bytes
     if anonymous is None or cache is None:
         return Usage(now.cpu_s, cores, throttled_share, None, None)
     if cold:  # some may have been freed since the scan
@@ -58,10 +59,12 @@ def remainder(
     """The system's use. It is unknown if there are tenants and none of them could be read."""
     if not tenants:
         return node._replace(cpu_s=_integral(before, node.cores, elapsed_s))
-    taken, cores = combined(tenants, None, 0), None
+    taken = combined(tenants, None, 0)
+    cores = None
     if node.cores is not None and taken.cores is not None:
         cores = max(node.cores - taken.cores, 0)
-    memory, cold = _less(node.memory, taken.memory), _less(node.cold, taken.cold)
+    memory = _less(node.memory, taken.memory)
+    cold = _less(node.cold, taken.cold)
     return Usage(_integral(before, cores, elapsed_s), cores, None, memory, cold)
 
 

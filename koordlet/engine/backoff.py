@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-_FIRST_DELAY_S, _LONGEST_DELAY_S = 1, 300
+_FIRST_DELAY_S = 1
+_LONGEST_DELAY_S = 300
 
 
 @dataclass(frozen=True, slots=True)

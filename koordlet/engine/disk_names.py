@@ -25,7 +25,8 @@ class DiskNames:
         if not any(knob_of(s.knob) in ON_DISKS for group in plan.groups for s in group.applied):
             return plan
         if time.monotonic() > self._stale_at_s:
-            self._known, self._stale_at_s = {}, time.monotonic() + _TRUST_S
+            self._known = {}
+            self._stale_at_s = time.monotonic() + _TRUST_S
         return replace(plan, groups=tuple(self._group(group, plan) for group in plan.groups))
 
     def _group(self, group: Group, plan: Plan) -> Group:
@@ -47,7 +48,8 @@ class DiskNames:
         if kind == BlockType.POD_VOLUME:
             name = plan.volumes[name]
         elif kind != BlockType.VOLUME_GROUP:
-            kind, name = BlockType.DEVICE, said.knob.key
+            kind = BlockType.DEVICE
+            name = said.knob.key
         if not (disks := self._find(kind, name)):
             return [replace(said, withheld=f"no disk was found for {name}")]
         return [self._on(disk, said, said.knob.knob) for disk in disks]

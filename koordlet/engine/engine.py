@@ -171,7 +171,8 @@ class Engine:
         return trial.refusals.get(uid) or planner.plan_pod(pod, node).refusal
 
     def set_plugins(self, plugins: PluginDevices) -> None:
-        self._plugins, given = plugins, plugins.given
+        self._plugins = plugins
+        given = plugins.given
         if self.knows_pods and given:
             given = {pod.uid: given[pod.uid] for pod in self.running_pods() if pod.uid in given}
         self.learn(plugins=replace(plugins, given=given))
@@ -179,7 +180,8 @@ class Engine:
     # --- The governors ---
 
     def suppress(self, new: Suppression | None) -> None:
-        node, old = self.node, self.node.steering.suppression
+        node = self.node
+        old = self.node.steering.suppression
         self.node = replace(node, steering=replace(node.steering, suppression=new))
         if new != old:
             alone = (pod.uid for pod in suppression.cut_alone(self.pods, node))
@@ -215,7 +217,8 @@ class Engine:
         if channel is Channel.NRI and is_crio(name):
             self._doubt_stopped_sandboxes()
         self.metrics.connections.inc()
-        self.knows_pods, self.caught_up = True, False
+        self.knows_pods = True
+        self.caught_up = False
         self.placement.refusals.clear()  # so that nothing is placed before the ledger is squared
         self.node = replace(self.node, runtime=self.link.abilities)
         containers = [one for pod in self.pods for one in pod.containers.values()]
@@ -345,7 +348,8 @@ class Engine:
     async def start_container(self, pod: Pod, seen: Container) -> None:
         """The container's cgroup exists and its command has not run: our last chance."""
         plan = self.plan(self.pods.observe_container(pod, seen))
-        ready, group = self.writer.readiness.get(pod.uid), plan.group(seen.cgroup)
+        ready = self.writer.readiness.get(pod.uid)
+        group = plan.group(seen.cgroup)
         if ready and group and ready.leaves_nothing_to_write(plan, group):
             self.reconciler.mark([pod.uid])
         elif self._writes(plan):
@@ -424,7 +428,8 @@ class Engine:
 
     def _adopt(self, node: NodeState, *, everyone: bool = False) -> None:
         """Make a node state ours, and have the plans that it may change applied."""
-        old, self.node = self.node, node
+        old = self.node
+        self.node = node
         if node.ledger is not old.ledger:
             changed = [uid for uid, now in node.ledger.items() if now is not old.ledger.get(uid)]
             self.reconciler.mark(changed)

@@ -110,9 +110,12 @@ def statuses(
     actions: Mapping[str, str] | None = None,
 ) -> list[FeatureStatus]:
     """`faults` show only when a feature is tried. `actions` are what each is doing now."""
-    faults, actions, found = faults or {}, actions or {}, []
+    faults = faults or {}
+    actions = actions or {}
+    found = []
     for feature in Feature:
-        mechanism, fault = _mechanism(feature, node), faults.get(feature)
+        mechanism = _mechanism(feature, node)
+        fault = faults.get(feature)
         needs_runtime = feature in _ONLY_FOR_PODS or not node.policy.slo.host_applications
         lack = _unavailable(feature, node) or ((fault, "") if fault else None)
         if not lack and runtime_problem and needs_runtime and feature not in _NOT_FOR_PODS:
@@ -195,7 +198,8 @@ def _mechanism(feature: Feature, node: NodeState) -> str:
 
 def _switched_off(feature: Feature, node: NodeState) -> tuple[str, str] | None:
     """Which of the operator's flags has a feature off, and what would help."""
-    options, fields = node.options, _fields(feature, node)
+    options = node.options
+    fields = _fields(feature, node)
     if gate := options.gates.obstacle(*feature.gates):
         return f"the {gate} gate is off", f"--feature-gates={gate}=true"
     if options.ceded.issuperset(fields):

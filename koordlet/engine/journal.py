@@ -236,7 +236,8 @@ class Journal:
             return
         try:
             self._open(self._path)
-            self._lines, self.problem = len(self._entries), ""
+            self._lines = len(self._entries)
+            self.problem = ""
             self._clear_gap_marks(self._path)
         except OSError as error:
             self._fail(error)

@@ -89,7 +89,10 @@ class Link:
         return _OUT_OF_REACH.get(self.channel or Channel.NRI, {})
 
     def connected(self, channel: Channel, name: str, version: str) -> None:
-        self.channel, self.name, self.version, self.config = channel, name, version, None
+        self.channel = channel
+        self.name = name
+        self.version = version
+        self.config = None
         self.sandboxes_in_doubt = set()
         self.problems.pop(channel, None)
 

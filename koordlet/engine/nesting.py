@@ -60,7 +60,8 @@ def settle(rule: Rule[V], current: Mapping[str, V], wanted: Mapping[str, V]) -> 
     bounds: dict[str, V] = {}
     leaders = set(wanted)
     for cgroup in sorted(current, key=lambda path: (path.rstrip("/").count("/"), path)):
-        value, parent = aims[cgroup], posixpath.dirname(cgroup)
+        value = aims[cgroup]
+        parent = posixpath.dirname(cgroup)
         if parent in final:
             is_copy = rule.copied and parent in leaders and current[cgroup] == current[parent]
             if is_copy and cgroup not in wanted:

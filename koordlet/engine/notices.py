@@ -31,7 +31,8 @@ class Notices:
         if plan.warnings:
             self._warned[plan.owner] = plan.warnings
 
-        dealt_with, grace_s = self._missed.pop(plan.owner, {}), dict(restarts)
+        dealt_with = self._missed.pop(plan.owner, {})
+        grace_s = dict(restarts)
         for container_id in plan.missed:
             is_done = dealt_with.get(container_id, False)
             if container_id in grace_s and not is_done:

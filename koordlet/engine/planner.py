@@ -148,7 +148,8 @@ def _names_volumes(node: NodeState) -> bool:
 
 def _volumes(pod: Pod) -> dict[str, str]:
     """By their directories' names, and by the spec's: a claim's directory is named otherwise."""
-    volumes, specs = {}, {spec.name: spec.volumes for spec in pod.specs}
+    volumes = {}
+    specs = {spec.name: spec.volumes for spec in pod.specs}
     for one in pod.containers.values():
         for destination, source in one.outfit.mounts.items():
             if match := _KUBELETS_VOLUME.search(source):

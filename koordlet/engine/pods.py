@@ -22,7 +22,8 @@ class Pods:
         for entry in journal:
             if entry.place is Place.SPEC:
                 knob = Knob(entry.knob)
-                asked, given = knob.parse(entry.earlier), knob.parse(entry.ours[0])
+                asked = knob.parse(entry.earlier)
+                given = knob.parse(entry.ours[0])
                 self._journaled.setdefault(entry.cgroup, {})[knob] = asked, given
 
     def __iter__(self) -> Iterator[Pod]:
@@ -58,7 +59,8 @@ class Pods:
         resized = {pod.uid for pod in self if pod.is_resized}
         unlisted = [pod for pod in self if pod.is_standalone]
         expected = [pod for pod in self if EXPECTED in pod.sandboxes]
-        self._pods, self._uid_of_sandbox = {}, {}
+        self._pods = {}
+        self._uid_of_sandbox = {}
         for pod in unlisted:
             self.add_sandbox(pod)
         for pod in expected:

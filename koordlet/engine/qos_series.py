@@ -14,7 +14,8 @@ from koordlet.model.knob import Knob
 
 def render(engine: Engine, roster: Roster, figures: Figures | None) -> Iterator[str]:
     """The containers' figures are the journal's: what was last written."""
-    journal, node = engine.writer.journal, label_text(node=engine.metrics.node_name)
+    journal = engine.writer.journal
+    node = label_text(node=engine.metrics.node_name)
     if figures and (held := engine.node.steering.suppression):
         kind, cores = (
             ("cpuset", len(held.cpus)) if held.cpus else ("cfsQuota", figures.budget / 1000)

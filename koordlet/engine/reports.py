@@ -39,7 +39,8 @@ HOST_TITLE = "host"  # `explain host` is about what is set outside all pods
 
 async def explain(engine: Engine, shaper: Shaper, title: str) -> Json:
     """A name alone is a pod's in the default namespace, or else a host application's."""
-    node, in_full = engine.node, title if "/" in title else f"default/{title}"
+    node = engine.node
+    in_full = title if "/" in title else f"default/{title}"
     applications = {one.title: one for one in applications_on(node)}
     if pods := [pod for pod in engine.pods if pod.title == in_full]:
         return await _explain_pod(engine, shaper, sorted(pods, key=lambda pod: pod.running)[-1])
@@ -60,11 +61,10 @@ async def explain(engine: Engine, shaper: Shaper, title: str) -> Json:
 
 
 async def _explain_pod(engine: Engine, shaper: Shaper, pod: Pod) -> Json:
-    node, plan = engine.node, engine.plan(pod)
-    warnings, allocation = (
-        [*plan.warnings, *features.unmet_requests(node)],
-        node.ledger.get(pod.uid),
-    )
+    node = engine.node
+    plan = engine.plan(pod)
+    warnings = [*plan.warnings, *features.unmet_requests(node)]
+    allocation = node.ledger.get(pod.uid)
     if not (is_ours := planner.is_ours(pod.parent, node)):
         warnings.append(
             f"left alone: it is outside --kubelet-cgroup-root {node.options.cgroup_root}"
@@ -114,7 +114,8 @@ async def _explain_application(engine: Engine, shaper: Shaper, one: Application)
 
 def _above(cgroup: str, engine: Engine) -> list[Plan]:
     """What is set on the cgroups that hold this one."""
-    owners, node = (NODE, SUPPRESSION, PROTECTION, BATCH_PARENTS), engine.node
+    owners = (NODE, SUPPRESSION, PROTECTION, BATCH_PARENTS)
+    node = engine.node
     plans = (node_plans.plan_for(owner, node, engine.running_pods()) for owner in owners)
     return [
         replace(plan, groups=tuple(g for g in plan.groups if layout.is_within(cgroup, g.cgroup)))
@@ -126,7 +127,8 @@ async def _outcome(engine: Engine, shaper: Shaper, plans: list[Plan], warnings: 
     def read() -> list[Json]:
         return [_row(*found) for plan in plans for found in engine.writer.read_back(plan)]
 
-    rival, rows = engine.node.rival, await engine.reconciler.worker.run(read)
+    rival = engine.node.rival
+    rows = await engine.reconciler.worker.run(read)
     for plan in plans:
         for group, setting in ((g, s) for g in plan.groups for s in g.settings):
             if setting.knob in ON_NETWORK:
@@ -179,7 +181,8 @@ def diagnose(
     faults: Mapping[Feature, str] | None = None,
     actions: Mapping[str, str] | None = None,
 ) -> Json:
-    host, kubepods = node.host, node.host.kubepods
+    host = node.host
+    kubepods = node.host.kubepods
     return {
         "runtime": {
             "name": link.runtime.strip(),

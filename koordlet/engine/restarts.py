@@ -15,7 +15,8 @@ _GRACE_S = 30  # Kubernetes' default
 def due(pod: Pod, plan: Plan, node: NodeState) -> Iterator[tuple[str, int]]:
     """Each container's id, and the seconds that it gets to stop in."""
     for container_id in plan.missed:
-        container, injection = pod.containers[container_id], plan.injections.get(container_id)
+        container = pod.containers[container_id]
+        injection = plan.injections.get(container_id)
         if injection and injection.obstacle:
             continue  # it would only be refused, so it is better left running
         spec = next((one for one in pod.specs if one.name == container.name), None)

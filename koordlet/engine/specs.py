@@ -14,12 +14,15 @@ from koordlet.model.plan import Group, Plan
 
 class Specs:
     def __init__(self, journal: Journal, speller: Speller, cgroups: Cgroups) -> None:
-        self._journal, self._speller, self._cgroups = journal, speller, cgroups
+        self._journal = journal
+        self._speller = speller
+        self._cgroups = cgroups
 
     def is_behind(self, group: Group) -> bool:
         if group.container is None:
             return False
-        spec, requested = group.container.spec, group.container.requested
+        spec = group.container.spec
+        requested = group.container.requested
         ours = [knob for knob, given in spec.items() if requested.get(knob, UNSET[knob]) != given]
         keys = [(group.cgroup, knob, Place.SPEC) for knob in ours]
         # crun's inner cgroup did not yet exist when the reply was journaled.
@@ -29,12 +32,15 @@ class Specs:
 
     def note(self, plan: Plan, group: Group, reply: Values | None = None) -> None:
         assert group.container
-        journal, spell = self._journal, self._speller.spell
+        journal = self._journal
+        spell = self._speller.spell
         spec = {**group.container.spec, **(reply or {})}
         features = {setting.knob: setting.feature.value for setting in group.settings}
-        entries, finished = [], []
+        entries = []
+        finished = []
         for knob, unset in UNSET.items():
-            asked, given = group.container.requested.get(knob, unset), spec.get(knob, unset)
+            asked = group.container.requested.get(knob, unset)
+            given = spec.get(knob, unset)
             old = journal.get((group.cgroup, knob, Place.FILE))
             if asked == given:
                 finished.append((group.cgroup, knob, Place.SPEC))
@@ -43,7 +49,8 @@ class Specs:
                 continue
             known = journal.get((group.cgroup, knob, Place.SPEC))
             head = (plan.owner, plan.title, features.get(knob, known.feature if known else ""))
-            earlier, ours = spell(group, knob, asked)[0], spell(group, knob, given)
+            earlier = spell(group, knob, asked)[0]
+            ours = spell(group, knob, given)
             if old:  # the file holds one of these until the runtime has written it
                 ours = tuple(dict.fromkeys((*ours, *old.ours[:3])))
             entries.append(Entry(*head, group.cgroup, knob, Place.SPEC, str(asked), (str(given),)))

@@ -28,11 +28,13 @@ def corrected(pods: Iterable[Pod], writer: Writer) -> list[Pod]:
 
 
 def _corrected(container: Container, writer: Writer) -> Container:
-    applied, stale = {}, {}
+    applied = {}
+    stale = {}
     for knob, unset in UNSET.items():
         reported = container.spec.get(knob, unset)
         if (value := _last_applied(container, knob, reported, writer)) != reported:
-            applied[knob], stale[knob] = value, reported
+            applied[knob] = value
+            stale[knob] = reported
     return replace(container, spec={**container.spec, **applied}, stale=stale)
 
 

@@ -38,7 +38,9 @@ class Trees:
         self, knob: Knob, wanted: Mapping[str, Value], unborn: str | None = None
     ) -> tuple[list[tuple[str, str]], dict[str, Value]]:
         """The writes to make, and where they end. `unborn` is a cgroup that is yet to be made."""
-        cgroups, rule, family = self._cgroups, nesting.RULES[knob], set(wanted)
+        cgroups = self._cgroups
+        rule = nesting.RULES[knob]
+        family = set(wanted)
         if not rule.copied and any(c.startswith(f"{self._unlimited_below}/") for c in wanted):
             self.doubt()
         for cgroup, value in wanted.items():

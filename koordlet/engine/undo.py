@@ -46,7 +46,8 @@ def undo_all(writer: Writer) -> Undone:
         writer.converge(Plan(owner, titles.get(owner, "node")))
 
     def outcome(entry: Entry, note: str = "") -> Outcome:
-        file, now = writer.cgroups.dialect.label(entry.control), _read(writer, entry)
+        file = writer.cgroups.dialect.label(entry.control)
+        now = _read(writer, entry)
         return Outcome(entry.title, entry.cgroup, file, (now or "").replace("\n", " "), note)
 
     undone = Undone(kept=[outcome(entry) for entry in kept])

@@ -21,10 +21,12 @@ Json = dict[str, Any]
 
 async def top(collectors: Collectors, node: NodeState) -> Json:
     """A figure that is not known is null."""
-    (roster, seen), context = await collectors.look(), collectors.context
+    roster, seen = await collectors.look()
+    context = collectors.context
     subjects = roster.of(Level.POD, Level.APPLICATION)
     cpusets = await context.worker.run(_cpusets, context.cgroups, subjects)
-    pods, applications = [], []
+    pods = []
+    applications = []
     async for subject, cpus in sliced(zip(subjects, cpusets, strict=True)):
         figures = {"cpus": str(cpus) or None, **_figures(seen, subject.key, subject.parts)}
         if pod := subject.pod:
@@ -54,7 +56,8 @@ def _cpusets(cgroups: Cgroups, subjects: Sequence[Subject]) -> list[CpuSet]:
 
 
 def _figures(seen: Snapshot, key: str, parts: Sequence[str] = ()) -> Json:
-    own, stalls = seen.tick.usage(key), seen.pressure.get(key, {})
+    own = seen.tick.usage(key)
+    stalls = seen.pressure.get(key, {})
     # A cgroup counts only throttling by its own quota, so a pod's says nothing of its containers'.
     shares = (one.throttled_share for one in (own, *map(seen.tick.usage, parts)) if one)
     return {
@@ -73,7 +76,8 @@ def _figures(seen: Snapshot, key: str, parts: Sequence[str] = ()) -> Json:
 
 async def of_one(collectors: Collectors, uid: str = "", cgroup: str = "") -> Json:
     """A pod's, or a host application's. A window is listed once its samples span half of it."""
-    (roster, seen), now_s = await collectors.look(), time.monotonic()
+    roster, seen = await collectors.look()
+    now_s = time.monotonic()
     found = ((one.key, one.parts) for one in roster.of(Level.POD) if one.pod and one.pod.uid == uid)
     key, parts = next(found, (cgroup, ()))
     windows = []

@@ -80,13 +80,15 @@ class Writer:
         metrics: Metrics,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.kernel, self.cgroups = kernel, kernel.cgroups
+        self.kernel = kernel
+        self.cgroups = kernel.cgroups
         self.journal = journal
         self.speller = Speller(kernel.cgroups)
         self.specs = Specs(journal, self.speller, kernel.cgroups)
         self.marks = Marks(kernel, journal, metrics)
         self.drift = Drift()
-        self._trees, self._disk_names = Trees(kernel.cgroups), DiskNames(kernel)
+        self._trees = Trees(kernel.cgroups)
+        self._disk_names = DiskNames(kernel)
         self._metrics = metrics
         self._clock = clock
         self._notes: dict[str, _Notes] = {}
@@ -134,7 +136,8 @@ class Writer:
         return not (changes or notes.unplaced)
 
     def _with_disks(self, named: Plan, notes: _Notes) -> Plan:
-        plan, unplaced = self._disk_names.resolved(named), set()
+        plan = self._disk_names.resolved(named)
+        unplaced = set()
         if plan is not named:
             unplaced = {s.withheld for group in plan.groups for s in group.settings}
             unplaced -= {"", *(s.withheld for group in named.groups for s in group.settings)}
@@ -159,9 +162,11 @@ class Writer:
 
     def _undoings(self, plan: Plan) -> list[_Change]:
         live = {group.cgroup: {s.knob for s in group.applied} for group in plan.groups}
-        changes, finished = [], []
+        changes = []
+        finished = []
         for entry in self.journal.owned_by(plan.owner):
-            cgroup, knob = entry.cgroup, entry.control
+            cgroup = entry.cgroup
+            knob = entry.control
             if entry.place not in (Place.FILE, Place.SPEC):
                 continue
             if entry.place is Place.SPEC or knob in live.get(cgroup, ()):
@@ -189,7 +194,8 @@ class Writer:
         return entry.earlier or str(self.cgroups.effective(parent, knob_of(entry.control)))
 
     def _repairs(self, plan: Plan, notes: _Notes) -> list[_Change]:
-        changes, in_step = [], {}
+        changes = []
+        in_step = {}
         for group in plan.groups:
             for setting in group.on_files:
                 key = cgroup, knob = group.cgroup, setting.knob
@@ -206,7 +212,8 @@ class Writer:
                 level = logging.DEBUG if setting.is_routine else logging.INFO
                 if self._has_drifted(key, current, spellings, notes):
                     self._metrics.drift_repairs.inc()
-                    reason, level = f"something else changed it, and {reason}", logging.INFO
+                    reason = f"something else changed it, and {reason}"
+                    level = logging.INFO
                 changes.append(
                     _Change(cgroup, knob, current, spellings, setting.feature, reason, False, level)
                 )
@@ -217,7 +224,8 @@ class Writer:
         self, key: _Key, current: str, spellings: tuple[str, ...], notes: _Notes
     ) -> bool:
         """A value that is steered may be due to change in the same moment as it is reset."""
-        seen, old = notes.seen_in_step.get(key), self.journal.get((*key, Place.FILE))
+        seen = notes.seen_in_step.get(key)
+        old = self.journal.get((*key, Place.FILE))
         return seen == spellings or bool(seen and old and current not in (*seen, *old.ours))
 
     def _spell(
@@ -296,7 +304,8 @@ class Writer:
 
     def _conclude(self, plan: Plan, change: _Change, cause: str | None, notes: _Notes) -> None:
         key = cgroup, knob = change.cgroup, change.knob
-        text, last = change.spellings[0], notes.failures.pop(key, None)
+        text = change.spellings[0]
+        last = notes.failures.pop(key, None)
         place = f" of {name}" if (name := posixpath.basename(cgroup)) else ""
         what = f"{plan.title}: {self.cgroups.dialect.label(knob)}{place}"
         actual = self.kernel.read(cgroup, knob)
@@ -326,7 +335,8 @@ class Writer:
         self, cgroup: str, knob: Control, text: str, *, is_undoing: bool = False
     ) -> None:
         if unit := layout.unit_of(cgroup):
-            version, period_us = self.cgroups.version, self.cgroups.period_us(cgroup, knob, text)
+            version = self.cgroups.version
+            period_us = self.cgroups.period_us(cgroup, knob, text)
             if twin := unit_property(knob, text, version, period_us, is_undoing=is_undoing):
                 self.kernel.systemd.set_property(
                     unit, *twin, knob.key if isinstance(knob, Keyed) else ""
@@ -381,7 +391,8 @@ class Writer:
                 yield group, setting, read(plan, group, setting)
 
     def _read_back(self, plan: Plan, group: Group, setting: Setting) -> Reading:
-        cgroup, knob = group.cgroup, setting.knob
+        cgroup = group.cgroup
+        knob = setting.knob
         actual = self.kernel.read(cgroup, knob)
         spellings = self._spell(plan, group, setting, actual)
         failure = self.failure(plan.owner, cgroup, knob)

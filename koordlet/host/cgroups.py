@@ -142,7 +142,8 @@ class Cgroups:
 
     def missing_knobs(self) -> dict[str, str]:
         """The knobs that this kernel lacks, and why."""
-        missing, usually = {}, lacking_in_mainline(self.version)
+        missing = {}
+        usually = lacking_in_mainline(self.version)
         available = self._roots.keys() if self.version == 1 else self._v2_controllers()
         samples = {"cpu": self._sample(Knob.CPU_SHARES), "memory": self._sample(Knob.MEMORY_LIMIT)}
         for knob in (*(set(Knob) - ON_HOST - NOT_IN_FILES), RECLAIM):
@@ -185,7 +186,8 @@ class Cgroups:
 
     def find_units(self, names: Collection[str]) -> dict[str, str]:
         """The cgroups of those of some systemd units that are running."""
-        found, slices = dict[str, str](), ["/"]
+        found = dict[str, str]()
+        slices = ["/"]
         while slices and len(found) < len(names):
             for cgroup in self.children(slices.pop(0), Knob.MEMORY_LIMIT):
                 if (name := os.path.basename(cgroup)) in names and not self._is_left_over(cgroup):
@@ -202,7 +204,8 @@ class Cgroups:
 
 def _write_v1_memory(directory: str, limit: int) -> None:
     """v1 wants the memory limit to stay at or under the memory-and-swap limit."""
-    limit_file, swap_file = f"{directory}/memory.limit_in_bytes", f"{directory}/{_SWAP_LIMIT}"
+    limit_file = f"{directory}/memory.limit_in_bytes"
+    swap_file = f"{directory}/{_SWAP_LIMIT}"
     paths = [limit_file]
     if (swap := read_text(swap_file)) is not None:
         if limit < 0 or limit > int(swap):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from koordlet.host._native import ffi, lib
 
-NEW, NONE = lib.KL_NEW_COOKIE, lib.KL_NO_COOKIE
+NEW = lib.KL_NEW_COOKIE
+NONE = lib.KL_NO_COOKIE
 _OBSTACLES = {
     errno.EINVAL: "the kernel has no core scheduling (CONFIG_SCHED_CORE)",
     errno.ENODEV: "no core has a second thread, so the kernel gives no cookies",
@@ -20,7 +21,8 @@ class Cookies:
 
     def of(self, tids: Sequence[int]) -> dict[int, int]:
         """Those that have ended are left out. Raises OSError."""
-        cookies, errors = ffi.new("uint64_t[]", len(tids)), ffi.new("int[]", len(tids))
+        cookies = ffi.new("uint64_t[]", len(tids))
+        errors = ffi.new("int[]", len(tids))
         lib.kl_cookies_of(tids, len(tids), cookies, errors)
         for error in set(errors) - {0, errno.ESRCH}:
             raise OSError(error, os.strerror(error))

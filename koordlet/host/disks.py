@@ -23,7 +23,9 @@ class Disks:
     """Each method gives nothing for a name that it cannot find."""
 
     def __init__(self, sys_root: Path, proc_root: Path, dev_root: Path) -> None:
-        self._sys_root, self._proc_root, self._dev_root = sys_root, proc_root, dev_root
+        self._sys_root = sys_root
+        self._proc_root = proc_root
+        self._dev_root = dev_root
 
     def of_device(self, name: str) -> list[Disk]:
         """Takes "/dev/sda1", "sda", "8:0", a link such as those in /dev/disk/by-id, or "*"."""

@@ -2,7 +2,8 @@
 
 from koordlet.model.knob import IO_LIMITS, Keyed, Knob
 
-_NO_LIMIT, _NO_WEIGHT = "max", "default"
+_NO_LIMIT = "max"
+_NO_WEIGHT = "default"
 
 
 def blank(control: Keyed) -> str:

@@ -13,7 +13,8 @@ from koordlet.host.symlinks import resolve_in
 
 # The units that its installer writes, by the name of the process.
 UNITS = {"k3s-server": "k3s.service", "k3s-agent": "k3s-agent.service"}
-_CONFIG, _DATA_DIR = "/etc/rancher/k3s/config.yaml", "/var/lib/rancher/k3s"
+_CONFIG = "/etc/rancher/k3s/config.yaml"
+_DATA_DIR = "/var/lib/rancher/k3s"
 
 
 def kubelet_flags(process_name: str, root: Path) -> dict[str, str]:

@@ -13,7 +13,9 @@ from koordlet.model.knob import ON_HOST, Control, Keyed, Knob
 
 class Kernel:
     def __init__(self, cgroups: Cgroups, roots: Roots, systemd: Systemd) -> None:
-        self.cgroups, self.roots, self.systemd = cgroups, roots, systemd
+        self.cgroups = cgroups
+        self.roots = roots
+        self.systemd = systemd
         self.tasks = TaskFiles(cgroups, roots.proc)
         self.cookies = Cookies()
         self.resctrl = Resctrl(roots.resctrl, roots.proc, systemd)

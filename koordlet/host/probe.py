@@ -15,7 +15,9 @@ class Probe:
     """`look` is cheap enough to call on every pass, so new CPUs and huge pages are noticed."""
 
     def __init__(self, kernel: Kernel, cgroup_root: str | None) -> None:
-        self._kernel, self._cgroups, self._systemd = kernel, kernel.cgroups, kernel.systemd
+        self._kernel = kernel
+        self._cgroups = kernel.cgroups
+        self._systemd = kernel.systemd
         self._sys_root = sys_root = kernel.roots.sys
         self._search_below = cgroup_root or "/"
         self._topology = sysfs.read_topology(sys_root)

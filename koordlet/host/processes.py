@@ -30,7 +30,8 @@ class ProcessFinder:
     """Finds programs by name. A node has thousands of processes, so only new ones are looked at."""
 
     def __init__(self, proc_root: Path, names: Collection[str]) -> None:
-        self._proc_root, self._names = proc_root, names
+        self._proc_root = proc_root
+        self._names = names
         self._seen: set[str] = set()
         self._settled: set[str] = set()  # seen twice, so past the exec that follows a fork
 

@@ -18,11 +18,13 @@ _FREE_SWAP = re.compile(r"SwapFree:\s*[1-9]")
 
 class Reclaim:
     def __init__(self, cgroups: Cgroups, proc_root: Path) -> None:
-        self._cgroups, self._proc_root = cgroups, proc_root
+        self._cgroups = cgroups
+        self._proc_root = proc_root
 
     def look(self, cgroup: str) -> Reclaimable | None:
         home = self._cgroups.directory(cgroup, Knob.MEMORY_LIMIT)
-        used, stat = read_number(f"{home}/memory.current"), read_text(f"{home}/memory.stat")
+        used = read_number(f"{home}/memory.current")
+        stat = read_text(f"{home}/memory.stat")
         if used is None or stat is None:
             return None
         floors = (read_text(f"{home}/memory.{name}") or "0" for name in ("min", "low"))

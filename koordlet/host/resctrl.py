@@ -15,13 +15,16 @@ from koordlet.model.resctrl import Bandwidth, Cache, Resources, Schemata, Unit, 
 DEFAULT_GROUP = "."
 _ON_THE_HOST = "/sys/fs/resctrl"
 _NOT_GROUPS = ("info", "mon_data", "mon_groups")
-_UNLIMITED_MEGABYTES, _AMD_UNLIMITED = 2**32 - 1, 2048
+_UNLIMITED_MEGABYTES = 2**32 - 1
+_AMD_UNLIMITED = 2048
 _MOUNT_WAIT_S = 2
 
 
 class Resctrl:
     def __init__(self, mount: Path, proc_root: Path, systemd: Systemd) -> None:
-        self.mount, self._proc_root, self._systemd = mount, proc_root, systemd
+        self.mount = mount
+        self._proc_root = proc_root
+        self._systemd = systemd
 
     def is_mounted(self) -> bool:
         return os.path.isdir(self.mount / "info")
@@ -51,7 +54,8 @@ class Resctrl:
             time.sleep(0.02)
 
     def resources(self) -> Resources:
-        info, lines = self.mount / "info", self.schemata(DEFAULT_GROUP)
+        info = self.mount / "info"
+        lines = self.schemata(DEFAULT_GROUP)
         exclusive = [
             self.schemata(group)
             for group in self.groups()
@@ -70,12 +74,16 @@ class Resctrl:
 
     def _bandwidth(self, lines: Schemata) -> Bandwidth:
         """No file names the unit. The default group is unlimited, or nearly always is."""
-        info, largest = self.mount / "info/MB", max(lines["MB"].values())
-        unit, unlimited = Unit.PERCENT, 100
+        info = self.mount / "info/MB"
+        largest = max(lines["MB"].values())
+        unit = Unit.PERCENT
+        unlimited = 100
         if largest > 2**20:
-            unit, unlimited = Unit.MEGABYTES, _UNLIMITED_MEGABYTES
+            unit = Unit.MEGABYTES
+            unlimited = _UNLIMITED_MEGABYTES
         elif largest > 100 or read_number(info / "delay_linear") == 0:  # only AMD's is not linear
-            unit, unlimited = Unit.EIGHTHS, max(largest, _AMD_UNLIMITED)
+            unit = Unit.EIGHTHS
+            unlimited = max(largest, _AMD_UNLIMITED)
         least, step = (
             read_number(info / name) or 1 for name in ("min_bandwidth", "bandwidth_gran")
         )

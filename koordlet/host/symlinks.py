@@ -11,7 +11,9 @@ _MAX_LINKS = 40  # as in the kernel
 
 def resolve_in(root: Path, path: str | Path) -> Path:
     """Where `path` leads for a process whose root directory is `root`. It need not exist."""
-    resolved, pending, links = PurePosixPath("/"), list(Path("/", path).parts), 0
+    resolved = PurePosixPath("/")
+    pending = list(Path("/", path).parts)
+    links = 0
     while pending and links < _MAX_LINKS:
         step = PurePosixPath(os.path.normpath(resolved / pending.pop(0)))
         try:

@@ -56,7 +56,8 @@ def unit_property(
     control: Control, text: str, cgroup_version: int, period_us: int, *, is_undoing: bool = False
 ) -> tuple[str, Variant] | None:
     """The property that makes systemd write `text` to the knob's file, if there is one."""
-    knob, v2 = knob_of(control), cgroup_version == 2
+    knob = knob_of(control)
+    v2 = cgroup_version == 2
     if knob is Knob.CPU_IDLE:
         return ("CPUWeight", ("t", _IDLE_WEIGHT if int(text) else 1)) if v2 else None
     if not (known := (_PROPERTIES if v2 else _V1_PROPERTIES).get(knob)):

@@ -19,12 +19,14 @@ class Tasks:
 
 class TaskFiles:
     def __init__(self, cgroups: Cgroups, proc_root: Path) -> None:
-        self._cgroups, self._proc_root = cgroups, proc_root
+        self._cgroups = cgroups
+        self._proc_root = proc_root
         self.own_pid = os.getpid()
 
     def of(self, cgroup: str) -> Tasks | None:
         """None if there is no such cgroup. The daemon itself is in no answer."""
-        cgroups, knob = self._cgroups, Knob.MEMORY_LIMIT  # systemd has units in this v1 hierarchy
+        cgroups = self._cgroups
+        knob = Knob.MEMORY_LIMIT  # systemd has units in this v1 hierarchy
         if not cgroups.exists(cgroup, knob):
             return None
         homes = [
@@ -32,10 +34,12 @@ class TaskFiles:
         ]
         lists = {path: read_whole(path) for path in (f"{home}/cgroup.procs" for home in homes)}
         name = "cgroup.threads" if cgroups.version == 2 else "tasks"
-        pids, tids = _ids(lists.values()), _ids(read_whole(f"{home}/{name}") for home in homes)
+        pids = _ids(lists.values())
+        tids = _ids(read_whole(f"{home}/{name}") for home in homes)
         if self.own_pid in pids:
             own = {self.own_pid, *map(int, os.listdir("/proc/self/task"))}
-            pids, tids = pids - own, tids - own
+            pids = pids - own
+            tids = tids - own
         return Tasks(tuple(sorted(pids)), tuple(sorted(tids)), lists)
 
     def parent_of(self, pid: int) -> int | None:

@@ -14,7 +14,8 @@ _FEATURE_FILES = (
 
 class Tunables:
     def __init__(self, proc_root: Path, sys_root: Path) -> None:
-        self._proc_root, self._sys_root = proc_root, sys_root
+        self._proc_root = proc_root
+        self._sys_root = sys_root
 
     def read(self, control: Keyed) -> str | None:
         text = read_text(self._path(control))

@@ -85,7 +85,8 @@ class Watch(events.FileSystemEventHandler):
 def link_chain(path: Path) -> list[str]:
     """Each symlink on the way to a file, and the file. A ConfigMap changes by swapping one."""
     chain: list[str] = []
-    resolved, pending = "/", list(path.absolute().parts)
+    resolved = "/"
+    pending = list(path.absolute().parts)
     while pending and len(chain) < _MAX_LINKS:
         step = os.path.normpath(os.path.join(resolved, pending.pop(0)))
         try:
@@ -127,7 +128,8 @@ class FollowedFile(Generic[T]):
 
     async def follow(self, deliver: Callable[[T], None], *, quiet_s: float, poll_s: float) -> None:
         """Deliver the value after each change, and every `poll_s` in case one was missed."""
-        watch, worker = Watch(quiet_s), Worker(f"read {self.path.name}")
+        watch = Watch(quiet_s)
+        worker = Worker(f"read {self.path.name}")
 
         def reload() -> T:
             # The path itself too: below /proc/1/root, only the kernel can follow it.

@@ -30,7 +30,8 @@ class YarnContainers:
     """For one thread at a time."""
 
     def __init__(self, cgroups: Cgroups, proc_root: Path) -> None:
-        self._cgroups, self._proc_root = cgroups, proc_root
+        self._cgroups = cgroups
+        self._proc_root = proc_root
         self._sweeper = cgroup_stats.counters(cgroups, most_open=0)
         self._last: dict[str, Counters] = {}
 
@@ -41,11 +42,13 @@ class YarnContainers:
         )
         pids = {one: self._pids(one) for one in children if _NAME.fullmatch(os.path.basename(one))}
         table = self._sweeper.read([cgroup for cgroup, own in pids.items() if own])
-        last, self._last = self._last, dict(table)
+        last = self._last
+        self._last = dict(table)
         found = []
         for cgroup, now in self._last.items():
             before = last.get(cgroup, now)
-            used_s, span_s = (now.cpu_s or 0) - (before.cpu_s or 0), now.at_s - before.at_s
+            used_s = (now.cpu_s or 0) - (before.cpu_s or 0)
+            span_s = now.at_s - before.at_s
             # On cgroup v1, a NodeManager makes no memory cgroups unless it is told to.
             memory = now.anonymous_bytes or sum(map(self._resident, pids[cgroup]))
             millis = 1000 * used_s / span_s if span_s else 0

@@ -11,7 +11,8 @@ class Backoff:
         self._longest_s = longest_s
 
     def next_s(self, at_least_s: float = 0) -> float:
-        delay_s, self._next_s = self._next_s, min(self._next_s * 2, self._longest_s)
+        delay_s = self._next_s
+        self._next_s = min(self._next_s * 2, self._longest_s)
         return at_least_s + delay_s * random.uniform(0.5, 1)
 
     def reset(self) -> None:

@@ -60,9 +60,12 @@ class Resource:
         return f"{self.plural}.{self.group}".rstrip(".")
 
 
-POD, NODE = Resource("Pod", "pods"), Resource("Node", "nodes")
-CONFIG_MAP, EVENT = Resource("ConfigMap", "configmaps"), Resource("Event", "events")
-NAMESPACE, SECRET = Resource("Namespace", "namespaces"), Resource("Secret", "secrets")
+POD = Resource("Pod", "pods")
+NODE = Resource("Node", "nodes")
+CONFIG_MAP = Resource("ConfigMap", "configmaps")
+EVENT = Resource("Event", "events")
+NAMESPACE = Resource("Namespace", "namespaces")
+SECRET = Resource("Secret", "secrets")
 LIMIT_RANGE = Resource("LimitRange", "limitranges")
 RESOURCE_QUOTA = Resource("ResourceQuota", "resourcequotas")
 PRIORITY_CLASS = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
@@ -116,7 +119,8 @@ class ApiError(Exception):
 class Api:
     def __init__(self, kubeconfig: Path | None, connections: int = _MOST_CONNECTIONS) -> None:
         """Without a kubeconfig, as the pod's service account."""
-        self._kubeconfig, self._connections = kubeconfig, connections
+        self._kubeconfig = kubeconfig
+        self._connections = connections
         self._client = self._connect()
         self.writes = 0
 
@@ -215,7 +219,8 @@ class Api:
 
 
 def _refusal(what: str, response: Any) -> ApiError:
-    status, text = response.status, response.read().decode(errors="replace")
+    status = response.status
+    text = response.read().decode(errors="replace")
     said: Json = {}
     with suppress(ValueError, TypeError):
         said = dict(json.loads(text))

@@ -60,9 +60,13 @@ class Cluster:
         on_neighbours: Callable[[Neighbours], None],
         remember: Callable[[Memory], None],
     ) -> None:
-        self._context, self._dra, self._fetcher = context, dra, fetcher
-        self._on_neighbours, self._remember = on_neighbours, remember
-        self.view, self._meter = context.view, Meter(context, measure)
+        self._context = context
+        self._dra = dra
+        self._fetcher = fetcher
+        self._on_neighbours = on_neighbours
+        self._remember = remember
+        self.view = context.view
+        self._meter = Meter(context, measure)
         self._announcer = Announcer(context)
         self.publisher = Publisher(context, self._meter)
         self.remover = ApiRemover(context, self._announcer, evictor)
@@ -102,7 +106,8 @@ class Cluster:
 
         if is_known():
             return
-        context, where = self._context, {"namespace": pod.namespace, "timeout_s": FETCH_DEADLINE_S}
+        context = self._context
+        where = {"namespace": pod.namespace, "timeout_s": FETCH_DEADLINE_S}
         asked = self._fetcher.submit(context.api.find, POD, quote(pod.name, safe=""), **where)
         whole = await asyncio.wrap_future(asked)
         is_here = whole and whole["spec"].get("nodeName") == context.options.node_name
@@ -127,7 +132,8 @@ class Cluster:
         return [*rejected, *self._dra.problems()]
 
     def statuses(self) -> list[FeatureStatus]:
-        context, troubles = self._context, self.view.troubles
+        context = self._context
+        troubles = self.view.troubles
         reasons = dict.fromkeys(_FEATURES, "")
         if not context.options.reports_metrics:
             reasons["NodeMetricReport"] = "--enable-node-metric-report is off"
@@ -176,8 +182,10 @@ class Cluster:
             await asyncio.gather(*self._tasks())
 
     def _tasks(self) -> Iterator[Coroutine[None, None, None]]:
-        context, keep = self._context, self._context.keep
-        publisher, announcer = self.publisher, self._announcer
+        context = self._context
+        keep = self._context.keep
+        publisher = self.publisher
+        announcer = self._announcer
         yield keep("look for Koordinator", self._look_for_neighbours)
         yield keep("remember", self._save_changes)
         yield keep("follow DRA", self._dra.step)
@@ -197,7 +205,8 @@ class Cluster:
 
         Koordinator is never forgotten. The cluster role is, once its Lease has been deleted.
         """
-        context, known = self._context, self._context.neighbours
+        context = self._context
+        known = self._context.neighbours
         is_news = self.view.has_seen_manager and not (known and known.manager)
         if known == Neighbours(True, True) or not (is_news or time.monotonic() > self._ask_after_s):
             return
@@ -232,10 +241,13 @@ class Cluster:
         self._save()
 
     def _save(self) -> None:
-        context, dra = self._context, self._dra.ownership
+        context = self._context
+        dra = self._dra.ownership
         state = self.view.revision, context.neighbours, context.local.node.dra
         if state != self._remembered:
-            self._remembered, content = state, self.view.to_remember()
+            self._remembered = state
+            content = self.view.to_remember()
             content.neighbours = context.neighbours
-            content.dra_devices, content.dra_claims = list(dra.devices.values()), dict(dra.claimed)
+            content.dra_devices = list(dra.devices.values())
+            content.dra_claims = dict(dra.claimed)
             self._remember(content)

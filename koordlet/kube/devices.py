@@ -48,7 +48,8 @@ def _is_added(entry: Json, recorded: Json | None) -> bool:
 
 def edits(whole: Json) -> list[Json]:
     """Labels, which nothing discovers, and places that have been corrected."""
-    recorded, found = _recorded(whole) or {}, []
+    recorded = _recorded(whole) or {}
+    found = []
     for entry in _entries(whole):
         said: Json = {"labels": entry["labels"]} if entry.get("labels") else {}
         if groups := [group for group in entry.get("vfGroups", ()) if group.get("labels")]:
@@ -69,10 +70,13 @@ def has_edits(whole: Json) -> bool:
 
 def updated(live: Json, wanted: Json, as_discovered: Json) -> Json:
     """What `live` should hold. The others are our report, with the known edits and without."""
-    before, recorded = {one.get("id"): one for one in _entries(live)}, _recorded(live)
-    edited, entries = {edit.get("id"): edit for edit in edits(live)}, []
+    before = {one.get("id"): one for one in _entries(live)}
+    recorded = _recorded(live)
+    edited = {edit.get("id"): edit for edit in edits(live)}
+    entries = []
     for entry in _entries(wanted):
-        old, edit = before.pop(entry["id"], {}), edited.get(entry["id"], {})
+        old = before.pop(entry["id"], {})
+        edit = edited.get(entry["id"], {})
         # An edit that we could not take in, or not yet, must not be lost.
         entry = entry | {key: edit[key] for key in ("labels", "topology") if key in edit}
         if edit.get("vfGroups") and not any(g.get("labels") for g in entry.get("vfGroups", ())):

@@ -24,7 +24,8 @@ class DraFollower:
     """Lives on the event loop. The methods of a watch's Receiver hand over to it."""
 
     def __init__(self, context: Context, remembered: Memory) -> None:
-        self._context, self._loop = context, asyncio.get_running_loop()
+        self._context = context
+        self._loop = asyncio.get_running_loop()
         self.ownership = Ownership(remembered.dra_devices, remembered.dra_claims, time.monotonic())
         self._is_listed = False  # until then, nothing may be forgotten
         # RBAC written for Koordinator does not allow DRA's objects. That must not make us unready.
@@ -81,7 +82,8 @@ class DraFollower:
         self._context.local.learn(dra=self.ownership.summary())
 
     async def step(self) -> None:
-        view, ownership = self._context.view, self.ownership
+        view = self._context.view
+        ownership = self.ownership
         live = [one for one in view.pods.values() if one.claims and not one.is_finished]
         if self._is_listed and (ownership.devices or ownership.claimed):
             ownership.forget({one.pod.uid for one in live}, time.monotonic())

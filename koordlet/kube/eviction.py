@@ -25,7 +25,9 @@ class ApiRemover:
 
     def __init__(self, context: Context, announcer: Announcer, thread: Thread) -> None:
         """It has a thread of its own, because a report may be stuck for many seconds."""
-        self._context, self._announcer, self._thread = context, announcer, thread
+        self._context = context
+        self._announcer = announcer
+        self._thread = thread
 
     def _listed(self, pod: Pod) -> Listed | None:
         one = self._context.view.pods.get((pod.namespace, pod.name))
@@ -58,7 +60,9 @@ class ApiRemover:
 
     def _write_failure(self, one: Listed, reason: str) -> None:
         """Blocks. Without a changed annotation, the kubelet would write its own status back."""
-        api, (namespace, name), now = self._context.api, one.key, timestamp(datetime.now(UTC))
+        api = self._context.api
+        namespace, name = one.key
+        now = timestamp(datetime.now(UTC))
         where: Json = {"namespace": namespace, "timeout_s": _TIMEOUT_S}
         conditions = api.call("get", POD, name, **where)["status"].get("conditions", [])
         # A Job's podFailurePolicy goes by this, to tell an eviction from a fault of the job's own.
@@ -88,7 +92,8 @@ class PressureRemover:
     how = "evicted"
 
     def __init__(self, api: ApiRemover, kill: Callable[[Pod, str], Awaitable[None]]) -> None:
-        self._api, self._kill = api, kill
+        self._api = api
+        self._kill = kill
 
     def is_leaving(self, pod: Pod) -> bool:
         return self._api.is_leaving(pod)

@@ -26,7 +26,8 @@ def published(node: Json) -> dict[str, list[str]]:
 
 def published_amounts(node: Json) -> dict[str, int]:
     """As they stand. A kubelet that registers anew sets them to zero."""
-    amounts, capacity = {}, node.get("status", {}).get("capacity", {})
+    amounts = {}
+    capacity = node.get("status", {}).get("capacity", {})
     for name in capacity.keys() & published(node)["resources"]:
         with suppress(InputError):
             amounts[name] = parse_quantity(capacity[name])
@@ -35,14 +36,17 @@ def published_amounts(node: Json) -> dict[str, int]:
 
 def metadata_patch(node: Json, offer: Offer) -> Json:
     """A label or an annotation that is already there and is not ours is the operator's."""
-    before, wanted, listed = published(node), {}, {"resources": sorted(offer.resources)}
+    before = published(node)
+    wanted = {}
+    listed = {"resources": sorted(offer.resources)}
     for section, offered in (("labels", offer.labels), ("annotations", offer.annotations)):
         theirs = node["metadata"].get(section, {}).keys() - {
             *before[section],
             keys.ORIGIN_ALLOCATABLE,
         }
         own = {key: text for key, text in offered.items() if key not in theirs}
-        wanted[section], listed[section] = dict.fromkeys(before[section]) | own, sorted(own)
+        wanted[section] = dict.fromkeys(before[section]) | own
+        listed[section] = sorted(own)
     record = json.dumps(listed, separators=(",", ":")) if any(listed.values()) else None
     wanted["annotations"][keys.PUBLISHED] = record
     return fields.difference(node["metadata"], wanted)

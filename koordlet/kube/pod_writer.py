@@ -37,11 +37,14 @@ class Annotator:
         self._setbacks = Setbacks()
 
     async def step(self) -> None:
-        context, view, ledger = self._context, self._context.view, self._context.local.node.ledger
+        context = self._context
+        view = self._context.view
+        ledger = self._context.local.node.ledger
         inputs = view.revision, ledger
         if not (context.may_write and context.local.knows_pods) or inputs == self._inputs:
             return
-        sent, is_done = {}, True
+        sent = {}
+        is_done = True
         for one in [one for one in view.pods.values() if one.pod.uid in ledger]:
             allocation = ledger[one.pod.uid]
             if not allocation.local or one.is_leaving:
@@ -49,19 +52,19 @@ class Annotator:
             patch = fields.difference(
                 one.results, result_notes(allocation, context.options.node_name)
             )
-            is_due, write = (
-                self._sent.get(one.uid) != (one, patch),
-                partial(self._annotate, one, patch),
-            )
+            is_due = self._sent.get(one.uid) != (one, patch)
+            write = partial(self._annotate, one, patch)
             if patch and is_due and not await self._setbacks.attempt(one.pod.title, write):
                 is_done = False
             else:
                 sent[one.uid] = one, patch
-        self._inputs, self._sent = inputs if is_done else None, sent
+        self._inputs = inputs if is_done else None
+        self._sent = sent
 
     async def _annotate(self, one: Listed, notes: Json) -> None:
         """Through its status, which cannot change its images. The UID guards against a namesake."""
-        patch, (namespace, name) = {"metadata": {"uid": one.uid, "annotations": notes}}, one.key
+        patch = {"metadata": {"uid": one.uid, "annotations": notes}}
+        namespace, name = one.key
         try:
             await self._context.call("patch", POD, name, patch, namespace=namespace, part="status")
         except ApiError as error:
@@ -108,7 +111,8 @@ class Announcer:
         self.pending: list[Notice] = []  # about things that have happened, and left no state
 
     def _notices(self) -> Iterator[Notice]:
-        view, turned_away = self._context.view, self._context.local.turned_away
+        view = self._context.view
+        turned_away = self._context.local.turned_away
         starved = self._context.local.node.steering.batch.starved
         yield from self.pending
         for problem in (problem for problems in view.problems.values() for problem in problems):

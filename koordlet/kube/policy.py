@@ -22,9 +22,11 @@ def _section(whole: Json, way: tuple[str, ...]) -> Json:
 
 def vetted(kind: str, new: Json, last_good: Json | None) -> tuple[Json, list[str]]:
     """The object with each bad key back at its last good value, and what was wrong with those."""
-    good, problems = deepcopy(new), []
+    good = deepcopy(new)
+    problems = []
     for way in _SECTIONS:
-        entries, before = _section(good, way), _section(last_good or {}, way)
+        entries = _section(good, way)
+        before = _section(last_good or {}, way)
         for key, value in list(entries.items()):
             alone: Json = {key: value}
             for outer in reversed(way):

@@ -20,7 +20,8 @@ class Meter:
     """The latest report of use, made anew at each report interval."""
 
     def __init__(self, context: Context, measure: Measure) -> None:
-        self._context, self._measure = context, measure
+        self._context = context
+        self._measure = measure
         self.latest: UsageReport | None = None
         self._at_s = time.monotonic()
 
@@ -28,12 +29,11 @@ class Meter:
         policy = self._context.colocation
         if self.latest and self.age_s < (policy.metric_report_interval_seconds or 0):
             return
-        window_s, windows_s = (
-            policy.metric_aggregate_duration_seconds,
-            policy.metric_aggregate_policy,
-        )
+        window_s = policy.metric_aggregate_duration_seconds
+        windows_s = policy.metric_aggregate_policy
         if report := await self._measure(window_s or 0, windows_s.durations or ()):
-            self.latest, self._at_s = report, time.monotonic()
+            self.latest = report
+            self._at_s = time.monotonic()
 
     @property
     def age_s(self) -> float:
@@ -43,20 +43,23 @@ class Meter:
 
 class Publisher:
     def __init__(self, context: Context, meter: Meter) -> None:
-        self._context, self._meter = context, meter
+        self._context = context
+        self._meter = meter
         self.offer: Offer | None = None  # as published; None while that is not for us to say
         self.sums: Sequence[Sum] = ()  # behind the latest offer, even if that is not worth a write
         self._written_s = time.monotonic()
         self._inputs: tuple[object, ...] = ()
 
     async def step(self) -> None:
-        context, node = self._context, self._context.view.node
+        context = self._context
+        node = self._context.view.node
         if not (node and context.may_write and POD in context.view.heard):
             return
         if not context.is_manager:
             await self._stand_down(node)
             return
-        policy, age_s = context.colocation, time.monotonic() - self._written_s
+        policy = context.colocation
+        age_s = time.monotonic() - self._written_s
         is_stale = self._meter.age_s > 60 * (policy.degrade_time_minutes or 0)
         usage = None if is_stale else self._meter.latest
         if not (usage or is_stale) and policy.enable:
@@ -79,7 +82,8 @@ class Publisher:
             published, node["metadata"]["annotations"], local
         ):
             await self._write(node_status.patch(node, offer))
-            self.offer, self._written_s = offer, time.monotonic()
+            self.offer = offer
+            self._written_s = time.monotonic()
         else:
             await self._write_only_metadata(node, offer)
             self.offer = self.offer or offer
@@ -96,7 +100,9 @@ class Publisher:
 
     async def _stand_down(self, node: Json) -> None:
         """koord-manager takes our values over as they are. With no successor, they go."""
-        context, self._inputs, self.sums = self._context, (), ()
+        context = self._context
+        self._inputs = ()
+        self.sums = ()
         if keys.PUBLISHED not in node["metadata"]["annotations"]:
             return
         is_succeeded = context.options.local_manager is Mode.AUTO or (

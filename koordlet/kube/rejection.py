@@ -29,13 +29,16 @@ class Rejector:
     def __init__(
         self, context: Context, announcer: Announcer, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._context, self._announcer, self._clock = context, announcer, clock
+        self._context = context
+        self._announcer = announcer
+        self._clock = clock
         self._tries: dict[str, tuple[int, float]] = {}  # by controller: how many, and when next
         self._since_s: dict[str, float] = {}  # when each pod's refusal began to look lasting
         self._ended: set[str] = set()  # until the watch shows it
 
     async def step(self) -> None:
-        now_s, stuck = self._clock(), self._stuck()
+        now_s = self._clock()
+        stuck = self._stuck()
         self._since_s = {one.uid: self._since_s.get(one.uid, now_s) for one, _ in stuck}
         self._ended &= self._since_s.keys()
         forgiven_s = now_s - _DELAYS_S[-1]
@@ -52,7 +55,8 @@ class Rejector:
 
     def _stuck(self) -> list[tuple[Listed, str]]:
         """Refused pods that a controller would replace, each with its refusal."""
-        context, local = self._context, self._context.local
+        context = self._context
+        local = self._context.local
         is_informed = context.may_write and not context.view.troubles.serious()
         if not (local.turned_away and is_informed) or self._is_a_holder_leaving():
             return []
@@ -70,7 +74,8 @@ class Rejector:
 
     def _is_a_holder_leaving(self) -> bool:
         """One that is no longer listed counts too: a forced deletion outruns its containers."""
-        node, listed = self._context.local.node, self._context.view.pods.values()
+        node = self._context.local.node
+        listed = self._context.view.pods.values()
         staying = {one.pod.uid for one in listed if not (one.is_leaving or one.is_finished)}
         holders = {*node.ledger, *node.kubelet.pinned} - staying
         return any(
@@ -86,7 +91,8 @@ class Rejector:
         return _DEVICE_OUTAGE_S if wants_devices and is_troubled else _LASTING_S
 
     async def _end(self, one: Listed, refusal: str) -> None:
-        context, evicts = self._context, self._context.options.evicts_refused
+        context = self._context
+        evicts = self._context.options.evicts_refused
         try:
             if evicts:
                 await context.aside(request_eviction, context.api, one)
@@ -115,5 +121,6 @@ class Rejector:
             "uid": one.uid,  # guards against a namesake
             "annotations": {keys.REJECTED_AT: timestamp(datetime.now(UTC))},
         }
-        patch, (namespace, name) = {"metadata": metadata, "status": status}, one.key
+        patch = {"metadata": metadata, "status": status}
+        namespace, name = one.key
         await self._context.call("patch", POD, name, patch, namespace=namespace, part="status")

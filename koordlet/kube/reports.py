@@ -19,7 +19,8 @@ _NO_TIME = datetime.fromtimestamp(0, UTC)
 
 def _blank(resource: Resource, node: Json) -> Json:
     """Owned by the Node, so that it goes when the Node does."""
-    name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+    name = node["metadata"]["name"]
+    uid = node["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
     metadata = {"name": name, "ownerReferences": [owner]}
     return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
@@ -27,15 +28,19 @@ def _blank(resource: Resource, node: Json) -> Json:
 
 class MetricReport:
     def __init__(self, context: Context, meter: Meter) -> None:
-        self._context, self._meter = context, meter
+        self._context = context
+        self._meter = meter
         self._sent: UsageReport | None = None
         self._live: Json | None = None
 
     async def step(self) -> None:
-        context, report = self._context, self._meter.latest
+        context = self._context
+        report = self._meter.latest
         if not (context.may_write and context.view.node and report) or report is self._sent:
             return
-        name, live, self._live = context.options.node_name, self._live, None
+        name = context.options.node_name
+        live = self._live
+        self._live = None
         live = live or await context.find(NODE_METRIC, name)
         if live is None:
             if context.neighbours and context.neighbours.manager and not context.is_manager:
@@ -56,7 +61,8 @@ class MetricReport:
             if error.status == HTTPStatus.NOT_FOUND and not error.lacks_kind:
                 return  # it has been deleted; the next step makes it again
             raise
-        self._sent, self._live = report, live
+        self._sent = report
+        self._live = live
         context.view.set_object(NODE_METRIC, live)  # its spec, which so needs no watch
 
 
@@ -64,12 +70,15 @@ class _SharedReport:
     """An object that others edit too. It is read when our part changes, and now and then."""
 
     def __init__(self, context: Context, resource: Resource) -> None:
-        self._context, self._resource = context, resource
+        self._context = context
+        self._resource = resource
         self._inputs: object = None
         self._due_s = 0.0
 
     async def _mend(self, inputs: object, update: Callable[[Json], Json], *, create: bool) -> None:
-        context, resource, name = self._context, self._resource, self._context.options.node_name
+        context = self._context
+        resource = self._resource
+        name = self._context.options.node_name
         if not context.view.node or (inputs == self._inputs and time.monotonic() < self._due_s):
             return
         if (live := await context.find(resource, name)) is None:
@@ -83,7 +92,8 @@ class _SharedReport:
             version = {"resourceVersion": live["metadata"]["resourceVersion"]}
             patch["metadata"] = patch.get("metadata", {}) | version
             await context.call("patch", resource, name, patch)
-        self._inputs, self._due_s = inputs, time.monotonic() + context.options.resync_s
+        self._inputs = inputs
+        self._due_s = time.monotonic() + context.options.resync_s
 
 
 class TopologyReport(_SharedReport):
@@ -94,7 +104,9 @@ class TopologyReport(_SharedReport):
         self._wanted: Json = {}
 
     async def step(self) -> None:
-        context, node, offer = self._context, self._context.local.node, self._publisher.offer
+        context = self._context
+        node = self._context.local.node
+        offer = self._publisher.offer
         # Until the runtime has listed its pods, the pools may have CPUs that are pinned.
         if not (context.may_write and context.local.knows_pods):
             return
@@ -102,7 +114,8 @@ class TopologyReport(_SharedReport):
             if node != self._made_from:
                 self._made_from = node
                 self._wanted = objects.topology_object(node, context.options.node_name)
-            wanted, batch = self._wanted, offer.zones if offer else None
+            wanted = self._wanted
+            batch = offer.zones if offer else None
             await self._mend(
                 (wanted, batch), lambda live: topology.updated(live, wanted, batch), create=True
             )
@@ -113,11 +126,9 @@ class DeviceReport(_SharedReport):
         super().__init__(context, DEVICE)
 
     async def step(self) -> None:
-        context, node, name = (
-            self._context,
-            self._context.local.node,
-            self._context.options.node_name,
-        )
+        context = self._context
+        node = self._context.local.node
+        name = self._context.options.node_name
         gates = node.options.gates
         is_on = gates.allow("Accelerators") or gates.allow("RDMADevices")
         if not (context.may_write and node.discovered.is_scanned and is_on):

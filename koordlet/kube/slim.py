@@ -26,7 +26,9 @@ def _metadata(whole: Json) -> Json:
 
 
 def pod(whole: Json) -> Json:
-    meta, spec, status = whole["metadata"], whole["spec"], whole.get("status") or {}
+    meta = whole["metadata"]
+    spec = whole["spec"]
+    status = whole.get("status") or {}
     states = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     granted = {state["name"]: _granted(state) for state in states}
 

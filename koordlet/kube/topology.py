@@ -28,7 +28,8 @@ def updated(live: Json, wanted: Json, batch: Batch | None) -> Json:
         is_batch = batch is not None and name in _BATCH
         return is_batch or name in (keys.CPU, keys.MEMORY) or name.startswith(keys.HUGEPAGES)
 
-    before, zones = {zone["name"]: zone for zone in live.get("zones", ())}, []
+    before = {zone["name"]: zone for zone in live.get("zones", ())}
+    zones = []
     for zone in wanted["zones"]:
         old = before.pop(zone["name"], {})
         amounts = (batch or {}).get(int(zone["name"].removeprefix("node-")), {})

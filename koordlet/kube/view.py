@@ -72,7 +72,8 @@ def _listing(node: Json) -> NodeListing:
     """Beside an amplified amount, the kubelet's own reservation would seem to be nothing."""
 
     def amounts(key: str) -> dict[str, int]:
-        said, found = node["status"].get(key), {}
+        said = node["status"].get(key)
+        found = {}
         for name, text in said.items() if isinstance(said, dict) else ():
             with suppress(InputError):
                 found[name] = parse_quantity(text, 1000 if name == "cpu" else 1)
@@ -121,7 +122,8 @@ class View:
         self.has_seen_manager = False
         self.has_heard_of_dra = False  # until then, a DRA driver's devices may seem to be ours
         self.revision = 0  # counts changes
-        self._local, self._file = local, file
+        self._local = local
+        self._file = file
         self._loop = asyncio.get_running_loop()
         self._raw: dict[Resource, Json | None] = {}
         self._changes: Counter[Resource] = Counter()
@@ -201,11 +203,13 @@ class View:
 
     def set_object(self, resource: Resource, whole: Json | None) -> None:
         self.has_seen_manager |= bool(whole and fields.is_touched_by_koord_manager(whole))
-        cut_down, kind = whole and _SLIM[resource](whole), resource.kind
+        cut_down = whole and _SLIM[resource](whole)
+        kind = resource.kind
         if resource in self.heard and self._raw[resource] == cut_down:
             return
         self.heard.add(resource)
-        self._raw[resource], before = cut_down, self.problems.pop(kind, [])
+        self._raw[resource] = cut_down
+        before = self.problems.pop(kind, [])
         self.revision += 1
         self._changes[resource] += 1
         if resource is NODE:
@@ -224,7 +228,8 @@ class View:
         listing = _listing(node) if (node := self.good.get(NODE.kind)) else NodeListing()
         before = self.problems.pop(_TOGETHER, [])
         try:
-            combined, self._sound = policy.combined(self.good, self._file), dict(self.good)
+            combined = policy.combined(self.good, self._file)
+            self._sound = dict(self.good)
         except InputError as error:  # keys that are each good contradict one another
             self.problems[_TOGETHER] = [problem := f"{error}; the last good policy stays"]
             if problem not in before:

@@ -48,7 +48,9 @@ class Subscription:
 
 class Watch:
     def __init__(self, api: Api, wanted: Subscription, receiver: Receiver) -> None:
-        self._api, self._wanted, self._receiver = api, wanted, receiver
+        self._api = api
+        self._wanted = wanted
+        self._receiver = receiver
         self.served = wanted.resource  # the API version that is in use
         self._stopped = threading.Event()
         self._version = ""  # how far we have got; empty if a list is needed
@@ -69,9 +71,11 @@ class Watch:
         return self._stopped.set
 
     def _run(self) -> None:
-        backoff, resource = Backoff(), self._wanted.resource
+        backoff = Backoff()
+        resource = self._wanted.resource
         while not self._stopped.is_set():
-            started_s, wait_s = time.monotonic(), 0.0
+            started_s = time.monotonic()
+            wait_s = 0.0
             try:
                 if not self._version:
                     self._list_newest_version()
@@ -134,7 +138,8 @@ class Watch:
         self._version = page.metadata["resourceVersion"]
 
     def _watch(self) -> None:
-        resource, seconds = self._wanted.resource, random.randint(*_WATCH_S)
+        resource = self._wanted.resource
+        seconds = random.randint(*_WATCH_S)
         query = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         with self._open(
             "watch", {**query, "resourceVersion": self._version}, _SILENCE_S

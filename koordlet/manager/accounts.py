@@ -84,7 +84,8 @@ def in_zone(account: Account, zone: int, capacities: Mapping[int, int]) -> Accou
         return amount // len(capacities)
 
     def share(claim: Claim) -> Claim:
-        own, total = claim.zones.get(zone, 0), sum(claim.zones.values())
+        own = claim.zones.get(zone, 0)
+        total = sum(claim.zones.values())
         own, total = (own, total) if total else (1, len(capacities))
         used = None if claim.used is None else claim.used * own // total
         return Claim(claim.request * own // total, used, claim.is_prod, claim.is_held)

@@ -69,14 +69,17 @@ def offer_of(
     mid_caps_sum: bool = False,
 ) -> Offer:
     """With no `usage` to go by, there is no Batch or Mid."""
-    resources, labels, ratio = device_totals(node), node.inventory.labels, normalization_ratio(node)
+    resources = device_totals(node)
+    labels = node.inventory.labels
+    ratio = normalization_ratio(node)
     annotations = {} if ratio is None else {keys.NORMALIZATION_RATIO: f"{ratio:.2f}"}
     if not (usage and node.policy.colocation.enable):
         return Offer(resources, labels, annotations)
 
     whole: dict[str, int] = {}
     zones: dict[int, dict[str, int]] = {}
-    sums, said = [], node.policy.colocation
+    sums = []
+    said = node.policy.colocation
     if protected.has_cpu:
         higher = said.protected_cpu_reclaim_threshold_percent
         said = overlay(Colocation(cpu_reclaim_threshold_percent=higher), said)

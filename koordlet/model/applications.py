@@ -61,7 +61,8 @@ def _locate(said: HostApplication, node: NodeState) -> tuple[str | None, str]:
     if said.unit:
         cgroup = node.units.get(said.unit)
         return cgroup, "" if cgroup else f"{said.unit} is not running"
-    place, base = said.cgroup_path or CgroupPath(), ""
+    place = said.cgroup_path or CgroupPath()
+    base = ""
     if place == CgroupPath():
         home = "host-best-effort" if said.qos is Qos.BE else "host-latency-sensitive"
         place = CgroupPath(None, home, said.name)

@@ -17,7 +17,8 @@ def capacity(resource: str, node: NodeState) -> int:
 
 def reserved(resource: str, node: NodeState) -> int:
     """By the kubelet or by the Node's annotation, whichever is more."""
-    reservation, listing = node.policy.reservation, node.listing
+    reservation = node.policy.reservation
+    listing = node.listing
     annotated = reservation.resources.get(resource, 0)
     if resource == keys.CPU and reservation.reserved_cpus:
         annotated = 1000 * len(reservation.reserved_cpus)
@@ -32,7 +33,8 @@ def allocatable(resource: str, node: NodeState) -> int:
 
 def normalization_ratio(node: NodeState) -> float | None:
     """How fast this CPU is beside the cluster's usual one. None if normalization is off."""
-    policy, cpu = node.policy.normalization, node.host.cpu_info
+    policy = node.policy.normalization
+    cpu = node.host.cpu_info
     if not policy.enable:
         return None
     ratios = (policy.ratio_model or {}).get(cpu.model)

@@ -9,9 +9,12 @@ from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.model.resctrl import CacheShare
 
 UNLIMITED = -1
-MIN_SHARES, MAX_SHARES = 2, 262_144
+MIN_SHARES = 2
+MAX_SHARES = 262_144
 PERIOD_US = 100_000
-MIN_QUOTA_US, MAX_QUOTA_US = 1000, 2**40  # the kernel refuses less, and not much more
+# The kernel refuses a smaller quota, and takes one that is not much larger.
+MIN_QUOTA_US = 1000
+MAX_QUOTA_US = 2**40
 MAX_BYTES = 2**62  # the kernel's parser wraps around not far above
 # Our qdiscs' handle, which spells "kl", and our classes. A class is also its packets' priority, of
 # which other qdiscs go by the last four bits, so those stay 0.
@@ -98,7 +101,8 @@ class Keyed(str):
 
     def __new__(cls, knob: Knob, key: str) -> Self:
         made = super().__new__(cls, f"{knob} {key}")
-        made.knob, made.key = knob, key
+        made.knob = knob
+        made.key = key
         return made
 
 

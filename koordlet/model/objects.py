@@ -120,7 +120,8 @@ def read_topology(manifest: Manifest) -> Topology:
 
 def with_reported_settings(node: NodeState, manifest: Manifest) -> NodeState:
     """Add what a NodeResourceTopology says of the kubelet and of CPUs that are set aside."""
-    notes, path = manifest.annotations, "topologyPolicies"
+    notes = manifest.annotations
+    path = "topologyPolicies"
     policies = decode(manifest.body.get(path) or [], tuple[str, ...], path=path)
     manager = parse_annotation(notes, keys.CPU_MANAGER_POLICY, _CpuManager, []) or _CpuManager()
     config = KubeletConfig(
@@ -182,7 +183,9 @@ def timestamp(now: datetime) -> str:
 
 
 def topology_object(node: NodeState, name: str) -> Json:
-    topology, pools, config = node.host.topology, node.pools, node.kubelet_config
+    topology = node.host.topology
+    pools = node.pools
+    config = node.kubelet_config
     manager: Json = {"policy": "static" if config.static_cpus else "none"}
     if config.full_cores_only:
         manager["options"] = {"full-pcpus-only": "true"}
@@ -255,7 +258,8 @@ def _zone(node: int, topology: Topology) -> Json:
 def device_object(node: NodeState, name: str, now: datetime) -> Json:
     """Plugins' and DRA drivers' cards are left out, so that they are not handed out twice."""
     inventory = node.inventory
-    labels, notes = dict(inventory.labels), {}
+    labels = dict(inventory.labels)
+    notes = {}
     if inventory.partitions:
         policy = PartitionPolicy.HONOR if inventory.honor_partitions else PartitionPolicy.PREFER
         labels[keys.GPU_PARTITION_POLICY] = policy.value

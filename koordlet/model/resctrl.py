@@ -91,7 +91,8 @@ class Resources:
 
     def shortfalls(self, share: CacheShare) -> list[str]:
         """The parts of a share that this machine cannot give."""
-        lacks, own = [], self.bandwidth
+        lacks = []
+        own = self.bandwidth
         if not self.caches and (share.cache != (0, 100) or share.cache_by_id):
             lacks.append("this CPU cannot divide its last-level cache")
         if min(share.bandwidth, *share.bandwidth_by_id.values(), 100) < 100:

@@ -197,7 +197,8 @@ def _with_annotated(
 
     more = next((one for one in annotated if one.name == own.name), own)
     asked = dict.fromkeys(more.requests, 0) if spec_only else more.requests
-    requests, limits = merged(asked, own.requests), merged(more.limits, own.limits)
+    requests = merged(asked, own.requests)
+    limits = merged(more.limits, own.limits)
     return replace(own, requests=requests, limits=limits)
 
 

@@ -18,7 +18,8 @@ from koordlet.nri.wire import Channel, Kind, Message, ProtocolError
 log = logging.getLogger(__name__)
 
 _RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 0.5
+_FIRST_RETRY_S = 0.05
+_LONGEST_RETRY_S = 0.5
 _LONGEST_RETRY_IF_REFUSED_S = 4  # each registration pauses the runtime's pod operations
 _HANDSHAKE_TIMEOUT_S = 30  # plugins are taken one at a time, and a silent one costs 5 s
 
@@ -38,9 +39,12 @@ class Client:
 
     async def run(self) -> None:
         """One loop with one socket, closed before the next is opened: hence one registration."""
-        socket, delay_s, reported = self._identity.socket, _FIRST_RETRY_S, ""
+        socket = self._identity.socket
+        delay_s = _FIRST_RETRY_S
+        reported = ""
         while True:
-            plugin, longest_s = Plugin(self._engine), _LONGEST_RETRY_S
+            plugin = Plugin(self._engine)
+            longest_s = _LONGEST_RETRY_S
             try:
                 await self._serve(plugin)
                 problem = f"the runtime closed {socket}"
@@ -51,13 +55,15 @@ class Client:
             except OSError as error:
                 problem = f"cannot reach the runtime at {socket}: {error.strerror or error}"
             except Exception as error:
-                problem, longest_s = f"{socket}: {error}", _LONGEST_RETRY_IF_REFUSED_S
+                problem = f"{socket}: {error}"
+                longest_s = _LONGEST_RETRY_IF_REFUSED_S
                 if not isinstance(error, ProtocolError):
                     report_fault("the connection to the runtime", error)
             self._engine.link.disconnected(link.Channel.NRI, problem)
             self.tried.set()
             if plugin.synchronized:
-                delay_s, reported = _FIRST_RETRY_S, ""
+                delay_s = _FIRST_RETRY_S
+                reported = ""
             if problem != reported:
                 log.warning("%s; will keep trying", reported := problem)
             await asyncio.sleep(delay_s)

@@ -25,8 +25,10 @@ def trimmed(sandbox: nri.Sandbox) -> nri.Sandbox:
 
 def to_pod(sandbox: nri.Sandbox, *, is_unread: bool = False) -> Pod:
     annotations: Mapping[str, str] = {} if is_unread else sandbox.annotations
-    identity, linux = (sandbox.uid, sandbox.namespace, sandbox.name), sandbox.linux
-    notes, requested = (sandbox.labels, annotations), to_values(linux.pod_resources)
+    identity = (sandbox.uid, sandbox.namespace, sandbox.name)
+    linux = sandbox.linux
+    notes = (sandbox.labels, annotations)
+    requested = to_values(linux.pod_resources)
     overhead = to_values(linux.pod_overhead)
     pod = intake.pod_of(sandbox.id, identity, *notes, linux.cgroup_parent, requested, overhead)
     cgroup = intake.sandbox_cgroup(layout.resolve(linux.cgroups_path), sandbox.pid, pod)
@@ -89,7 +91,8 @@ def period_of(resources: nri.Resources, default: int = PERIOD_US) -> int:
 
 
 def to_values(resources: nri.Resources, period_us: int = PERIOD_US) -> Values:
-    cpu, memory = resources.cpu, resources.memory.limit.value
+    cpu = resources.cpu
+    memory = resources.memory.limit.value
     quota = cpu.quota.value, period_of(resources, period_us)
     return intake.values_of(cpu.shares.value, *quota, memory, cpu.cpus, cpu.mems)
 
@@ -124,7 +127,8 @@ def from_creation(creation: Creation, container: Container) -> nri.CreateReply:
             device = adjustment.linux.devices.add(
                 path=file.path, major=file.major, minor=file.minor
             )
-            device.type, device.file_mode.value = "c", 0o666
+            device.type = "c"
+            device.file_mode.value = 0o666
         adjustment.mounts.extend(map(_from_mount, injection.mounts))
         for hook in injection.hooks:
             at_stage = getattr(adjustment.hooks, hook.stage.name.lower())
@@ -137,7 +141,9 @@ def from_creation(creation: Creation, container: Container) -> nri.CreateReply:
 def _from_mount(mount: Mount) -> nri.Mount:
     options = ["nosuid", "nodev", "ro" if mount.read_only else "rw"]
     if mount.source == TMPFS:
-        kind, options = TMPFS, [*options, "noexec", "mode=1777", "size=32m"]
+        kind = TMPFS
+        options = [*options, "noexec", "mode=1777", "size=32m"]
     else:
-        kind, options = "bind", ["rbind", "rprivate", *options]
+        kind = "bind"
+        options = ["rbind", "rprivate", *options]
     return nri.Mount(source=mount.source, destination=mount.destination, type=kind, options=options)

@@ -19,7 +19,10 @@ from koordlet.nri.backlog import Backlog
 
 log = logging.getLogger(__name__)
 
-OK, FAILED_PRECONDITION, UNIMPLEMENTED = 0, 9, 12  # gRPC's status codes
+# gRPC's status codes.
+OK = 0
+FAILED_PRECONDITION = 9
+UNIMPLEMENTED = 12
 
 
 class Event(IntEnum):
@@ -103,7 +106,8 @@ class Plugin:
         return b"" if method in _UNSUBSCRIBED else None
 
     def _configure(self, request: nri.Configure) -> nri.Subscription:
-        self._runtime_name, self._version = request.runtime_name, request.runtime_version
+        self._runtime_name = request.runtime_name
+        self._version = request.runtime_version
         # A runtime hangs up on an event that it does not know. Asking for "all" is no way out:
         # that would make us a validator, whose silence fails containers.
         newest = Event.UpdatePodSandbox if request.nri_version else Event.RemoveContainer
@@ -113,7 +117,8 @@ class Plugin:
         sandboxes = map(convert.trimmed, part.sandboxes)
         self._parts.append(nri.Synchronize(sandboxes=sandboxes, containers=part.containers))
         if not part.more:
-            parts, self._parts = self._parts, []
+            parts = self._parts
+            self._parts = []
             pods = convert.with_containers(
                 self._backlog.read_some(sandbox for one in parts for sandbox in one.sandboxes),
                 (container for one in parts for container in one.containers),

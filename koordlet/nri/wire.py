@@ -71,7 +71,8 @@ class Decoder:
         return messages
 
     def _complete_messages(self, channel: Channel) -> list[Message]:
-        buffer, messages = self._channels[channel], []
+        buffer = self._channels[channel]
+        messages = []
         while len(buffer) >= _MESSAGE.size:
             length, stream, kind, _ = _MESSAGE.unpack_from(buffer)
             if length > _LARGEST_IN:

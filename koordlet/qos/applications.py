@@ -28,7 +28,8 @@ from koordlet.qos.protection import memory as memory_protection
 
 def decide(application: Application, node: NodeState) -> list[Setting]:
     """Where two want the same knob, the later wins."""
-    tier, name = suppression.tier_of(node), f"host-{application.said.name}"
+    tier = suppression.tier_of(node)
+    name = f"host-{application.said.name}"
     is_in_tier = tier is not None and layout.is_within(application.cgroup, tier)
     settings = [*_cpuset(application, node), *identity.settings_for(application, node)]
     settings += _limits(application)
@@ -61,7 +62,8 @@ def memory_settings(application: Application, node: NodeState) -> list[Setting]:
 
 
 def _limits(application: Application) -> Iterator[Setting]:
-    said, feature = application.said.strategy, Feature.APPLICATIONS
+    said = application.said.strategy
+    feature = Feature.APPLICATIONS
     if millis := said.cpu_limit:
         yield Setting(Knob.CPU_QUOTA, quota_for(millis), feature, f"its cpuLimit is {millis}m")
     if size := said.memory_limit:
@@ -72,11 +74,14 @@ def _cpuset(application: Application, node: NodeState) -> list[Setting]:
     """It is touched only to keep it off someone's CPUs."""
     pools = node.pools
     if application.qos is Qos.SYSTEM:
-        cpus, reason = pools.system, "the node's system CPUs"
+        cpus = pools.system
+        reason = "the node's system CPUs"
     elif application.qos is Qos.BE:
-        cpus, reason = pools.best_effort, f"the best-effort pool: {pools.best_effort_reason}"
+        cpus = pools.best_effort
+        reason = f"the best-effort pool: {pools.best_effort_reason}"
     else:
-        cpus, reason = pools.shared, f"the shared pool: {pools.shared_reason}"
+        cpus = pools.shared
+        reason = f"the shared pool: {pools.shared_reason}"
     if not cpus or cpus == node.host.cpus:
         return []
     return [Setting(Knob.CPUSET_CPUS, cpus, Feature.CPUSET, reason, is_routine=True)]

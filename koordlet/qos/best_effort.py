@@ -27,10 +27,8 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 
 def decide_tier(node: NodeState) -> list[Setting]:
     """Settings for the besteffort directory."""
-    said, obstacle = (
-        node.policy.slo.resource_qos_strategy.be_class.cpu_qos,
-        idle_obstacle(node.host),
-    )
+    said = node.policy.slo.resource_qos_strategy.be_class.cpu_qos
+    obstacle = idle_obstacle(node.host)
     if said.enable and said.sched_idle:
         reason = "the policy sets beClass.cpuQOS.schedIdle"
         return [Setting(Knob.CPU_IDLE, 1, Feature.BE_IDLE, reason, withheld=obstacle)]

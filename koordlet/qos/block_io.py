@@ -22,7 +22,9 @@ _LIMITS = {
     Knob.READ_IOPS: "read_iops",
     Knob.WRITE_IOPS: "write_iops",
 }
-_LEAST_LIMIT, _MOST_IOPS = 2, 2**32 - 2  # the kernel's
+# The kernel's bounds.
+_LEAST_LIMIT = 2
+_MOST_IOPS = 2**32 - 2
 _MODEL = {
     "rbps": "model_read_bps",
     "rseqiops": "model_read_seq_iops",
@@ -46,7 +48,8 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 
 def settings_for(tenant: Tenant, node: NodeState, *, is_in_tier: bool = False) -> list[Setting]:
     """The besteffort directory has class BE's limits for all that is in it, except on volumes."""
-    of_class, own = class_of(tenant, node).blkio_qos, tenant.asks.blkio or BlkioQos()
+    of_class = class_of(tenant, node).blkio_qos
+    own = tenant.asks.blkio or BlkioQos()
     blocks = _blocks(of_class) if of_class.enable else []
     if is_in_tier and tenant.qos is Qos.BE:
         blocks = [block for block in blocks if block.type is BlockType.POD_VOLUME]
@@ -89,7 +92,8 @@ def _settings(block: Block, whose: str) -> Iterator[Setting]:
 
 
 def _cost(block: Block) -> Iterator[Setting]:
-    said, reason = block.io_cfg, f"cgroupRoot has blkioQOS on {block.name}"
+    said = block.io_cfg
+    reason = f"cgroupRoot has blkioQOS on {block.name}"
     qos = (
         f"enable=1 ctrl=user rpct={_or(said.read_latency_percent, 95)}.00"
         f" rlat={_or(said.read_latency, 3000)} wpct={_or(said.write_latency_percent, 95)}.00"

@@ -65,7 +65,8 @@ def by_wait(last: Budget, terms: Terms, strain: float, used: float, now_s: float
 def share_out(whole: float, used: Mapping[str, float], least: int = LEAST_MILLIS) -> dict[str, int]:
     """Among cgroups with no parent in common: evenly, but what one does not need goes to others."""
     needs = sorted((1.5 * use + 2.5 * least, cgroup) for cgroup, use in used.items())
-    shares, left = {}, float(whole)
+    shares = {}
+    left = float(whole)
     for n, (need, cgroup) in enumerate(needs):
         shares[cgroup] = min(need, left / (len(needs) - n))
         left -= shares[cgroup]

@@ -15,7 +15,8 @@ from koordlet.model.pod import Pod
 BY_KERNEL = (BurstPolicy.CPU_BURST_ONLY, BurstPolicy.AUTO)
 BY_QUOTA = (BurstPolicy.CFS_QUOTA_BURST_ONLY, BurstPolicy.AUTO)
 _PINNED = (Qos.LSE, Qos.LSR)
-_UP, _DOWN = 1.2, 0.8
+_UP = 1.2
+_DOWN = 0.8
 _NEARLY = 0.9  # of the pool's threshold
 _RESTING_PERCENT = 60  # of its limit; only below this does a container earn tokens
 
@@ -63,7 +64,8 @@ def step(
     last: Boost, base: int, strategy: BurstStrategy, seen: Observed, strain: float | None
 ) -> Boost:
     """Up by a fifth when throttled; down when the pool is busy or its tokens are spent."""
-    tokens, period_s = None, strategy.cfs_quota_burst_period_seconds
+    tokens = None
+    period_s = strategy.cfs_quota_burst_period_seconds
     if period_s is not None and period_s >= 0:
         full = period_s * ((strategy.cfs_quota_burst_percent or 100) - 100)
         used_percent = 100 * seen.cores * PERIOD_US / base

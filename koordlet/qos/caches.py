@@ -18,7 +18,8 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 
 
 def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
-    settings, of_class = [], _class_share(tenant.qos, node)
+    settings = []
+    of_class = _class_share(tenant.qos, node)
     if of_class:
         reason = f"class {tenant.qos} has resctrlQOS"
         settings.append(Setting(Knob.CACHE_SHARE, of_class, Feature.CLASS_CACHE, reason))
@@ -34,7 +35,8 @@ def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
         )
         reason = "it asks for its own"
         if share.fallback and not is_trusted(tenant, node):
-            asked, share = share, _within(share, usual)
+            asked = share
+            share = _within(share, usual)
             if share != asked:
                 reason += ", and gets no more than its class"
         settings.append(Setting(Knob.CACHE_SHARE, share, Feature.OWN_CACHE, reason))
@@ -43,7 +45,8 @@ def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
 
 def _within(own: CacheShare, most: CacheShare) -> CacheShare:
     def overlap(span: Span) -> Span:
-        start, end = max(span[0], most.cache[0]), min(span[1], most.cache[1])
+        start = max(span[0], most.cache[0])
+        end = min(span[1], most.cache[1])
         return (start, end) if start < end else most.cache
 
     return replace(

@@ -15,7 +15,8 @@ STEP_BYTES = 16 << 20
 _TRUSTED_SHARE = 0.9  # the kernel's order is rough, so the last cold pages lie among hot ones
 _NOISE_BYTES = 1 << 20
 _MOST_STALL_SHARE = 0.01
-_FIRST_REST_S, _LONGEST_REST_S = 30, 3600
+_FIRST_REST_S = 30
+_LONGEST_REST_S = 3600
 
 
 def is_wanted(tenant: Tenant, node: NodeState) -> bool:
@@ -37,7 +38,8 @@ class Reclaiming:
 
 def observe(last: Reclaiming, seen: Reclaimable, found: Cold | None) -> Reclaiming:
     """`found` is a new finding, if there is one."""
-    state, before = replace(last, seen=seen, last_step_bytes=0), last.seen
+    state = replace(last, seen=seen, last_step_bytes=0)
+    before = last.seen
     if found:  # anonymous memory has nowhere to go without swap
         cold = found.cache_bytes + (found.anonymous_bytes if seen.can_swap else 0)
         state = replace(state, left_bytes=max(int(cold * _TRUSTED_SHARE) - last.last_step_bytes, 0))

@@ -41,26 +41,30 @@ def _is_refused(pod: Pod, node: NodeState) -> bool:
 
 def settings_for(tenant: Tenant, unique: str, node: NodeState) -> list[Setting]:
     """`unique` names the tenant's group if it is to be alone. No label can spell these names."""
-    asks, of_class = tenant.asks, cpu_class_of(tenant, node)
+    asks = tenant.asks
+    of_class = cpu_class_of(tenant, node)
     by_policy = is_policy(node) and bool(of_class.enable)
     if tenant.qos is Qos.SYSTEM or not (by_policy or _is_heard(tenant, node)):
         return []
     if asks.core_policy is CorePolicy.NONE and _may_opt_out(tenant, node):
         return [Setting(Knob.CORE_GROUP, NO_COOKIE, Feature.CORE_SCHED, "its policy is none")]
     if asks.core_policy is CorePolicy.EXCLUSIVE:
-        group, reason = f"({unique})", "it shares a core with nobody"
+        group = f"({unique})"
+        reason = "it shares a core with nobody"
     elif asks.core_group:
         group = asks.core_group
         if isinstance(tenant, Pod) and not is_trusted(tenant, node):
             group = f"{tenant.namespace}:{group}"
         reason = f"it shares cores only with group {group}"
     else:
-        group, reason = "(default)", f"class {tenant.qos} has core scheduling; it names no group"
+        group = "(default)"
+        reason = f"class {tenant.qos} has core scheduling; it names no group"
     expels = by_policy and of_class.core_expeller
     if asks.cpu and asks.cpu.core_expeller is not None and not isinstance(tenant, Pod):
         expels = asks.cpu.core_expeller
     if expels:
-        group, reason = f"{group}/expeller", f"{reason}, and expels others from its core"
+        group = f"{group}/expeller"
+        reason = f"{reason}, and expels others from its core"
     return [Setting(Knob.CORE_GROUP, group, Feature.CORE_SCHED, reason)]
 
 

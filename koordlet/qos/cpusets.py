@@ -59,7 +59,8 @@ def _is_confined_as_a_whole(pod: Pod, node: NodeState) -> bool:
 def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> CpuSet:
     """The part of the pod's allocation that is still free to be its own."""
     if pod.uid in node.kubelet.pinned:
-        named, by_kubelet = pod.placing.status.cpuset, node.kubelet.of_pod(pod.uid)
+        named = pod.placing.status.cpuset
+        by_kubelet = node.kubelet.of_pod(pod.uid)
         if named and named != by_kubelet:
             conflict = f"names CPUs {named}, but the kubelet pinned this pod to {by_kubelet}"
             warnings.append(f"annotation {keys.RESOURCE_STATUS}: {conflict}; the kubelet wins")
@@ -82,9 +83,13 @@ def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str
 def _pool(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> Setting | None:
     pools = node.pools
     if pod.qos is Qos.BE:
-        name, cpus, why = "best-effort pool", pools.best_effort, pools.best_effort_reason
+        name = "best-effort pool"
+        cpus = pools.best_effort
+        why = pools.best_effort_reason
     else:
-        name, cpus, why = "shared pool", pools.shared, pools.shared_reason
+        name = "shared pool"
+        cpus = pools.shared
+        why = pools.shared_reason
 
     if held.numa and (nodes := held.nodes_with(keys.ANY_CPU)):
         if node.host.can_balance(cpus & (local := node.host.topology.cpus_of(nodes))):
@@ -97,7 +102,8 @@ def _pool(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> S
     if not node.host.can_balance(cpus):
         lack = "has only isolated CPUs" if cpus else "is empty"
         warnings.append(f"the {name} {lack} ({why}), so the pod runs on {pools.last_resort}")
-        cpus, why = pools.last_resort, f"it {lack}, and these CPUs are the least harmful"
+        cpus = pools.last_resort
+        why = f"it {lack}, and these CPUs are the least harmful"
     # A pod that knows nothing of Koordinator is touched only to keep it off someone's CPUs,
     # and the kubelet's static policy already keeps it off those that the kubelet pinned.
     if pod.qos_label is None and cpus >= node.host.cpus - pools.kubelet:

@@ -21,7 +21,8 @@ class Hand:
     @classmethod
     def of_all(cls, grants: Sequence[Grant]) -> "Hand":
         each = grants[0].resources
-        core, memory = each.get(keys.GPU_CORE, 0), each.get(keys.GPU_MEMORY, 0)
+        core = each.get(keys.GPU_CORE, 0)
+        memory = each.get(keys.GPU_MEMORY, 0)
         return cls(tuple(grants), core, each.get(keys.GPU_RATIO, 0), memory)
 
     def memory_of(self, grant: Grant, capacity: int) -> int:

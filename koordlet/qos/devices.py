@@ -37,7 +37,8 @@ class _Draft:
 
 
 def decide(pod: Pod, node: NodeState) -> Wishes:
-    wishes, allocation = Wishes(), node.ledger.get(pod.uid)
+    wishes = Wishes()
+    allocation = node.ledger.get(pod.uid)
     grants = allocation.devices if allocation else ()
     if not grants and not node.inventory.devices:
         return wishes
@@ -92,7 +93,8 @@ def _find(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> list[tuple
 
 
 def _add_cards(draft: _Draft, hand: Hand, pod: Pod, container: Container, node: NodeState) -> None:
-    inventory, found = node.inventory, _find(draft, hand.grants, node)
+    inventory = node.inventory
+    found = _find(draft, hand.grants, node)
     cards = [card for _, card in found]
     draft.reasons.append(f"it asked for GPUs, and has {', '.join(map(str, cards)) or 'none'}")
     if inventory.gpu_variable:
@@ -122,7 +124,8 @@ def _add_cards(draft: _Draft, hand: Hand, pod: Pod, container: Container, node: 
 
 
 def _add_cdi(draft: _Draft, card: Device, container: Container, node: NodeState) -> None:
-    delivery, edits = cdi.delivery_of(card, node), card.cdi_edits
+    delivery = cdi.delivery_of(card, node)
+    edits = card.cdi_edits
     if delivery is cdi.Delivery.BY_NAME:
         draft.cdi.append(card.cdi_name)
     # A running container may have had its libraries from elsewhere, so it has not missed these.
@@ -166,7 +169,8 @@ def _hide_cards(
     draft: _Draft, pod: Pod, container: Container, node: NodeState, *, holds_cards: bool
 ) -> None:
     """CUDA images say "all", and NVIDIA's runtime would obey."""
-    options, said = node.options, container.outfit.env.get(NVIDIA_VARIABLE, "")
+    options = node.options
+    said = container.outfit.env.get(NVIDIA_VARIABLE, "")
     if said in ("", "none", _NO_CARDS) or container.outfit.privileged:
         return
     cards = node.inventory.by_type[DeviceType.GPU]

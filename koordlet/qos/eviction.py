@@ -14,7 +14,9 @@ from koordlet.model.node import NodeState
 from koordlet.model.pod import CRITICAL_PRIORITY, Pod
 from koordlet.qos.protection import scope
 
-CPU, MEMORY, IO = keys.CPU, keys.MEMORY, "io"
+CPU = keys.CPU
+MEMORY = keys.MEMORY
+IO = "io"
 _USUAL = {Priority.PROD: 9500, Priority.MID: 7500, Priority.BATCH: 5500, Priority.FREE: 3500}
 _SHORTEST_WINDOW_S = 2
 _DEFAULT_MARGIN_PERCENT = 2
@@ -94,7 +96,8 @@ def for_protection(
 
 
 def _may_evict(pod: Pod, gate: str, node: NodeState) -> bool:
-    allowed, said = pod.asks.eviction_gates, node.policy.slo.thresholds
+    allowed = pod.asks.eviction_gates
+    said = node.policy.slo.thresholds
     if pod.qos is Qos.SYSTEM or pod.priority_value >= CRITICAL_PRIORITY:
         return False
     if pod.is_standalone:  # neither the API server nor CRI knows it
@@ -121,11 +124,14 @@ def _in_order(pods: Iterable[tuple[Pod, float]]) -> list[tuple[Pod, float]]:
 
 
 def _by_use(facts: Facts, resource: str) -> Iterator[Need]:
-    said, whole = facts.node.policy.slo.thresholds, capacity(resource, facts.node)
-    upper, lower = said.memory_evict_threshold_percent, said.memory_evict_lower_percent
+    said = facts.node.policy.slo.thresholds
+    whole = capacity(resource, facts.node)
+    upper = said.memory_evict_threshold_percent
+    lower = said.memory_evict_lower_percent
     used = facts.moments[-1].used.get(resource, 0)
     if resource == CPU:
-        upper, lower = said.cpu_evict_threshold_percent, said.cpu_evict_lower_percent
+        upper = said.cpu_evict_threshold_percent
+        lower = said.cpu_evict_lower_percent
         window = facts.cpu_window()
         used = min(used, fmean(one.used.get(CPU, 0) for one in window)) if window else 0
     if upper is None or not whole or not used or (percent := int(used * 100 // whole)) < upper:
@@ -138,7 +144,8 @@ def _by_use(facts: Facts, resource: str) -> Iterator[Need]:
 
 def _by_satisfaction(facts: Facts) -> Iterator[Need]:
     """Batch pods that use all they are allowed, and are allowed far less than they requested."""
-    said, window = facts.node.policy.slo.thresholds, facts.cpu_window()
+    said = facts.node.policy.slo.thresholds
+    window = facts.cpu_window()
     lower = said.cpu_evict_be_satisfaction_lower_percent
     upper = said.cpu_evict_be_satisfaction_upper_percent
     batch = [
@@ -148,7 +155,8 @@ def _by_satisfaction(facts: Facts) -> Iterator[Need]:
     ]
     if not (window and batch and lower and upper):
         return
-    requests, limits = sum(one[1] for one in batch), []
+    requests = sum(one[1] for one in batch)
+    limits = []
     for span in (window, window[-1:]):  # it must hold on average, and still hold now
         limit: float | None = fmean(moment.best_effort_limit for moment in span)
         if said.cpu_evict_policy is CpuEvictPolicy.ALLOCATABLE:
@@ -171,7 +179,8 @@ def _by_satisfaction(facts: Facts) -> Iterator[Need]:
 
 def _by_allocatable(facts: Facts, resource: str) -> Iterator[Need]:
     """A resource that is not published may only have gone stale, which is no reason to evict."""
-    said, listed = facts.node.policy.slo.thresholds, facts.node.listing.allocatable
+    said = facts.node.policy.slo.thresholds
+    listed = facts.node.listing.allocatable
     upper = getattr(said, f"{resource}_allocatable_evict_threshold_percent")
     lower = getattr(said, f"{resource}_allocatable_evict_lower_percent")
     for name in (keys.ANY_CPU if resource == CPU else keys.ANY_MEMORY)[1:]:

@@ -41,18 +41,23 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 
 
 def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
-    own, of_class = tenant.asks.cpu, cpu_class_of(tenant, node)
+    own = tenant.asks.cpu
+    of_class = cpu_class_of(tenant, node)
     if own and (tenant.qos is Qos.LS or not isinstance(tenant, Pod)):
         if own.enable is None and node.options.gates.cautious:
             own = None  # as in Koordinator, where the release post's example does nothing
     else:
         own = None
     if own and (own.enable is False or own.group_identity is not None):
-        identity, reason = (own.enable is not False and own.group_identity) or 0, "it asks for"
+        identity = (own.enable is not False and own.group_identity) or 0
+        reason = "it asks for"
         if identity > _highest(tenant, node):
-            identity, reason = _highest(tenant, node), f"class {tenant.qos} has"
+            identity = _highest(tenant, node)
+            reason = f"class {tenant.qos} has"
     elif of_class.enable and is_policy(node):
-        own, identity, reason = None, of_class.group_identity or 0, f"class {tenant.qos} has"
+        own = None
+        identity = of_class.group_identity or 0
+        reason = f"class {tenant.qos} has"
     else:
         return []
     reason = f"{reason} groupIdentity {identity}"

@@ -35,7 +35,8 @@ _KEYS = dict(zip(MemoryQos.__struct_fields__, MemoryQos.__struct_encode_fields__
 
 
 def policy_for(tenant: Tenant, node: NodeState) -> MemoryQos | None:
-    own, of_class = tenant.asks.memory, class_of(tenant, node).memory_qos
+    own = tenant.asks.memory
+    of_class = class_of(tenant, node).memory_qos
     if own is None:
         return of_class if of_class.enable else None
     if own.policy is MemoryMode.NONE or own.enable is False:
@@ -50,10 +51,12 @@ def _excesses(tenant: Tenant, node: NodeState) -> dict[str, int]:
     A service may protect all that it has requested. Batch memory is what services have requested
     and do not use, so protecting that would keep it from them.
     """
-    own, of_class = tenant.asks.memory, class_of(tenant, node).memory_qos
+    own = tenant.asks.memory
+    of_class = class_of(tenant, node).memory_qos
     if own is None or is_trusted(tenant, node):
         return {}
-    is_batch, excesses = tenant.qos is Qos.BE, {}
+    is_batch = tenant.qos is Qos.BE
+    excesses = {}
     for name in ("priority", *(("min_limit_percent", "low_limit_percent") if is_batch else ())):
         if (getattr(own, name) or 0) > (most := getattr(of_class, name) or 0):
             excesses[name] = most
@@ -145,7 +148,8 @@ def _memory_in(amounts: Mapping[str, int], pod: Pod) -> int:
 
 
 def _protection(policy: MemoryQos, request: int) -> Iterator[Setting]:
-    hard, soft = policy.min_limit_percent or 0, policy.low_limit_percent or 0
+    hard = policy.min_limit_percent or 0
+    soft = policy.low_limit_percent or 0
     for knob, percent in ((Knob.MEMORY_MIN, hard), (Knob.MEMORY_LOW, soft and max(soft, hard))):
         if size := request * percent // 100:
             reason = f"{percent}% of its request, {format_bytes(request)}"
@@ -154,9 +158,11 @@ def _protection(policy: MemoryQos, request: int) -> Iterator[Setting]:
 
 def _verbatim(tenant: Tenant, policy: MemoryQos, node: NodeState) -> Iterator[Setting]:
     for name, (knob, for_services, for_best_effort) in _VERBATIM.items():
-        value, verb = getattr(policy, name), "is"
+        value = getattr(policy, name)
+        verb = "is"
         if value is None and knob not in node.host.missing and tenant.qos is not Qos.SYSTEM:
-            value, verb = for_best_effort if tenant.qos is Qos.BE else for_services, "defaults to"
+            value = for_best_effort if tenant.qos is Qos.BE else for_services
+            verb = "defaults to"
         if value is not None:
             yield Setting(knob, value, Feature.MEMORY, f"{_KEYS[name]} {verb} {value}")
 

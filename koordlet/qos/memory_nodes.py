@@ -14,7 +14,8 @@ from koordlet.model.pod import Pod
 
 
 def decide(pod: Pod, node: NodeState) -> Wishes:
-    wishes, options = Wishes(), node.options
+    wishes = Wishes()
+    options = node.options
     nodes, reason = _nodes(node.ledger[pod.uid], node) if pod.uid in node.ledger else (NO_CPUS, "")
     for container in pod.containers.values() if nodes else ():
         withheld = ""
@@ -33,9 +34,11 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 def _nodes(held: Allocation, node: NodeState) -> tuple[CpuSet, str]:
     mode = node.options.bind_memory
     if mode is not Mode.OFF and held.local and held.policy.is_strict and held.memory_nodes:
-        nodes, reason = held.memory_nodes, f"its memory was counted there, by {held.policy}"
+        nodes = held.memory_nodes
+        reason = f"its memory was counted there, by {held.policy}"
     elif mode is Mode.ON:
-        nodes, reason = CpuSet.of(held.numa), "its NUMA nodes, by --bind-memory=on"
+        nodes = CpuSet.of(held.numa)
+        reason = "its NUMA nodes, by --bind-memory=on"
     else:
         return NO_CPUS, ""
     # The kernel refuses a node that has no memory.

@@ -33,7 +33,8 @@ def has_classes(node: NodeState) -> bool:
 
 
 def decide(pod: Pod, node: NodeState) -> Wishes:
-    settings, feature = class_settings(pod, node), feature_on(node)
+    settings = class_settings(pod, node)
+    feature = feature_on(node)
     if not (settings or pod.asks.network):
         return Wishes()
     is_on_hosts = pod.running and _sandbox(pod) is None
@@ -56,7 +57,8 @@ def class_settings(tenant: Tenant, node: NodeState) -> list[Setting]:
         feature_on(node) is Feature.TERWAY and not isinstance(tenant, Pod)
     ):
         return []
-    own, strategy = _class_of(tenant), node.policy.slo.resource_qos_strategy
+    own = _class_of(tenant)
+    strategy = node.policy.slo.resource_qos_strategy
     asked = ((way, strategy.network_classes(way)[own]) for way in Direction)
     bands = (f"{way} {one.request or 0} to {one.limit or '100%'}" for way, one in asked)
     reason = f"class {tenant.qos} is {own}" + f": {', '.join(bands)}" * (own is not NetClass.L0)
@@ -76,7 +78,8 @@ def wanted(
     node: NodeState, pods: Iterable[Pod], member_of: Callable[[Pod], Member] | None = None
 ) -> Shaping:
     """`member_of` is `as_member`, from a caller that remembers its results."""
-    feature, slo = feature_on(node), node.policy.slo
+    feature = feature_on(node)
+    slo = node.policy.slo
     if not node.options.gates.allow(feature):
         return Shaping()
     is_for_all = has_classes(node) or feature is Feature.TERWAY

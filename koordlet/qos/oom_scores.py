@@ -10,12 +10,15 @@ from koordlet.model.plan import Setting, Wishes
 from koordlet.model.pod import Container, Pod
 from koordlet.qos.tenant import is_trusted
 
-_GUARANTEED, _BEST_EFFORT = -997, 1000  # the kubelet's; Burstable containers lie between
+# The kubelet's scores. Burstable containers lie between them.
+_GUARANTEED = -997
+_BEST_EFFORT = 1000
 
 
 def decide(pod: Pod, node: NodeState) -> Wishes:
     """A lower score sends the OOM killer to someone else, so a tenant can only raise its own."""
-    wishes, by_name = Wishes(), pod.asks.oom_scores or {}
+    wishes = Wishes()
+    by_name = pod.asks.oom_scores or {}
     for one in pod.containers.values():
         if (score := by_name.get(one.name, pod.asks.oom_score)) is None:
             continue

@@ -10,7 +10,8 @@ from koordlet.model.node import NodeState, Pools
 
 
 def divide(node: NodeState) -> Pools:
-    cpus, system = node.host.cpus, node.policy.system
+    cpus = node.host.cpus
+    system = node.policy.system
     reserved = reserved_cpus(node)
     kubelet = CpuSet.union(one for pod in node.kubelet.pinned.values() for one in pod.values())
     if node.kubelet.shared:

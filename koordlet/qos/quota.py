@@ -71,7 +71,9 @@ def ratio_on(node: NodeState) -> float:
 
 
 def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
-    wishes, ratio, burst = Wishes(), ratio_on(node), bursting.strategy_for(pod, node)
+    wishes = Wishes()
+    ratio = ratio_on(node)
+    burst = bursting.strategy_for(pod, node)
     if burst and not node.options.gates.allow(Feature.BURST.gate):
         burst = None
     if pod.asks.burst and not burst and pod.asks.burst.policy != "none":
@@ -96,7 +98,9 @@ def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
             quota = quota.then(Feature.SUPPRESSION, UNLIMITED, why, lasts=True)
         return quota
 
-    quotas, bursts, steering = [], 0, node.steering
+    quotas = []
+    bursts = 0
+    steering = node.steering
     for one in pod.containers.values():
         quota = lasting(so_far.containers.get(one.id, ()), one.requested_quota)
         own = _kernel_burst(quota.base, burst)

@@ -69,7 +69,8 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
     if len(tiers) > 1:
         wishes.warnings.append("the pod asks for both batch and mid resources; mid is ignored")
 
-    tier, specs = tiers[0], {spec.name: spec for spec in pod.specs}
+    tier = tiers[0]
+    specs = {spec.name: spec for spec in pod.specs}
     for container in pod.containers.values():
         if spec := specs.get(container.name):
             wishes.containers[container.id] = _for_container(spec, container, tier)

@@ -20,7 +20,8 @@ _FEWEST_CPUS = 2
 
 
 def policy_on(node: NodeState) -> SuppressPolicy | None:
-    said, gates = node.policy.slo.thresholds, node.options.gates
+    said = node.policy.slo.thresholds
+    gates = node.options.gates
     is_on = said.enable and gates.allow(Feature.SUPPRESSION.gate)
     return said.cpu_suppress_policy if is_on and not gates.ask_for("BECPUManager") else None
 
@@ -52,7 +53,8 @@ class Roots:
 
 
 def roots_of(node: NodeState, pods: Iterable[Pod]) -> Roots:
-    kubepods, tier = node.host.kubepods, tier_of(node)
+    kubepods = node.host.kubepods
+    tier = tier_of(node)
     tenants, best_effort = ([kubepods.path], [tier]) if kubepods and tier else ([], [])
     for pod in pods:
         is_alone = pod.is_best_effort and not is_in_tier(pod, node)
@@ -70,7 +72,8 @@ def roots_of(node: NodeState, pods: Iterable[Pod]) -> Roots:
 
 def cpus_for(millis: int, node: NodeState) -> CpuSet:
     """LSR pods' CPUs and the shared ones give in proportion, so that neither takes all the harm."""
-    isolated, topology = node.host.isolated, node.host.topology
+    isolated = node.host.isolated
+    topology = node.host.topology
     pool = node.pools.best_effort - isolated or node.pools.last_resort - isolated
     count = min(max(-(-millis // 1000), _FEWEST_CPUS), len(pool))
     pinned = pool - node.pools.shared

@@ -11,7 +11,8 @@ from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting
 from koordlet.qos import core_sched
 
-_LEAST_FREE_KIB, _MOST_FREE_KIB = 10 << 10, 10 << 20
+_LEAST_FREE_KIB = 10 << 10
+_MOST_FREE_KIB = 10 << 20
 _VERBATIM = {
     "watermark_scale_factor": knob.WATERMARK_SCALE,
     "sched_group_identity_enabled": knob.IDENTITY_SWITCH,
@@ -26,7 +27,8 @@ def decide_host(node: NodeState) -> list[Setting]:
 
 
 def strategy_settings(node: NodeState) -> Iterator[Setting]:
-    said, reason = node.policy.slo.system_strategy, "systemStrategy says so"
+    said = node.policy.slo.system_strategy
+    reason = "systemStrategy says so"
     if factor := said.min_free_kbytes_factor:
         wanted = capacity(keys.MEMORY, node) // 1024 * factor // 10_000
         kib = min(max(wanted, _LEAST_FREE_KIB), _MOST_FREE_KIB)
@@ -44,7 +46,8 @@ def _cpu_switches(node: NodeState) -> Iterator[Setting]:
     if any(one.cpu_qos.enable for one in node.policy.slo.resource_qos_strategy.classes):
         by_core = core_sched.is_policy(node)
         feature = Feature.CORE_SCHED if by_core else Feature.GROUP_IDENTITY
-        off, on = knob.CORE_SWITCH, knob.IDENTITY_SWITCH
+        off = knob.CORE_SWITCH
+        on = knob.IDENTITY_SWITCH
         for value, switch in enumerate((on, off) if by_core else (off, on)):
             if switch not in node.host.missing:
                 yield Setting(switch, value, feature, f"cpuPolicy asks for {feature}")

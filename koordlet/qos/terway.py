@@ -5,13 +5,15 @@ import json
 from koordlet.api.bandwidth import Direction, NetClass, divide
 from koordlet.model.network import Shaping
 
-NODE_FILE, PODS_FILE = "global_bps_config", "pod.json"
+NODE_FILE = "global_bps_config"
+PODS_FILE = "pod.json"
 _WAYS = {Direction.EGRESS: "tx", Direction.INGRESS: "rx"}
 
 
 def node_text(shaping: Shaping, total: int) -> tuple[str, list[str]]:
     """With warnings. Raises InputError."""
-    figures, warnings = {}, []
+    figures = {}
+    warnings = []
     for direction, way in _WAYS.items():
         figures[f"hw_{way}_bps_max"] = total // 8
         asked = shaping.classes.get(direction)

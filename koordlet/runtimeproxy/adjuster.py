@@ -20,7 +20,9 @@ class Adjuster:
     def __init__(
         self, engine: Engine, follower: Follower, arrivals: Arrivals, *, fails_closed: bool
     ) -> None:
-        self.engine, self.follower, self.arrivals = engine, follower, arrivals
+        self.engine = engine
+        self.follower = follower
+        self.arrivals = arrivals
         self._fails_closed = fails_closed
 
     def on_fault(self, event: str) -> None:
@@ -69,7 +71,8 @@ class Adjuster:
 
     @contextmanager
     def _timed(self, event: str) -> Iterator[None]:
-        started, succeeded = time.perf_counter(), False
+        started = time.perf_counter()
+        succeeded = False
         try:
             yield
             succeeded = True

@@ -17,13 +17,16 @@ from koordlet.runtimeproxy.sockets import channel_to
 
 M = TypeVar("M", bound=Message)
 
-RUNTIME, IMAGES = "/runtime.v1.RuntimeService/", "/runtime.v1.ImageService/"
-_LIST_S, _INSPECT_S = 10, 2
+RUNTIME = "/runtime.v1.RuntimeService/"
+IMAGES = "/runtime.v1.ImageService/"
+_LIST_S = 10
+_INSPECT_S = 2
 
 
 class Calls:
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.path, self.channel = " or ".join(map(str, paths)), channel_to(*paths)
+        self.path = " or ".join(map(str, paths))
+        self.channel = channel_to(*paths)
         self._paths = paths
 
     def socket_times(self) -> list[int]:

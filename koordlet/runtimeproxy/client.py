@@ -53,14 +53,16 @@ def sockets_beside(nri_socket: Path) -> list[Path]:
 
 class Runtime:
     def __init__(self, given: Path | None, nri_socket: Path) -> None:
-        self._given, self._nri_socket = given, nri_socket
+        self._given = given
+        self._nri_socket = nri_socket
 
     def find(self) -> Path | None:
         return self._given or next(iter(sockets_beside(self._nri_socket)), None)
 
     def candidates(self) -> list[Path]:
         """At boot, the runtime may not have made its socket yet."""
-        found, run_dir = self.find(), self._nri_socket.parent.parent
+        found = self.find()
+        run_dir = self._nri_socket.parent.parent
         return [found] if found else [run_dir / name for name in USUAL_SOCKETS]
 
     def stop(self, container_id: str, grace_s: int) -> None:
@@ -86,7 +88,8 @@ class Stopper:
     """Stops containers, one at a time. Whether they start again is for the kubelet to say."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._worker = runtime, Worker("restart")
+        self._runtime = runtime
+        self._worker = Worker("restart")
 
     def __call__(self, container_id: str, grace_s: int, title: str, why: str) -> None:
         subject = f"{title}: container {container_id[:12]}"
@@ -111,7 +114,8 @@ class Killer:
     how = "killed"
 
     def __init__(self, runtime: Runtime, announce: Callable[[Pod, str, str], None] | None) -> None:
-        self._runtime, self._announce = runtime, announce
+        self._runtime = runtime
+        self._announce = announce
 
     def is_leaving(self, pod: Pod) -> bool:
         return False

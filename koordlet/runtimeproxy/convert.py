@@ -13,7 +13,8 @@ from koordlet.model.pod import Container, Outfit, Pod, Sandbox
 from koordlet.runtimeproxy import cri_pb2 as cri
 from koordlet.runtimeproxy import oci
 
-READY, RUNNING = 0, 1  # the states of a sandbox, and of a container
+READY = 0  # a sandbox's state
+RUNNING = 1  # a container's state
 ALIVE = 0, RUNNING  # it is created, or running
 _NUMBERS = {Knob.CPU_SHARES: "shares", Knob.CPU_QUOTA: "quota", Knob.MEMORY_LIMIT: "memory"}
 
@@ -45,15 +46,19 @@ def put_values(resources: cri.Resources, values: Values, period_us: int) -> None
 
 def to_pod(sandbox_id: str, config: cri.PodConfig) -> Pod:
     """With no sandbox."""
-    name, linux = config.metadata, config.linux
-    identity, notes = (name.uid, name.namespace, name.name), (config.labels, config.annotations)
-    totals, overhead = to_values(linux.resources), to_values(linux.overhead)
+    name = config.metadata
+    linux = config.linux
+    identity = (name.uid, name.namespace, name.name)
+    notes = (config.labels, config.annotations)
+    totals = to_values(linux.resources)
+    overhead = to_values(linux.overhead)
     return intake.pod_of(sandbox_id, identity, *notes, linux.cgroup_parent, totals, overhead)
 
 
 def config_of(found: cri.SandboxStatus, info: oci.Info) -> cri.PodConfig:
     """What a sandbox was made from, as far as the runtime remembers."""
-    status, spec = found.status, info.runtime_spec or oci.Spec()
+    status = found.status
+    spec = info.runtime_spec or oci.Spec()
     config = cri.PodConfig(
         metadata=status.metadata, labels=status.labels, annotations=status.annotations
     )
@@ -79,7 +84,8 @@ def _to_resources(said: oci.CriResources) -> cri.Resources:
 
 def found_pod(sandbox_id: str, found: cri.SandboxStatus) -> Pod:
     info = oci.info_of(found.info)
-    pod, spec = to_pod(sandbox_id, config_of(found, info)), info.runtime_spec or oci.Spec()
+    pod = to_pod(sandbox_id, config_of(found, info))
+    spec = info.runtime_spec or oci.Spec()
     cgroup = intake.sandbox_cgroup(spec.cgroup, info.pid, pod)
     own = Sandbox(sandbox_id, cgroup, found.status.state == READY, spec.has_network, info.pid)
     return replace(pod, sandboxes={sandbox_id: own}, runtime_handler=found.status.runtime_handler)
@@ -97,7 +103,8 @@ def new_container(
     pod: Pod, runtime: str, name: str, resources: cri.Resources, outfit: Outfit
 ) -> Container:
     """The runtime has not yet given it an id, so it has a made-up one, and a cgroup to match."""
-    own_id, values = f"new-{uuid4().hex}", to_values(resources)
+    own_id = f"new-{uuid4().hex}"
+    values = to_values(resources)
     cgroup = layout.conventional_child(pod.parent or "", runtime, own_id)
     return Container(own_id, name, cgroup, values, values, period_of(resources), outfit)
 

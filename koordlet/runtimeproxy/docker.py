@@ -58,7 +58,9 @@ class _Inspected(_Pascal, frozen=True):
 
 class Docker:
     def __init__(self, path: Path, proc_root: Path, worker: Worker) -> None:
-        self._path, self._proc_root, self._worker = path, proc_root, worker
+        self._path = path
+        self._proc_root = proc_root
+        self._worker = worker
         self._pids: dict[str, int] = {}
 
     async def running(self) -> Mapping[str, object]:
@@ -79,7 +81,8 @@ class Docker:
         found = self._get(f"/containers/{quote(own_id, safe='')}/json", _Inspected)
         if not (found and (cgroup := self._cgroup(own_id, found.state.pid))):
             return None
-        asked, self._pids[own_id] = found.host_config, found.state.pid
+        asked = found.host_config
+        self._pids[own_id] = found.state.pid
         period_us = asked.cpu_period or PERIOD_US
         quota = asked.cpu_quota or asked.nano_cpus * period_us // 10**9
         values = intake.values_of(

@@ -33,15 +33,19 @@ _REVISITS = 10  # a poll; with no hooks, nothing else would tell of a resize
 
 class Follower:
     def __init__(self, engine: Engine, calls: Calls, channel: Channel) -> None:
-        self._engine, self.calls, self._channel = engine, calls, channel
-        self._lock, self._turns = asyncio.Lock(), asyncio.Semaphore(_AT_ONCE)
+        self._engine = engine
+        self.calls = calls
+        self._channel = channel
+        self._lock = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_AT_ONCE)
         self._sandboxes: dict[str, int] = {}  # their states when last looked at, by id
         self._containers: dict[str, int] = {}  # of those that are alive
         self._notes: dict[str, Mapping[str, str]] = {}  # pods' annotations, by sandbox
         self._to_revisit: deque[str] = deque()
         self._homes: dict[str, str] = {}  # containers' sandboxes, as last listed
         self._socket_times: list[int] = []  # as of the last full list
-        self._tries, self._has_missed = 0, False
+        self._tries = 0
+        self._has_missed = False
         self.serves_cri = True
 
     @property
@@ -83,7 +87,8 @@ class Follower:
     # --- One at a time ---
 
     async def look_at_sandbox(self, own_id: str) -> Pod | None:
-        engine, pod = self._engine, await self._sandbox(own_id)
+        engine = self._engine
+        pod = await self._sandbox(own_id)
         if pod and pod.running and not engine.pods.by_sandbox(own_id):
             await engine.ask_about(pod)
         if not self.is_in_charge:
@@ -102,7 +107,8 @@ class Follower:
 
     async def look_at_container(self, own_id: str, *, waits: bool = False) -> None:
         """With `waits`, return only when its plan has been applied."""
-        engine, found = self._engine, await self._container(own_id)
+        engine = self._engine
+        found = await self._container(own_id)
         if found and not engine.pods.by_sandbox(found[0]):
             await self.look_at_sandbox(found[0])
         if not self.is_in_charge:
@@ -143,12 +149,14 @@ class Follower:
         if not found or found.status.state not in convert.ALIVE:
             self._containers.pop(own_id, None)
             return None
-        info, self._containers[own_id] = oci.info_of(found.info), found.status.state
+        info = oci.info_of(found.info)
+        self._containers[own_id] = found.status.state
         if not (home := info.sandbox_id or self._homes.get(own_id)):
             return None
         if home not in self._notes:
             await self.look_at_sandbox(home)
-        spec, notes = info.runtime_spec or oci.Spec(), self._notes.get(home, {})
+        spec = info.runtime_spec or oci.Spec()
+        notes = self._notes.get(home, {})
         return home, convert.found_container(own_id, found, spec, notes)
 
     # --- All of them ---
@@ -175,9 +183,13 @@ class Follower:
     async def _synchronize(self) -> None:
         runtime = await self.calls.ask(f"{RUNTIME}Version", cri.Version)
         self._socket_times = self.calls.socket_times()
-        self.serves_cri, self._sandboxes, self._containers, self._notes = True, {}, {}, {}
+        self.serves_cri = True
+        self._sandboxes = {}
+        self._containers = {}
+        self._notes = {}
         sandboxes, containers = await self._list()
-        self._has_missed, self._tries = False, self._tries + 1
+        self._has_missed = False
+        self._tries = self._tries + 1
         found = zip(sandboxes, await self._all(map(self._sandbox, sandboxes)), strict=True)
         pods = {own_id: pod for own_id, pod in found if pod}
         for sandbox_id, one in filter(None, await self._all(map(self._container, containers))):

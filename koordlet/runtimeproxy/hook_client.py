@@ -33,7 +33,9 @@ class HookClient:
     """A method that is given a request changes it, and returns whether it may have."""
 
     def __init__(self, registry: Registry, calls: Calls, timeout_s: float) -> None:
-        self._registry, self._calls, self._timeout_s = registry, calls, timeout_s
+        self._registry = registry
+        self._calls = calls
+        self._timeout_s = timeout_s
 
     def _is_wanted(self, hook: Hook) -> bool:
         return any(hook in server.hooks for server in self._registry.servers.values())
@@ -41,7 +43,8 @@ class HookClient:
     async def before_sandbox(self, request: cri.RunSandbox) -> bool:
         if not self._is_wanted(Hook.PRE_SANDBOX):
             return False
-        config, is_changed = request.config, False
+        config = request.config
+        is_changed = False
         call = _sandbox_call(config, request.runtime_handler)
         async for reply in self._ask(Hook.PRE_SANDBOX, call, hooks.SandboxReply):
             config.labels.update(reply.labels)
@@ -67,7 +70,8 @@ class HookClient:
     async def before_creation(self, request: cri.CreateContainer) -> bool:
         if not self._is_wanted(Hook.PRE_CREATE):
             return False
-        config, call = request.config, _container_call(request.pod, request.config.metadata)
+        config = request.config
+        call = _container_call(request.pod, request.config.metadata)
         call.annotations.update(config.annotations)
         call.resources.CopyFrom(config.linux.resources)
         call.env.update(convert.env_of(config))
@@ -101,15 +105,12 @@ class HookClient:
             sandbox = await self._calls.sandbox(info.sandbox_id)
         except (UnreachableError, LookupError):
             return None  # the call itself will fail, and say why
-        pod, spec = (
-            convert.config_of(sandbox, oci.info_of(sandbox.info)),
-            info.runtime_spec or oci.Spec(),
-        )
-        call, own = (
-            _container_call(pod, found.status.metadata),
-            oci.to_container(own_id, "", spec, {}, {}),
-        )
-        call.container.id, call.resources.period = own_id, own.period_us
+        pod = convert.config_of(sandbox, oci.info_of(sandbox.info))
+        spec = info.runtime_spec or oci.Spec()
+        call = _container_call(pod, found.status.metadata)
+        own = oci.to_container(own_id, "", spec, {}, {})
+        call.container.id = own_id
+        call.resources.period = own.period_us
         call.annotations.update(found.status.annotations)
         call.env.update(dict(one.partition("=")[::2] for one in spec.process.env))
         convert.put_values(call.resources, own.spec, own.period_us)
@@ -181,7 +182,9 @@ def _merge_resources(own: cri.Resources, reply: cri.Resources) -> None:
     for name in ("period", "shares", "memory", "memory_and_swap"):
         if getattr(reply, name) > 0:
             setattr(own, name, getattr(reply, name))
-    own.quota, own.cpus, own.mems = reply.quota or own.quota, reply.cpus, reply.mems
+    own.quota = reply.quota or own.quota
+    own.cpus = reply.cpus
+    own.mems = reply.mems
     if abs(reply.oom_score) <= 1000:
         own.oom_score = reply.oom_score
     own.unified.update(reply.unified)

@@ -27,7 +27,9 @@ _UPDATE_S = 1  # no hook says when an update is done
 
 class HookServer(grpc.GenericRpcHandler):
     def __init__(self, adjuster: Adjuster) -> None:
-        self._adjuster, self._engine, self._follower = adjuster, adjuster.engine, adjuster.follower
+        self._adjuster = adjuster
+        self._engine = adjuster.engine
+        self._follower = adjuster.follower
         self._pending: set[asyncio.Task[None]] = set()
         steps: dict[Hook, Callable[[bytes], Awaitable[Message]]] = {
             Hook.PRE_SANDBOX: self._run_sandbox,
@@ -88,20 +90,20 @@ class HookServer(grpc.GenericRpcHandler):
         if not self._sandbox_of(call.pod.uid):
             await self._follower.poll()
         is_ours = await self._follower.take_charge()
-        pod, sandbox_id = self._engine.pods.get(call.pod.uid), self._sandbox_of(call.pod.uid)
+        pod = self._engine.pods.get(call.pod.uid)
+        sandbox_id = self._sandbox_of(call.pod.uid)
         if not (is_ours and pod and sandbox_id):
             return hooks.ContainerReply()
-        reply, env = (
-            hooks.ContainerReply(resources=call.resources, env=call.env),
-            map("=".join, call.env.items()),
-        )
+        reply = hooks.ContainerReply(resources=call.resources, env=call.env)
+        env = map("=".join, call.env.items())
         what = (
             call.container.name,
             reply.resources,
             intake.outfit_of(env, (), {}, {}, {}, privileged=False),
         )
         async with self._adjuster.creating(pod, sandbox_id, *what) as (new, creation):
-            allocation, injection = creation.allocation, creation.injection
+            allocation = creation.allocation
+            injection = creation.injection
             if injection and injection.mounts:  # its variables would name files that are not there
                 raise RefusedError("it needs mounts, which koord-runtime-proxy cannot carry")
             if injection:
@@ -113,13 +115,12 @@ class HookServer(grpc.GenericRpcHandler):
         return reply
 
     async def _update(self, data: bytes) -> Message:
-        call, follower = hooks.ContainerCall.FromString(data), self._follower
+        call = hooks.ContainerCall.FromString(data)
+        follower = self._follower
         if not (await follower.take_charge() and (pod := follower.holder_of(call.container.id))):
             return hooks.ContainerReply()
-        old, reply = (
-            pod.containers[call.container.id],
-            hooks.ContainerReply(resources=call.resources),
-        )
+        old = pod.containers[call.container.id]
+        reply = hooks.ContainerReply(resources=call.resources)
         # The proxy lays the kubelet's request over our earlier replies.
         asked = dict(convert.to_values(call.resources, old.period_us).items() - old.spec.items())
         await self._adjuster.update(pod, old, asked, reply.resources)

@@ -20,7 +20,8 @@ class Nerdctl:
         self._tasks: dict[str, tuple[str, int]] = {}  # namespace and pid, by id
 
     async def running(self) -> Mapping[str, object]:
-        ask, found = self._calls.ask, dict[str, tuple[str, int]]()
+        ask = self._calls.ask
+        found = dict[str, tuple[str, int]]()
         namespaces = await ask(f"{_SERVICES}namespaces.v1.Namespaces/List", cri.Namespaces)
         for name in (one.name for one in namespaces.items if one.name not in _OTHERS):
             tasks = await ask(f"{_SERVICES}tasks.v1.Tasks/List", cri.Tasks, None, _within(name))
@@ -29,7 +30,8 @@ class Nerdctl:
         return found
 
     async def inspect(self, own_id: str) -> Found | None:
-        (namespace, pid), method = self._tasks[own_id], f"{_SERVICES}containers.v1.Containers/Get"
+        namespace, pid = self._tasks[own_id]
+        method = f"{_SERVICES}containers.v1.Containers/Get"
         try:
             found = await self._calls.ask(
                 method, cri.StoredContainer, cri.Id(id=own_id), _within(namespace)

@@ -167,7 +167,8 @@ def to_container(
     own_id: str, name: str, spec: Spec, notes: Mapping[str, str], pods_notes: Mapping[str, str]
 ) -> Container:
     resources = spec.linux.resources
-    cpu, period_us = resources.cpu, resources.cpu.period or PERIOD_US
+    cpu = resources.cpu
+    period_us = resources.cpu.period or PERIOD_US
     memory = resources.memory.limit
     values = intake.values_of(cpu.shares, cpu.quota, period_us, memory, cpu.cpus, cpu.mems)
     outfit = intake.outfit_of(

@@ -23,7 +23,8 @@ _DEVICES = *keys.ANY_GPU, keys.RDMA, keys.FPGA
 
 class PodResources:
     def __init__(self, engine: Engine, arrivals: Arrivals) -> None:
-        self._engine, self._arrivals = engine, arrivals
+        self._engine = engine
+        self._arrivals = arrivals
         # Multus may have been told of a VF just before we restarted.
         for held in list(engine.node.ledger.values()):
             if any(grant.vfs for grant in held.devices):
@@ -40,7 +41,8 @@ class PodResources:
         )
 
     async def _pods(self, request: bytes, forward: Forward) -> bytes:
-        engine, answer = self._engine, kubelet.Pods.FromString(await forward(request))
+        engine = self._engine
+        answer = kubelet.Pods.FromString(await forward(request))
         with suppress(TimeoutError):  # nothing can be allocated before the running pods are known
             async with asyncio.timeout(_START_S):
                 while not engine.knows_pods:  # noqa: ASYNC110

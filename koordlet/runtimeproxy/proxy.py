@@ -28,8 +28,11 @@ _FREQUENT = [
 
 class Proxy:
     def __init__(self, adjuster: Adjuster, others: HookClient, dev_roots: Sequence[Path]) -> None:
-        self._adjuster, self._others, self._dev_roots = adjuster, others, dev_roots
-        self._engine, self._follower = adjuster.engine, adjuster.follower
+        self._adjuster = adjuster
+        self._others = others
+        self._dev_roots = dev_roots
+        self._engine = adjuster.engine
+        self._follower = adjuster.follower
 
     def relay(self) -> Relay:
         ours: dict[str, Interceptor | None] = {
@@ -61,7 +64,8 @@ class Proxy:
         return reply
 
     async def _update_sandbox(self, data: bytes, forward: Forward) -> bytes:
-        request, reply = cri.UpdateSandbox.FromString(data), await forward(data)
+        request = cri.UpdateSandbox.FromString(data)
+        reply = await forward(data)
         if self._follower.is_in_charge and (pod := self._engine.pods.by_sandbox(request.id)):
             self._engine.sandbox_updated(pod, convert.to_values(request.resources))
         return reply
@@ -83,10 +87,13 @@ class Proxy:
     # --- Containers ---
 
     async def _create(self, data: bytes, forward: Forward) -> bytes:
-        request, follower = cri.CreateContainer.FromString(data), self._follower
+        request = cri.CreateContainer.FromString(data)
+        follower = self._follower
         if await self._others.before_creation(request):
             data = request.SerializeToString()
-        sandbox_id, config, pod = request.sandbox_id, request.config, None
+        sandbox_id = request.sandbox_id
+        config = request.config
+        pod = None
         if await follower.take_charge():
             pod = self._engine.pods.by_sandbox(sandbox_id) or await follower.look_at_sandbox(
                 sandbox_id
@@ -140,7 +147,8 @@ class Proxy:
         return reply
 
     async def _update(self, data: bytes, forward: Forward) -> bytes:
-        request, follower = cri.UpdateContainer.FromString(data), self._follower
+        request = cri.UpdateContainer.FromString(data)
+        follower = self._follower
         if await self._others.before_update(request):
             data = request.SerializeToString()
         if not (await follower.take_charge() and (pod := follower.holder_of(request.id))):

@@ -71,16 +71,19 @@ class Registry:
         self.problems: list[str] = []
 
     def reload(self) -> None:
-        servers, problems = {}, []
+        servers = {}
+        problems = []
         try:
             names = sorted(os.listdir(self._directory))
         except FileNotFoundError:
             names = []
         except OSError as error:
-            names, servers = [], self.servers
+            names = []
+            servers = self.servers
             problems.append(f"{self._directory}: {error.strerror}")
         for name in (n for n in names if n.endswith(".json") and n[0] != "." and n != OWN_FILE):
-            path, warnings = self._directory / name, list[str]()
+            path = self._directory / name
+            warnings = list[str]()
             try:
                 servers[name] = parse(read_input(path), warnings)
             except (InputError, OSError) as error:
@@ -90,7 +93,8 @@ class Registry:
             problems += (f"{path}: {warning}" for warning in warnings)
         for problem in set(problems) - set(self.problems):
             log.warning("%s", problem)
-        self.servers, self.problems = servers, problems
+        self.servers = servers
+        self.problems = problems
 
 
 class _Record(msgspec.Struct):
@@ -108,7 +112,8 @@ def register(directory: Path, endpoint: Path, policy: FailurePolicy, record: Pat
         "failure-policy": policy,
         "runtime-hooks": list(Hook),
     }
-    path, text = directory / OWN_FILE, json.dumps(fields, indent=2)
+    path = directory / OWN_FILE
+    text = json.dumps(fields, indent=2)
     write_atomically(
         record,
         msgspec.json.encode(_Record(_RECORD_FORMAT, str(path), read_whole(path) or "", text)),

@@ -33,7 +33,9 @@ class Relay(grpc.GenericRpcHandler):
 
         An interceptor that fails is passed over, unless it or `on_fault` raises RefusedError.
         """
-        self._channel, self._unary, self._on_fault = channel, unary, on_fault
+        self._channel = channel
+        self._unary = unary
+        self._on_fault = on_fault
         self._handler_for = lru_cache(256)(self._make_handler)
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:

@@ -46,8 +46,10 @@ def is_wanted(labels: Mapping[str, str]) -> bool:
 
 def to_pod(found: Found) -> Pod:
     """Labels are all that such a container has, so they serve as annotations too."""
-    own, labels = found.container, found.labels
-    identity, parent = (own.id, found.namespace, own.name), posixpath.dirname(own.cgroup or "")
+    own = found.container
+    labels = found.labels
+    identity = (own.id, found.namespace, own.name)
+    parent = posixpath.dirname(own.cgroup or "")
     pod = intake.pod_of(own.id, identity, labels, labels, parent, own.requested, overhead={})
     if len(pod.specs) == 1:  # whatever name it was listed under
         pod = replace(pod, specs=(replace(pod.specs[0], name=own.name),))
@@ -57,7 +59,9 @@ def to_pod(found: Found) -> Pod:
 
 class Standalone:
     def __init__(self, engine: Engine, finder: Finder, proc_root: Path) -> None:
-        self._engine, self._finder, self._proc_root = engine, finder, proc_root
+        self._engine = engine
+        self._finder = finder
+        self._proc_root = proc_root
         self._seen: dict[str, object] = {}
         self._pods: dict[str, Pod] = {}  # as they were found
         self._to_revisit: deque[str] = deque()

@@ -20,7 +20,8 @@ class CpuPicker:
         self.unit = topology.threads_per_core if want.required and self._by_cores else 1
 
         # A core with fewer threads, such as an efficiency core, does not count as a whole one.
-        threads, unheld = topology.threads_per_core, free.cpus.mask
+        threads = topology.threads_per_core
+        unheld = free.cpus.mask
         cores = (core.mask for core in topology.cores.values())
         self._whole = CpuSet(sum(c for c in cores if (c & unheld).bit_count() == threads))
         usable = free.cpus
@@ -54,7 +55,8 @@ class CpuPicker:
                 if home := self._home(groups, pool, pool, cpus, count):
                     return self._in_few_l3s(home, count)
 
-        chosen, skipped = NO_CPUS, []
+        chosen = NO_CPUS
+        skipped = []
         parts = [whole & socket for socket in self._topology.sockets.values()]
         for part in sorted(parts, key=len, reverse=True):
             if len(chosen) + len(part) <= count:
@@ -90,7 +92,8 @@ class CpuPicker:
         return pool & min(roomy, key=order) if roomy else NO_CPUS
 
     def _in_few_l3s(self, pool: CpuSet, count: int) -> CpuSet:
-        chosen, parts = NO_CPUS, self._by_l3(pool)
+        chosen = NO_CPUS
+        parts = self._by_l3(pool)
         while parts and (missing := count - len(chosen)):
             if enough := next((part for part in parts if len(part) >= missing), None):
                 return chosen | self._lowest(enough, missing)

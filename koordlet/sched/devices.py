@@ -25,7 +25,8 @@ def nodes_of(devices: Iterable[Device]) -> CpuSet:
 
 class DevicePicker:
     def __init__(self, request: Request, free: Free) -> None:
-        self._request, self._free = request, free
+        self._request = request
+        self._free = free
         self._wants = {want.type: want for want in request.devices}
         # The devices that could each take their part of the request, the best first.
         self.fitting = {kind: self._fitting(want) for kind, want in self._wants.items()}
@@ -72,7 +73,8 @@ class DevicePicker:
     # --- One device at a time ---
 
     def _fitting(self, want: Want) -> list[Device]:
-        free, hint = self._free, want.hint
+        free = self._free
+        hint = want.hint
         alone = hint.exclusive_policy is DeviceExclusive.SWITCH
         barred = free.used_switches if alone else free.closed_switches
         matching = [
@@ -95,7 +97,8 @@ class DevicePicker:
     def _order(self, want: Want, device: Device) -> tuple[int, ...]:
         is_gpu = want.type is DeviceType.GPU
         default = Scoring.MOST_ALLOCATED if is_gpu else Scoring.LEAST_ALLOCATED
-        left, charge = self._free.left_on(device), want.charge(device)
+        left = self._free.left_on(device)
+        charge = want.charge(device)
         resources = (
             (1, capacity - left[name] + charge.get(name, 0), capacity)
             for name, capacity in device.resources.items()
@@ -106,7 +109,8 @@ class DevicePicker:
         return -points, -neighbours, device.minor
 
     def _vf(self, want: Want, device: Device) -> Vf | None:
-        selector, taken = want.hint.vf_selector, self._free.taken_vfs
+        selector = want.hint.vf_selector
+        taken = self._free.taken_vfs
         matching = (vf for vf in device.vfs if selector and selector.matches(vf.labels))
         return min((v for v in matching if v.bus_id not in taken), key=_address, default=None)
 

@@ -34,7 +34,8 @@ class Zone:
 class Free:
     def __init__(self, node: NodeState, *, is_isolated: bool | None = None) -> None:
         """`is_isolated` is the applicant's. Without it, a card's other users do not matter."""
-        self.node, self.topology = node, node.host.topology
+        self.node = node
+        self.topology = node.host.topology
         balanced = node.pools.shared - node.host.isolated
         self.cpus = balanced - node.pools.kubelet_reserved
         self.spare_cpus = max(len(balanced) - node.options.min_shared_cpus, 0)
@@ -70,8 +71,10 @@ class Free:
         self.zones = {zone: self._zone(zone, shares[zone]) for zone in self.topology.nodes}
 
     def _zone(self, zone: int, used: dict[str, int]) -> Zone:
-        pools, cpus = self.node.pools, self.topology.nodes[zone] - self.node.host.isolated
-        pinnable, free = (cpus & pools.pinnable) - pools.kubelet_reserved, cpus & self.cpus
+        pools = self.node.pools
+        cpus = self.topology.nodes[zone] - self.node.host.isolated
+        pinnable = (cpus & pools.pinnable) - pools.kubelet_reserved
+        free = cpus & self.cpus
         own = self.topology.resources.get(zone, {})
         # Unless the node says otherwise, reclaimed work may fill the zone once over.
         capacity = {

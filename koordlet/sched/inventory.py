@@ -20,7 +20,8 @@ _HOPPER_TABLE = tuple(
 
 
 def effective_inventory(node: NodeState) -> Inventory:
-    found, policy = node.discovered, node.policy
+    found = node.discovered
+    policy = node.policy
     labels = {**found.labels, **policy.device_labels}
     is_hopper = labels.get(keys.GPU_MODEL) in _HOPPER_MODELS
     built_in = _HOPPER_TABLE if is_hopper and labels.get(keys.GPU_VENDOR, NVIDIA) == NVIDIA else ()

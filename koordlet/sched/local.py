@@ -26,7 +26,8 @@ def _strategy(node: NodeState) -> Scoring:
 
 def allocate(blank: Allocation, request: Request, node: NodeState) -> Allocation:
     """Fill in `blank`, or raise RefusedError with what was wanted and what is free."""
-    free, want = Free(node, is_isolated=blank.is_isolated), request.cpus
+    free = Free(node, is_isolated=blank.is_isolated)
+    want = request.cpus
     devices = DevicePicker(request, free)
     cpus = CpuPicker(want, free, _strategy(node)) if want else None
     choice = devices.within()
@@ -39,9 +40,11 @@ def allocate(blank: Allocation, request: Request, node: NodeState) -> Allocation
     if request.policy is not NumaPolicy.NONE:
         aligner = Aligner(request, free, cpus, devices, _strategy(node))
         try:
-            nodes, note = aligner.choose(), ""
+            nodes = aligner.choose()
+            note = ""
         except search.GaveUpError:
-            nodes, note = None, "there were too many sets of NUMA nodes to try them all"
+            nodes = None
+            note = "there were too many sets of NUMA nodes to try them all"
         if nodes:
             shares = aligner.split(nodes)
             counts = {zone: share.get(keys.CPU, 0) // 1000 for zone, share in shares.items()}
@@ -120,7 +123,8 @@ def _refusal(request: Request, free: Free, note: str = "") -> RefusedError:
 
 
 def _partitions(count: int, request: Request, free: Free) -> str:
-    table, spec = free.node.inventory.partitions, request.partition
+    table = free.node.inventory.partitions
+    spec = request.partition
     groups = " or ".join(str(CpuSet.of(p.minors)) for p in table if len(p.minors) == count)
     if not groups:
         lack = f"the table has none of {count}" if table else "this node has no table"

@@ -41,8 +41,11 @@ class Aligner:
         devices: DevicePicker,
         strategy: Scoring,
     ) -> None:
-        self._request, self._free, self._cpus = request, free, cpus
-        self._devices, self._strategy = devices, strategy
+        self._request = request
+        self._free = free
+        self._cpus = cpus
+        self._devices = devices
+        self._strategy = strategy
         self._budget = search.Budget()
         zones = free.zones.values()
         # Memory cannot be aligned on a machine that does not say how much each node has.
@@ -75,11 +78,13 @@ class Aligner:
 
     def choose(self) -> CpuSet | None:
         """None if the policy cannot be met. May raise search.GaveUpError."""
-        everywhere, policy = CpuSet.of(self._order), self._request.policy
+        everywhere = CpuSet.of(self._order)
+        policy = self._request.policy
         for_one = for_several = everywhere
         if self._request.keeps_apart:
             single, spanned = self._free.tenancy()
-            for_one, for_several = everywhere - spanned, everywhere - single
+            for_one = everywhere - spanned
+            for_several = everywhere - single
 
         if policy is NumaPolicy.SINGLE_NODE or self._width(for_one) == 1:
             found = self._best(1, for_one)

@@ -74,7 +74,8 @@ class Request:
 
 def request_of(pod: Pod, node: NodeState) -> Request:
     """Raises RefusedError if the request breaks a rule."""
-    cpus, wants = cpu_want(pod, node), device_wants(pod, node)
+    cpus = cpu_want(pod, node)
+    wants = device_wants(pod, node)
     policy = _numa_policy(pod, node, is_allocated_here=bool(cpus or wants))
     numa = pod.placing.numa
     # The kubelet's policy alone aligns only what is handed out: not shared CPUs, nor their memory.
@@ -117,7 +118,8 @@ def _numa_policy(pod: Pod, node: NodeState, *, is_allocated_here: bool) -> NumaP
 
     The kubelet has already applied its policy to the others.
     """
-    nodes, pods = node.kubelet_config.numa_policy, pod.placing.numa.numa_topology_policy
+    nodes = node.kubelet_config.numa_policy
+    pods = pod.placing.numa.numa_topology_policy
     if nodes is NumaPolicy.NONE or not (is_allocated_here or pods is not NumaPolicy.NONE):
         nodes = node.policy.numa_policy
     if NumaPolicy.NONE not in (nodes, pods) and nodes is not pods:
@@ -153,12 +155,15 @@ def _node_bind_policy(node: NodeState) -> BindPolicy | None:
 
 def pins_cpus(pod: Pod, node: NodeState) -> bool:
     """Whether the pod's CPUs are ours to pin, if it wants any."""
-    ceded, allowed = Knob.CPUSET_CPUS in node.options.ceded, node.options.gates.allow
+    ceded = Knob.CPUSET_CPUS in node.options.ceded
+    allowed = node.options.gates.allow
     return allowed(Feature.CPUSET.gate) and not ceded and pod.uid not in node.kubelet.pinned
 
 
 def cpu_want(pod: Pod, node: NodeState) -> CpuWant | None:
-    millis, spec, nodes = pod.containers_millis, pod.placing.cpus, _node_bind_policy(node)
+    millis = pod.containers_millis
+    spec = pod.placing.cpus
+    nodes = _node_bind_policy(node)
     by_class = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
     if not (millis and (by_class or binds_every_pod(node)) and pins_cpus(pod, node)):
         return None

@@ -59,10 +59,12 @@ def _on_named_cards(pod: Pod, want: Want, free: Free) -> list[Grant] | None:
 
     It cannot always: koord-scheduler adds the shares up and divides the sum evenly.
     """
-    cards, amounts = {}, {}
+    cards = {}
+    amounts = {}
     for entry in _entries(pod, want.type):
         if card := free.node.inventory.find(want.type, entry.id, entry.minor):
-            cards[card.id], amounts[card.id] = card, entry.resources
+            cards[card.id] = card
+            amounts[card.id] = entry.resources
 
     def is_as_named(card: Device, charge: Mapping[str, int]) -> bool:
         is_within = all(charge.get(name, 0) <= most for name, most in amounts[card.id].items())
@@ -76,7 +78,8 @@ def _on_named_cards(pod: Pod, want: Want, free: Free) -> list[Grant] | None:
 
 def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
     """What is wrong with the CPUs and NUMA nodes that the pod names."""
-    pools, millis = node.pools, pod.requests.get(keys.CPU, 0)
+    pools = node.pools
+    millis = pod.requests.get(keys.CPU, 0)
     if named := named_cpus(pod, node):
         if pod.qos not in (Qos.LSE, Qos.LSR) and not binds_every_pod(node):
             yield f"only LSE and LSR pods get CPUs of their own, and this one is {pod.qos}"
@@ -92,11 +95,13 @@ def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
             if named.mask & cpus.mask:
                 yield f"CPUs {named & cpus} {why}"
 
-    shares, topology = named_shares(pod), node.host.topology
+    shares = named_shares(pod)
+    topology = node.host.topology
     if unknown := CpuSet.of(shares.keys() - topology.nodes.keys() - topology.resources.keys()):
         yield f"NUMA nodes {unknown} do not exist here"
     for name in {name: None for share in shares.values() for name in share}:
-        total, asked = sum(s.get(name, 0) for s in shares.values()), pod.requests.get(name, 0)
+        total = sum(s.get(name, 0) for s in shares.values())
+        asked = pod.requests.get(name, 0)
         # The runtime does not tell a memory request; only the pod's limit, if it has one.
         if total > asked and (asked or name != keys.MEMORY):
             request = format_amount(name, asked)
@@ -106,14 +111,16 @@ def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
 def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Iterator[str]:
     # koord-scheduler mixes the two kinds on a card, and its pods have been living with that.
     is_isolated = None if node.options.gates.cautious else bool(pod.placing.isolation)
-    free, by_type = Free(node, is_isolated=is_isolated), {want.type: want for want in wants}
+    free = Free(node, is_isolated=is_isolated)
+    by_type = {want.type: want for want in wants}
     joint = joint_types(pod, tuple(wants))
     found = {
         kind: [node.inventory.find(kind, one.id, one.minor) for one in _entries(pod, kind)]
         for kind in DeviceType
     }
     for kind, devices in found.items():
-        want, count = by_type.get(kind), len(devices)
+        want = by_type.get(kind)
+        count = len(devices)
         if devices and want is None and pod.is_unconfirmed:
             yield from _objections_without_request(_entries(pod, kind), devices, kind, free)
         elif devices and want is None:

@@ -58,7 +58,8 @@ def covers(rows: Sequence[Row], need: Row, size: int, budget: Budget) -> Iterato
             budget.spend()
             if not all(map(ge, ceiling(index, count), lacking)):
                 return
-            row, found = rows[index], False
+            row = rows[index]
+            found = False
             if any(all(map(ge, better, row)) for better in failed):
                 continue
             for rest in walk(index + 1, count - 1, tuple(map(sub, lacking, row))):

@@ -25,7 +25,9 @@ class SharePacker:
     """This is bin packing, so all of a packer's searches share one budget."""
 
     def __init__(self, want: Want, has_room: HasRoom, choices: Choices = any_cards) -> None:
-        self._want, self._has_room, self._choices = want, has_room, choices
+        self._want = want
+        self._has_room = has_room
+        self._choices = choices
         self._budget = search.Budget()
         self._starting_order = {one.spec.name: n for n, one in enumerate(want.containers)}
 

@@ -59,14 +59,14 @@ def test_every_option_at_once(api):
     environment = {one["name"]: one.get("value", "n") for one in pod["containers"][0]["env"]}
     assert environment.keys() <= {"NODE_NAME", *map(settings.variable_of, settings.FLAGS)}
     given, _ = settings.load({}, None, environment)
-    assert (given.min_shared_cpus, given.evict_refused, given.addr) == (2, True, ("", 9317))
+    assert given.min_shared_cpus == 2
+    assert given.evict_refused is True
+    assert given.addr == ("", 9317)
     mounts = {one["mountPath"]: one for one in pod["containers"][0]["volumeMounts"]}
     served = mounts[str(given.pod_resources_proxy_path)]
     (volume,) = (one for one in pod["volumes"] if one["name"] == served["name"])
-    assert (volume["hostPath"]["path"], "readOnly" in served) == (
-        "/run/koordlet/pod-resources",
-        False,
-    )
+    assert volume["hostPath"]["path"] == "/run/koordlet/pod-resources"
+    assert "readOnly" not in served
     assert pod["initContainers"][0]["image"] == "hami"
     assert found["PodMonitor"]["metadata"]["labels"]["a"] == "b"
     assert found["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "alerts.yaml").read_text())
@@ -98,10 +98,8 @@ def test_crds_and_a_config_map_that_are_there_are_left_alone_and_reset_has_a_job
         api.kubectl("-n", "second", "get", "daemonsets,jobs,configmaps", "-o", "json")
     )
     job, config = left["items"]
-    assert (job["spec"]["template"]["spec"]["nodeName"], config["data"]) == (
-        "linux.example",
-        {"a": "b"},
-    )
+    assert job["spec"]["template"]["spec"]["nodeName"] == "linux.example"
+    assert config["data"] == {"a": "b"}
     assert api.kubectl(
         "auth", "can-i", "delete", "nodemetrics", "--as=system:serviceaccount:second:second"
     )
@@ -121,10 +119,8 @@ def test_a_daemon_is_kept_to_its_own_node_and_its_own_keys(node, api):
         assert answer.get("code", 403) == 403, answer
         return "code" not in answer
 
-    ours, labels = (
-        {"metadata": {"annotations": {keys.ALLOCATED_BY: "x"}}},
-        {"metadata": {"labels": {"a": "b"}}},
-    )
+    ours = {"metadata": {"annotations": {keys.ALLOCATED_BY: "x"}}}
+    labels = {"metadata": {"labels": {"a": "b"}}}
     own_node, far_node = (f"/api/v1/nodes/{name}/status" for name in (node.name, "elsewhere"))
     assert allowed("PATCH", own_node, ours)
     assert allowed("PATCH", f"{PODS}/near/status", ours)
@@ -198,7 +194,9 @@ def test_the_cluster_role_may_evict_only_once_it_is_told_to_and_takes_its_values
     found = render(descheduler=example, yarn={"resourceManagers": ["http://a", "http://b"]})
     assert "pods/eviction" in str(found["ClusterRole"])
     config = parse_descheduling(found["ConfigMap"]["data"]["descheduling.yaml"].encode())
-    assert (config.overall.dry_run, bool(config.balance), config.warnings) == (True, True, ())
+    assert config.overall.dry_run is True
+    assert bool(config.balance)
+    assert config.warnings == ()
     flags = found["Deployment"]["spec"]["template"]["spec"]["containers"][0]["args"]
     assert "--descheduler-config=/config/descheduling.yaml" in flags
     assert "--yarn-resource-managers=http://a,http://b" in flags

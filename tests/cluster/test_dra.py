@@ -9,8 +9,10 @@ from tests.support.sysfs import write_pci
 from tests.support.waiting import becomes, stays
 
 DRA = "/apis/resource.k8s.io/v1"
-SLICES, CLAIMS = f"{DRA}/resourceslices", f"{DRA}/namespaces/default/resourceclaims"
-DRIVER, GPU = "gpu.nvidia.com", "koordinator.sh/gpu"
+SLICES = f"{DRA}/resourceslices"
+CLAIMS = f"{DRA}/namespaces/default/resourceclaims"
+DRIVER = "gpu.nvidia.com"
+GPU = "koordinator.sh/gpu"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/koordlet"
 
 

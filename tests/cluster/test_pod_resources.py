@@ -20,7 +20,8 @@ VFS = "0000:3b:00.1", "0000:3b:00.2"
 @pytest.fixture
 def admitted(node):
     """The names of the pods that the kubelet lists."""
-    home, names = node.daemon.home, []
+    home = node.daemon.home
+    names = []
     nic = write_pci(home / "sys", "pci0000:3a/0000:3a:00.0/0000:3b:00.0", node=1)
     write_rdma(home / "sys", nic, "mlx5_0", 0)
     for number in (0, 1):
@@ -62,7 +63,8 @@ def test_the_vf_that_multus_is_told_of_is_the_one_that_the_container_gets(node, 
     node.daemon.stop()
     node.start()
     paths = [device.path for device in node.run(pods[1]).linux.devices]  # not the first free one
-    assert ("/dev/infiniband/uverbs2" in paths, held(node)) == (True, first)
+    assert "/dev/infiniband/uverbs2" in paths
+    assert held(node) == first
 
     admitted.remove("a")
     node.api.request("DELETE", f"{PODS}/a?gracePeriodSeconds=0")  # before it ever had a sandbox

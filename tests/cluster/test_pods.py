@@ -48,7 +48,8 @@ def test_a_pod_that_another_policy_guards_holds_up_no_other_pods_result_or_event
             node.add_pod(f"{name}-typo", {}, {QOS: "LSX"})
         becomes(lambda: keys.RESOURCE_STATUS in notes(node, "usual"), True)
         becomes(lambda: list(node.events("usual-typo")), ["InvalidAnnotation"])
-        assert (notes(node, "frozen"), node.events("frozen-typo")) == ({}, {})
+        assert notes(node, "frozen") == {}
+        assert node.events("frozen-typo") == {}
         assert "default/frozen: cannot patch pods/status in default: 403" in node.daemon.log()
         assert node.daemon.get("/readyz") == (200, "ok\n")
     becomes(lambda: keys.RESOURCE_STATUS in notes(node, "frozen"), True, 30)
@@ -109,7 +110,8 @@ def test_a_schedulers_new_cpuset_reaches_a_running_pod_unless_it_is_anothers(nod
     becomes(
         lambda: "held by default/b" in str(node.daemon.report("explain", "a")["warnings"]), True
     )
-    assert (node.setting("a", "cpuset.cpus"), notes(node, "a")) == ("6-7", on("2-3"))
+    assert node.setting("a", "cpuset.cpus") == "6-7"
+    assert notes(node, "a") == on("2-3")
 
 
 def test_bad_annotations_and_refusals_raise_events_and_a_controllers_pod_is_evicted(node):

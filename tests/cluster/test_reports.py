@@ -35,12 +35,15 @@ def test_the_reports_appear_and_the_stock_scheduler_binds_a_batch_pod(node, api)
     assert api.wait_bound("job") == node.name
     assert node.run(job).linux.resources.cpu.quota.value == 150_000  # it has no annotation
 
-    assert (node.offered(BATCH_CPU), batch_mib(node)) == (4800, round(ROOM_MIB - 4096))
-    assert (node.offered(keys.GPU_CORE), node.offered(keys.GPU_MEMORY)) == (200, 160 << 30)
+    assert node.offered(BATCH_CPU) == 4800
+    assert batch_mib(node) == round(ROOM_MIB - 4096)
+    assert node.offered(keys.GPU_CORE) == 200
+    assert node.offered(keys.GPU_MEMORY) == 160 << 30
     assert node.get("Node")["metadata"]["labels"][keys.GPU_DRIVER_VERSION] == "570.1"
     becomes(lambda: zone_resources(node).get(BATCH_CPU), "2400")
     becomes(lambda: all(map(node.get, REPORTS)), True)
-    device, uid = node.get("Device"), node.get("Node")["metadata"]["uid"]
+    device = node.get("Device")
+    uid = node.get("Node")["metadata"]["uid"]
     assert [card["id"] for card in device["spec"]["devices"]] == ["GPU-0", "GPU-1"]
     assert device["metadata"]["labels"][keys.GPU_MODEL] == "A100-80GB"
     for kind in REPORTS:
@@ -78,10 +81,8 @@ def test_a_node_metric_has_pods_applications_gpus_aggregates_and_predictions(nod
     becomes(lambda: len(status()["nodeMetric"].get("aggregatedNodeUsages", ())), 1)
     found = status()
     (aggregate,) = found["nodeMetric"]["aggregatedNodeUsages"]
-    assert (aggregate["duration"], sorted(aggregate["usage"])) == (
-        "4s",
-        ["avg", "p50", "p90", "p95", "p99"],
-    )
+    assert aggregate["duration"] == "4s"
+    assert sorted(aggregate["usage"]) == ["avg", "p50", "p90", "p95", "p99"]
     assert found["hostApplicationMetric"][0]["usage"]["resources"]["memory"] == "96Mi"
     assert found["prodReclaimableMetric"]["resource"]["resources"]["cpu"] == "1945m"
     becomes(lambda: node.offered(keys.MID_CPU), 1945)
@@ -191,7 +192,8 @@ def test_what_an_operator_sets_by_hand_is_kept_and_used(node):
     node.start()
     becomes(lambda: bool(node.get("Device") and node.get("NodeResourceTopology")), True)
     cards = node.get("Device")["spec"]["devices"]
-    cards[0]["labels"], cards[1]["topology"]["nodeID"] = {"type": "fast"}, 1
+    cards[0]["labels"] = {"type": "fast"}
+    cards[1]["topology"]["nodeID"] = 1
     added = {"type": "fpga", "id": "f", "minor": 0, "health": True}
     table = '{"2": [{"minors": [0, 1]}]}'
     metadata = {"annotations": {keys.GPU_PARTITIONS: table}, "labels": {"rack": "7"}}
@@ -206,7 +208,9 @@ def test_what_an_operator_sets_by_hand_is_kept_and_used(node):
     )
     device = node.get("Device")
     first, second, third = device["spec"]["devices"]
-    assert (first["labels"], second["topology"]["nodeID"], third) == ({"type": "fast"}, 1, added)
+    assert first["labels"] == {"type": "fast"}
+    assert second["topology"]["nodeID"] == 1
+    assert third == added
     assert device["metadata"]["annotations"][keys.GPU_PARTITIONS] == table
     assert node.daemon.report("topology")["items"][1]["spec"]["devices"]
     assert node.get("NodeResourceTopology")["metadata"]["labels"]["rack"] == "7"
@@ -294,9 +298,7 @@ def test_reset_withdraws_what_was_published_and_nothing_else(node, api):
     node.daemon.flags.append(f"--kubeconfig={api.kubeconfig}")
     assert len(node.daemon.report("reset")["withdrawn"]) == 2
     after = node.get("Node")
-    assert (after["status"], after["metadata"]["labels"]) == (
-        before["status"],
-        before["metadata"]["labels"],
-    )
+    assert after["status"] == before["status"]
+    assert after["metadata"]["labels"] == before["metadata"]["labels"]
     assert "annotations" not in after["metadata"]
     assert [kind for kind in REPORTS if node.get(kind)] == ["Device"]

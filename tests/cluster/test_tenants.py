@@ -36,7 +36,8 @@ def test_while_the_api_server_is_away_only_a_pod_that_asks_by_annotation_waits(n
     with without(api, "watch"):
         node.start(ready=False)
         becomes(lambda: "to watch pods" in why_unready(node), True)
-        thief, plain = node.add_pod("thief", {}, annotations=EVERY_GPU), node.add_pod("plain", {})
+        thief = node.add_pod("thief", {}, annotations=EVERY_GPU)
+        plain = node.add_pod("plain", {})
         results = scheduling(device_allocated={"gpu": [{"minor": 1}]})
         placed = node.add_pod("placed", {keys.GPU: "100"}, annotations=results)
         api.signal(signal.SIGSTOP)

@@ -116,7 +116,8 @@ def test_room_is_reserved_first_and_the_new_pod_takes_it(cluster, kubelet):
     cluster.change_leader()
     cluster.add_nodes(b=(8, 0))
     status = says(cluster, pod, "Succeeded")
-    assert (status["nodeName"], nodes_of(cluster, "web")) == ("b", ["a", "a", "b"])
+    assert status["nodeName"] == "b"
+    assert nodes_of(cluster, "web") == ["a", "a", "b"]
     assert cluster.bound(status["podRef"]["name"]).node == "b"
     assert cluster.evictions().count(pod) == 1
     assert "Evicted from a" in cluster.events(pod)["Migrated"]
@@ -361,5 +362,6 @@ def test_the_example_is_a_dry_run(cluster, kubelet):
     )
     migrate(cluster, pods[0])
     says(cluster, pods[0], "Aborted", "would be moved from hot")
-    assert (cluster.running(), list(jobs(cluster))) == (set(pods), pods[:1])
+    assert cluster.running() == set(pods)
+    assert list(jobs(cluster)) == pods[:1]
     assert "ignored" not in cluster.replica.log()

@@ -70,7 +70,8 @@ def test_of_binds_that_race_for_the_last_cards_only_as_many_win(cluster):
 
 def test_nothing_is_given_twice_when_leaders_are_killed_and_frozen_in_a_burst(cluster):
     cluster.add_nodes(**{f"n{n}": (64, 8) for n in range(8)})
-    rng, api = random.Random(7), cluster.api
+    rng = random.Random(7)
+    api = cluster.api
     gated = {"schedulingGates": [{"name": "wait"}]}
     for n in range(120):
         wants = {"cpu": rng.choice([1, 2, 4]), GPU: rng.choice([25, 50, 50])}
@@ -86,7 +87,8 @@ def test_nothing_is_given_twice_when_leaders_are_killed_and_frozen_in_a_burst(cl
         return replica.scrape().get("koordlet_extender_binds_total", result="bound") or 0
 
     with Replica(api, cluster.port, QUICK) as first, Replica(api, cluster.port, QUICK) as second:
-        assert (first.leads(), second.leads()) == (True, False)
+        assert first.leads() is True
+        assert second.leads() is False
         with ThreadPoolExecutor(1) as thread:
             thread.submit(release, range(120))
             eventually(lambda: binds(first) >= 20, 60)
@@ -173,7 +175,8 @@ def test_on_loopback_it_speaks_plain_http_and_takes_whole_nodes_and_bad_requests
                 b"[" * 9999,
             ):
                 status, answer = post(port, verb, body)
-                assert (status, answer["Error"].startswith(f"malformed {verb}")) == (400, True)
+                assert status == 400
+                assert answer["Error"].startswith(f"malformed {verb}")
         gone = order(pod, "large") | {"PodUID": "another"}
         assert post(port, "bind", gone) == (200, {"Error": "the pod is gone"})
         assert "internal fault" not in replica.log()

@@ -20,10 +20,14 @@ def with_plugin(name, cards=8):
 def test_a_pod_goes_where_its_numa_and_device_needs_fit(cluster):
     cluster.add_nodes(narrow=(32, 4), wide=(32, 8), plain=(64, 0))
     got = cluster.place("trainer", {"cpu": 8, "memory": "8Gi", GPU: 400}, LSR, ONE_ZONE)
-    assert (got.node, got.zones, got.cpus, got.gpus) == ("wide", [0], {*range(8)}, {0, 1, 2, 3})
+    assert got.node == "wide"
+    assert got.zones == [0]
+    assert got.cpus == {*range(8)}
+    assert got.gpus == {0, 1, 2, 3}
     switch = {f"{S}device-allocate-hint": {"gpu": {"requiredTopologyScope": "PCIe"}}}
     got = cluster.place("pair", {GPU: 200}, None, switch)
-    assert (got.node, got.gpus) == ("wide", {4, 5})  # cards are packed
+    assert got.node == "wide"
+    assert got.gpus == {4, 5}  # cards are packed
     scrape = cluster.replica.scrape()
     for verb in ("filter", "prioritize", "bind"):
         assert scrape.get("koordlet_extender_duration_seconds_count", verb=verb) >= 1

@@ -35,7 +35,8 @@ def below(name):
 
 def add(cluster, team, count, cpus=2, labels=None, prefix="", **spec):
     names = [f"{prefix or team}{n}" for n in range(count)]
-    labels, spec = of(team) | (labels or {}), spec | {"terminationGracePeriodSeconds": 0}
+    labels = of(team) | (labels or {})
+    spec = spec | {"terminationGracePeriodSeconds": 0}
     cluster.create(*(fleet.pod(name, {"cpu": cpus}, labels, **spec) for name in names))
     return names
 

@@ -78,10 +78,8 @@ def test_nothing_is_left_gated_or_behind(api):
     assert "the gate of Pod default/member" in run_cleanup(api, "koordlet-role-cleanup")
     assert cluster.pod("member")["spec"]["schedulingGates"] == theirs
     after = api.request("GET", "/api/v1/nodes/only")
-    assert (after["status"], after["metadata"]["annotations"]) == (
-        node["status"],
-        node["metadata"]["annotations"],
-    )
+    assert after["status"] == node["status"]
+    assert after["metadata"]["annotations"] == node["metadata"]["annotations"]
     assert names_in(api, OWN_PODS) == []
     assert api.kubectl("get", "reservations", "-o", "name").strip().endswith("/inference")
     helms = {name for name in ours(api) if "sh.helm.release" in name}

@@ -15,15 +15,18 @@ AT_ONCE = {"terminationGracePeriodSeconds": 0}
 def test_room_is_kept_for_an_owner_who_then_ends_the_reservation(cluster):
     cluster.add_nodes(a=(16, 0), b=(16, 0))
     held = cluster.reserve(reservation("kept", {"cpu": 12}, on="b"))
-    assert (held.node, held.whole["status"]["allocatable"]) == ("b", {"cpu": "12"})
+    assert held.node == "b"
+    assert held.whole["status"]["allocatable"] == {"cpu": "12"}
     becomes(lambda: cluster.api.request("GET", OWN_PODS)["items"], [])
     words = "its free cpu is reserved (b: wanted cpu 8, and 4 is left beside kept)"
     cluster.refuse(words, "outsider", {"cpu": 8}, nodeSelector={"name": "b"})
 
     got = cluster.place("owner", {"cpu": 6}, OWNER)
-    assert (got.node, got.reservation) == ("b", "kept")
+    assert got.node == "b"
+    assert got.reservation == "kept"
     status = cluster.reservation("kept", '"phase": "Succeeded"')["status"]
-    assert (status["allocated"], status["currentOwners"][0]["name"]) == ({"cpu": "6"}, "owner")
+    assert status["allocated"] == {"cpu": "6"}
+    assert status["currentOwners"][0]["name"] == "owner"
     assert cluster.bound("outsider").node == "b"
 
 
@@ -31,12 +34,14 @@ def test_reserved_cpus_and_gpus_go_to_owners_and_outlast_the_leader(cluster):
     cluster.add_nodes(only=(16, 4))
     policy = {"allocateOnce": False, "allocatePolicy": "Restricted"}
     held = cluster.reserve(reservation("fine", {"cpu": 8, GPU: 200}, pods=LSR, **policy))
-    assert (len(held.cpus), len(held.gpus)) == (8, 2)
+    assert len(held.cpus) == 8
+    assert len(held.gpus) == 2
     cluster.close()
     cluster.configure("")
 
     other = cluster.place("other", {"cpu": 4, GPU: 100}, LSR)
-    assert (other.cpus & held.cpus, other.gpus & held.gpus) == (set(), set())
+    assert other.cpus & held.cpus == set()
+    assert other.gpus & held.gpus == set()
     owners = [cluster.place(f"o{n}", {"cpu": 4, GPU: 100}, LSR | OWNER) for n in range(2)]
     assert (owners[0].cpus | owners[1].cpus) == held.cpus
     assert (owners[0].gpus | owners[1].gpus) == held.gpus
@@ -62,7 +67,8 @@ def test_the_posts_reservation_ignored(cluster):
     cluster.reserve(reservation("all", {"cpu": 16}))
     cluster.refuse("its free cpu is reserved", "polite", {"cpu": 4})
     got = cluster.place("filler", {"cpu": 4}, OWNER | {f"{S}reservation-ignored": "true"})
-    assert (got.node, got.reservation) == ("only", "")
+    assert got.node == "only"
+    assert got.reservation == ""
     stays(lambda: cluster.reservation("all")["status"].get("currentOwners"), None)
 
 
@@ -74,7 +80,8 @@ def test_the_posts_affinity_by_name_waits_for_its_reservation(cluster):
     assert "1 no reservation here is for this pod, and it must use one" in said
     cluster.create(reservation("test-reservation", {"cpu": 8}, on="b"))
     got = cluster.bound("pod")
-    assert (got.node, got.reservation) == ("b", "test-reservation")
+    assert got.node == "b"
+    assert got.reservation == "test-reservation"
 
 
 def test_the_posts_taint_and_toleration(cluster):
@@ -185,7 +192,8 @@ class TestThePostsPreemption:
         assert cluster.place("filler", {"cpu": 4}, ignoring, **AT_ONCE).cpus <= held.cpus
         must = {AFFINITY: "{}"}
         got = cluster.place("owner", {"cpu": 8}, LSR | OWNER, must, priorityClassName="koord-prod")
-        assert (got.cpus, cluster.pod("filler")["code"]) == (held.cpus, 404)
+        assert got.cpus == held.cpus
+        assert cluster.pod("filler")["code"] == 404
 
     def test_neither_a_reservation_nor_a_disruption_budget_gives_way(self, cluster):
         cluster.add_nodes(only=(16, 0))

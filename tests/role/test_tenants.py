@@ -48,7 +48,8 @@ def test_a_resize_stays_within_its_quota(cluster):
 
 def test_a_pod_waits_until_the_quota_that_it_names_is_open_to_its_namespace(cluster):
     cluster.add_nodes(only=(16, 0))
-    theirs, path = fleet.quota("theirs", {}, {"cpu": 4}), QUOTAS.replace("default", "kube-public")
+    theirs = fleet.quota("theirs", {}, {"cpu": 4})
+    path = QUOTAS.replace("default", "kube-public")
     theirs["metadata"]["namespace"] = "kube-public"
     cluster.create(theirs)
     try:

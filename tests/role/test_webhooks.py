@@ -50,8 +50,10 @@ def test_a_profile_makes_batch_pods_of_a_namespaces_plain_ones(cluster):
     amounts = {BATCH_CPU: "1500", BATCH_MEMORY: "1Gi"}
     (main,) = pod["spec"]["containers"]
     assert main["resources"] == {"requests": amounts, "limits": amounts}
-    assert (main["image"], main["env"]) == ("none", [{"name": "A", "value": "b"}])
-    assert (pod["spec"]["priority"], pod["status"]["qosClass"]) == (5000, "BestEffort")
+    assert main["image"] == "none"
+    assert main["env"] == [{"name": "A", "value": "b"}]
+    assert pod["spec"]["priority"] == 5000
+    assert pod["status"]["qosClass"] == "BestEffort"
     assert (
         json.loads(pod["metadata"]["annotations"][SPEC])["containers"]["main"]["limits"] == amounts
     )
@@ -150,15 +152,14 @@ def rendered(*arguments):
 
 
 def test_one_value_turns_it_on_and_nodes_gain_nothing(cluster):
-    off, on = (
-        rendered(),
-        rendered("--set=clusterRole.enabled=true,image.repository=mirror/a/koordlet"),
-    )
+    off = rendered()
+    on = rendered("--set=clusterRole.enabled=true,image.repository=mirror/a/koordlet")
     assert all(on[key] == one for key, one in off.items() if "Role" in key[0])
     for kind, name in on.keys() - off.keys():
         assert all(one["name"] != "koordlet" for one in on[kind, name].get("subjects", ()))
     role, scheduler = (on["Deployment", f"koordlet-{n}"]["spec"] for n in ("cluster", "scheduler"))
-    assert (role["replicas"], scheduler["replicas"]) == (2, 2)
+    assert role["replicas"] == 2
+    assert scheduler["replicas"] == 2
     assert "host" not in json.dumps(role).replace("kubernetes.io/hostname", "")
     image = scheduler["template"]["spec"]["containers"][0]["image"]
     assert image == "mirror/a/kube-scheduler:v1.30.0"
@@ -172,7 +173,8 @@ def test_one_value_turns_it_on_and_nodes_gain_nothing(cluster):
 
 
 def test_an_upgrade_keeps_what_the_replicas_wrote_and_turning_it_off_removes_the_lease(cluster):
-    api, ours = cluster.api, "?fieldManager=koordlet"
+    api = cluster.api
+    ours = "?fieldManager=koordlet"
     release = (
         "second",
         manifests.CHART,

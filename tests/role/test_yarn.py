@@ -45,7 +45,8 @@ def test_capacity_follows_batch_and_use_stays_reserved_through_a_failover(cluste
             **{keys.THIRD_PARTY_ALLOCATIONS: json.dumps({"allocations": [OTHER]})},
         )
         has(8, 8192)
-        labels, notes = BE | {keys.COMPONENT: "node-manager"}, {keys.YARN_NODE: hadoop.node_id}
+        labels = BE | {keys.COMPONENT: "node-manager"}
+        notes = {keys.YARN_NODE: hadoop.node_id}
         cluster.place("node-manager", batch(500, "1Gi"), labels, notes)
         has(12, 23 << 10)
         cluster.place("job", batch(4000, "8Gi"), BE)

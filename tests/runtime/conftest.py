@@ -68,8 +68,11 @@ class Cpus:
         ids = list(CpuSet.parse(everything))
         if len(ids) < 2:
             raise UnavailableError("this test needs two CPUs")
-        self.all, self.first, self.last = everything, str(ids[0]), str(ids[-1])
-        self.but_first, self.but_last = str(CpuSet.of(ids[1:])), str(CpuSet.of(ids[:-1]))
+        self.all = everything
+        self.first = str(ids[0])
+        self.last = str(ids[-1])
+        self.but_first = str(CpuSet.of(ids[1:]))
+        self.but_last = str(CpuSet.of(ids[:-1]))
 
 
 @pytest.fixture

@@ -24,14 +24,16 @@ def test_cpu_counters_are_the_kernels(stopped, node, cgroups):
     main = with_a_fifth_of_a_cpu(node, IDLE)
     daemon = stopped.start(*QUICKLY)
     becomes(lambda: daemon.scrape().get("koordlet_pod_cpu_wait_seconds_total") is None, False)
-    first, started_s = daemon.scrape(), time.monotonic()
+    first = daemon.scrape()
+    started_s = time.monotonic()
     with loads.running(loads.SPIN, cgroups, main.cgroup):
         enough = loads.cpu_stat(cgroups, main.cgroup)["nr_throttled"] + 30
         becomes(lambda: loads.cpu_stat(cgroups, main.cgroup)["nr_throttled"] >= enough, True, 30)
         spun_s = time.monotonic() - started_s
 
     def errors(level, cgroup, **labels):
-        kernel, seen = loads.cpu_stat(cgroups, cgroup), daemon.scrape()
+        kernel = loads.cpu_stat(cgroups, cgroup)
+        seen = daemon.scrape()
         throttled_us = kernel.get("throttled_usec", kernel.get("throttled_time", 0) / 1000)
         expected = {
             "usage_seconds": kernel["usage_usec"] / 1e6,
@@ -169,6 +171,7 @@ def test_bandwidth_on_a_real_resctrl(stopped, node):
     copying = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1G"]
     node.run_container(node.run_pod("stream"), "main", copying)
     daemon = stopped.start("--detail-interval=1s")
-    name, labels = "koordlet_resctrl_memory_bandwidth", {"mb_type": "mbm_total_bytes"}
+    name = "koordlet_resctrl_memory_bandwidth"
+    labels = {"mb_type": "mbm_total_bytes"}
     becomes(lambda: (daemon.scrape().get(name, **labels) or 0) > 500 * MI, True)
     assert daemon.metric("koordlet_resctrl_llc_occupancy") > MI

@@ -83,7 +83,9 @@ def test_a_container_created_while_away_is_set_before_it_starts(node, cgroups, s
 
 
 def test_killing_the_daemon_fails_no_container(node, cgroups, daemon):
-    jobs, failures, done = [], [], threading.Event()
+    jobs = []
+    failures = []
+    done = threading.Event()
 
     def start_jobs():
         try:
@@ -103,7 +105,8 @@ def test_killing_the_daemon_fails_no_container(node, cgroups, daemon):
         done.set()
         starter.join()
 
-    assert (failures, len(jobs) > 4) == ([], True)
+    assert failures == []
+    assert len(jobs) > 4
     targets = [target for job in jobs for target in (job, job.pod)]
     becomes(lambda: {limits(cgroups, target) for target in targets}, {GOVERNED})
     daemon.stop()
@@ -160,7 +163,8 @@ def test_a_pod_from_before_a_restart_of_the_runtime_gives_back_its_cpu(node, dae
         node.restart(crash=True)
         becomes(lambda: daemon.log().count("in step with"), before + 1)
 
-    first, finished = run_pinned("first"), node.run_pod("finished")
+    first = run_pinned("first")
+    finished = node.run_pod("finished")
     node.stop(finished)
     restart_the_runtime()
     node.remove(first)

@@ -46,7 +46,8 @@ def burst_of(cgroups, target):
 
 def test_a_load_step_cuts_the_quota_and_it_comes_back_gradually(node, cgroups, calm):
     calm.slo_file.write_text(slo(ON | {"cpuSuppressPolicy": "cfsQuota"}))
-    web, tier = service(node, resources=Resources(100, 600)), tier_of(job(node))
+    web = service(node, resources=Resources(100, 600))
+    tier = tier_of(job(node))
     calm.start()
     whole = os.cpu_count() * 100_000
     becomes(lambda: cgroups.quota_us(tier), pytest.approx(0.65 * whole, abs=whole / 50))
@@ -54,18 +55,23 @@ def test_a_load_step_cuts_the_quota_and_it_comes_back_gradually(node, cgroups, c
     with loads.running(loads.SPIN, cgroups, web.cgroup):
         becomes(lambda: cgroups.quota_us(tier) < 0.65 * whole - 35_000, True)
         (row,) = (r for r in calm.report("explain", "job")["settings"] if r["level"] == "tier")
-        assert (row["feature"], "other work uses" in row["reason"]) == ("BECPUSuppress", True)
-    seen, deadline = [cgroups.quota_us(tier)], time.monotonic() + 30
+        assert row["feature"] == "BECPUSuppress"
+        assert "other work uses" in row["reason"]
+    seen = [cgroups.quota_us(tier)]
+    deadline = time.monotonic() + 30
     while seen[-1] < 0.63 * whole and time.monotonic() < deadline:
         time.sleep(0.005)
         seen += {cgroups.quota_us(tier)} - {seen[-1]}
-    assert (len(seen) > 2 or whole > 400_000, seen[-1] >= 0.63 * whole) == (True, True)
+    assert (len(seen) > 2 or whole > 400_000) is True
+    assert seen[-1] >= 0.63 * whole
     assert calm.metric("koordlet_be_suppress_cpu_cores", type="cfsQuota") > 0
 
 
 def test_h7_h10_h19_suppression_by_quota_from_start_to_end(node, cgroups, daemon):
-    main, outside = job(node), job(node, "outside", "Burstable")
-    tier, share = tier_of(main), os.cpu_count() * 10_000
+    main = job(node)
+    outside = job(node, "outside", "Burstable")
+    tier = tier_of(main)
+    share = os.cpu_count() * 10_000
     daemon.slo_file.write_text(slo(held_to(20)))
     becomes(
         lambda: (cgroups.quota_us(tier), cgroups.quota_us(outside.cgroup)),
@@ -89,16 +95,15 @@ def test_h7_h10_h19_suppression_by_quota_from_start_to_end(node, cgroups, daemon
     daemon.slo_file.write_text(slo())
     quotas = tier, main.pod.cgroup, main.cgroup, outside.cgroup
     becomes(lambda: list(map(cgroups.quota_us, quotas)), [None, 100_000, 100_000, 100_000])
-    assert (daemon.metric("koordlet_write_errors_total"), "cannot be set" in daemon.log()) == (
-        0,
-        False,
-    )
+    assert daemon.metric("koordlet_write_errors_total") == 0
+    assert "cannot be set" not in daemon.log()
 
 
 def test_steering_by_wait_fills_an_idle_node_and_yields_to_a_service(node, cgroups, cpus, calm):
     thresholds = ON | {"cpuSuppressPolicy": "cfsQuota", "cpuSuppressWaitPercent": 10}
     calm.slo_file.write_text(slo(thresholds))
-    web, main = service(node, resources=Resources(2)), job(node)
+    web = service(node, resources=Resources(2))
+    main = job(node)
     calm.start()
     becomes(lambda: cgroups.quota_us(tier_of(main)), os.cpu_count() * 100_000, timeout_s=20)
 
@@ -120,8 +125,10 @@ def test_burst_cuts_throttling(node, cgroups, daemon):
 
     plain = service(node)
     bursting = service(node, "spiky", annotations=asking(cpuBurst={"policy": "cpuBurstOnly"}))
-    assert (burst_of(cgroups, bursting), burst_of(cgroups, bursting.pod)) == (30_000, 30_000)
-    without, with_burst = throttled(plain), throttled(bursting)
+    assert burst_of(cgroups, bursting) == 30_000
+    assert burst_of(cgroups, bursting.pod) == 30_000
+    without = throttled(plain)
+    with_burst = throttled(bursting)
     print(f"throttled {without:.1f} times a second without burst, and {with_burst:.1f} with")
     assert with_burst < without / 2
 

@@ -125,10 +125,8 @@ def test_a_restarted_container_gets_the_same_cards(node, stopped, gpus):
 def test_hami_is_mounted_or_the_container_is_refused(node, stopped, gpus):
     gpus(1)
     daemon = stopped.start("--reconcile-interval=100ms")
-    labels, library = (
-        {"koordinator.sh/gpu-isolation-provider": "hami-core"},
-        daemon.home / "hami/libvgpu.so",
-    )
+    labels = {"koordinator.sh/gpu-isolation-provider": "hami-core"}
+    library = daemon.home / "hami/libvgpu.so"
     pod = node.run_pod("infer", labels, wanting(main={"gpu": 50}))
     with pytest.raises(CriError, match=f"its library {library} is missing"):
         node.run_container(pod, "main")
@@ -156,9 +154,11 @@ def test_a_container_gets_the_drivers_libraries(node, way, stopped, gpus, writte
     # A createContainer hook runs in the container's root, before it is entered.
     hook = {"hookName": "createContainer", "path": "/bin/sh"}
     hook["args"] = ["sh", "-c", f"/bin/ln -s {library.name} usr/lib/libcuda.so.1"]
-    kind, devices = "nvidia.com/gpu", {f"GPU-{n}": [f"/dev/nvidia{n}"] for n in range(2)}
+    kind = "nvidia.com/gpu"
+    devices = {f"GPU-{n}": [f"/dev/nvidia{n}"] for n in range(2)}
     if written_by == "the GPU operator":
-        kind, devices = "management.nvidia.com/gpu", {"all": ["/dev/nvidia0", "/dev/nvidia1"]}
+        kind = "management.nvidia.com/gpu"
+        devices = {"all": ["/dev/nvidia0", "/dev/nvidia1"]}
     put_cdi_spec(node.cdi_dir, kind, library, devices, [hook])
     node.restart()
     gpus(2)
@@ -223,10 +223,8 @@ def test_a_container_that_missed_its_card_is_reported_and_on_request_restarted(n
     becomes(state, EXITED)
     node.remove(missed)
     assert env_of(node, node.run_container(missed.pod, "main"))[VISIBLE] == "0"
-    assert (node.exec(fine, "echo", "alive"), daemon.metric("koordlet_missed_containers")) == (
-        "alive\n",
-        0,
-    )
+    assert node.exec(fine, "echo", "alive") == "alive\n"
+    assert daemon.metric("koordlet_missed_containers") == 0
 
     daemon.stop()
     assert {"GPU 0", "GPU 1"} <= {row["value"] for row in daemon.report("reset")["untilRestart"]}

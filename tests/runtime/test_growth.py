@@ -50,13 +50,15 @@ def test_h15_replacing_100_of_150_containers_again_and_again(stopped, node):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(run_pod, (f"stays{n}" for n in range(10))))
-        pods, footprints = [], []
+        pods = []
+        footprints = []
         for turn in range(5):
             list(pool.map(node.remove, pods))
             pods = list(pool.map(run_pod, (f"job{turn}-{n}" for n in range(20))))
             footprints.append(footprint())
     print(*footprints, sep="\n")
-    warm, last = footprints[1], footprints[-1]
+    warm = footprints[1]
+    last = footprints[-1]
     assert last["descriptors"] == pytest.approx(warm["descriptors"], abs=3)
     assert sum("perf_event" in one for one in daemon.descriptors()) <= 3 * 150 * os.cpu_count()
     # A new pod's slowest series may not be there yet, but nothing of an old pod's may be left.

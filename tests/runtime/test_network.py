@@ -82,7 +82,9 @@ def made_by_us(namespace):
 @both_ways
 def test_the_posts_policy_idle_and_contended(daemon, outside, start, way):
     daemon.slo_file.write_text(POSTS_NETWORK_POLICY)
-    job, web, agent = start("job", BE), start("web", LS), start("agent", SYSTEM)
+    job = start("job", BE)
+    web = start("web", LS)
+    agent = start("agent", SYSTEM)
     with outside.flow(job, way) as batch:
         holds([batch], [200])
         with outside.flow(web, way) as service:
@@ -101,7 +103,8 @@ def test_the_posts_policy_idle_and_contended(daemon, outside, start, way):
 @both_ways
 def test_idle_bandwidth_is_lent_and_l2_yields_first(daemon, outside, start, way):
     daemon.slo_file.write_text(classes(be_limit=100))
-    job, web = start("job", BE), start("web", {})
+    job = start("job", BE)
+    web = start("web", {})
     with outside.flow(job, way) as batch:
         holds([batch], [100])
         with outside.flow(web, way) as service:
@@ -111,7 +114,8 @@ def test_idle_bandwidth_is_lent_and_l2_yields_first(daemon, outside, start, way)
 def test_the_posts_annotation_needs_no_policy_and_covers_the_same_node(
     node, daemon, outside, start
 ):
-    limited, other = start("limited", LS, POSTS_LIMITS), start("other", LS)
+    limited = start("limited", LS, POSTS_LIMITS)
+    other = start("other", LS)
     neighbour = other.pod.ip, namespace_of(node, other)
     for way, expected in (("ingress", 10), ("egress", 20)):
         for place in (("10.9.0.2",), neighbour):
@@ -119,7 +123,8 @@ def test_the_posts_annotation_needs_no_policy_and_covers_the_same_node(
                 holds([flow], [expected])
     assert made_by_us(node.network) == made_by_us(neighbour[1]) == []
     rows = {row["file"]: row for row in daemon.report("explain", "limited")["settings"]}
-    assert (rows["net.ingress"]["actual"], rows["net.egress"]["enforced"]) == ("10M", True)
+    assert rows["net.ingress"]["actual"] == "10M"
+    assert rows["net.egress"]["enforced"] is True
 
     inside = namespace_of(node, limited)
     shell(inside, "tc qdisc del dev eth0 root")
@@ -143,7 +148,8 @@ def test_a_process_on_the_hosts_network_does_not_hide_the_pods(node, daemon, sta
 
 def test_a_limit_that_is_lowered_still_passes_the_large_packets_in_its_queue(node, outside):
     web = node.run_container(node.run_pod("web", host_network=False), "main")
-    namespace, udp_segment = namespace_of(node, web), 103
+    namespace = namespace_of(node, web)
+    udp_segment = 103
     with links_of(str(namespace)) as links, socket.socket(type=socket.SOCK_DGRAM) as sender:
         index = links.index("eth0")
         sender.setsockopt(socket.SOL_UDP, udp_segment, 1400)
@@ -160,7 +166,8 @@ def test_a_limit_that_is_lowered_still_passes_the_large_packets_in_its_queue(nod
 def test_a_pods_limits_change_live_and_a_bad_edit_leaves_them(node, stopped, outside):
     with KubeApi() as api:
         api.add_node("one")
-        listed, path = api.add_pod("web", nodeName="one"), "/api/v1/namespaces/default/pods/web"
+        listed = api.add_pod("web", nodeName="one")
+        path = "/api/v1/namespaces/default/pods/web"
 
         def annotate(text):
             notes = {"koordinator.sh/networkQOS": text and json.dumps({"egressLimit": text})}
@@ -270,15 +277,14 @@ def test_a_connection_lives_through_changes_restarts_and_reset(node, daemon, out
         logged = len(daemon.log())
         daemon.start("--reconcile-interval=1h")
         becomes(lambda: bool(daemon.scrape().get("koordlet_network_class_bytes_total")), True)
-        assert (shell(node.network, "ip -o link show kl-up0"), "up0" in daemon.log()[logged:]) == (
-            before,
-            False,
-        )
+        assert shell(node.network, "ip -o link show kl-up0") == before
+        assert "up0" not in daemon.log()[logged:]
         assert "meta priority set" in nft(node.network, "list ruleset")
 
         start("limited", LS, POSTS_LIMITS)  # which reset enters first, and must leave again
         daemon.stop()
-        daemon.network, inside = outside.network, daemon.network
+        inside = daemon.network
+        daemon.network = outside.network
         assert "another network namespace" in daemon.command("reset").stdout
         daemon.network = inside
         assert daemon.report("reset")["failed"] == made_by_us(node.network) == []
@@ -333,17 +339,20 @@ def test_requests_that_the_link_cannot_give_leave_the_earlier_shaping(node, daem
 def test_where_terway_is_it_gets_its_files_and_nothing_is_shaped(node, stopped, outside, start):
     (home := stopped.home / "terway").mkdir()
     (home / "global_bps_config").write_text("the operator's")
-    stopped.network, job = node.network, start("job", BE, POSTS_LIMITS)
+    stopped.network = node.network
+    job = start("job", BE, POSTS_LIMITS)
     stopped.slo_file.write_text(POSTS_NETWORK_POLICY)
     stopped.start()
 
     becomes(lambda: (home / "global_bps_config").read_text().count("\n"), 10)
     figures = dict(map(str.split, (home / "global_bps_config").read_text().splitlines()))
-    assert (figures["hw_rx_bps_max"], figures["offline_l2_tx_bps_min"]) == ("75000000", "1250000")
+    assert figures["hw_rx_bps_max"] == "75000000"
+    assert figures["offline_l2_tx_bps_min"] == "1250000"
     becomes(lambda: list(json.loads((home / "pod.json").read_text())), [job.pod.uid])
     entry = json.loads((home / "pod.json").read_text())[job.pod.uid]
     limits = {"ingressBandwidth": 1_250_000, "egressBandwidth": 2_500_000}
-    assert (entry["prio"], entry["qosConfig"]) == (2, limits)
+    assert entry["prio"] == 2
+    assert entry["qosConfig"] == limits
     assert made_by_us(node.network) == made_by_us(namespace_of(node, job)) == []
     stopped.stop()
     stopped.report("reset")

@@ -44,7 +44,8 @@ def test_batch_limits_hold_from_the_first_instruction(node, cgroups, stopped, cp
     assert cgroups.weight(pod.cgroup) == cgroups.kubelet_weight(256)
     assert limits(cgroups, pod) == (50_000, 64 * MI)
     spec = node.inspect(container)["runtimeSpec"]["linux"]["resources"]
-    assert (spec["cpu"]["shares"], spec["cpu"]["quota"]) == (256, 50_000)
+    assert spec["cpu"]["shares"] == 256
+    assert spec["cpu"]["quota"] == 50_000
     assert all(row["enforced"] for row in daemon.report("explain", "job")["settings"])
     assert daemon.metric("koordlet_writes_total") == 3 + (cgroups.version == 2)  # pod and sandbox
 

@@ -116,7 +116,8 @@ def test_a_disk_flood_is_held_while_a_service_reads_and_freed_when_it_rests(
     daemon, cgroups, start, serve, site, stack
 ):
     _, rest = serve("direct")
-    job, bystander = start("job", "BE"), start("bystander")
+    job = start("job", "BE")
+    bystander = start("bystander")
     has_learnt(daemon, "disk")
     assert not status(daemon, "DiskProtection")["acting"]
     stack.enter_context(antagonists.writing(Place(cgroups, job.cgroup), site.home))
@@ -162,7 +163,8 @@ def test_the_links_real_rate_is_learnt_and_only_batch_work_is_held_to_it(
 ):
     """The NIC reports 10 Gbit/s."""
     _, rest = serve()
-    job, bystander = start("job", "BE"), start("bystander")
+    job = start("job", "BE")
+    bystander = start("bystander")
     has_learnt(daemon, f"up0 {direction}")
     flood = [stack.enter_context(outside.flow(job, direction)) for _ in range(2)]
 
@@ -263,7 +265,9 @@ def test_batch_memory_that_grows_is_evicted_and_the_service_keeps_its_cache(
     daemon, cgroups, start, serve, stack
 ):
     web, _ = serve()
-    job, small, bystander = start("job", "BE"), start("small", "BE"), start("bystander")
+    job = start("job", "BE")
+    small = start("small", "BE")
+    bystander = start("bystander")
     before = cached_mib(cgroups, web)
     becomes(lambda: "services use 3" in daemon.command("explain", "job").stdout, True)  # 32 MiB
     stack.enter_context(loads.running(CREEPING, cgroups, job.cgroup))
@@ -285,7 +289,8 @@ def test_batch_memory_that_grows_is_evicted_and_the_service_keeps_its_cache(
 def test_the_besteffort_directory_is_held_as_a_whole_only_while_all_in_it_is_batch(
     daemon, cgroups, start
 ):
-    job, _ = start("job", "BE"), start("other", "BE")
+    job = start("job", "BE")
+    _ = start("other", "BE")
     name = cgroups.pick("memory.limit_in_bytes", "memory.high")
 
     def is_limited(cgroup):
@@ -328,7 +333,8 @@ def test_batch_work_has_the_least_weight_wherever_its_cgroup_is(daemon, cgroups,
 
     parent = f"{cgroups.root}/batch.slice"
     cgroups.create(f"{parent}/backup")
-    usual, path = cgroups.weight(parent), {"parentDir": parent, "relativePath": "backup"}
+    usual = cgroups.weight(parent)
+    path = {"parentDir": parent, "relativePath": "backup"}
     daemon.slo_file.write_text(
         slo(applications=[{"name": "backup", "qos": "BE", "cgroupPath": path}])
     )
@@ -340,7 +346,8 @@ def test_batch_work_has_the_least_weight_wherever_its_cgroup_is(daemon, cgroups,
 def test_a_node_with_no_batch_work_gets_no_writes(
     daemon, cgroups, start, site, outside, stack, node
 ):
-    web, bystander = start("web", millis=500), start("bystander")
+    web = start("web", millis=500)
+    bystander = start("bystander")
     asked = stack.enter_context(services.nginx(node, web, site, "cached"))
     stack.enter_context(outside.flow(bystander, "ingress"))
     with services.asking(outside.network, asked, rate=300, seconds=5):

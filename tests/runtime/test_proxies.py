@@ -92,16 +92,22 @@ def test_another_hook_server_hears_of_every_stage_even_after_a_restart(node, sto
         cpu = node.inspect(main)["runtimeSpec"]["linux"]["resources"]["cpu"]
         node.stop(main)
         node.stop(main.pod)
-    assert (tuple(heard), cpu["shares"], cpu["quota"]) == (stages, 77, 50_000)
+    assert tuple(heard) == stages
+    assert cpu["shares"] == 77
+    assert cpu["quota"] == 50_000
     last = heard["PostStopContainer"]
-    assert (last.container.id, last.pod.uid, last.env["A"]) == (main.id, main.pod.uid, "1")
-    assert (last.cgroup_parent, last.resources.quota) == (main.pod.cgroup, 50_000)
+    assert last.container.id == main.id
+    assert last.pod.uid == main.pod.uid
+    assert last.env["A"] == "1"
+    assert last.cgroup_parent == main.pod.cgroup
+    assert last.resources.quota == 50_000
 
 
 @through(["neither"])
 def test_it_serves_the_hook_protocol(node, cgroups, stopped, cpus):
     """The test plays koord-runtime-proxy."""
-    socket, file = node.root / "hooks.sock", stopped.home / "hookserver.d/koordlet.json"
+    socket = node.root / "hooks.sock"
+    file = stopped.home / "hookserver.d/koordlet.json"
     daemon = stopped.start(f"--runtime-hooks-addr={socket}")
     assert json.loads(file.read_text())["remote-endpoint"] == str(socket)
 
@@ -119,20 +125,20 @@ def test_it_serves_the_hook_protocol(node, cgroups, stopped, cpus):
     asked = {"shares": 1024, "quota": 100_000, "oom_score": -997}
     reply = ask("PreCreateContainer", container={"name": "main"}, resources=asked, env={"A": "1"})
     given = reply.resources
-    assert (given.cpus, given.quota, given.oom_score, dict(reply.env)) == (
-        cpus.last,
-        -1,
-        -997,
-        {"A": "1"},
-    )
+    assert given.cpus == cpus.last
+    assert given.quota == (-1)
+    assert given.oom_score == (-997)
+    assert dict(reply.env) == {"A": "1"}
 
     db = node.run_container(pod, "main", resources=one_cpu)
     ask("PostStartContainer", container={"id": db.id})
-    assert (cgroups.cpus(db.cgroup), cgroups.quota_us(db.cgroup)) == (cpus.last, None)
+    assert cgroups.cpus(db.cgroup) == cpus.last
+    assert cgroups.quota_us(db.cgroup) is None
     moved = ask(
         "PreUpdateContainerResources", container={"id": db.id}, resources={"cpus": cpus.all}
     )
     assert moved.resources.cpus == cpus.last
 
     daemon.stop()
-    assert (daemon.report("reset")["withdrawn"], file.exists()) == ([str(file)], False)
+    assert daemon.report("reset")["withdrawn"] == [str(file)]
+    assert not file.exists()

@@ -26,7 +26,9 @@ from tests.support.waiting import becomes
 
 PODS = int(os.environ.get("KOORDLET_SOAK_PODS", "60"))
 SEED = int(os.environ.get("KOORDLET_SOAK_SEED", "0"))
-AT_ONCE, GPUS, BOUND_AHEAD = 6, 6, 8
+AT_ONCE = 6
+GPUS = 6
+BOUND_AHEAD = 8
 BATCH = {"kubernetes.io/batch-cpu": "100", "kubernetes.io/batch-memory": "32Mi"}
 KINDS = {
     "job": ("BE", Resources(), BATCH),
@@ -44,9 +46,15 @@ POLICIES = [
 
 class Soak:
     def __init__(self, kubelet, daemon, disk):
-        self.kubelet, self.node, self.daemon, self.disk = kubelet, kubelet.node, daemon, disk
-        self.chance, self.done = random.Random(SEED), Counter()
-        self.bound, self.live, self.ended = deque(), deque(), []
+        self.kubelet = kubelet
+        self.node = kubelet.node
+        self.daemon = daemon
+        self.disk = disk
+        self.chance = random.Random(SEED)
+        self.done = Counter()
+        self.bound = deque()
+        self.live = deque()
+        self.ended = []
         self.cards = {}  # what each live container was given, by its pod's name
 
     # --- Pods ---
@@ -120,7 +128,8 @@ class Soak:
 
     def storm(self, pods, faults):
         """Each fault comes at least once."""
-        goal, due = self.done["pods"] + pods, []
+        goal = self.done["pods"] + pods
+        due = []
         while due or self.done["pods"] < goal:
             due = due or self.chance.sample(faults, len(faults))
             self.done[(fault := due.pop()).__name__] += 1
@@ -216,7 +225,8 @@ def test_soak(kubelet, disk, stopped, cgroups):
     assert soak.done["cards given"] > PODS // 10
 
     stopped.stop()
-    assert (stopped.report("reset")["failed"], values()) == ([], untouched)
+    assert stopped.report("reset")["failed"] == []
+    assert values() == untouched
 
 
 @pytest.mark.parametrize("version", ["2"])

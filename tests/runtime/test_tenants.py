@@ -48,7 +48,8 @@ def test_a_batch_container_that_outgrew_its_limit_unseen_is_ended(node, cgroups,
 def test_a_tenant_cannot_lower_its_oom_score(node, cgroups, daemon):
     pod = node.run_pod("web", LS, asking(oom_score_adj=-1000, oom_score_adj_spec={"side": 1000}))
     main, side = (node.run_container(pod, name) for name in ("main", "side"))
-    assert (oom_scores(cgroups, main), oom_scores(cgroups, side)) == ({999}, {1000})
+    assert oom_scores(cgroups, main) == {999}
+    assert oom_scores(cgroups, side) == {1000}
 
 
 def test_oom_scores_are_set_before_the_command_reach_execs_and_are_undone(node, cgroups, stopped):
@@ -160,4 +161,5 @@ def test_yarns_containers_are_suppressed_and_evicted_as_best_effort_work(node, c
         becomes(lambda: [one.poll() for one in running], [None, -9, None, None])
         stays(lambda: [one.poll() for one in running], [None, -9, None, None])
         (record,) = stopped.report("doctor")["evictions"]
-        assert (record["name"], record["outcome"]) == (names[1], "killed")
+        assert record["name"] == names[1]
+        assert record["outcome"] == "killed"

@@ -35,10 +35,12 @@ def test_reset_leaves_pods_only_their_own_limits(node, cgroups, stopped, cpus):
     by_reply = start_pods("-late", cpus.last)
     governed = snapshot(cgroups, *by_write)
     assert governed[:3] == snapshot(cgroups, *by_reply)[:3] != untouched[:3]
-    assert (governed[3][3], cgroups.cpus(by_reply[3].cgroup)) == (cpus.first, cpus.last)
+    assert governed[3][3] == cpus.first
+    assert cgroups.cpus(by_reply[3].cgroup) == cpus.last
 
     refused = daemon.command("reset")
-    assert (refused.returncode, "is running" in refused.stderr) == (1, True)
+    assert refused.returncode == 1
+    assert "is running" in refused.stderr
     daemon.stop()
     assert snapshot(cgroups, *by_write) == governed
 
@@ -70,7 +72,8 @@ def test_what_was_changed_on_a_full_disk_is_undone_or_admitted(node, cgroups, st
         stopped.stop()
         done = stopped.command("reset")
         assert (cgroups.weight(main.cgroup) == before) == gets_room
-        assert (done.returncode, "may remain" in done.stderr) == (int(not gets_room), not gets_room)
+        assert done.returncode == int(not gets_room)
+        assert ("may remain" in done.stderr) == (not gets_room)
 
 
 def test_h19_off_means_off(node, cgroups, stopped):
@@ -90,7 +93,8 @@ def test_h19_off_means_off(node, cgroups, stopped):
     daemon.kill()
     cgroups.set_quota_us(main.cgroup, 40_000)  # no longer ours, so not ours to undo
     daemon.start(*off)
-    assert (limits(cgroups, pod), limits(cgroups, main)) == ((None, None), (40_000, None))
+    assert limits(cgroups, pod) == (None, None)
+    assert limits(cgroups, main) == (40_000, None)
     cgroups.set_quota_us(pod.cgroup, 50_000)  # by hand, even to what we once wrote
     stays(lambda: cgroups.quota_us(pod.cgroup), 50_000)
 

@@ -27,10 +27,8 @@ def test_reconcile_only_applies_what_it_can_and_doctor_names_the_rest(node, cgro
 
     report = daemon.report("doctor")
     reasons = {row["feature"]: row["reason"] for row in report["features"]}
-    assert (reasons["BatchResource"], "needs NRI or the CRI proxy" in reasons["NUMAMemory"]) == (
-        "",
-        True,
-    )
+    assert reasons["BatchResource"] == ""
+    assert "needs NRI or the CRI proxy" in reasons["NUMAMemory"]
     assert "disable = false" in report["runtime"]["remedy"]
     assert "reconcile-only" in daemon.command("doctor").stdout
     daemon.stop()
@@ -69,11 +67,9 @@ def test_a_labelled_container_of_nerdctls_is_a_pod(node, cgroups, stopped, way):
     job = run("job", BE | {SPEC: quota_only})
     becomes(lambda: cgroups.quota_us(job), 50_000)
     explained = daemon.report("explain", "default/job")
-    assert (explained["qosClass"], explained["warnings"], daemon.metric("koordlet_pods")) == (
-        "BE",
-        [],
-        1,
-    )
+    assert explained["qosClass"] == "BE"
+    assert explained["warnings"] == []
+    assert daemon.metric("koordlet_pods") == 1
 
     daemon.stop()
     daemon.start("--reconcile-interval=200ms")

@@ -21,13 +21,16 @@ def test_h4_an_update_keeps_our_cpuset_and_the_kubelets_other_changes(node, cgro
         db, Resources(cpu_request=500, cpu_limit=500, memory_limit=96 * MI, cpuset=cpus.all)
     )
 
-    assert (cgroups.cpus(db.cgroup), *limits(cgroups, db)) == (cpus.last, None, 96 * MI)
+    assert cgroups.cpus(db.cgroup) == cpus.last
+    assert limits(cgroups, db) == (None, 96 * MI)
     spec = node.inspect(db)["runtimeSpec"]["linux"]["resources"]["cpu"]
-    assert (spec["cpus"], spec["shares"]) == (cpus.last, 512)
+    assert spec["cpus"] == cpus.last
+    assert spec["shares"] == 512
 
     daemon.stop()
     daemon.report("reset")
-    assert (cgroups.cpus(db.cgroup), cgroups.quota_us(db.cgroup)) == (cpus.all, 50_000)
+    assert cgroups.cpus(db.cgroup) == cpus.all
+    assert cgroups.quota_us(db.cgroup) == 50_000
 
 
 def test_an_update_does_not_bring_back_an_old_pool(node, cgroups, daemon, cpus):
@@ -99,16 +102,19 @@ def test_h7_a_pods_quota_is_lowered_under_its_containers(node, cgroups, stopped)
     cgroups.set_quota_us(pod.cgroup, 200_000)
     main = node.run_container(pod, "main", resources=Resources(cpu_limit=2000))
     daemon = stopped.start()
-    assert (cgroups.quota_us(pod.cgroup), cgroups.quota_us(main.cgroup)) == (30_000, 30_000)
+    assert cgroups.quota_us(pod.cgroup) == 30_000
+    assert cgroups.quota_us(main.cgroup) == 30_000
 
     injected = node.run_container(pod, "injected", resources=Resources(cpu_limit=1000))
-    assert (cgroups.quota_us(pod.cgroup), cgroups.quota_us(injected.cgroup)) == (130_000, 100_000)
+    assert cgroups.quota_us(pod.cgroup) == 130_000
+    assert cgroups.quota_us(injected.cgroup) == 100_000
     node.stop(injected)
     becomes(lambda: cgroups.quota_us(pod.cgroup), 30_000)
 
     daemon.stop()
     assert daemon.report("reset")["failed"] == []
-    assert (cgroups.quota_us(pod.cgroup), cgroups.quota_us(main.cgroup)) == (30_000, 30_000)
+    assert cgroups.quota_us(pod.cgroup) == 30_000
+    assert cgroups.quota_us(main.cgroup) == 30_000
 
 
 def test_h10_drift_is_repaired_in_one_write_and_counted(node, cgroups, stopped):

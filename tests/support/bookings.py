@@ -29,12 +29,16 @@ def container_with(name, limits, **fields):
 
 class Bookings:
     def __init__(self, **node):
-        self.node, self.pods, self._numbers = a_node(**node), {}, count()
+        self.node = a_node(**node)
+        self.pods = {}
+        self._numbers = count()
 
     def admit(self, *arguments, name=None, **spec):
         pod = pod_with(*arguments, name=name or f"p{next(self._numbers)}", **spec)
         allocation = allocator.admit(pod, self.node)
-        self.node, self.pods[pod.uid], self.last = book(self.node, pod.uid, allocation), pod, pod
+        self.node = book(self.node, pod.uid, allocation)
+        self.pods[pod.uid] = pod
+        self.last = pod
         return allocation
 
     def release(self, name):

@@ -45,7 +45,8 @@ class Town(Census):
 
     def schedule(self, name):
         """As the extender does. Returns whether it has a place, held or bound."""
-        record, books = self.records[name], self.books
+        record = self.records[name]
+        books = self.books
         if self.objection(record):
             return False
         for node in books.names():

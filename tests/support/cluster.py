@@ -19,7 +19,8 @@ PATHS = {
     "NodeResourceTopology": "/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies",
 }
 COLOCATION = {"enable": True, "metricReportIntervalSeconds": 1, "metricAggregateDurationSeconds": 2}
-BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
+BATCH_CPU = "kubernetes.io/batch-cpu"
+BATCH_MEMORY = "kubernetes.io/batch-memory"
 
 
 def configure(api, **keys):
@@ -35,8 +36,11 @@ class ClusterNode:
     """8 CPUs and 16 GiB, of which 4 GiB and no CPU are in use."""
 
     def __init__(self, api, name, daemon, runtime, cgroups):
-        self.api, self.name = api, name
-        self.daemon, self.runtime, self.cgroups = daemon, runtime, cgroups
+        self.api = api
+        self.name = name
+        self.daemon = daemon
+        self.runtime = runtime
+        self.cgroups = cgroups
         self.running = {}  # by name: a sandbox and its container
         api.add_node(name, {"cpu": "8", "memory": "16Gi"})
         self.patch("Node", {"metadata": {"labels": {"name": name}}})
@@ -98,12 +102,14 @@ class ClusterNode:
 
     def run(self, pod, tier="besteffort", mib=0):
         """As a kubelet would. Returns the reply to its container's creation, or the refusal."""
-        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        name = pod["metadata"]["name"]
+        uid = pod["metadata"]["uid"]
         parent = f"/kubepods/{tier}/pod{uid}".replace("//", "/")
         own = sandbox(
             name, pod["metadata"].get("labels"), pod["metadata"].get("annotations"), parent
         )
-        own.uid, main = uid, container(own)
+        own.uid = uid
+        main = container(own)
         put_usage(self.cgroups, self.cgroups.make(parent), anonymous=mib)
         self.runtime.notify("RunPodSandbox", own)
         reply = self.runtime.create(own, main)

@@ -15,7 +15,8 @@ class Death(BaseException):
 
 def die_at(number, steps, work):
     """`steps` are objects and their functions' names. An append to a journal is two more."""
-    counter, write = itertools.count(), os.write
+    counter = itertools.count()
+    write = os.write
 
     def step():
         if next(counter) >= number:

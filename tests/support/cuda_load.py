@@ -3,8 +3,11 @@
 import sys
 from ctypes import CDLL, byref, c_int, c_size_t, c_uint64, c_void_p
 
-cuda, size = CDLL("libcuda.so.1"), c_size_t(int(sys.argv[1]) << 20)
-device, context, memory = c_int(), c_void_p(), c_uint64()
+cuda = CDLL("libcuda.so.1")
+size = c_size_t(int(sys.argv[1]) << 20)
+device = c_int()
+context = c_void_p()
+memory = c_uint64()
 assert not cuda.cuInit(0)
 assert not cuda.cuDeviceGet(byref(device), 0)
 assert not cuda.cuCtxCreate_v2(byref(context), 0, device)

@@ -54,7 +54,8 @@ class FakeCgroups(Cgroups):
         if version == 2:
             put(mount / "cgroup.controllers", "cpuset cpu io memory")
         super().__init__(mount)
-        self.writes, self.refusals = [], []
+        self.writes = []
+        self.refusals = []
         self.broken = set()  # (cgroup, knob) pairs that refuse everything
         self.make("/")
 

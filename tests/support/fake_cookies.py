@@ -5,7 +5,8 @@ from koordlet.host import cookies
 
 class FakeCookies:
     def __init__(self):
-        self.of_thread, self.made = {}, 0
+        self.of_thread = {}
+        self.made = 0
 
     def obstacle(self):
         return ""

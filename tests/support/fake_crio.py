@@ -12,14 +12,18 @@ from koordlet.nri import api_pb2 as nri
 from koordlet.runtimeproxy import cri_pb2 as cri
 from tests.support.fake_runtime import adjusted, container, sandbox
 
-READY, NOT_READY = 0, 1
+READY = 0
+NOT_READY = 1
 
 
 class FakeCrio:
     def __init__(self, runtime, cgroups):
-        self.runtime, self.cgroups = runtime, cgroups
-        self.sandboxes, self.stopped = {}, set()  # by name
-        self.containers, self._as_created = {}, {}  # by their pods' names
+        self.runtime = runtime
+        self.cgroups = cgroups
+        self.sandboxes = {}
+        self.stopped = set()  # by name
+        self.containers = {}
+        self._as_created = {}  # by their pods' names
 
     def connect(self):
         self.runtime.accept("cri-o", "v0.12.0", version="1.36.3")
@@ -54,7 +58,8 @@ class FakeCrio:
         return reply
 
     def update(self, name, resources, *, is_heard=True):
-        pod, main = self.sandboxes[name], self.containers[name]
+        pod = self.sandboxes[name]
+        main = self.containers[name]
         for update in self.runtime.update(pod, main, resources) if is_heard else ():
             resources.MergeFrom(update.linux.resources)
         self._apply(name, resources)
@@ -76,7 +81,8 @@ class FakeCrio:
         return self.scope(name), f"{self.scope(name)}/container"
 
     def _apply(self, name, resources):
-        quota, memory = resources.cpu.quota.value, resources.memory.limit.value
+        quota = resources.cpu.quota.value
+        memory = resources.memory.limit.value
         texts = {
             "cpu.max": quota and f"{quota if quota > 0 else 'max'} 100000",
             "memory.max": memory,

@@ -49,7 +49,8 @@ def compile_library(root, output):
 
 class FakeDriver:
     def __init__(self, root):
-        self.root, self.cards = root, []
+        self.root = root
+        self.cards = []
         self.library = root / "usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1"
 
     def install(self, count=0, prebuilt=None):

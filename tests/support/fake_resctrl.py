@@ -25,7 +25,8 @@ def write_tree(mount, ids=(0, 1), groups=16, bits=20, least_bits=1):
 class FakeResctrl(Resctrl):
     def __init__(self, mount):
         super().__init__(mount, mount, None)
-        self.refusals, self.changes = [], 0
+        self.refusals = []
+        self.changes = 0
 
     def lines(self, group):
         """As text, by resource and domain."""
@@ -66,14 +67,16 @@ class FakeResctrl(Resctrl):
         self.changes += 1
 
     def _bandwidth_kept(self, name, domain, value):
-        least, step = self._info(name, "min_bandwidth"), self._info(name, "bandwidth_gran")
+        least = self._info(name, "min_bandwidth")
+        step = self._info(name, "bandwidth_gran")
         most = int(self.lines(".")[name][domain])
         if not least <= int(value) <= most:
             self._refuse(errno.EINVAL, f"MB value {value} out of range")
         return f"{int(value) if most > 2**20 else -(-int(value) // step) * step:4}"
 
     def _mask_kept(self, name, domain, value):
-        mask, whole = int(value, 16), self._info(name, "cbm_mask", 16)
+        mask = int(value, 16)
+        whole = self._info(name, "cbm_mask", 16)
         if mask > whole or not re.fullmatch("1+0*", f"{mask:b}"):
             self._refuse(errno.EINVAL, f"the mask {value} is out of range, or has a gap")
         if mask.bit_count() < self._info(name, "min_cbm_bits"):

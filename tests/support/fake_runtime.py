@@ -44,7 +44,8 @@ class FakeRuntime:
         self.hang_up()
         self._link, _ = self._listener.accept()
         self._link.settimeout(TIMEOUT_S)
-        self._reader, self._stream = self._link.makefile("rb"), -1
+        self._reader = self._link.makefile("rb")
+        self._stream = -1
         self._per_event_calls = bool(nri_version)
         self.registration = nri.Registration.FromString(nri.Call.FromString(self._read()).payload)
         status = nri.Status(code=2, message=refusal) if refusal else None

@@ -59,7 +59,8 @@ def running(pod, name="main", is_static=True):
     """Wait for a container to have started."""
     pattern = f"{pod}{'-lab' * is_static}_default_{name}-*.log"
     log = eventually(lambda: next(Path("/var/log/containers").glob(pattern), None), 180, pattern)
-    seen, own_id = first_report(lambda: log_lines(log)), log.stem.rpartition("-")[2]
+    seen = first_report(lambda: log_lines(log))
+    own_id = log.stem.rpartition("-")[2]
     directory = next(MOUNT.glob(f"kubepods*/**/*{own_id}*"), MOUNT)
     return Running(own_id, f"/{directory.relative_to(MOUNT)}", seen)
 

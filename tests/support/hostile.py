@@ -38,7 +38,8 @@ numbers = st.sampled_from(_NUMBERS) | st.integers(0, 100)
 
 def like(kind):
     """JSON values that have the keys and the nesting of a type that `decode` takes."""
-    origin, args = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    args = get_args(kind)
     if origin in (Union, UnionType, Annotated):
         return like(args[0])
     if origin is tuple:

@@ -25,12 +25,15 @@ from tests.support.crashes import after_each_death
 from tests.support.model import a_node
 from tests.support.policies import POSTS_NETWORK_POLICY
 
-home, cgroup, pid = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+home = Path(sys.argv[1])
+cgroup = sys.argv[2]
+pid = int(sys.argv[3])
 roots = Roots(Path("/proc"), Path("/sys"), home, home, home / "terway")
 kernel = Kernel(Cgroups(Path("/sys/fs/cgroup")), roots, None)
 pod = Member("u", "default/u", (cgroup,), NetClass.L2, "s", pid, dict.fromkeys(Direction, 10**7))
 wanted = replace(network.wanted(a_node(POSTS_NETWORK_POLICY), ()), members=(pod,))
-here, pods = Path("/proc/self/ns/net"), Path(f"/proc/{pid}/ns/net")
+here = Path("/proc/self/ns/net")
+pods = Path(f"/proc/{pid}/ns/net")
 
 
 def with_writer(use):
@@ -55,7 +58,10 @@ def state():
     return sorted(re.sub(r"(refcnt|index|direct_packets_stat) \d+", "", line) for line in lines)
 
 
-untouched, _, shaped, _ = state(), shape(), state(), reset()
+untouched = state()
+_ = shape()
+shaped = state()
+_ = reset()
 assert all(word in str(shaped) for word in ("htb", "tbf", "mirred", "table")), shaped
 for then, expected in ((reset, untouched), (shape, shaped)):
     for step in after_each_death(

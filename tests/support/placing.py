@@ -14,8 +14,10 @@ from koordlet.model.allocation import result_annotations
 from lab import fleet
 
 S = "scheduling.koordinator.sh/"
-GPU, CARDS = "koordinator.sh/gpu", "nvidia.com/gpu"
-AFFINITY, EXACT = f"{S}reservation-affinity", f"{S}exact-match-reservation"
+GPU = "koordinator.sh/gpu"
+CARDS = "nvidia.com/gpu"
+AFFINITY = f"{S}reservation-affinity"
+EXACT = f"{S}exact-match-reservation"
 OWNER = {"app": "owner"}
 NOW_S = 1_900_000_000
 
@@ -124,7 +126,8 @@ class Paper:
     def __init__(self, config="", **nodes):
         """Each node is (CPUs, GPUs), or its objects."""
         self.books = Books(parse_config(config.encode()), NOW_S)
-        self.pods, self.reservations = {}, {}
+        self.pods = {}
+        self.reservations = {}
         self.objects = {
             name: fleet.node(name, *own) if isinstance(own, tuple) else own
             for name, own in nodes.items()
@@ -180,7 +183,8 @@ class Paper:
     def reserve(self, whole, on=None):
         uid = whole["metadata"]["name"]
         whole["metadata"] |= {"uid": uid, "creationTimestamp": stamp(self.books.now_s)}
-        self.reservations[uid], read = whole, read_reservation(whole)
+        self.reservations[uid] = whole
+        read = read_reservation(whole)
         self.books.set_reservation(uid, read)
         node, fit = self._best(whole, read.pod.demand, on)
         self.books.reserve(read, node, fit)
@@ -189,7 +193,8 @@ class Paper:
         return self.tend(uid)
 
     def tend(self, uid):
-        books, whole = self.books, self.reservations[uid]
+        books = self.books
+        whole = self.reservations[uid]
         node = books.occupancy(books.home_of(uid))
         whole["status"] = statuses.status_of(read_reservation(whole), node, "", books.now_s)
         books.set_reservation(uid, read_reservation(whole))

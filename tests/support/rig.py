@@ -17,7 +17,9 @@ class Rig:
     """It also stands in for systemd."""
 
     def __init__(self, home, version=2):
-        self.home, self.now, self.properties = home, 0, []
+        self.home = home
+        self.now = 0
+        self.properties = []
         self.cgroups = FakeCgroups(home / "cgroup", version)
         roots = Roots(home / "proc", home / "sys", home / "dev", home / "resctrl", home / "terway")
         self.kernel = Kernel(self.cgroups, roots, self)

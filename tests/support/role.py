@@ -25,7 +25,9 @@ PATIENT_S = 40  # kube-scheduler backs off for up to 10 s between tries
 
 class Fleet:
     def __init__(self, api):
-        self.api, self.port, self.webhook_port = api, free_port(), free_port()
+        self.api = api
+        self.port = free_port()
+        self.webhook_port = free_port()
         self.replica = self._config = self._controllers = None
         self._running = ExitStack()
         self.configure("")

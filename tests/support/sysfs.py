@@ -8,14 +8,16 @@ def put(path, text):
 
 def write_cpus(sys_root, *, nodes=2, cores=2, threads=2, memory_gib=8):
     """One socket a NUMA node. Sibling threads have consecutive ids."""
-    system, per_node = sys_root / "devices/system", cores * threads
+    system = sys_root / "devices/system"
+    per_node = cores * threads
     put(system / "cpu/online", f"0-{nodes * per_node - 1}")
     for node in range(nodes):
         directory = system / f"node/node{node}"
         put(directory / "cpulist", f"{node * per_node}-{(node + 1) * per_node - 1}")
         put(directory / "meminfo", f"Node {node} MemTotal: {memory_gib << 20} kB")
     for cpu in range(nodes * per_node):
-        directory, first = system / f"cpu/cpu{cpu}/topology", cpu - cpu % threads
+        directory = system / f"cpu/cpu{cpu}/topology"
+        first = cpu - cpu % threads
         put(directory / "thread_siblings_list", f"{first}-{first + threads - 1}")
         put(directory / "physical_package_id", cpu // per_node)
     return sys_root

@@ -24,7 +24,8 @@ def repository(tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
 def test_it_installs_and_runs(source, repository, tmp_path, stopped):
-    python, pip = tmp_path / "venv/bin/python", [sys.executable, "-m", "pip"]
+    python = tmp_path / "venv/bin/python"
+    pip = [sys.executable, "-m", "pip"]
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     target = f"git+file://{repository}"
     if source == "wheel":

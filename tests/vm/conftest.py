@@ -11,7 +11,8 @@ from lab.process import run
 from lab.project import ROOT
 from tests.support.sources import copy_sources
 
-PIP, UV = [sys.executable, "-m", "pip"], [sys.executable, "-m", "uv"]
+PIP = [sys.executable, "-m", "pip"]
+UV = [sys.executable, "-m", "uv"]
 FOR_THE_GUEST = ["--python-version=3.13", "--only-binary=:all:", f"-c{ROOT}/constraints.txt"]
 
 

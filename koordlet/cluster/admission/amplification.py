@@ -57,8 +57,10 @@ def amplified(node: Json, old: Json) -> Json:
     if not all(0 < ratio <= _HIGHEST for ratio in ratios.values()):
         raise InputError(f"annotation {keys.AMPLIFICATION}: expected ratios from 1 to {_HIGHEST}")
     saved = read_annotation(notes, keys.RAW_ALLOCATABLE, Amounts, []) or Amounts()
-    incoming, before = _allocatable(node), _allocatable(old)
-    raw, changes = {}, {}
+    incoming = _allocatable(node)
+    before = _allocatable(old)
+    raw = {}
+    changes = {}
     for name, amount in incoming.items():
         ratio = Fraction(str(max(ratios.get(name, 1), 1)))
         is_ours = name in saved and amount in (before.get(name), math.ceil(saved[name] * ratio))

@@ -108,8 +108,10 @@ def matching(
 
 
 def applied(profile: Profile, pod: Json, classes: Mapping[str, PriorityClass]) -> Json:
-    pod, said = copy.deepcopy(pod), profile.spec
-    meta, spec = pod["metadata"], pod["spec"]
+    pod = copy.deepcopy(pod)
+    said = profile.spec
+    meta = pod["metadata"]
+    spec = pod["spec"]
     labels = _mapped({**(meta.get("labels") or {}), **said.labels}, said.label_keys_mapping)
     notes = _mapped(
         {**(meta.get("annotations") or {}), **said.annotations}, said.annotation_keys_mapping

@@ -14,11 +14,13 @@ _BANDS = "3000 to 3999, 5000 to 5999 or 7000 to 7999"
 
 
 def objections_to_new(pod: Json) -> Iterator[str]:
-    demand, labels = demand_of(pod), pod["metadata"].get("labels") or {}
+    demand = demand_of(pod)
+    labels = pod["metadata"].get("labels") or {}
     if demand.problem:
         yield demand.problem
         return
-    priority, requests = demand.pod.priority, demand.requests
+    priority = demand.pod.priority
+    requests = demand.requests
     misspelt: list[str] = []
     qos = read_label(labels, keys.QOS_CLASS, Qos, misspelt)
     read_label(labels, keys.PRIORITY_CLASS, Priority, misspelt)

@@ -88,7 +88,8 @@ def terms_on_pod(
 def read_pod_group(whole: Json) -> PodGroup:
     said = to_manifest(KIND, whole)
     try:
-        spec, notes = decode(whole.get("spec") or {}, _Spec, path="spec"), said.annotations
+        spec = decode(whole.get("spec") or {}, _Spec, path="spec")
+        notes = said.annotations
         wait_s = Seconds(spec.schedule_timeout_seconds) or _note(notes, keys.GANG_WAIT, Seconds)
         terms = _terms(spec.min_member, wait_s, spec.min_resources, notes, said.namespace)
     except InputError as error:
@@ -123,9 +124,12 @@ def _note(notes: Mapping[str, str], key: str, kind: type[T]) -> T | None:
 
 def with_gate(pod: Json, scheduler: str, *, has_pod_groups: bool) -> Json:
     """A gang's pod stays out of the scheduler's queue until its turn."""
-    meta, spec = pod["metadata"], pod["spec"]
-    labels, notes = meta.get("labels") or {}, meta.get("annotations") or {}
-    gates, gate = spec.get("schedulingGates") or [], {"name": keys.GANG_GATE}
+    meta = pod["metadata"]
+    spec = pod["spec"]
+    labels = meta.get("labels") or {}
+    notes = meta.get("annotations") or {}
+    gates = spec.get("schedulingGates") or []
+    gate = {"name": keys.GANG_GATE}
     is_ours = spec.get("schedulerName") == scheduler and not spec.get("nodeName")
     is_member = gang_named(labels, notes) and (has_pod_groups or terms_on_pod(labels, notes, ""))
     if is_ours and is_member and gate not in gates:

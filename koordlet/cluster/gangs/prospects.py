@@ -48,7 +48,8 @@ class Prospects:
                 wanted[name] += sum(amounts[:count])
         for name, amount in (wanted | Counter(least)).items():
             if amount > self._total.get(name, amount):
-                asked, free = format_amount(name, amount), format_amount(name, self._total[name])
+                asked = format_amount(name, amount)
+                free = format_amount(name, self._total[name])
                 return f"it needs {name} {asked}, and {free} is free"
         return ""
 
@@ -57,7 +58,8 @@ class Prospects:
         if key not in self._slots:
             # What no node advertises, the scheduler may have been told to overlook.
             asked = [(r, n) for r, n in sample.pod.demand.requests.items() if r in self._total]
-            slots, objection = 0, sample.constraints.objection
+            slots = 0
+            objection = sample.constraints.objection
             for site, free in self._free:
                 fit = min((free.get(name, 0) // n for name, n in asked), default=enough)
                 if fit and not objection(site.name, site.labels, site.taints):

@@ -34,7 +34,8 @@ class Gang:
 
 class Roll:
     def __init__(self, args: GangArgs, scheduler: str) -> None:
-        self.args, self._scheduler = args, scheduler
+        self.args = args
+        self._scheduler = scheduler
         self.gangs: dict[str, Gang] = {}
         self.has_pod_groups = True  # their CRD is installed
         self.admitted: set[str] = set()  # pods that were held when their group succeeded
@@ -81,7 +82,8 @@ class Roll:
             return int(self.has_pod_groups or not gang.members)
         if terms.problem:
             return 1
-        policy, members = terms.policy or self.args.default_match_policy, gang.members.values()
+        policy = terms.policy or self.args.default_match_policy
+        members = gang.members.values()
         running = (one for one in members if one.is_staying or one.uid in self.admitted)
         if policy is MatchPolicy.ONLY_WAITING:
             return terms.minimum
@@ -121,8 +123,10 @@ class Roll:
         if not (record and key):
             return old
         gang = self.gangs.get(key) or self.gangs.setdefault(key, Gang(key))
-        last, self._keys[uid] = gang.members.get(uid), key
-        gang.members[uid], pod = record, record.pod
+        last = gang.members.get(uid)
+        self._keys[uid] = key
+        gang.members[uid] = record
+        pod = record.pod
         if not last or (last.notes, last.pod.labels) != (record.notes, pod.labels):
             gang.annotated = terms_on_pod(pod.labels, record.notes, pod.namespace) or gang.annotated
         return gang

@@ -9,10 +9,14 @@ from koordlet.model.objects import Json, timestamp
 
 def status_of(gang: Gang, now_s: float, *, has_turn: bool) -> Json:
     assert gang.pod_group
-    old, minimum = gang.pod_group.whole.get("status") or {}, gang.pod_group.terms.minimum or 1
+    old = gang.pod_group.whole.get("status") or {}
+    minimum = gang.pod_group.terms.minimum or 1
     members = gang.members.values()
-    phases, bound = Counter(one.phase for one in members), sum(bool(m.pod.node) for m in members)
-    running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
+    phases = Counter(one.phase for one in members)
+    bound = sum(bool(m.pod.node) for m in members)
+    running = phases["Running"]
+    succeeded = phases["Succeeded"]
+    failed = phases["Failed"]
     is_active = any(not one.is_finished for one in members)
     if not members and old.get("phase") in ("Finished", "Failed"):
         return old  # its pods have been cleared away

@@ -51,7 +51,9 @@ class Turn:
 
 class Turns:
     def __init__(self, roll: Roll, books: Books, accounts: Accounts) -> None:
-        self.roll, self._books, self._accounts = roll, books, accounts
+        self.roll = roll
+        self._books = books
+        self._accounts = accounts
         self.lanes: dict[Lane, Turn] = {}
         self.ended: list[tuple[Turn, str]] = []  # with the reason of a failure, until taken
         self.held_back: dict[str, list[Record]] = {}  # by their quotas: the least that each needs
@@ -130,11 +132,14 @@ class Turns:
     # --- A turn ---
 
     def _judge(self, turn: Turn) -> None:
-        now_s, roll = self._books.now_s, self.roll
+        now_s = self._books.now_s
+        roll = self.roll
         turn.held &= self._books.promises.keys()
-        missing, hopeless = 0, ""
+        missing = 0
+        hopeless = ""
         for gang in turn.group:
-            need, uids = roll.need(gang), {one.uid for one in roll.candidates(gang)}
+            need = roll.need(gang)
+            uids = {one.uid for one in roll.candidates(gang)}
             missing += max(need - len(uids & turn.held), 0)
             if turn.lane is Lane.QUICK and len(uids - turn.refused.keys()) < need:
                 hopeless = next(iter(turn.refused.values()), "")
@@ -156,7 +161,8 @@ class Turns:
     def _end(self, turn: Turn, failure: str) -> None:
         now_s = self._books.now_s
         del self.lanes[turn.lane]
-        turn.is_over, self._review_at_s = True, now_s
+        turn.is_over = True
+        self._review_at_s = now_s
         self.ended.append((turn, failure))
         for gang in turn.group:
             gang.failures, gang.news = (gang.failures + 1, failure) if failure else (0, gang.news)
@@ -193,7 +199,8 @@ class Turns:
         return max(forgiven_s, *by_namespace), max(forgiven_s, *by_gang), place_in_queue(group)
 
     def _review(self) -> None:
-        books, groups = self._books, sorted(self._waiting_groups(), key=self._place)
+        books = self._books
+        groups = sorted(self._waiting_groups(), key=self._place)
         forgiven_s = books.now_s - _DISGRACE_S
         self._stalled_s = {name: s for name, s in self._stalled_s.items() if s > forgiven_s}
         prospects = cache(lambda: Prospects(books))
@@ -237,7 +244,8 @@ class Turns:
         wait_s = self.roll.args.default_timeout if wait_s == math.inf else wait_s
         self.lanes[lane] = Turn(group, lane, now_s + wait_s, now_s)
         for gang in group:
-            gang.tried_s, gang.is_gated = now_s, False
+            gang.tried_s = now_s
+            gang.is_gated = False
 
     def _hurry(self, turn: Turn, waiting_namespace: str) -> None:
         if all(gang.namespace != waiting_namespace for gang in turn.group):
@@ -266,4 +274,5 @@ class Turns:
 
 def _tell(group: list[Gang], news: str, *, is_gated: bool) -> None:
     for gang in group:
-        gang.news, gang.is_gated = news, is_gated
+        gang.news = news
+        gang.is_gated = is_gated

@@ -49,7 +49,8 @@ def arbitrate(
         ref = job.spec.pod_ref
         under_way.add(ref.uid, job.route.source, ref.namespace, job.route.workload)
     for job, record in _in_order(waiting, under_way):
-        pod, workload = record.pod, workloads.of(record)
+        pod = record.pod
+        workload = workloads.of(record)
         if refusal := eligibility.objection(record, job.mode(args), args, workloads):
             yield Ruling(job, record, refusal=refusal)
         elif delay := _delay(record, under_way, args, workloads) or rates.objection(
@@ -83,7 +84,8 @@ def _in_order(waiting: Sequence[Plea], under_way: _UnderWay) -> list[Plea]:
 
 
 def _delay(record: Record, under_way: _UnderWay, args: MigrationArgs, workloads: Workloads) -> str:
-    pod, counts = record.pod, under_way.counts
+    pod = record.pod
+    counts = under_way.counts
     if pod.uid in under_way.pods:
         return "another job is moving its pod"
     if keys.EVICT_ANYWAY in record.notes:
@@ -98,10 +100,12 @@ def _delay(record: Record, under_way: _UnderWay, args: MigrationArgs, workloads:
         ),
     ]
     if workload := workloads.of(record):
-        replicas, pods = workloads.replicas(workload), workloads.pods(workload)
+        replicas = workloads.replicas(workload)
+        pods = workloads.pods(workload)
         serving = sum(one.is_ready and one.uid not in under_way.pods for one in pods)
         out = max(replicas - serving, 0) - (not record.is_ready)  # it is no further loss
-        migrating, unavailable = args.max_migrating_per_workload, args.max_unavailable_per_workload
+        migrating = args.max_migrating_per_workload
+        unavailable = args.max_unavailable_per_workload
         caps += [
             (
                 "maxMigratingPerWorkload",

@@ -57,7 +57,8 @@ def one_pass(
     run = _Pass(config, config.balance, may_move, list(jobs))
     pools: list[tuple[Pool, list[Gauge]]] = [(pool, []) for pool in config.balance.pools]
     for survey in surveys:
-        site, metric = survey.site, survey.metric
+        site = survey.site
+        metric = survey.metric
         gauges = next((own for pool, own in pools if pool.node_selector.matches(site.labels)), None)
         if gauges is None or not config.overall.node_selector.matches(site.labels):
             continue
@@ -82,8 +83,11 @@ class _Pass:
         may_move: Callable[[Record], bool],
         jobs: Sequence[Job],
     ) -> None:
-        self._overall, self._args, self._may_move = config.overall, args, may_move
-        self.outcome, self._counts = Outcome(), Counter[tuple[str, str]]()
+        self._overall = config.overall
+        self._args = args
+        self._may_move = may_move
+        self.outcome = Outcome()
+        self._counts = Counter[tuple[str, str]]()
         self._tried = {job.spec.pod_ref.uid for job in jobs if job.phase is not Phase.SUCCEEDED}
         self.arrivals: dict[str, list[Job]] = defaultdict(list)
         self._departures: dict[str, list[Job]] = defaultdict(list)
@@ -123,7 +127,8 @@ class _Pass:
     def _is_due(self, gauge: Gauge, anomaly: Anomaly, streaks: Mapping[str, Streak]) -> bool:
         """A spike is no reason to move. Once it is no spike, a lull is no reason to forget."""
         needed = anomaly.consecutive_abnormalities
-        needed, last = needed + 1 if needed > 1 else 1, streaks.get(gauge.name, Streak())
+        needed = needed + 1 if needed > 1 else 1
+        last = streaks.get(gauge.name, Streak())
         if gauge.excess(of_prod=False) or gauge.excess(of_prod=True):
             self.outcome.hot += 1
             self.outcome.streaks[gauge.name] = Streak(last.hot + 1)
@@ -173,7 +178,9 @@ class _Pass:
         return [("all", ""), ("node", record.pod.node), ("namespace", record.pod.namespace)]
 
     def _is_allowed(self, record: Record) -> bool:
-        overall, args, pod = self._overall, self._args, record.pod
+        overall = self._overall
+        args = self._args
+        pod = record.pod
         caps = (
             overall.max_no_of_pods_to_evict_total,
             overall.max_no_of_pods_to_evict_per_node,
@@ -233,7 +240,8 @@ class _Ring:
     """The targets that suit one kind of pod, found only as they are needed."""
 
     def __init__(self, unseen: Iterator[Gauge]) -> None:
-        self._unseen, self._seen = unseen, deque[Gauge]()
+        self._unseen = unseen
+        self._seen = deque[Gauge]()
 
     def round(self) -> Iterator[Gauge]:
         tried = 0

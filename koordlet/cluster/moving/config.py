@@ -15,7 +15,8 @@ from koordlet.api.manifest import parse_manifests
 from koordlet.api.selector import Selector
 
 KIND = "DeschedulerConfiguration"
-BALANCE, MIGRATION = "LowNodeLoad", "MigrationController"
+BALANCE = "LowNodeLoad"
+MIGRATION = "MigrationController"
 MEASURED = (keys.CPU, keys.MEMORY)
 
 _Percent = Annotated[float, msgspec.Meta(ge=0, le=100)]

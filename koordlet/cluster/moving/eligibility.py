@@ -30,7 +30,8 @@ def reserves(record: Record, mode: Mode) -> bool:
 
 
 def _to_the_pod(record: Record, args: MigrationArgs) -> str:
-    pod, is_failed = record.pod, record.phase == "Failed"
+    pod = record.pod
+    is_failed = record.phase == "Failed"
     if not (
         record.controller or args.evict_all_bare_pods or (args.evict_failed_bare_pods and is_failed)
     ):

@@ -80,7 +80,9 @@ def shift(figures: dict[Reading, float], use: Use, prod: bool, sign: int = 1) ->
 
 def gauge_of(survey: Survey, metric: Metric, inbound: Iterable[Route]) -> Gauge:
     most = {one: 0.0 if one[0] else metric.node.get(one[1], 0) for one in _READINGS}
-    unseen, measured, gone = dict.fromkeys(_READINGS, 0.0), [], dict(metric.pods)
+    unseen = dict.fromkeys(_READINGS, 0.0)
+    measured = []
+    gone = dict(metric.pods)
     for record in survey.pods:
         key = record.pod.namespace, record.pod.name
         if (use := metric.pods.get(key)) is None:
@@ -104,12 +106,15 @@ def calibrate(gauges: Sequence[Gauge], pool: Pool) -> None:
         True: (pool.prod_low_thresholds, pool.prod_high_thresholds),
     }
     for reading in _READINGS if gauges else ():
-        (lows, highs), name = said[reading[0]], reading[1]
+        lows, highs = said[reading[0]]
+        name = reading[1]
         if name in highs:
-            low, high = lows[name], highs[name]
+            low = lows[name]
+            high = highs[name]
             if pool.use_deviation_thresholds:
                 mean = fmean(gauge.percent(reading) for gauge in gauges)
-                low, high = mean - low, min(mean + high, 100)
+                low = mean - low
+                high = min(mean + high, 100)
             for gauge in gauges:
                 whole = gauge.survey.site.raw[name]
                 gauge.low[reading] = math.floor(whole * low / 100)

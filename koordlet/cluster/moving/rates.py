@@ -16,7 +16,8 @@ class _Bucket(NamedTuple):
 
 class Rates:
     def __init__(self, args: MigrationArgs, workloads: Workloads) -> None:
-        self._args, self._workloads = args, workloads
+        self._args = args
+        self._workloads = workloads
         self._full_at_s: dict[tuple[str, str], float] = {}
 
     def objection(self, namespace: str, workload: str, now_s: float) -> str:

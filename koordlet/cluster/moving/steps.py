@@ -19,8 +19,11 @@ from koordlet.cluster.placing.records import Record
 from koordlet.cluster.placing.reservations import Reservation
 from koordlet.model.objects import Json, timestamp
 
-_CREATED, _SCHEDULED, EVICTION = "ReservationCreated", "ReservationScheduled", "Eviction"
-_BOUND, _READY = "PodBoundReservation", "BoundPodReady"
+_CREATED = "ReservationCreated"
+_SCHEDULED = "ReservationScheduled"
+EVICTION = "Eviction"
+_BOUND = "PodBoundReservation"
+_READY = "BoundPodReady"
 _PLACING = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
 _SIZING = ("resources", "overhead", "priority", "priorityClassName", "schedulerName")
 _NOT_COPIED = (*WRITTEN_AT_BIND, keys.ALLOCATED_BY, keys.RESERVATION_AFFINITY, keys.RETRY_AT)
@@ -85,7 +88,8 @@ def next_step(
     hindrance: str = "",
 ) -> Step:
     """For one that is running. `hindrance` is what last kept its act from being done."""
-    draft, record = _Draft(job, now_s), records.get(job.spec.pod_ref.uid)
+    draft = _Draft(job, now_s)
+    record = records.get(job.spec.pod_ref.uid)
     if not record or (record.pod.is_leaving and EVICTION not in job.conditions):
         if EVICTION not in job.conditions:
             return draft.end(Phase.FAILED, "MissingPod", "its pod went before it could be moved")
@@ -157,7 +161,9 @@ def _see_successor(
 
 def reservation_for(job: Job, pod: Json, ttl_s: float) -> Json:
     """Anyone who reads Reservations sees it, so it has nothing of the pod but its needs."""
-    meta, said, options = pod["metadata"], pod["spec"], job.spec.reservation_options
+    meta = pod["metadata"]
+    said = pod["spec"]
+    options = job.spec.reservation_options
     spec = only(said, *_PLACING, *_SIZING)
     for key in said.keys() & {"initContainers", "containers"}:
         spec[key] = [only(one, "name", "resources", "restartPolicy") for one in said[key]]

@@ -25,7 +25,8 @@ class Workloads:
     def __init__(
         self, records: Mapping[str, Record], controlled: Mapping[str, Collection[str]]
     ) -> None:
-        self._records, self._controlled = records, controlled
+        self._records = records
+        self._controlled = controlled
         self._scales: dict[str, Scale] = {}
         self._parts: dict[str, set[str]] = defaultdict(set)  # a Deployment's ReplicaSets
 

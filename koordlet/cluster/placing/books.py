@@ -63,7 +63,9 @@ class Promise:
 
 class Books:
     def __init__(self, config: Config, now_s: float) -> None:
-        self.config, self._options, self.now_s = config, config.options, now_s
+        self.config = config
+        self._options = config.options
+        self.now_s = now_s
         self.reservations: dict[str, Reservation] = {}  # by UID, as the API server has them
         self.unwritten: dict[str, Claim] = {}  # placed, and their status is yet to say so
         self.promises: dict[str, Promise] = {}
@@ -154,7 +156,8 @@ class Books:
     def _judge(self, applicant: Applicant, own: frozenset[str], name: str, rater: Rater) -> Verdict:
         if not (view := self._view(name)):
             return _UNKNOWN
-        (node, load), demand = view, pod_of(applicant).demand
+        node, load = view
+        demand = pod_of(applicant).demand
         if applicant.uid in node.tenants:  # it must not stand in its own way
             node = node.without([applicant.uid])
             load = self._load(node, self._pages[name])
@@ -192,7 +195,8 @@ class Books:
     def nominate(self, pod: Listed, name: str, fit: Fit) -> Promise:
         """Keep a place for a pod while its victims leave."""
         promise = self.promise(pod, name, fit)
-        promise.is_bind, promise.until_s = False, self.now_s + _NOMINATED_S
+        promise.is_bind = False
+        promise.until_s = self.now_s + _NOMINATED_S
         return promise
 
     def withdraw(self, uid: str, promise: Promise) -> None:
@@ -272,7 +276,8 @@ class Books:
         elif page.site and kind == "Node" and old and old["metadata"] == node["metadata"]:
             page.site = sites.site_of(name, node, page.site.machine)
         else:
-            topology, device = page.objects.get(TOPOLOGY_KIND), page.objects.get("Device")
+            topology = page.objects.get(TOPOLOGY_KIND)
+            device = page.objects.get("Device")
             machine = sites.machine_of(node["metadata"], topology, device, self._options)
             page.site = sites.site_of(name, node, machine)
             self._read_holdings_again(page, page.site)

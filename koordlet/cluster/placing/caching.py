@@ -11,5 +11,6 @@ _USUAL_BYTES = 8 << 10
 
 def cached_by_bytes(read: Callable[[bytes], T]) -> Callable[[bytes], T]:
     """Few large inputs are kept, or a stream of short-lived pods could fill our memory."""
-    usual, large = lru_cache(maxsize=4096)(read), lru_cache(maxsize=32)(read)
+    usual = lru_cache(maxsize=4096)(read)
+    large = lru_cache(maxsize=32)(read)
     return lambda encoded: (usual if len(encoded) <= _USUAL_BYTES else large)(encoded)

@@ -17,9 +17,15 @@ from koordlet.api.quantity import Amounts
 from koordlet.model.node import EQUAL_WEIGHTS, Options
 
 KIND = "KubeSchedulerConfiguration"
-FIT, FIT_PLUS, SCARCE = "NodeResourcesFit", "NodeResourcesFitPlus", "ScarceResourceAvoidance"
-LOAD, NUMA, DEVICES = "LoadAwareScheduling", "NodeNUMAResource", "DeviceShare"
-RESERVATION, QUOTA, GANGS = "Reservation", "ElasticQuota", "Coscheduling"
+FIT = "NodeResourcesFit"
+FIT_PLUS = "NodeResourcesFitPlus"
+SCARCE = "ScarceResourceAvoidance"
+LOAD = "LoadAwareScheduling"
+NUMA = "NodeNUMAResource"
+DEVICES = "DeviceShare"
+RESERVATION = "Reservation"
+QUOTA = "ElasticQuota"
+GANGS = "Coscheduling"
 
 _USUAL_NAME = "koord-scheduler"
 _USUAL_WEIGHTS = {LOAD: 1, NUMA: 1, DEVICES: 1, RESERVATION: 5000}
@@ -161,7 +167,8 @@ class Config:
     @property
     def options(self) -> Options:
         """For the allocator."""
-        within, devices = self.numa.numa_scoring_strategy, self.devices.scoring_strategy
+        within = self.numa.numa_scoring_strategy
+        devices = self.devices.scoring_strategy
         return Options(
             min_shared_cpus=self.min_shared_cpus,
             numa_scoring=within.type,

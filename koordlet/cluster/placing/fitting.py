@@ -54,13 +54,15 @@ def try_on(node: Occupancy, pod: Listed, own: Collection[str], config: Config) -
     if not (own or demand.affinity):
         return _from_node(node, demand, demand.requests, node.kept, config)
 
-    objections, may_change = [], False
+    objections = []
+    may_change = False
     for room in sorted(node.kept, key=lambda room: preference(room, demand)):
         if room.reservation.uid in own:
             if not (objection := _objection(room, pod, node)):
                 if isinstance(outcome := _from_room(node, demand, room, config), Fit):
                     return outcome
-                objection, may_change = f"has no room: {outcome}", True
+                objection = f"has no room: {outcome}"
+                may_change = True
             objections.append(f"{room.reservation.name} {objection}")
     if not demand.affinity:
         return _from_node(node, demand, demand.requests, node.kept, config)
@@ -71,7 +73,8 @@ def try_on(node: Occupancy, pod: Listed, own: Collection[str], config: Config) -
 
 
 def try_reserving(node: Occupancy, reservation: Reservation, config: Config) -> Fit | Refusal:
-    site, demand = node.site, reservation.pod.demand
+    site = node.site
+    demand = reservation.pod.demand
     if site.problem:
         return Refusal(site.problem, is_lasting=True)
     if lacking := unadvertised(reservation.amounts, node):
@@ -90,7 +93,8 @@ def try_reserving(node: Occupancy, reservation: Reservation, config: Config) -> 
 
 def is_vacated(node: Occupancy, claim: Claim) -> bool:
     """Whether the room of a reservation that was placed over pods is now really free."""
-    reservation, held = claim.reservation, claim.allocation
+    reservation = claim.reservation
+    held = claim.allocation
     before = tuple(
         room
         for room in node.kept
@@ -196,7 +200,8 @@ def _on_cpus(state: NodeState, held: Allocation) -> NodeState:
 
 
 def _on_devices(state: NodeState, held: Allocation) -> NodeState:
-    kinds, ids = {one.type for one in held.devices}, {(one.type, one.id) for one in held.devices}
+    kinds = {one.type for one in held.devices}
+    ids = {(one.type, one.id) for one in held.devices}
     devices = tuple(
         replace(device, withheld="is outside the reservation")
         if device.type in kinds and (device.type, device.id) not in ids
@@ -247,7 +252,8 @@ def _allocate(demand: Demand, stock: Stock, config: Config) -> Allocation | Refu
 
 
 def _with_defaults(pod: Pod, config: Config) -> Pod:
-    spec, usual = pod.placing.cpus, config.numa.default_cpu_bind_policy
+    spec = pod.placing.cpus
+    usual = config.numa.default_cpu_bind_policy
     if not usual or spec.preferred_cpu_bind_policy:
         return pod
     spec = msgspec.structs.replace(spec, preferred_cpu_bind_policy=usual)
@@ -257,7 +263,8 @@ def _with_defaults(pod: Pod, config: Config) -> Pod:
 def _shortage(
     node: Occupancy, amounts: Mapping[str, int], kept: tuple[Room, ...]
 ) -> Refusal | None:
-    allocatable, requested = node.site.allocatable, node.requested
+    allocatable = node.site.allocatable
+    requested = node.requested
     reserved = node.reserved(kept) if kept else {}
     for name, asked in amounts.items():
         if name in allocatable or name in keys.WHOLE_GPUS:
@@ -273,5 +280,6 @@ def _shortage(
 
 
 def _wanted(name: str, asked: int, left: int) -> str:
-    wanted, there = format_amount(name, asked), format_amount(name, max(left, 0))
+    wanted = format_amount(name, asked)
+    there = format_amount(name, max(left, 0))
     return f"wanted {name} {wanted}, and {there} is left"

@@ -26,7 +26,8 @@ _Terms = list[tuple[str, int, int, int]]  # a resource, its threshold or weight,
 _UNSAID_USE = {keys.CPU: 250, keys.MEMORY: 200 << 20}
 _FACTORS = {keys.CPU: 85, keys.MEMORY: 70}
 _THRESHOLDS = {keys.CPU: 65, keys.MEMORY: 95}
-_USUAL_INTERVAL_S, _USUAL_SPAN_S = 60, 300
+_USUAL_INTERVAL_S = 60
+_USUAL_SPAN_S = 300
 
 
 class _Usage(Shape, frozen=True):
@@ -73,7 +74,8 @@ def read_metric(whole: Json) -> Metric | None:
     if not (status.update_time and (node := status.node_metric)):
         return None
     policy = (whole.get("spec") or {}).get("metricCollectPolicy") or {}
-    interval, span = policy.get("reportIntervalSeconds"), policy.get("aggregateDurationSeconds")
+    interval = policy.get("reportIntervalSeconds")
+    span = policy.get("aggregateDurationSeconds")
     return Metric(
         status.update_time,
         decode(interval or _USUAL_INTERVAL_S, int, path="reportIntervalSeconds"),
@@ -92,7 +94,8 @@ def read_metric(whole: Json) -> Metric | None:
 def estimate(demand: Demand, args: LoadArgs) -> dict[str, int]:
     own = demand.estimation.factors if args.allow_customize_estimation else {}
     factors = {**_FACTORS, **args.estimated_scaling_factors, **own}
-    names, use = TIERS.get(demand.pod.priority, {}), {}
+    names = TIERS.get(demand.pod.priority, {})
+    use = {}
     for resource, unsaid in _UNSAID_USE.items():
         name = names.get(resource, resource)
         limit = demand.limits.get(name, 0)
@@ -106,14 +109,18 @@ class Load:
     """One node's, at one time."""
 
     def __init__(self, node: Occupancy, metric: Metric, args: LoadArgs, now_s: float) -> None:
-        self._site, self._metric, self._args = node.site, metric, args
+        self._site = node.site
+        self._metric = metric
+        self._args = args
         expires_s = metric.updated_s + (args.node_metric_expiration_seconds or math.inf)
         self.is_stale = now_s >= expires_s
         ends = [expires_s]
-        self._estimated, self._unseen = _zero(), _zero()
+        self._estimated = _zero()
+        self._unseen = _zero()
         self._prod = _zero() | dict(metric.system if args.prod_usage_include_sys else {})
         for pod in (tenant.pod for tenant in node.tenants.values()):
-            guess, seen = estimate(pod.demand, args), metric.pods.get((pod.namespace, pod.name))
+            guess = estimate(pod.demand, args)
+            seen = metric.pods.get((pod.namespace, pod.name))
             ends.append(end_s := self._estimated_until_s(pod))
             is_new = not seen or pod.scheduled_s > metric.updated_s - metric.interval_s
             for name, amount in guess.items():
@@ -125,7 +132,8 @@ class Load:
         self.holds_until_s = min((end_s for end_s in ends if end_s > now_s), default=math.inf)
 
     def _estimated_until_s(self, pod: Listed) -> float:
-        args, own = self._args, pod.demand.estimation
+        args = self._args
+        own = pod.demand.estimation
         scheduled_s = args.estimated_seconds_after_pod_scheduled
         initialized_s = args.estimated_seconds_after_initialized
         if args.allow_customize_estimation:
@@ -146,7 +154,8 @@ class Load:
 
     def objection(self, demand: Demand, expected: Use) -> tuple[str, str] | None:
         """A cause, and the details. `expected` is the pod's estimate."""
-        args, is_prod = self._args, demand.pod.priority is Priority.PROD
+        args = self._args
+        is_prod = demand.pod.priority is Priority.PROD
         setting, limits = (is_prod and self._prod_rule) or self._rule
         if demand.is_daemon or not limits:
             return None
@@ -180,7 +189,8 @@ class Load:
 
     @cached_property
     def _rule(self) -> tuple[str, _Terms]:
-        args, own = self._args, self._site.thresholds or Thresholds()
+        args = self._args
+        own = self._site.thresholds or Thresholds()
         for over in (own.aggregated_usage or Aggregated(), args.aggregated):
             if over.usage_thresholds and over.usage_aggregation_type:
                 use = self._whole(over.usage_aggregation_type, over.usage_aggregated_duration)

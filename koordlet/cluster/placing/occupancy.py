@@ -137,7 +137,8 @@ class Occupancy:
     def _stock_beside(self, rooms: tuple[Room, ...]) -> Stock:
         ledger = {uid: one.allocation for uid, one in self.tenants.items() if one.allocation}
         ledger |= {room.reservation.uid: room.allocation for room in rooms if room.allocation}
-        bare, old = self.site.machine.state, self.earlier
+        bare = self.site.machine.state
+        old = self.earlier
         if old and old.state.host is bare.host and old.state.ledger == ledger:
             return old
         state = replace(bare, ledger=ledger)

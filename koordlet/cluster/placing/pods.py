@@ -118,8 +118,10 @@ class Listed:
 
 
 def demand_of(whole: Json) -> Demand:
-    meta, spec = whole["metadata"], whole.get("spec") or {}
-    labels, notes = meta.get("labels") or {}, meta.get("annotations") or {}
+    meta = whole["metadata"]
+    spec = whole.get("spec") or {}
+    labels = meta.get("labels") or {}
+    notes = meta.get("annotations") or {}
     owners = meta.get("ownerReferences") or ()
     shape: Json = {
         "metadata": {"labels": only(labels, *_LABELS), "annotations": only(notes, *_ANNOTATIONS)},
@@ -134,8 +136,11 @@ def demand_of(whole: Json) -> Demand:
 
 
 def read_pod(whole: Json) -> Listed:
-    meta, spec, demand = whole["metadata"], whole.get("spec") or {}, demand_of(whole)
-    labels, notes = meta.get("labels") or {}, meta.get("annotations") or {}
+    meta = whole["metadata"]
+    spec = whole.get("spec") or {}
+    demand = demand_of(whole)
+    labels = meta.get("labels") or {}
+    notes = meta.get("annotations") or {}
     preemptible = labels.get(keys.QUOTA_PREEMPTIBLE) or notes.get(keys.QUOTA_PREEMPTIBLE, "")
     used = read_annotation(notes, keys.RESERVATION_ALLOCATED, _Used, [])
     return Listed(
@@ -194,7 +199,8 @@ def _read_demand(encoded: bytes) -> Demand:
     said = pod.placing.as_written_back or pod.placing
     unplaced = replace(said, status=ResourceStatus(), allocated=DeviceAllocated())
     names = {name for spec in pod.specs for name in spec.limits}
-    requests, notes = counted(pod.requests), manifest.annotations
+    requests = counted(pod.requests)
+    notes = manifest.annotations
     is_pinned = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
     demand = Demand(
         replace(pod, placing=unplaced),

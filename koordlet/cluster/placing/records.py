@@ -94,7 +94,9 @@ def whole_number(text: str) -> int:
 
 
 def read_record(whole: Json) -> Record:
-    meta, spec, status = whole["metadata"], whole.get("spec") or {}, whole.get("status") or {}
+    meta = whole["metadata"]
+    spec = whole.get("spec") or {}
+    status = whole.get("status") or {}
     conditions = {one.get("type"): one for one in status.get("conditions") or ()}
     scheduled = conditions.get("PodScheduled", _NONE)
     volumes = {kind for volume in spec.get("volumes") or () for kind in volume}

@@ -27,7 +27,8 @@ class Outcome:
 
 
 def place(books: Books, applicant: Applicant, constraints: Constraints) -> Outcome:
-    names, demand = sorted(books.names()), pod_of(applicant).demand
+    names = sorted(books.names())
+    demand = pod_of(applicant).demand
     ratings: dict[str, Rating] = {}
     refusals: dict[str, Refusal] = {}
     for name, verdict in zip(names, books.verdicts(applicant, names), strict=True):

@@ -131,7 +131,8 @@ class Reservation:
 
     def objection(self, pod: Listed, node_labels: Mapping[str, str]) -> str:
         """Why an owner's own annotations keep it from this reservation, if they do."""
-        affinity, requests = pod.demand.affinity, pod.demand.requests
+        affinity = pod.demand.affinity
+        requests = pod.demand.requests
         if affinity and affinity.name:
             if affinity.name != self.name:
                 return f"is not {affinity.name}"
@@ -175,7 +176,8 @@ def _with_template(reservation: Reservation, spec: Json) -> Reservation:
     for key in ("initContainers", "containers"):
         path = f"spec.template.spec.{key}"
         decode(pod_spec.get(key) or [], tuple[dict[str, Any], ...], path=path)
-    inner, outer = to_manifest("spec.template", template), to_manifest(KIND, reservation.whole)
+    inner = to_manifest("spec.template", template)
+    outer = to_manifest(KIND, reservation.whole)
     notes = {key: text for key, text in inner.annotations.items() if key not in keys.RESULTS}
     meta = {
         "uid": reservation.uid,

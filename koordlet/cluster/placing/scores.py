@@ -38,7 +38,8 @@ class Rater:
     """For one kind of pod. What does not depend on the node is worked out once."""
 
     def __init__(self, demand: Demand, config: Config) -> None:
-        self.demand, self._config = demand, config
+        self.demand = demand
+        self._config = config
         self.expected = estimate(demand, config.load)
         scorers: Mapping[str, _Scorer] = {
             plugins.FIT: self._by_strategy(config.fit.scoring_strategy or _USUAL),
@@ -52,7 +53,8 @@ class Rater:
         self._whole_node = self._by_strategy(config.numa.scoring_strategy or _USUAL)
 
     def rate(self, node: Occupancy, load: Load | None, fit: Fit) -> Rating:
-        scores, points = {}, 0
+        scores = {}
+        points = 0
         for name, weight, scorer in self._scorers:
             scores[name] = own = scorer(node, load, fit)
             points += weight * own
@@ -85,7 +87,8 @@ class Rater:
         return total // weights if weights else BEST
 
     def _scarce(self, node: Occupancy, load: Load | None, fit: Fit) -> int:
-        has, asked = node.site.allocatable, self.demand.requests
+        has = node.site.allocatable
+        asked = self.demand.requests
         unwanted = {name for name, n in has.items() if n and name not in asked} - {keys.PODS}
         wasted = len(unwanted.intersection(self._config.scarce.resources))
         return BEST * (len(unwanted) - wasted) // len(unwanted) if wasted else BEST
@@ -116,7 +119,8 @@ class Rater:
         """Over all the node's devices of the pod's kinds. GPUs are packed unless we are told."""
         if not (fit.allocation and (grants := fit.allocation.devices)):
             return 0
-        kinds, state = {grant.type for grant in grants}, node.stock.state
+        kinds = {grant.type for grant in grants}
+        state = node.stock.state
         usual = Strategy(Scoring.MOST_ALLOCATED) if DeviceType.GPU in kinds else _USUAL
         strategy = self._config.devices.scoring_strategy or usual
         held = [one for own in state.ledger.values() for one in own.devices if one.type in kinds]
@@ -156,5 +160,6 @@ def reservation_scores(ratings: Sequence[Rating], demand: Demand) -> list[int]:
 def for_extender(means: Iterable[float]) -> dict[float, int]:
     """Each from 0 to 10. Such steps would hide most differences, so the best gets one more."""
     distinct = set(means)
-    best, steps = max(distinct, default=0), (_EXTENDERS_BEST - 1) / BEST
+    best = max(distinct, default=0)
+    steps = (_EXTENDERS_BEST - 1) / BEST
     return {mean: int(mean * steps) + (mean == best) for mean in distinct}

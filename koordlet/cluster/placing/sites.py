@@ -87,7 +87,8 @@ class Site:
 
 def machine_of(meta: Json, topology: Json | None, device: Json | None, options: Options) -> Machine:
     """`meta` is the Node's."""
-    state, kind = NodeState(Host(_NO_TOPOLOGY), options), "Node"
+    state = NodeState(Host(_NO_TOPOLOGY), options)
+    kind = "Node"
     try:
         manifests = [to_manifest(kind, {"metadata": meta})]
         if device:
@@ -112,7 +113,8 @@ def machine_of(meta: Json, topology: Json | None, device: Json | None, options: 
 
 
 def site_of(name: str, node: Json, machine: Machine) -> Site:
-    labels, notes = node["metadata"]["labels"], node["metadata"]["annotations"]
+    labels = node["metadata"]["labels"]
+    notes = node["metadata"]["annotations"]
     try:
         spec = decode(node.get("spec") or {}, _NodeSpec, path="spec")
         advertised = decode(node["status"], _NodeStatus, path="status").allocatable

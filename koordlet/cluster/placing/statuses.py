@@ -42,20 +42,26 @@ def status_of(reservation: Reservation, node: Occupancy | None, news: str, now_s
         conditions["Scheduled"] = True, "Scheduled", ""
 
     if room and room.is_spent:
-        phase, conditions["Ready"] = Phase.SUCCEEDED, (False, "Succeeded", "its owner has come")
+        phase = Phase.SUCCEEDED
+        conditions["Ready"] = (False, "Succeeded", "its owner has come")
     elif reservation.expires_s is not None and now_s >= reservation.expires_s:
-        phase, conditions["Ready"] = Phase.FAILED, (False, "Expired", "its time has run out")
+        phase = Phase.FAILED
+        conditions["Ready"] = (False, "Expired", "its time has run out")
     elif reservation.node and not node:
-        phase, conditions["Ready"] = Phase.FAILED, (False, "Expired", "its node is gone")
+        phase = Phase.FAILED
+        conditions["Ready"] = (False, "Expired", "its node is gone")
     elif reservation.problem:
         phase = reservation.phase
         conditions["Ready" if room else "Scheduled"] = False, "Invalid", reservation.problem
     elif not (node and room):
-        phase, conditions["Scheduled"] = Phase.PENDING, (False, "Unschedulable", news)
+        phase = Phase.PENDING
+        conditions["Scheduled"] = (False, "Unschedulable", news)
     elif reservation.phase is Phase.AVAILABLE or is_vacated(node, node.claims[reservation.uid]):
-        phase, conditions["Ready"] = Phase.AVAILABLE, (True, "Available", "")
+        phase = Phase.AVAILABLE
+        conditions["Ready"] = (True, "Available", "")
     else:
-        phase, conditions["Ready"] = Phase.WAITING, (False, "Waiting", "pods still hold its room")
+        phase = Phase.WAITING
+        conditions["Ready"] = (False, "Waiting", "pods still hold its room")
     status |= {"phase": phase.value, "conditions": _merged(old, conditions, now_s)}
     return {key: value for key, value in status.items() if value}
 

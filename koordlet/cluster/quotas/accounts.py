@@ -51,7 +51,8 @@ class Earmark:
 
 class Accounts:
     def __init__(self, args: QuotaArgs, trusted_namespaces: frozenset[str] = frozenset()) -> None:
-        self.args, self.directory = args, Directory(trusted_namespaces)
+        self.args = args
+        self.directory = Directory(trusted_namespaces)
         self.cards = Cards()  # of the whole cluster
         self.forest = Forest(scales_floors=args.enable_min_quota_scale)
         self.charges: dict[str, Charge] = {}  # by the pod's UID
@@ -114,10 +115,12 @@ class Accounts:
             for quota in self.forest.lineage(charge.quota):
                 add_to(gone[quota.name], charge.amounts, charge.is_placed)
         for (name, bound), amounts in wanted.items():
-            quota, sums = self.forest.lineage(name)[0], self.forest.sums(name)
+            quota = self.forest.lineage(name)[0]
+            sums = self.forest.sums(name)
             limits: Mapping[str, int]
             if bound == "min":
-                limits, used = dict.fromkeys(quota.max, 0) | dict(quota.min), sums.firm_used
+                limits = dict.fromkeys(quota.max, 0) | dict(quota.min)
+                used = sums.firm_used
                 bound = "min, which holds non-preemptible pods, of"
             else:
                 limits = quota.max if bound == "max" else self.forest.runtime(name)
@@ -174,7 +177,8 @@ class Accounts:
 
     def set_quota(self, uid: str, quota: Quota | None) -> None:
         name = self.directory.put(uid, quota)
-        old, new = self.forest.quota(name), self.directory.quotas.get(name)
+        old = self.forest.quota(name)
+        new = self.directory.quotas.get(name)
         self.forest.set_quota(name, new)
         self.revision += 1
         if not (old and new and _audience(old) == _audience(new)):
@@ -222,7 +226,8 @@ class Accounts:
     def _post(self, charge: Charge, sign: int) -> None:
         if charge.is_parked or charge.trespass:
             return
-        nothing, amounts = Counter[str](), Counter(charge.amounts)
+        nothing = Counter[str]()
+        amounts = Counter(charge.amounts)
         used = amounts if charge.is_placed else nothing
         sums = Sums(used, used, amounts) if charge.is_firm else Sums(used, nothing, nothing)
         self.forest.charge(charge.quota, amounts, sums, sign)

@@ -51,7 +51,8 @@ class _Branch:
 
     def bid(self, resource: str) -> Bid:
         assert self.quota
-        quota, most = self.quota, self.quota.max[resource]
+        quota = self.quota
+        most = self.quota.max[resource]
         floor = min(quota.min.get(resource, 0), most)
         request = max(self.asked[resource], 0 if quota.lends else floor)
         return Bid(floor, min(request, most), quota.weights.get(resource, most))
@@ -100,7 +101,8 @@ class Forest:
         return {resource: self._runtime(branch, resource) for resource in names}
 
     def _runtime(self, branch: _Branch, resource: str) -> int:
-        quota, parent = branch.quota, branch.parent
+        quota = branch.quota
+        parent = branch.parent
         assert quota
         if branch.name == ROOT:
             others = sum(self.sums(name).used[resource] for name in (SYSTEM, DEFAULT))

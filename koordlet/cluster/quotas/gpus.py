@@ -45,11 +45,13 @@ def charged(requests: Mapping[str, int], cards: Cards) -> dict[str, int]:
         return dict(requests)
     whole = {name: WHOLE * requests.get(name, 0) for name in keys.WHOLE_GPUS}
     of_whole_cards = sum(whole.values())
-    core, ratio = requests.get(keys.GPU_CORE, 0), requests.get(keys.GPU_RATIO, 0)
+    core = requests.get(keys.GPU_CORE, 0)
+    ratio = requests.get(keys.GPU_RATIO, 0)
     size = requests.get(keys.GPU_MEMORY, 0)
     if cards.sizes:
         as_bytes = (ratio + of_whole_cards) * max(cards.sizes) // WHOLE
-        ratio, size = ratio + _rounded_up(WHOLE * size, min(cards.sizes)), size + as_bytes
+        ratio = ratio + _rounded_up(WHOLE * size, min(cards.sizes))
+        size = size + as_bytes
     share = max(core, ratio)  # of any vendor's cards
     amounts = {
         keys.GPU: share + of_whole_cards,

@@ -22,7 +22,8 @@ from koordlet.model.objects import Json
 
 KIND = "ElasticQuotaProfile"
 AMPLE = (2**63 - 1) // 2000  # Koordinator's max for such a quota
-_FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
+_FNV_BASIS = 0xCBF29CE484222325
+_FNV_PRIME = 0x100000001B3
 
 
 class _Spec(Shape, frozen=True):
@@ -70,7 +71,8 @@ def _hashed(text: str) -> str:
 
 
 def top_quota(profile: QuotaProfile, sites: Iterable[Site]) -> Json:
-    spec, whole = profile.spec, Counter[str]()
+    spec = profile.spec
+    whole = Counter[str]()
     for site in sites:
         if spec.node_selector.matches(site.labels):
             add_to(whole, offered(site.allocatable), 1)

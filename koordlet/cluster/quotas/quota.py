@@ -60,7 +60,8 @@ class Quota:
 def read_quota(whole: Json) -> Quota:
     """A malformed one keeps its place, so that its pods do not escape to the default quota."""
     meta = whole["metadata"]
-    name, labels = meta["name"], meta.get("labels") or {}
+    name = meta["name"]
+    labels = meta.get("labels") or {}
     parent = "" if name in BUILT_IN else labels.get(keys.QUOTA_PARENT) or ROOT
     quota = Quota(name, meta.get("namespace", ""), parent=parent, whole=whole)
     try:
@@ -71,7 +72,8 @@ def read_quota(whole: Json) -> Quota:
 
 def _with_terms(quota: Quota) -> Quota:
     manifest = to_manifest(KIND, quota.whole)
-    labels, notes = manifest.labels, manifest.annotations
+    labels = manifest.labels
+    notes = manifest.annotations
 
     def switch(key: str, usual: bool) -> bool:
         return decode(labels.get(key) or usual, bool, path=f"label {key}")
@@ -123,7 +125,8 @@ class Directory:
         namesakes = self._namesakes.pop(name, {})
         namesakes.pop(uid, None)
         if quota:
-            self._names[uid], namesakes[uid] = name, quota
+            self._names[uid] = name
+            namesakes[uid] = quota
         for namespace in old.namespaces if (old := self.quotas.pop(name, None)) else ():
             self._listing[namespace].discard(name)
         if namesakes:
@@ -142,7 +145,8 @@ class Directory:
 
     def objection(self, label: str, namespace: str) -> str:
         """Why a pod of this namespace may not have this label."""
-        own, named = self.name_for("", namespace), self.quotas.get(label)
+        own = self.name_for("", namespace)
+        named = self.quotas.get(label)
         if not label or self.name_for(label, namespace) == own:
             return ""
         if label == SYSTEM and namespace in self._trusted:

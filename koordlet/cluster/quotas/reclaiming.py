@@ -25,8 +25,11 @@ class Reclaimer:
         going: Collection[str] = (),
         spared: Collection[str] = (),
     ) -> None:
-        self._accounts, self._records, self._mates = accounts, records, mates
-        self._going, self._spared = going, spared
+        self._accounts = accounts
+        self._records = records
+        self._mates = mates
+        self._going = going
+        self._spared = spared
 
     def overdraft(self, name: str) -> dict[str, int]:
         """By how much it uses more than it may, not counting pods that are on their way out."""
@@ -63,7 +66,8 @@ class Reclaimer:
         return None if self._accounts.objection(newcomers, freed) else list(victims.values())
 
     def _to_admit_in(self, name: str, records: Job, jobs: list[Job]) -> list[Job] | None:
-        accounts, leaving = self._accounts, self._leaving(name)
+        accounts = self._accounts
+        leaving = self._leaving(name)
         if name == DEFAULT and accounts.args.disable_default_quota_preemption:
             jobs = []
         if accounts.objection(records, [*leaving, *(one.uid for job in jobs for one in job)]):
@@ -105,7 +109,8 @@ class Reclaimer:
 
     def _fewest(self, jobs: list[Job], name: str, short: Mapping[str, int]) -> list[Job]:
         """Take jobs until it is enough. Then spare each, the most important first, that can be."""
-        left, taken = Counter(short), list[tuple[Job, Counter[str]]]()
+        left = Counter(short)
+        taken = list[tuple[Job, Counter[str]]]()
         for job in jobs:
             gives = self._gives(job, name)
             if any(left[resource] > 0 and gives[resource] for resource in short):

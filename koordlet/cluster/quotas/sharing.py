@@ -26,7 +26,8 @@ class Pool:
         self, bids: Mapping[str, Bid] | None = None, *, scales_floors: bool = True
     ) -> None:
         self.bids: dict[str, Bid] = {}
-        self._scales_floors, self._started = scales_floors, 0
+        self._scales_floors = scales_floors
+        self._started = 0
         # Those that would borrow, by what they want for their weight. The lists run in step.
         self._order: list[tuple[float, str]] = []
         self._wants: list[int] = []
@@ -66,9 +67,13 @@ class Pool:
         return Pool(shrunk)._lend(total)
 
     def _lend(self, total: int) -> Callable[[str], int]:
-        order, wants, weights = self._order, self._wants, self._weights
-        spare, whole = max(total - self._started, 0), sum(weights)
-        wanted, weighed = [0, *accumulate(wants)], [0, *accumulate(weights)]
+        order = self._order
+        wants = self._wants
+        weights = self._weights
+        spare = max(total - self._started, 0)
+        whole = sum(weights)
+        wanted = [0, *accumulate(wants)]
+        weighed = [0, *accumulate(weights)]
 
         def stays_hungry(n: int) -> bool:
             """Even with what those before it leave."""
@@ -97,17 +102,20 @@ def _apportion(
     total: int, weights: Sequence[int], name_at: Callable[[int], str]
 ) -> Callable[[str, int], int]:
     """In whole units. The largest remainders get the odd ones, and ties go by name."""
-    whole, counts = sum(weights) or 1, Counter(weights)  # many have the same weight
+    whole = sum(weights) or 1
+    counts = Counter(weights)  # many have the same weight
     remainders = {weight: total * weight % whole for weight in counts}
     odd = sum(remainders[weight] * count for weight, count in counts.items()) // whole
-    least, last = whole, ""  # the last to get one
+    least = whole
+    last = ""  # the last to get one
     ranked = sorted(counts, key=remainders.__getitem__, reverse=True)
     for remainder, group in groupby(ranked, remainders.__getitem__):
         tied = set(group)
         count = sum(map(counts.__getitem__, tied))
         if 0 < odd <= count:
             places = compress(range(len(weights)), map(tied.__contains__, weights))
-            least, last = remainder, sorted(map(name_at, places))[odd - 1]
+            least = remainder
+            last = sorted(map(name_at, places))[odd - 1]
         if (odd := odd - count) <= 0:
             break
 

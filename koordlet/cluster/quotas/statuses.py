@@ -33,7 +33,9 @@ def figures_of(name: str, forest: Forest) -> dict[str, Mapping[str, int]]:
 
 def report_of(name: str, forest: Forest) -> tuple[dict[str, str], Json]:
     """Its annotations, and its status."""
-    quota, sums, figures = forest.lineage(name)[0], forest.sums(name), figures_of(name, forest)
+    quota = forest.lineage(name)[0]
+    sums = forest.sums(name)
+    figures = figures_of(name, forest)
     notes = {
         keys.QUOTA_RUNTIME: figures["runtime"],
         keys.QUOTA_REQUEST: figures["request"],

@@ -41,7 +41,8 @@ def _alone(quota: Quota) -> Iterator[str]:
         if name not in quota.max:
             yield f"min has {name}, and max does not"
         elif least > quota.max[name]:
-            low, high = format_figure(name, least), format_figure(name, quota.max[name])
+            low = format_figure(name, least)
+            high = format_figure(name, quota.max[name])
             yield f"min is above max: {name} {low} against {high}"
 
 

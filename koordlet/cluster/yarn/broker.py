@@ -34,7 +34,10 @@ class YarnOptions:
 
 class Broker:
     def __init__(self, census: Census, link: Link, metrics: Metrics, options: YarnOptions) -> None:
-        self._census, self._link, self._metrics, self._options = census, link, metrics, options
+        self._census = census
+        self._link = link
+        self._metrics = metrics
+        self._options = options
         self.hosts: dict[str, Host] = {}  # by the Node's name
         self._enough_s: dict[str, float] = {}  # when each Node's report was last not too high
         self._missed_s: dict[tuple[str, object], float] = {}
@@ -116,7 +119,8 @@ class Broker:
         return time.monotonic() > since_s + (_REJOIN_S if is_expected else _LINGER_S)
 
     async def _report(self, name: str, host: Host, address: Address, used: Size | None) -> None:
-        now_s, taken = time.monotonic(), host.taken
+        now_s = time.monotonic()
+        taken = host.taken
         if used == taken and (used is None or host.taken_by == address):
             self._enough_s[name] = now_s
             return

@@ -59,7 +59,9 @@ class _About(msgspec.Struct, rename="camel"):
 
 class ResourceManagers:
     def __init__(self, session: aiohttp.ClientSession, urls: Sequence[str], user: str) -> None:
-        self._session, self._urls, self._user = session, list(urls), user
+        self._session = session
+        self._urls = list(urls)
+        self._user = user
         self.epoch: tuple[str, int] | None = None  # which one is active, and since when
 
     async def nodes(self) -> dict[str, Manager]:

@@ -56,7 +56,8 @@ class Host:
 
 
 def read_host(whole: Json) -> Host:
-    meta, notes = whole["metadata"], whole["metadata"].get("annotations") or {}
+    meta = whole["metadata"]
+    notes = whole["metadata"].get("annotations") or {}
     said = parse_annotation(notes, keys.THIRD_PARTY_ALLOCATIONS, ThirdParties, []) or ThirdParties()
     ours = next((one for one in said.allocations if one.name == NAME), None)
     entries = parse_json(notes[keys.THIRD_PARTY_ALLOCATIONS]) if said.allocations else {}

@@ -32,7 +32,8 @@ class Burster:
         self._strains: deque[float] = deque(maxlen=_STRAIN_TICKS)
 
     async def step(self, tick: Tick, elapsed_s: float) -> None:
-        engine, node = self._engine, self._engine.node
+        engine = self._engine
+        node = self._engine.node
         if not engine.knows_pods:
             return  # those from before a restart stay
         everyone = list(engine.running_pods()) if node.options.gates.allow(Feature.BURST) else []
@@ -41,10 +42,13 @@ class Burster:
         strategies = ((pod, bursting.strategy_for(pod, node)) for pod in asking)
         pods = [(pod, own) for pod, own in strategies if own and own.policy in bursting.BY_QUOTA]
         strain = self._strain(tick, everyone) if pods else None
-        followed, steps, old = {}, {}, node.steering.boosts
+        followed = {}
+        steps = {}
+        old = node.steering.boosts
         async for pod, strategy in sliced(pods):
             for one in pod.containers.values():
-                cgroup, use = one.cgroup or "", tick.usage(one.cgroup or "")
+                cgroup = one.cgroup or ""
+                use = tick.usage(one.cgroup or "")
                 seen = Observed(elapsed_s, (use and use.cores) or 0, tick.was_throttled(pod, [one]))
                 last = self._followed.get(cgroup)
                 if not (seen.was_throttled or last or cgroup in old):

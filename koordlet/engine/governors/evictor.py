@@ -62,7 +62,9 @@ class Evictor:
     ) -> None:
         """The second remover, if there is one, is for when the first is refused."""
         self._for_protection = for_protection
-        self._engine, self._removers, self._cool_down_s = engine, removers, cool_down_s
+        self._engine = engine
+        self._removers = removers
+        self._cool_down_s = cool_down_s
         self._yarn = yarn
         self._records: deque[Record] = deque(maxlen=_MOST_RECORDS)
         self._moments: deque[Moment] = deque()
@@ -122,12 +124,14 @@ class Evictor:
     async def _meet(self, gate: str, need: Need, now_s: float) -> bool:
         """What a pod gives back counts once it is on its way, and never if it was refused."""
         going = {pod.uid: size for pod, size in need.victims if self._is_going(pod)}
-        freed, has_acted = sum(going.values()), False
+        freed = sum(going.values())
+        has_acted = False
         for pod, size in need.victims:
             if freed >= need.amount:
                 break
             if pod.uid not in going and await self._remove(pod, gate, need.reason, now_s):
-                freed, has_acted = freed + size, True
+                freed = freed + size
+                has_acted = True
         if has_acted:
             self._cool_until_s[need.resource] = now_s + self._cool_down_s[need.resource]
             self._moments.clear()  # what they say includes the pods that are going
@@ -140,8 +144,10 @@ class Evictor:
         retry_s, last_cause = self._refused.get(pod.uid, (0, ""))
         if now_s < retry_s:
             return False
-        metrics, cause = self._engine.metrics, ""
-        node, removers = self._engine.node, self._removers
+        metrics = self._engine.metrics
+        cause = ""
+        node = self._engine.node
+        removers = self._removers
         is_protecting = gate == eviction.PROTECTION
         if is_protecting or pod.namespace == YARN:
             removers = [self._for_protection if is_protecting else self._yarn]
@@ -171,7 +177,8 @@ class Evictor:
 
 
 def _use(subject: Subject, seen: Snapshot) -> Mapping[str, float]:
-    use, stall = seen.tick.usage(subject.key), seen.pressure.get(subject.key, {}).get((IO, "some"))
+    use = seen.tick.usage(subject.key)
+    stall = seen.pressure.get(subject.key, {}).get((IO, "some"))
     return {
         CPU: 1000 * ((use and use.cores) or 0),
         MEMORY: use.memory.without_cache if use and use.memory else 0,

@@ -23,8 +23,10 @@ class Governors:
     def __init__(
         self, engine: Engine, collectors: Collectors, evictor: Evictor, protector: Protector
     ) -> None:
-        self._engine, self._context = engine, collectors.context
-        self.evictor, self.protector = evictor, protector
+        self._engine = engine
+        self._context = collectors.context
+        self.evictor = evictor
+        self.protector = protector
         self.suppressor = Suppressor(engine, collectors.context)
         self.reclaimer = Reclaimer(engine, collectors.context)
         self._burster = Burster(engine)
@@ -51,7 +53,8 @@ class Governors:
         await self.evictor.step(roster, self._context.snapshot(), time.monotonic())
 
     async def _find_units(self) -> None:
-        engine, wanted = self._engine, named_units(self._engine.node.policy)
+        engine = self._engine
+        wanted = named_units(self._engine.node.policy)
         found = await self._worker.run(self._context.cgroups.find_units, wanted) if wanted else {}
         # One that has stopped keeps its place, so that its settings are there when it is back.
         engine.learn(units={u: c for u, c in {**engine.node.units, **found}.items() if u in wanted})

@@ -27,7 +27,8 @@ _ROUND_BYTES = 4 * cold_reclaim.STEP_BYTES  # the kernel's work is done on our C
 
 class Reclaimer:
     def __init__(self, engine: Engine, context: Context) -> None:
-        self._engine, self._context = engine, context
+        self._engine = engine
+        self._context = context
         self._reclaim = Reclaim(context.cgroups, context.options.proc_root)
         self._states: Mapping[str, Reclaiming] = {}  # by cgroup
         self._finding: object = None
@@ -47,7 +48,8 @@ class Reclaimer:
             await every(_INTERVAL_S, self._step)
 
     async def _step(self) -> None:
-        targets, tick = self._targets(), self._context.snapshot().tick
+        targets = self._targets()
+        tick = self._context.snapshot().tick
         # With no scan, the estimate is taken afresh as often as a scan would be made.
         finding = tick.scan or time.monotonic() // self._context.options.cold_age_s
         is_new = finding is not self._finding and finding != self._finding
@@ -75,7 +77,8 @@ class Reclaimer:
     def _round(
         self, targets: Mapping[str, Tenant], found: Mapping[str, Cold]
     ) -> dict[str, Reclaiming]:
-        states, allowance = {}, _ROUND_BYTES
+        states = {}
+        allowance = _ROUND_BYTES
         for cgroup, tenant in targets.items():
             last = self._states.get(cgroup)
             if last and not (last.left_bytes or cgroup in found):
@@ -86,10 +89,8 @@ class Reclaimer:
                     log.info("%s: no reclaim for %ds: %s", tenant.title, state.rest_s, state.note)
                 if size := cold_reclaim.to_take(state, allowance):
                     freed = self._reclaim.take(cgroup, size)
-                    state, allowance = (
-                        cold_reclaim.after_taking(state, size, freed),
-                        allowance - size,
-                    )
+                    state = cold_reclaim.after_taking(state, size, freed)
+                    allowance = allowance - size
                     self._engine.metrics.reclaimed.labels(tenant.qos).inc(freed)
                 states[cgroup] = state
         return states

@@ -69,7 +69,8 @@ def wait_status(cgroups: Cgroups, node: NodeState, *, has_failed: bool = False) 
 
 class Suppressor:
     def __init__(self, engine: Engine, context: Context) -> None:
-        self._engine, self._context = engine, context
+        self._engine = engine
+        self._context = context
         self._times = cgroup_stats.cpu_times(context.cgroups)
         self._waits = cgroup_stats.cpu_waits(context.cgroups)
         self.informed = asyncio.Event()  # until then, a plan would let best-effort work loose
@@ -87,9 +88,11 @@ class Suppressor:
         self._last_node_s: float | None = None
         self._spans: deque[_Span] = deque(maxlen=_TICKS_A_SECOND)
         self._unaccounted: list[_Span] = []
-        self._system_millis, self._ticks = 0.0, 0
+        self._system_millis = 0.0
+        self._ticks = 0
         self._budget: Budget | None = None
-        self._reason, self.figures = "", None
+        self._reason = ""
+        self.figures = None
 
     def status(self) -> FeatureStatus:
         return wait_status(self._context.cgroups, self._engine.node, has_failed=self._lacks_waits)
@@ -116,10 +119,12 @@ class Suppressor:
     # --- Measuring ---
 
     async def _measure(self) -> None:
-        engine, node = self._engine, self._engine.node
+        engine = self._engine
+        node = self._engine.node
         aim = engine.revision, node.host.kubepods, node.units, node.policy.slo, node.options
         if aim != self._aimed_at:
-            self._aimed_at, self._roots = aim, suppression.roots_of(node, engine.running_pods())
+            self._aimed_at = aim
+            self._roots = suppression.roots_of(node, engine.running_pods())
             self._keys = (*self._roots.tenants, *self._roots.best_effort)
         is_second = self._ticks in (0, _FIRST_TICKS) or len(self._unaccounted) >= _TICKS_A_SECOND
         now_s, times, node_s = await self._worker.run(self._read, self._keys, is_second)
@@ -131,22 +136,27 @@ class Suppressor:
             self._spans.append(span)
             self._unaccounted.append(span)
         if is_second:
-            spans, busy_s = self._unaccounted, growth(node_s, self._last_node_s)
+            spans = self._unaccounted
+            busy_s = growth(node_s, self._last_node_s)
             if spans and busy_s is not None:
                 system_s = max(busy_s - sum(span.tenants_s for span in spans), 0)
                 self._system_millis = 1000 * system_s / sum(span.elapsed_s for span in spans)
-            self._last_node_s, self._unaccounted = node_s, []
-        self._last, self._ticks = (now_s, times), self._ticks + 1
+            self._last_node_s = node_s
+            self._unaccounted = []
+        self._last = (now_s, times)
+        self._ticks = self._ticks + 1
 
     def _read(
         self, cgroups: tuple[str, ...], with_node: bool
     ) -> tuple[float, Mapping[str, float | None], float | None]:
-        times, now_s = dict(self._times.read(cgroups)), time.monotonic()
+        times = dict(self._times.read(cgroups))
+        now_s = time.monotonic()
         return now_s, times, self._context.machine.cpu_s() if with_node else None
 
     async def _worst_wait(self) -> tuple[float, str] | None:
         """The share of time in which the worst-off service waited for a CPU, and its name."""
-        node, tick = self._engine.node, self._context.snapshot().tick
+        node = self._engine.node
+        tick = self._context.snapshot().tick
         services = {a.cgroup: a.title for a in governed_applications(node) if a.qos is not Qos.BE}
         for pod in self._engine.running_pods():
             parts = [one.cgroup for one in pod.containers.values() if one.cgroup]
@@ -154,7 +164,8 @@ class Suppressor:
             if not (pod.is_best_effort or tick.was_throttled(pod, pod.containers.values())):
                 services |= dict.fromkeys([pod.cgroup] if pod.cgroup else parts, pod.title)
         waits = await self._worker.run(lambda: dict(self._waits.read(tuple(services))))
-        last, now_s = self._last_waits, time.monotonic()
+        last = self._last_waits
+        now_s = time.monotonic()
         self._last_waits = now_s, waits
         if waits and all(wait is None for wait in waits.values()):
             return None
@@ -171,14 +182,18 @@ class Suppressor:
         return 1000 * seconds / sum(span.elapsed_s for span in self._spans)
 
     async def _decide(self) -> None:
-        node, now_s, spans = self._engine.node, time.monotonic(), self._spans
-        said, whole = node.policy.slo.thresholds, capacity(keys.CPU, node)
+        node = self._engine.node
+        now_s = time.monotonic()
+        spans = self._spans
+        said = node.policy.slo.thresholds
+        whole = capacity(keys.CPU, node)
         terms = Terms(whole, whole * (said.cpu_suppress_min_percent or 0) // 100)
         protected_s = [max(one.tenants_s - sum(one.best_effort_s.values()), 0) for one in spans]
         system = max(self._system_millis, reserved(keys.CPU, node))
         others = self._millis(sum(protected_s)) + system
         used = self._millis(sum(sum(span.best_effort_s.values()) for span in spans))
-        last, target = self._budget, said.cpu_suppress_wait_percent
+        last = self._budget
+        target = said.cpu_suppress_wait_percent
 
         if last and target and self._ticks % _TICKS_A_WAIT == 0:
             worst = await self._worst_wait()
@@ -200,11 +215,13 @@ class Suppressor:
 
     def _tell(self) -> None:
         assert self._budget
-        node, millis = self._engine.node, self._budget.millis
+        node = self._engine.node
+        millis = self._budget.millis
         inputs = millis, self._aimed_at, node.pools, self._ticks // _TICKS_A_SECOND
         if inputs == self._told_of:
             return
-        self._told_of, told = inputs, node.steering.suppression or Suppression()
+        self._told_of = inputs
+        told = node.steering.suppression or Suppression()
         reason = f"best-effort work may use {millis}m: {self._reason}"
         if suppression.policy_on(node) is SuppressPolicy.CPUSET:
             new = Suppression(suppression.cpus_for(millis, node), {}, reason)

@@ -31,7 +31,8 @@ def _is_ours(group: str) -> bool:
 
 class CacheGroups:
     def __init__(self, resctrl: Resctrl, journal: Journal) -> None:
-        self._resctrl, self._journal = resctrl, journal
+        self._resctrl = resctrl
+        self._journal = journal
         self._classes: Sequence[CacheShare] | None = None  # until we are told
         self._members: dict[int, str] = {}  # of our groups
         self._stale_at_s = 0.0
@@ -39,7 +40,8 @@ class CacheGroups:
     # --- Tasks ---
 
     def look(self, tasks: Tasks) -> Mapping[int, str]:
-        groups, members = self._resctrl.groups(), self._resctrl.members
+        groups = self._resctrl.groups()
+        members = self._resctrl.members
         if time.monotonic() > self._stale_at_s:
             self._members = {tid: g for g in groups if _is_ours(g) for tid in members(g)}
             self._stale_at_s = time.monotonic() + _TRUST_S
@@ -56,11 +58,13 @@ class CacheGroups:
         assert isinstance(share, CacheShare)
         self._resctrl.ensure_mounted()
         resources = self._resctrl.resources()
-        lacks, group = resources.shortfalls(share), self._place(share, resources, job)
+        lacks = resources.shortfalls(share)
+        group = self._place(share, resources, job)
         if group is None:
             group = self._place(share.fallback, resources, job) if share.fallback else None
             lacks.append(f"the CPU has no resctrl group left, so it is in {group or 'the default'}")
-        group, found = group or DEFAULT_GROUP, self.look(job.tasks)
+        group = group or DEFAULT_GROUP
+        found = self.look(job.tasks)
         mine = {tid: own for tid, own in found.items() if own == DEFAULT_GROUP or _is_ours(own)}
         if others := set(found.values()) - set(mine.values()):
             lacks.append(f"its threads in {min(others)}, which is someone else's, are left there")
@@ -83,7 +87,8 @@ class CacheGroups:
 
     def keep(self, classes: Sequence[CacheShare]) -> list[str]:
         """Have the classes' groups, used or not, and mend the others. Returns what is lacking."""
-        self._classes, lacks = classes, list[str]()
+        self._classes = classes
+        lacks = list[str]()
         self.collect()
         if classes:
             self._resctrl.ensure_mounted()
@@ -125,14 +130,16 @@ class CacheGroups:
 
     def _place(self, share: CacheShare, resources: Resources, job: Job | None) -> str | None:
         """A group that has the share's values. None if there is no room for one."""
-        text, present = format_schemata(resources.schemata(share)), self._resctrl.groups()
+        text = format_schemata(resources.schemata(share))
+        present = self._resctrl.groups()
         if share.group in CLASS_GROUPS or job is None:
             return share.group if self._have(share.group, text, resources) else None
         if (now := self.wanted(job)) in present and now not in CLASS_GROUPS:
             assert now
             if self._text(now) == text:
                 return now
-        name, users = share.group, self._users()
+        name = share.group
+        users = self._users()
         while any(one.owner != job.plan.owner for one in users.get(name, ())):
             if self._text(name) == text:
                 break
@@ -146,7 +153,8 @@ class CacheGroups:
     def _have(
         self, group: str, text: str, resources: Resources, *, twin_will_do: bool = False
     ) -> bool:
-        present, key = self._resctrl.groups(), (group, Knob.CACHE_SHARE, Place.GROUP)
+        present = self._resctrl.groups()
+        key = (group, Knob.CACHE_SHARE, Place.GROUP)
         is_full = group not in present and 0 < resources.most_groups <= len(present) + 1
         if is_full and not self._make_room(present, text if twin_will_do else None):
             return False
@@ -175,9 +183,11 @@ class CacheGroups:
         texts = {group: self._text(group) for group in present if group.startswith(OWN_PREFIX)}
         if unless_there_is in texts.values():
             return False
-        users, first_with = self._users(), dict[str, str]()
+        users = self._users()
+        first_with = dict[str, str]()
         for group, text in texts.items():
-            tids, twin = self._resctrl.members(group), first_with.setdefault(text, group)
+            tids = self._resctrl.members(group)
+            twin = first_with.setdefault(text, group)
             if group not in users and not tids:
                 self._resctrl.remove(group)
                 return True

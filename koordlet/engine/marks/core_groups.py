@@ -23,7 +23,9 @@ def _mark(cookie: int) -> str:
 
 class CoreGroups:
     def __init__(self, kernel: Kernel, journal: Journal) -> None:
-        self._cookies, self._files, self._journal = kernel.cookies, kernel.tasks, journal
+        self._cookies = kernel.cookies
+        self._files = kernel.tasks
+        self._journal = journal
 
     def look(self, tasks: Tasks) -> Mapping[int, str]:
         return {tid: _mark(cookie) for tid, cookie in self._cookies.of(tasks.tids).items()}
@@ -34,7 +36,8 @@ class CoreGroups:
         return job.entry.ours[0] if job.entry and job.entry.name == job.setting.value else None
 
     def apply(self, job: Job) -> Marked:
-        found, name = self.look(job.tasks), str(job.setting.value)
+        found = self.look(job.tasks)
+        name = str(job.setting.value)
         if set(found.values()) <= {self.wanted(job)}:
             return Marked()
         held = self._journal.about(Knob.CORE_GROUP)

@@ -23,7 +23,8 @@ class Job:
 
     def note(self, mark: str, earlier: str, name: str = "") -> None:
         """The last mark stays ours too: a task may have forked while we were changing it."""
-        old, setting = self.entry, self.setting
+        old = self.entry
+        setting = self.setting
         ours = tuple(dict.fromkeys((mark, *(old.ours[:2] if old else ()))))
         head = self.plan.owner, self.plan.title, setting.feature.value, self.group.cgroup
         earlier = old.earlier if old else earlier

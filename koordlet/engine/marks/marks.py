@@ -25,7 +25,9 @@ _ROUNDS = 3  # a thread that is being made meanwhile copies its maker's earlier 
 
 class Marks:
     def __init__(self, kernel: Kernel, journal: Journal, metrics: Metrics) -> None:
-        self._kernel, self._journal, self._metrics = kernel, journal, metrics
+        self._kernel = kernel
+        self._journal = journal
+        self._metrics = metrics
         self._caches = CacheGroups(kernel.resctrl, journal)
         self._markers: dict[str, Marker] = {
             Knob.CORE_GROUP: CoreGroups(kernel, journal),
@@ -72,13 +74,15 @@ class Marks:
     def _apply(
         self, plan: Plan, group: Group, setting: Setting, lists: dict[str, str | None]
     ) -> str:
-        shortfall, last = "", None
+        shortfall = ""
+        last = None
         for _ in range(_ROUNDS):
             if (tasks := self._kernel.tasks.of(group.cgroup)) is None:
                 break
             if last and set(tasks.tids) <= set(last.tids):
                 break
-            last, job = tasks, Job(plan, group, setting, tasks, self._journal)
+            last = tasks
+            job = Job(plan, group, setting, tasks, self._journal)
             before = job.entry
             for path, text in tasks.lists.items():
                 lists.setdefault(path, text)
@@ -113,7 +117,8 @@ class Marks:
                     problems[entry.cgroup, entry.knob] = f"cannot undo it: {error.strerror}"
 
     def _undo(self, entry: Entry) -> None:
-        marker, done = self._markers[entry.knob], set[int]()
+        marker = self._markers[entry.knob]
+        done = set[int]()
         for _ in range(_ROUNDS):
             found = self._look(entry.cgroup, entry.knob)
             ids = [task for task, mark in found.items() if mark in entry.ours and task not in done]
@@ -150,7 +155,8 @@ class Marks:
             return None
 
     def read_back(self, plan: Plan, group: Group, setting: Setting) -> Reading:
-        file, actual = self._file(setting.knob), self.read(group.cgroup, setting.knob)
+        file = self._file(setting.knob)
+        actual = self.read(group.cgroup, setting.knob)
         job = Job(plan, group, setting, Tasks((), (), {}), self._journal)
         problem = self.problems.get(plan.owner, {}).get((group.cgroup, setting.knob), "")
         is_in_step = actual is not None and actual == self._markers[setting.knob].wanted(job)

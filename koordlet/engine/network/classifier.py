@@ -24,7 +24,8 @@ _PURPOSES = {
 
 class Classifier:
     def __init__(self, cgroups: Cgroups) -> None:
-        self._unified, self._nftables = cgroups.hierarchy("unified"), Nftables()
+        self._unified = cgroups.hierarchy("unified")
+        self._nftables = Nftables()
         self._kept: dict[tuple[int, str], tuple[Table, str]] = {}  # each as last put, and its fault
 
     def fault_of(self, table: Table) -> str:
@@ -66,7 +67,8 @@ class Classifier:
         """A service that restarts has a new cgroup, and so a new id."""
         if not self._unified:
             return rules.host_table(None, ())
-        ids, levels = {}, set()
+        ids = {}
+        levels = set()
         for member in members:
             for cgroup in member.cgroups:
                 with suppress(OSError):

@@ -12,7 +12,8 @@ Outcome = Mapping[Direction, int | str]  # the limit that holds, or why there is
 
 def apply(links: Links, interfaces: set[int], limits: Mapping[Direction, int]) -> Outcome:
     """With no limits, it undoes them."""
-    qdiscs, outcome = links.qdiscs(), dict[Direction, int | str]()
+    qdiscs = links.qdiscs()
+    outcome = dict[Direction, int | str]()
     own = {index: qdiscs.get(index, []) for index in interfaces}
     for way, step in ((Direction.EGRESS, _egress), (Direction.INGRESS, _ingress)):
         bits = limits.get(way, 0)
@@ -26,7 +27,8 @@ def apply(links: Links, interfaces: set[int], limits: Mapping[Direction, int]) -
 
 def read(links: Links, interfaces: set[int]) -> dict[Direction, int]:
     """The limits that hold now. It changes nothing."""
-    qdiscs, ifb = links.qdiscs(), links.index(POD_IFB)
+    qdiscs = links.qdiscs()
+    ifb = links.index(POD_IFB)
     holders = {Direction.EGRESS: interfaces}
     if ifb is not None and all(map(links.filters_ingress, interfaces)):
         holders[Direction.INGRESS] = {ifb}

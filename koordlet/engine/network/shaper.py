@@ -32,7 +32,8 @@ _WAYS = {knob: way for way, knob in network.LIMIT_KNOBS.items()}
 
 class Shaper:
     def __init__(self, engine: Engine, writer: NetworkWriter) -> None:
-        self._engine, self._writer = engine, writer
+        self._engine = engine
+        self._writer = writer
         self._worker = Worker("network")
         self._applied: Shaping | None = None
         self._applied_for: object = None
@@ -47,7 +48,8 @@ class Shaper:
     @property
     def fault(self) -> str:
         """Why the classes that the policy asks for hold nowhere."""
-        seen, wanted = self._writer.seen, self._applied or Shaping()
+        seen = self._writer.seen
+        wanted = self._applied or Shaping()
         is_asked = wanted.classes and not wanted.by_terway
         return "; ".join(seen.problems) if is_asked and not seen.is_classifying else ""
 
@@ -84,7 +86,8 @@ class Shaper:
             await self._check()
 
     async def _apply(self) -> None:
-        started_s, node = time.monotonic(), self._engine.node
+        started_s = time.monotonic()
+        node = self._engine.node
         inputs = (
             self._engine.revision,
             node.policy,
@@ -96,7 +99,8 @@ class Shaper:
         )
         if inputs == self._applied_for:
             return
-        known, self._members = self._members, {}
+        known = self._members
+        self._members = {}
 
         def member_of(pod: Pod) -> Member:
             last = known.get(pod.uid)
@@ -114,7 +118,8 @@ class Shaper:
         self._applied_for = inputs
 
     async def _check(self) -> None:
-        writer, wanted = self._writer, self._applied
+        writer = self._writer
+        wanted = self._applied
         is_in_use = wanted != Shaping() or writer.journal.entries()
         if wanted and is_in_use and not self._engine.node.is_passive:
             self._earlier = {one.name: one for one in writer.seen.uplinks}
@@ -123,12 +128,16 @@ class Shaper:
     # --- For `explain` ---
 
     async def read_back(self, plan: Plan, setting: Setting) -> Reading:
-        writer, wanted = self._writer, str(setting.value)
+        writer = self._writer
+        wanted = str(setting.value)
         members = self._applied.members if self._applied else ()
         member = next((one for one in members if one.owner == plan.owner), None)
-        visit, actual, problem = writer.visits.get(plan.owner), None, ""
+        visit = writer.visits.get(plan.owner)
+        actual = None
+        problem = ""
         if member and setting.feature is Feature.TERWAY:
-            actual, problem = wanted, "; ".join(writer.seen.problems)
+            actual = wanted
+            problem = "; ".join(writer.seen.problems)
         elif member and setting.knob is Knob.NET_CLASS:
             problem = self._why_unclassified(member.net_class, visit)
             actual = NetClass.L0 if problem else member.net_class
@@ -150,7 +159,8 @@ class Shaper:
     # --- Metrics ---
 
     def render(self) -> Iterator[str]:
-        node, rows = self._engine.metrics.node_name, []
+        node = self._engine.metrics.node_name
+        rows = []
         for uplink in self._writer.seen.uplinks:
             before = self._earlier.get(uplink.name)
             queues = ((way, *one) for way, some in uplink.queues.items() for one in some.items())

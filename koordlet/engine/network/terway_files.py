@@ -41,7 +41,8 @@ def converge(home: Path, wanted: Shaping, uplink: str, journal: Journal) -> Iter
 def _write(path: str, text: str, old: Entry | None, journal: Journal) -> None:
     if text == (now := read_whole(path)):
         return
-    earlier, ours = old.earlier if old else now or "", (_digest(text), _digest(now))
+    earlier = old.earlier if old else now or ""
+    ours = (_digest(text), _digest(now))
     feature = Feature.TERWAY.value
     journal.put([Entry(NODE, "node", feature, path, Knob.NET_CLASS, Place.FILE, earlier, ours)])
     write_atomically(Path(path), text.encode())

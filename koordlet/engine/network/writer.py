@@ -47,7 +47,9 @@ class Seen:
 
 class NetworkWriter:
     def __init__(self, kernel: Kernel, journal: Journal, interfaces: Sequence[str] = ()) -> None:
-        self._kernel, self.journal, self._named = kernel, journal, interfaces
+        self._kernel = kernel
+        self.journal = journal
+        self._named = interfaces
         self.classifier = Classifier(kernel.cgroups)
         self.visits: dict[str, Visit] = {}  # by owner
         self.seen = Seen()
@@ -59,7 +61,8 @@ class NetworkWriter:
         """Unless it is to verify, it trusts that what it did before is still there."""
         ours = Shaping() if wanted.by_terway else wanted
         self._visit_pods(ours, verify)
-        found, home = self.seen.uplinks, self._kernel.roots.terway
+        found = self.seen.uplinks
+        home = self._kernel.roots.terway
         uplink = "".join(self._uplink_names()[:1]) if wanted.by_terway else ""
         problems = [*terway_files.converge(home, wanted, uplink, self.journal)]
         try:
@@ -68,7 +71,8 @@ class NetworkWriter:
             problems.append(error.strerror or str(error))
         for problem in set(problems) - set(self.seen.problems):
             log.warning("network: %s", problem)
-        has_queues, fault = any(one.queues for one in found), self.classifier.fault_of(rules.PODS)
+        has_queues = any(one.queues for one in found)
+        fault = self.classifier.fault_of(rules.PODS)
         self.seen = Seen(found, problems, is_classifying=has_queues and not fault)
         self.journal.tidy()
 
@@ -102,9 +106,11 @@ class NetworkWriter:
                 self.visits[owner] = self.visit(member)
 
     def visit(self, member: Member) -> Visit:
-        last, key = self.visits.get(member.owner), (member.owner, Knob.NET_CLASS, Place.NAMESPACE)
+        last = self.visits.get(member.owner)
+        key = (member.owner, Knob.NET_CLASS, Place.NAMESPACE)
         is_same = last is not None and last.member.sandbox == member.sandbox
-        visit, is_noted = Visit(member, problem="it has no process yet"), self.journal.get(key)
+        visit = Visit(member, problem="it has no process yet")
+        is_noted = self.journal.get(key)
         if member.limits:
             self._note(
                 member.owner, member.title, member.owner, Place.NAMESPACE, "", *member.cgroups
@@ -112,7 +118,8 @@ class NetworkWriter:
         try:
             if pid := self._process_of(member):
                 with links_of(f"{self._kernel.roots.proc}/{pid}/ns/net") as links:
-                    found, outcome = links.addresses(), {}
+                    found = links.addresses()
+                    outcome = {}
                     if member.limits or is_noted:
                         outcome = dict(limits.apply(links, set(found.values()), member.limits))
                 # Addresses that it gives itself later could be anyone's.
@@ -172,7 +179,8 @@ class NetworkWriter:
         is_elsewhere = any(one.ours != (own_namespace(),) for one in known.values())
         if is_elsewhere and not wanted.uses_uplinks:
             raise OSError(0, f"{', '.join(known)} was shaped in another network namespace")
-        found, terms = self.seen.uplinks, replace(wanted, members=())
+        found = self.seen.uplinks
+        terms = replace(wanted, members=())
         if verify or terms != self._shaped:  # the routes take 8 ms to read, with 250 pods
             names = self._uplink_names() if wanted.classes else list(wanted.link_rates)
             for name in names:
@@ -200,7 +208,8 @@ def _log_limits(visit: Visit, last: Visit | None) -> None:
     for way, outcome in visit.limits.items() - (last.limits if last else {}).items():
         if isinstance(outcome, int):
             is_first = not (last and way in last.limits)  # protection changes one again and again
-            level, bits = logging.INFO if is_first else logging.DEBUG, format_bits(outcome)
+            level = logging.INFO if is_first else logging.DEBUG
+            bits = format_bits(outcome)
             log.log(level, "%s: %s is limited to %s", visit.member.title, way, bits)
         else:
             log.warning("%s: %s is not limited: %s", visit.member.title, way, outcome)

@@ -19,9 +19,13 @@ from koordlet.qos.protection.cpu import ServiceCores
 from koordlet.qos.protection.feedback import Delay, Reading
 
 _SURVEY_S = 0.9
-_BUSIEST, _MOST_WAITING = 6, 4  # how many services are watched
+# How many services of each kind are watched.
+_BUSIEST = 6
+_MOST_WAITING = 4
 _IDLE_CPUS = 0.005
-_FULL, _CRUMBS = 0.95, 0.05  # shares of the node
+# Shares of the node's CPUs.
+_FULL = 0.95
+_CRUMBS = 0.05
 
 
 class _Sample(NamedTuple):
@@ -53,7 +57,8 @@ class CpuController:
         self._used_cpus: dict[str, float] = {}  # by the watched, at the last reading
         self._service_cores = ServiceCores()
         self._most_waiting: tuple[object, list[Workload]] = None, []
-        self._crowded_out, self._is_crowded_out = Lasting(), False
+        self._crowded_out = Lasting()
+        self._is_crowded_out = False
         self._cpus: tuple[object, CpuSet] = None, NO_CPUS
         return Decision({"cpus": None})
 
@@ -65,7 +70,8 @@ class CpuController:
         if inputs.now_s >= self._survey_at_s:
             self._survey_at_s = inputs.now_s + _SURVEY_S
             self._survey(inputs)
-        last, self._last = self._last, self._read(inputs.now_s)
+        last = self._last
+        self._last = self._read(inputs.now_s)
         if last:
             reading = self._reading(self._last, last)
             self._loop.take(reading, is_observing=inputs.is_observing)
@@ -80,7 +86,9 @@ class CpuController:
 
     def _survey(self, inputs: Inputs) -> None:
         """From what the collectors have read anyway."""
-        seen, workloads, tier = inputs.seen, inputs.workloads, suppression.tier_of(inputs.node)
+        seen = inputs.seen
+        workloads = inputs.workloads
+        tier = suppression.tier_of(inputs.node)
 
         def cpus_of(one: Workload) -> float:
             if not one.owner:
@@ -123,7 +131,8 @@ class CpuController:
         if node.host.topology.threads_per_core == 1 or cpu.uses_cookies(node):
             self._service_cores = ServiceCores()
             return
-        pinned, shared_use = NO_CPUS, 0.0
+        pinned = NO_CPUS
+        shared_use = 0.0
         for one, cpus in used.items():
             if cpus >= cpu.BUSY_CPUS:
                 held = node.ledger.get(one.owner)
@@ -135,23 +144,27 @@ class CpuController:
 
     def _read(self, now_s: float) -> _Sample:
         timed, services, limited = self._aims
-        waits, kernel = self._waits.read(services), self._kernel
+        waits = self._waits.read(services)
+        kernel = self._kernel
         by_thread = {
             cgroup: delays.thread_waits_s(kernel.tasks, kernel.roots.proc, cgroup)
             for cgroup in services[: _BUSIEST + _MOST_WAITING]
             if waits[cgroup] is None
         }
-        used, throttled = self._times.read(timed), self._throttling.read(limited)
+        used = self._times.read(timed)
+        throttled = self._throttling.read(limited)
         return _Sample(now_s, used, waits, throttled, by_thread)
 
     def _reading(self, now: _Sample, before: _Sample) -> Reading:
         def grown(field: str, cgroup: str) -> float | None:
             return growth(getattr(now, field).get(cgroup), getattr(before, field).get(cgroup))
 
-        elapsed_s, found = now.at_s - before.at_s, {}
+        elapsed_s = now.at_s - before.at_s
+        found = {}
         self._used_cpus = {}
         for one in self._watched:
-            used_s, waited_s = grown("used_s", one.cgroup), grown("waited_s", one.cgroup)
+            used_s = grown("used_s", one.cgroup)
+            waited_s = grown("waited_s", one.cgroup)
             self._used_cpus[one.cgroup] = (used_s or 0) / elapsed_s
             if waited_s is None and (earlier := before.thread_waits_s.get(one.cgroup)):
                 threads = now.thread_waits_s.get(one.cgroup, {}).items()
@@ -167,7 +180,8 @@ class CpuController:
 
     def _note_crowding(self, inputs: Inputs, batch_cpus: float) -> None:
         """Priority alone starves batch work, where services use the whole node."""
-        whole, cpus = inputs.seen.tick.usage(NODE), len(inputs.node.host.cpus)
+        whole = inputs.seen.tick.usage(NODE)
+        cpus = len(inputs.node.host.cpus)
         is_full = bool(whole and whole.cores and whole.cores > _FULL * cpus)
         is_so = is_full and batch_cpus < _CRUMBS * cpus
         self._is_crowded_out = self._crowded_out.note(is_so, inputs.now_s)
@@ -175,11 +189,13 @@ class CpuController:
     # --- Deciding ---
 
     def _decision(self, inputs: Inputs, loop: Loop) -> Decision:
-        node, taken = inputs.node, self._service_cores
+        node = inputs.node
+        taken = self._service_cores
         terms = loop.share, taken.pinned, taken.shared, node.pools
         if terms != self._cpus[0]:
             self._cpus = terms, cpu.cpus_for(loop.share, taken, node)
-        cpus, limit = self._cpus[1], None
+        cpus = self._cpus[1]
+        limit = None
         if cpus and cpus != cpu.pool_of(node):
             limit = Limit(cpus, loop.reason if loop.share is not None else _say_cores(taken))
         starved = []

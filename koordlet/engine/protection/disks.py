@@ -48,7 +48,8 @@ class DiskController:
     feature = disks.FEATURE
 
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._cgroups = kernel, kernel.cgroups
+        self._kernel = kernel
+        self._cgroups = kernel.cgroups
         self._sums = cgroup_stats.disk_io(kernel.cgroups)
         self._stalls = delays.io_stalls(kernel.cgroups)
         self.reset()
@@ -72,11 +73,14 @@ class DiskController:
         return Decision({"disks": {}})
 
     def step(self, inputs: Inputs) -> Decision:
-        now_s, last = inputs.now_s, self._last
+        now_s = inputs.now_s
+        last = self._last
         if now_s - self._listed_s > _LIST_DISKS_S:
-            self._names, self._listed_s = self._kernel.disks.bottom_names(), now_s
+            self._names = self._kernel.disks.bottom_names()
+            self._listed_s = now_s
         totals = delays.disk_totals(self._kernel.roots.proc, self._names)
-        rate, self._totals = self._rate_of_all(totals, now_s), (now_s, totals)
+        rate = self._rate_of_all(totals, now_s)
+        self._totals = (now_s, totals)
         watching = {"has_services": bool(self._services), "has_batch": bool(self._batch)}
         loops = self._loops.values()
         if self._pace.is_survey_due(rate, loops, now_s, **watching):
@@ -112,9 +116,11 @@ class DiskController:
         return sum(map(disks.cost, grown)) / (now_s - then_s)
 
     def _survey(self, inputs: Inputs) -> None:
-        workloads, now_s = inputs.workloads, inputs.now_s
+        workloads = inputs.workloads
+        now_s = inputs.now_s
         everyone = [one.cgroup for one in (*workloads.services, *workloads.batch)]
-        before, self._surveyed = self._surveyed, self._sums.read(everyone)
+        before = self._surveyed
+        self._surveyed = self._sums.read(everyone)
         grown = {
             cgroup: _grown(io, before.get(cgroup))
             for cgroup, io in self._surveyed.items()
@@ -147,7 +153,8 @@ class DiskController:
         cgroup v1 counts a disk's only once some cgroup has had a limit on it. On cgroup v2, systemd
         gives a service and its neighbours the io controller only while a property needs that.
         """
-        batch, before = inputs.workloads.batch, self._totals_at_survey
+        batch = inputs.workloads.batch
+        before = self._totals_at_survey
         self._totals_at_survey = totals
         in_use = [disk for disk, own in totals.items() if before.get(disk, own).io != own.io]
         if self._cgroups.version == 2:
@@ -155,7 +162,8 @@ class DiskController:
             disks_used = next(iter(self._nominal.values()), None) or in_use[:1]
             self._nominal = dict.fromkeys(units, disks_used) if disks_used else {}
             return
-        self._nominal, counted = {}, delays.io_by_disk(self._cgroups, "/")
+        self._nominal = {}
+        counted = delays.io_by_disk(self._cgroups, "/")
         holder = next((one for one in batch if one.leaves), None)
         if holder and (uncounted := [disk for disk in in_use if disk not in counted]):
             stalls = self._stalls.read([one.cgroup for one in inputs.workloads.services])
@@ -176,7 +184,8 @@ class DiskController:
             if cgroup in last.io
         }
         found: dict[str, dict[str, Delay]] = {disk: {} for disk in self._loops}
-        disks_of, self._disks_of = self._disks_of, {}
+        disks_of = self._disks_of
+        self._disks_of = {}
         for one in (one for one in self._services if one.cgroup in grown):
             own = {disk: io for disk, io in grown[one.cgroup].items() if _count(io)}
             self._disks_of[one.cgroup] = used = list(own) or disks_of.get(one.cgroup, [])
@@ -235,7 +244,8 @@ class DiskController:
         # With no pressure to go by, its I/Os are taken to be as slow as the disk's mean.
         waited_s = 0.0
         for disk in own.keys() & now.totals.keys() & last.totals.keys():
-            new, old = now.totals[disk], last.totals[disk]
+            new = now.totals[disk]
+            old = last.totals[disk]
             whole = _grown(new.io, old.io)
             waited_s += (new.reading_s - old.reading_s) * _part(own[disk].reads, whole.reads)
             waited_s += (new.writing_s - old.writing_s) * _part(own[disk].writes, whole.writes)
@@ -254,7 +264,8 @@ class DiskController:
 
     def _decision(self, inputs: Inputs) -> Decision:
         limits: dict[str, dict[str, Limit[int]]] = {}
-        actions, starved = [], set[str]()
+        actions = []
+        starved = set[str]()
         for disk, loop in self._loops.items():
             if shares := loop.shares(self._used.get(disk, {}), disks.LEAST_SHARE):
                 actions.append(reason := loop.reason)

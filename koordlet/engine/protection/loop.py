@@ -19,9 +19,11 @@ log = logging.getLogger(__name__)
 
 CALM_READING_S = 0.9  # between readings, while there is nothing to answer
 _LEARNING_READING_S = 3.9  # and while only baselines are being kept up to date
-_SURVEY_S, _SEARCH_S = 10, 1.9  # the second is while someone may be missing
+_SURVEY_S = 10
+_SEARCH_S = 1.9  # between surveys, while a service or the culprit has not been found
 _URGENT_SEARCH_S = 0.5  # while a service suffers
-_JUMP, _ALERT_S = 1.4, 2
+_JUMP = 1.4
+_ALERT_S = 2
 _SHOWN_S = 3  # for what would be done, while nothing is applied
 _STARVED_AFTER_S = 30
 _FED_AFTER_S = 5  # probes above the floor are short, and do not end a starvation
@@ -101,7 +103,9 @@ class Pace:
         is_due = now_s - self._surveyed_s > interval_s
         # A rate that is uneven anyway must not bring a survey at every tick.
         if is_jump and (rate > _JUMP * self._jump_rate or now_s - self._jumped_s > _SURVEY_S):
-            self._jumped_s, self._jump_rate, is_due = now_s, rate, True
+            self._jumped_s = now_s
+            self._jump_rate = rate
+            is_due = True
         self._surveyed_s = now_s if is_due else self._surveyed_s
         return is_due
 
@@ -127,8 +131,10 @@ class Loop:
         say_delay: Callable[[float], str],
         say_rate: Callable[[float], str],
     ) -> None:
-        self.subject, self._tuning = subject, tuning
-        self._say_delay, self._say_rate = say_delay, say_rate
+        self.subject = subject
+        self._tuning = tuning
+        self._say_delay = say_delay
+        self._say_rate = say_rate
         self._state = State()
         self.decided = State()  # differs from the last only while nothing is applied
         self.is_starved = False
@@ -184,7 +190,8 @@ class Loop:
 
     @property
     def reason(self) -> str:
-        harm, share = self.decided.harm, self.share
+        harm = self.decided.harm
+        share = self.share
         assert harm is not None
         assert share is not None
         before = self._say_rate(self.decided.demand)

@@ -59,7 +59,9 @@ class MemoryController:
     feature = memory.FEATURE
 
     def __init__(self, cgroups: Cgroups, machine: Machine, journal: Journal) -> None:
-        self._cgroups, self._machine, self._journal = cgroups, machine, journal
+        self._cgroups = cgroups
+        self._machine = machine
+        self._journal = journal
         self._domain_counters = cgroup_stats.counters(cgroups, most_open=16)
         self._counters = cgroup_stats.counters(cgroups, most_open=0)
         self.reset()
@@ -80,18 +82,21 @@ class MemoryController:
 
     def stop(self, inputs: Inputs) -> Decision:
         """A pod that is not batch work may come into the besteffort directory while we are away."""
-        tier, limits = suppression.tier_of(inputs.node), inputs.node.steering.batch.memory
+        tier = suppression.tier_of(inputs.node)
+        limits = inputs.node.steering.batch.memory
         return Decision({"memory": {key: one for key, one in limits.items() if key != tier}})
 
     def step(self, inputs: Inputs) -> Decision:
         """It decides with each of the collectors' samples, and at once when memory runs away."""
-        workloads, tick = inputs.workloads, inputs.seen.tick
+        workloads = inputs.workloads
+        tick = inputs.seen.tick
         if not workloads.batch and inputs.now_s - self._decided_s < _WITHOUT_BATCH_S:
             return self._decision
         has_changed = self._facts[0] is not workloads
         facts = self._facts_of(inputs.node, workloads)
         if is_sampled := tick is not self._tick:
-            self._tick, self._capacities = tick, dict(self._find_capacities(inputs.node, facts))
+            self._tick = tick
+            self._capacities = dict(self._find_capacities(inputs.node, facts))
             self._follow_services(inputs, facts)
         spare = min((one.room.size - one.batch for one in self._domains.values()), default=0)
         is_safe = spare > _FASTEST_GROWTH * (inputs.now_s - self._decided_s)
@@ -153,15 +158,20 @@ class MemoryController:
             yield _THE_NODE, node.host.memory_bytes
 
     def _follow_services(self, inputs: Inputs, facts: _Facts) -> None:
-        tick, earlier, known = inputs.seen.tick, self._unsampled, self._working_sets
-        self._unsampled, self._working_sets = self._counters.read(facts.unsampled), {}
-        self._caches, is_marked = {}, self._machine.marks_cache_active()
+        tick = inputs.seen.tick
+        earlier = self._unsampled
+        known = self._working_sets
+        self._unsampled = self._counters.read(facts.unsampled)
+        self._working_sets = {}
+        self._caches = {}
+        is_marked = self._machine.marks_cache_active()
         for cgroup, request in facts.requests.items():
             if now := tick.counters.get(cgroup) or self._unsampled.get(cgroup):
                 before = tick.earlier.get(cgroup) or earlier.get(cgroup)
                 last = known.get(cgroup, WorkingSet())
                 used = memory_room.working_set(last, now, before, inactive_is_unused=is_marked)
-                self._working_sets[cgroup], anonymous = used, now.anonymous_bytes or 0
+                self._working_sets[cgroup] = used
+                anonymous = now.anonymous_bytes or 0
                 self._caches[cgroup] = memory_room.protected_cache(used, anonymous, request)
 
     def _anonymous(self) -> dict[str, float]:
@@ -188,20 +198,24 @@ class MemoryController:
         anonymous: Mapping[str, float],
         counters: Mapping[str, Counters],
     ) -> Decision:
-        node, now_s = inputs.node, inputs.now_s
+        node = inputs.node
+        now_s = inputs.now_s
         holders = {
             key: _holder(counters.get(key), key in facts.evictable) for key in facts.own_limits
         }
         holders[NEW_POD] = Holder(0, 0)
         tier = facts.tier if facts.tier not in self._capacities else None
         wanted: dict[str, tuple[float, str]] = {}
-        earlier, self._domains, needs = self._domains, {}, []
+        earlier = self._domains
+        self._domains = {}
+        needs = []
         for key, size in anonymous.items():
             inside = {name: one for name, one in holders.items() if _is_in(name, key, node)}
             batch = sum(one.anonymous for one in inside.values())
             room = self._room(key, max(size - batch, 0), facts)
             self._domains[key] = _Domain(now_s, size, room, batch)
-            reason, shares = _say_room(room, key), memory_room.share_out(room.size, inside)
+            reason = _say_room(room, key)
+            shares = memory_room.share_out(room.size, inside)
             if tier and layout.is_within(tier, key):
                 shares[tier] = memory_room.share_out(room.size, _joined(inside, tier))[tier]
             for name, limit in shares.items():
@@ -215,13 +229,15 @@ class MemoryController:
         sure = [need for is_growing, need in needs if is_growing or self._full_since_s is not None]
         self.need = max(sure, key=lambda need: need.amount, default=None)
         self._full_since_s = (self._full_since_s or now_s) if needs else None
-        self._last_full_s, self._decided_s = now_s if sure else self._last_full_s, now_s
+        self._last_full_s = now_s if sure else self._last_full_s
+        self._decided_s = now_s
         if tier:
             holders[tier] = _joined(holders, tier)[tier]
         return self._limits(inputs, wanted, holders, facts)
 
     def _room(self, domain: str, others_anonymous: float, facts: _Facts) -> Room:
-        capacity, home = self._capacities[domain], f"{domain.rstrip('/')}/"
+        capacity = self._capacities[domain]
+        home = f"{domain.rstrip('/')}/"
         requested = unknown = 0.0
         for cgroup, size in self._caches.items():
             if cgroup.startswith(home) and cgroup in facts.requests:
@@ -239,13 +255,16 @@ class MemoryController:
         holders: Mapping[str, Holder],
         facts: _Facts,
     ) -> Decision:
-        old, limits, actions = inputs.node.steering.batch.memory, {}, set[str]()
+        old = inputs.node.steering.batch.memory
+        limits = {}
+        actions = set[str]()
         # On cgroup v1 a close limit kills, and would choose the victim in our place.
         is_v2 = inputs.node.host.cgroup_version == 2
         is_evicting = not is_v2 and self._full_since_s is not None
         is_evicting = is_evicting and inputs.now_s - (self._full_since_s or 0) < _TIME_TO_EVICT_S
         for cgroup, (size, reason) in wanted.items():
-            holder, own_limit = holders[cgroup], facts.own_limits.get(cgroup) or math.inf
+            holder = holders[cgroup]
+            own_limit = facts.own_limits.get(cgroup) or math.inf
             last = old[cgroup].value if cgroup in old else None
             if last and is_evicting and cgroup in facts.evictable:
                 limit = last

@@ -46,7 +46,8 @@ class _Sample(NamedTuple):
     traffic: Mapping[str, Traffic | None]  # by a NIC's name, or a workload's cgroup
 
     def rates(self, key: str, before: "_Sample") -> _Rates:
-        new, old = self.traffic.get(key), before.traffic.get(key)
+        new = self.traffic.get(key)
+        old = before.traffic.get(key)
         if not (new and old):
             return _NO_RATES
         grown = (growth(*pair) or 0 for pair in zip(new, old, strict=True))
@@ -60,7 +61,8 @@ class NetworkController:
     feature = network.FEATURE
 
     def __init__(self, kernel: Kernel, named: Sequence[str]) -> None:
-        self._kernel, self._named = kernel, named
+        self._kernel = kernel
+        self._named = named
         self._links = Links(Netlink(socket.NETLINK_ROUTE))
         self.fault = ""  # why services' round trips cannot be read
         self.reset()
@@ -70,7 +72,8 @@ class NetworkController:
         self._listed_s = -float("inf")
         self._surveyed = _Sample(-float("inf"), {})
         self._at_links = self._last = _Sample(-float("inf"), {})
-        self._pace, self._has_heard_services = Pace(network.TUNING.floor), False
+        self._pace = Pace(network.TUNING.floor)
+        self._has_heard_services = False
         self._witnesses: list[Workload] = []
         self._batch: list[Workload] = []
         # The ids of the cgroups of those on the host's network.
@@ -84,9 +87,12 @@ class NetworkController:
         return Decision({"pod_rates": {}, "link_rates": {}})
 
     def step(self, inputs: Inputs) -> Decision:
-        now_s, before = inputs.now_s, self._at_links
+        now_s = inputs.now_s
+        before = self._at_links
         if now_s - self._listed_s > _LIST_LINKS_S:
-            names, self._listed_s, self._is_free = self._named or default_interfaces(), now_s, {}
+            names = self._named or default_interfaces()
+            self._listed_s = now_s
+            self._is_free = {}
             self._uplinks = {name: index for name in names if (index := self._links.index(name))}
         if not self._uplinks:
             return Decision({"pod_rates": {}, "link_rates": {}})
@@ -96,7 +102,8 @@ class NetworkController:
         rates = (self._at_links.rates(name, before).values() for name in self._uplinks)
         has_batch = self._batch or now_s - self._hosts_batch_busy_s < _HOSTS_BATCH_S
         watching = {"has_services": self._has_heard_services, "has_batch": bool(has_batch)}
-        loops, last_s = self._loops.values(), self._last.at_s
+        loops = self._loops.values()
+        last_s = self._last.at_s
         if self._pace.is_survey_due(sum(map(sum, rates)), loops, now_s, **watching):
             known = {one.cgroup for one in self._batch}
             self._survey(inputs)
@@ -127,7 +134,8 @@ class NetworkController:
     # --- Whom to watch ---
 
     def _survey(self, inputs: Inputs) -> None:
-        workloads, before = inputs.workloads, self._surveyed
+        workloads = inputs.workloads
+        before = self._surveyed
         pods = [one for one in (*workloads.batch, *workloads.services) if one.has_own_network]
         self._surveyed = now = _Sample(
             inputs.now_s, {one.cgroup: self._traffic_of(one) for one in pods}
@@ -158,7 +166,8 @@ class NetworkController:
         self._hosts_batch = self._ids_on_the_host(workloads.batch)
 
     def _ids_on_the_host(self, workloads: Sequence[Workload]) -> set[int]:
-        cgroups, ids = self._kernel.cgroups, set[int]()
+        cgroups = self._kernel.cgroups
+        ids = set[int]()
         if unified := cgroups.hierarchy("unified"):
             for one in (one for one in workloads if not one.has_own_network):
                 for cgroup in (one.cgroup, *cgroups.descendants(one.cgroup, Knob.MEMORY_LIMIT)):
@@ -186,14 +195,17 @@ class NetworkController:
             if not namespace_file or os.path.exists(namespace_file):
                 self.fault = f"services' TCP connections cannot be listed: {error.strerror}"
             return []
-        self.fault, before, self._listed[key] = "", self._listed.get(key, ()), found
+        self.fault = ""
+        before = self._listed.get(key, ())
+        self._listed[key] = found
         return network.since(found, before)
 
     def _round_trips(
         self, now: _Sample, last: _Sample, on_host: Sequence[Connection]
     ) -> dict[str, Delay]:
         """A service that sends, but on no connection that is still open, shows no harm."""
-        kernel, found = self._kernel, {}
+        kernel = self._kernel
+        found = {}
         for one in self._witnesses:
             is_sending = now.rates(one.cgroup, last)[Direction.EGRESS] > _LEAST_BITS
             if is_sending and (pid := processes.first_process(kernel.cgroups, one.leaves)):
@@ -213,20 +225,23 @@ class NetworkController:
 
     def _feed_loops(self, inputs: Inputs) -> None:
         pods = {one.cgroup: self._traffic_of(one) for one in (*self._witnesses, *self._batch)}
-        last, now = self._last, _Sample(inputs.now_s, {**self._at_links.traffic, **pods})
+        last = self._last
+        now = _Sample(inputs.now_s, {**self._at_links.traffic, **pods})
         self._last = now
         if not last.traffic or any(one.cgroup not in last.traffic for one in self._batch):
             return  # Batch work that has only just been found would be missing from this reading.
         has_host = self._hosts_services or self._hosts_batch
         on_host = self._connections(_ON_THE_HOST, None) if has_host else []
-        delays, elapsed_s = self._round_trips(now, last, on_host), now.at_s - last.at_s
+        delays = self._round_trips(now, last, on_host)
+        elapsed_s = now.at_s - last.at_s
         self._has_heard_services = bool(delays)
         of_host = self._hosts_batch_rates(on_host, elapsed_s)
         if max(of_host.values()) > _LEAST_BATCH_BITS:
             self._hosts_batch_busy_s = now.at_s
         by_pod = {one.owner: now.rates(one.cgroup, last) for one in self._batch}
         for name in self._uplinks:
-            whole, batch = now.rates(name, last), {}
+            whole = now.rates(name, last)
+            batch = {}
             for way in Direction:
                 of_pods = sum(rates[way] for rates in by_pod.values())
                 batch[way] = min(of_pods + of_host[way], whole[way])
@@ -254,7 +269,8 @@ class NetworkController:
     def _decision(self, inputs: Inputs) -> Decision:
         pod_rates: dict[str, dict[Direction, Limit[int]]] = {}
         link_rates: dict[str, dict[Direction, Limit[int]]] = {}
-        actions, starved = [], set[str]()
+        actions = []
+        starved = set[str]()
         for (name, way), loop in self._loops.items():
             shares = loop.shares(self._used[way], network.LEAST_SHARE)
             if (limit := loop.decided.limit) is None or name not in self._uplinks:

@@ -45,7 +45,9 @@ class Protector:
     def __init__(
         self, engine: Engine, context: Context, evictor: Evictor, interfaces: Sequence[str]
     ) -> None:
-        self._engine, self._context, self._evictor = engine, context, evictor
+        self._engine = engine
+        self._context = context
+        self._evictor = evictor
         self._kernel = kernel = engine.writer.kernel
         self._memory = MemoryController(kernel.cgroups, context.machine, engine.writer.journal)
         self._network = NetworkController(kernel, interfaces)
@@ -84,7 +86,8 @@ class Protector:
 
     async def stop(self) -> None:
         """Leave batch work with a share that it can live on, since nobody will raise it."""
-        engine, self._is_stopping = self._engine, True
+        engine = self._engine
+        self._is_stopping = True
         if not (self.actions or suppression.tier_of(engine.node) in self._batch.memory):
             return
         with suppress(TimeoutError):
@@ -106,7 +109,8 @@ class Protector:
         if not self._is_informed():
             return
         await self._follow_workloads()
-        inputs, running = self._inputs(), []
+        inputs = self._inputs()
+        running = []
         for one in self._controllers:
             # Memory is followed with no batch work too, so that the first pod starts with a limit.
             has_work = inputs.seen.tick.counters if one is self._memory else inputs.workloads.batch
@@ -118,7 +122,8 @@ class Protector:
         for feature, decision in decisions.items() if not self._is_stopping else ():
             self._adopt(feature, decision)
 
-        need, self._memory.need = self._memory.need, None
+        need = self._memory.need
+        self._memory.need = None
         if need and eviction.protection_evicts(inputs.node):
             self._need = need
             self._must_evict.set()
@@ -133,11 +138,13 @@ class Protector:
             self._must_evict.clear()
 
     def _inputs(self) -> Inputs:
-        node, seen = self._engine.node, self._context.snapshot()
+        node = self._engine.node
+        seen = self._context.snapshot()
         return Inputs(node, self._workloads[1], seen, time.monotonic(), scope.is_observing(node))
 
     async def _follow_workloads(self) -> None:
-        engine, now_s = self._engine, time.monotonic()
+        engine = self._engine
+        now_s = time.monotonic()
         has_applications = engine.node.policy.slo.host_applications
         is_due = now_s - self._looked_s > _LOOK_AT_THE_HOST_S
         if is_due and (
@@ -174,7 +181,8 @@ class Protector:
             )
 
     def _look_at_the_host(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        node, kernel = self._engine.node, self._kernel
+        node = self._engine.node
+        kernel = self._kernel
         return workloads.unnamed_units(node, kernel), workloads.batch_parents(node, kernel.cgroups)
 
     # --- Telling the engine ---
@@ -190,7 +198,8 @@ class Protector:
             del self._decisions[controller.feature]
 
     def _adopt(self, feature: Feature, decision: Decision) -> None:
-        last, self._decisions[feature] = self._decisions.get(feature), decision
+        last = self._decisions.get(feature)
+        self._decisions[feature] = decision
         if decision is last:
             return
         changes = dict(decision.limits)
@@ -202,12 +211,14 @@ class Protector:
 
     def _concerned(self, changes: Mapping[str, Any]) -> Iterator[str]:
         """The owners whose plans change."""
-        old, batch = self._batch, self._workloads[1].batch
+        old = self._batch
+        batch = self._workloads[1].batch
         tier = suppression.tier_of(self._engine.node)
         if changes.get("cpus", old.cpus) != old.cpus:
             yield from (one.owner for one in batch)
         for name in changes.keys() & {"memory", "disks"}:
-            new, before = changes[name], getattr(old, name)
+            new = changes[name]
+            before = getattr(old, name)
             if new.get(tier) != before.get(tier):
                 yield NODE
             yield from (one.owner for one in batch if new.get(one.cgroup) != before.get(one.cgroup))

@@ -99,7 +99,8 @@ def batch_parents(node: NodeState, cgroups: Cgroups) -> tuple[str, ...]:
 
 
 def _ours_above(cgroup: str, node: NodeState) -> Iterator[str]:
-    root, kubepods = node.options.cgroup_root or "/", node.host.kubepods
+    root = node.options.cgroup_root or "/"
+    kubepods = node.host.kubepods
     for above in layout.ancestors(cgroup):
         is_kubelets = kubepods and layout.belongs_to_kubelet(above, kubepods)
         is_everyones = posixpath.basename(above) in _EVERYONES_SLICES

@@ -74,12 +74,15 @@ class CdiSpecs:
         on_host: Callable[[Path], Path],
         dev_roots: Sequence[Path],
     ) -> None:
-        self._directories, self._on_host, self._dev_roots = tuple(directories), on_host, dev_roots
+        self._directories = tuple(directories)
+        self._on_host = on_host
+        self._dev_roots = dev_roots
         self._cache: dict[tuple[Path, int, int], _Spec | None] = {}
 
     def describe(self, cards: Sequence[Device]) -> tuple[list[Device], list[str]]:
         """The cards with their CDI names and edits, and a warning for each spec that is stale."""
-        specs, warnings = [], []
+        specs = []
+        warnings = []
         for path, spec in (self._read() if cards else {}).items():
             if missing := self._missing_file(spec):
                 warnings.append(f"CDI spec {path} is not used: {missing} does not exist")
@@ -98,7 +101,8 @@ class CdiSpecs:
         return described, warnings
 
     def _read(self) -> dict[Path, _Spec]:
-        cache, specs = {}, {}
+        cache = {}
+        specs = {}
         for directory in self._directories:
             for name in sorted(path.name for path in self._on_host(directory).glob("*")):
                 path = self._on_host(directory / name)
@@ -167,7 +171,8 @@ def _entry_for(card: Device, cards: Sequence[Device], entries: Iterable[_Entry])
 
     paths = {file.path for file in card.files}
     others = {file.path for other in cards if other.id != card.id for file in other.files}
-    own, others = paths - others, others - paths
+    own = paths - others
+    others = others - paths
     fitting = (
         entry
         for entry in entries

@@ -88,7 +88,8 @@ class InfoFiles:
         return [infos[minor] for minor in sorted(infos)], warnings
 
     def _read(self, path: Path) -> tuple[bytes, tuple[Info, ...], list[str]]:
-        last, data = self._last.get(path, (b"", (), [])), b""
+        last = self._last.get(path, (b"", (), []))
+        data = b""
         try:
             if (data := read_input(path)) == last[0] or not data.strip():
                 return last
@@ -124,7 +125,8 @@ def inventory_of(infos: list[Info], trees: nvidia.Trees) -> Inventory:
 
 
 def _device(info: Info, trees: nvidia.Trees) -> Device:
-    said, address = info.topology, pci.address_of(info.topology.bus_id)
+    said = info.topology
+    address = pci.address_of(info.topology.bus_id)
     place = pci.place_of(pci.directory_of(trees.sys, address)) if address else pci.Place()
     found = {path: numbers.from_dev(trees.dev, path) for path in info.device_nodes}
     files = [file for file in found.values() if file]

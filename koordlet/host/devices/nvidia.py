@@ -22,7 +22,8 @@ from koordlet.model.device import (
 )
 from koordlet.model.links import partitions_of
 
-_MAJOR, _CONTROL_MINOR = 195, 255
+_MAJOR = 195
+_CONTROL_MINOR = 255
 _UNNAMED = "unidentified-"
 
 
@@ -101,7 +102,8 @@ def _device(card: Card, listed: Card, trees: Trees) -> Device:
 def _as_the_kernel_lists(proc_root: Path) -> Iterable[Card]:
     for path in sorted(proc_root.glob("driver/nvidia/gpus/*/information")):
         facts = dict(re.findall(r"^([^:\n]+):\s*(.*?)\s*$", read_text(path) or "", re.MULTILINE))
-        uuid, minor = facts.get("GPU UUID", "?"), facts.get("Device Minor", "")
+        uuid = facts.get("GPU UUID", "?")
+        minor = facts.get("Device Minor", "")
         if "?" not in uuid and minor.isdecimal():
             yield Card(-1, uuid, int(minor), facts.get("Model", ""), bus_id=path.parent.name)
 

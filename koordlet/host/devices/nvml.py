@@ -55,7 +55,8 @@ class _Helper:
         with self._process as process:
             for line in process.stdout or ():
                 with suppress(msgspec.DecodeError):  # the library may print too
-                    old, self.report = self.report, msgspec.json.decode(line, type=Report)
+                    old = self.report
+                    self.report = msgspec.json.decode(line, type=Report)
                     self.heard_at = time.monotonic()
                     self.answered.set()
                     if replace(self.report, use=old.use) != old:
@@ -93,7 +94,8 @@ class Nvml:
         if library is None:
             return None
 
-        now, helper = time.monotonic(), self._helper
+        now = time.monotonic()
+        helper = self._helper
         if helper and not helper.ended and now > helper.heard_at + _HUNG_S:
             helper.report = Report(problem=f"NVML has not answered for {_HUNG_S} s")
             helper.stop()
@@ -116,4 +118,5 @@ class Nvml:
         """Let go of the library and of every card, until the next `ask`."""
         if self._helper:
             self._helper.stop()
-        self._helper, self._retry_s = None, 0
+        self._helper = None
+        self._retry_s = 0

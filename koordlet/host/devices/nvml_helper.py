@@ -155,7 +155,8 @@ def main(library: str, interval_s: float, recovery_s: float) -> None:
         pynvml.nvmlLib = ctypes.CDLL(library)  # else it would look only where the loader does
         pynvml.nvmlInit()
         version = _text(_optional("", pynvml.nvmlSystemGetDriverVersion))
-        xids, since_s = _Xids(recovery_s), time.time() - interval_s
+        xids = _Xids(recovery_s)
+        since_s = time.time() - interval_s
         while True:
             cards = [_read_card(index) for index in range(pynvml.nvmlDeviceGetCount())]
             for card in cards:

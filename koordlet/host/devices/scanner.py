@@ -59,7 +59,9 @@ class Scanner:
         roots = places.driver_roots()
         devs = [places.dev_root, *(root / "dev" for root in roots if root != Path("/"))]
         self.dev_roots = tuple(devs)
-        self._places, self.gates, self._interval_s = places, gates, interval_s
+        self._places = places
+        self.gates = gates
+        self._interval_s = interval_s
         self._trees = nvidia.Trees(places.sys_root, places.proc_root, devs)
         self._nvml = nvml.Nvml(min(interval_s, use_interval_s), recovery_s)
         self.gpu_use = self._nvml.use
@@ -117,7 +119,8 @@ class Scanner:
         prepare: bool,
     ) -> None:
         """Scan at each interval, and whenever NVML has news."""
-        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        news = asyncio.Event()
 
         def wake() -> None:
             call_on_loop(loop, news.set)

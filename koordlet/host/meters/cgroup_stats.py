@@ -19,7 +19,8 @@ from koordlet.model.sample import (
     Stall,
 )
 
-_NS, _US = 1e-9, 1e-6
+_NS = 1e-9
+_US = 1e-6
 _FEW_OPEN = 64
 # A cgroup's total is always current, but memory.stat may wait for a flush that comes every 2 s.
 _STAT_LAG_S = 2.5
@@ -52,8 +53,10 @@ def _files(cgroups: Cgroups, layout: Layout, cgroup: str) -> Files:
 
 def counters(cgroups: Cgroups, most_open: int, trust_s: float = 0) -> Sweeper[Counters]:
     """memory.stat costs more than all the rest. It is read if the total has moved, or is due."""
-    total, guard = Format(_flat("charged_bytes", "")), Counters._fields.index("charged_bytes")
-    cpu, throttling = _flat("periods", "nr_periods"), _flat("throttled_periods", "nr_throttled")
+    total = Format(_flat("charged_bytes", ""))
+    guard = Counters._fields.index("charged_bytes")
+    cpu = _flat("periods", "nr_periods")
+    throttling = _flat("throttled_periods", "nr_throttled")
     if cgroups.version == 2:
         cpu += _flat("cpu_s", "usage_usec", scale=_US)
         throttling += _flat("throttled_s", "throttled_usec", scale=_US)
@@ -91,7 +94,8 @@ def cpu_times(cgroups: Cgroups) -> Sweeper[float | None]:
 
 def cpu_waits(cgroups: Cgroups) -> Sweeper[float | None]:
     """Seconds in which some task was runnable but had no CPU."""
-    root, kind = pressure_hierarchy(cgroups), Format([Rule(1, "some", "total", _US)])
+    root = pressure_hierarchy(cgroups)
+    kind = Format([Rule(1, "some", "total", _US)])
     return Sweeper(
         2,
         lambda key: [(f"{root}{key}/cpu.pressure", kind)] if root else [],
@@ -158,7 +162,8 @@ def pressure_hierarchy(cgroups: Cgroups) -> str | None:
 
 def pressure(cgroups: Cgroups, proc_root: Path, most_open: int = 0) -> Sweeper[Pressure]:
     """It also takes the key NODE."""
-    width, root = len(Stall._fields), pressure_hierarchy(cgroups)
+    width = len(Stall._fields)
+    root = pressure_hierarchy(cgroups)
     starts = {kind: 1 + n * width for n, kind in enumerate(PRESSURE_KINDS)}
     rules: dict[str, list[Rule]] = {}
     for (resource, degree), start in starts.items():

@@ -31,7 +31,8 @@ def io_stalls(cgroups: Cgroups) -> Sweeper[float | None]:
 
 def throttled_periods(cgroups: Cgroups) -> Sweeper[float | None]:
     """Those in which a cgroup ran out of its own quota."""
-    root, kind = cgroups.hierarchy("cpu"), Format([Rule(1, "nr_throttled", "nr_throttled")])
+    root = cgroups.hierarchy("cpu")
+    kind = Format([Rule(1, "nr_throttled", "nr_throttled")])
 
     def files_of(cgroup: str) -> Files:
         return [(f"{root}{cgroup}/cpu.stat", kind)]
@@ -41,7 +42,8 @@ def throttled_periods(cgroups: Cgroups) -> Sweeper[float | None]:
 
 def thread_waits_s(tasks: TaskFiles, proc_root: Path, cgroup: str) -> dict[int, float]:
     """For a kernel with no pressure: how long each of some threads has waited for a CPU."""
-    found, waits = tasks.of(cgroup), {}
+    found = tasks.of(cgroup)
+    waits = {}
     for tid in found.tids[:_MOST_THREADS] if found else ():
         if words := (read_text(f"{proc_root}/{tid}/schedstat") or "").split():
             waits[tid] = int(words[1]) / 1e9

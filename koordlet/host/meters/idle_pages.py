@@ -18,7 +18,8 @@ class IdlePages:
     changes_kernel_state = True
 
     def __init__(self, cgroups: Cgroups, sys_root: Path, proc_root: Path) -> None:
-        self._cgroups, self._proc_root = cgroups, proc_root
+        self._cgroups = cgroups
+        self._proc_root = proc_root
         self._bitmap = sys_root / "kernel/mm/page_idle/bitmap"
         self._marked: dict[int, str] = {}  # the cgroups of the last scan, by inode
 
@@ -45,7 +46,9 @@ class IdlePages:
                 if pages < lib.KL_STEP_PAGES:
                     break
                 pace()
-        marked, self._marked, size = self._marked, present, os.sysconf("SC_PAGE_SIZE")
+        marked = self._marked
+        self._marked = present
+        size = os.sysconf("SC_PAGE_SIZE")
         own = {
             present[one.inode]: Cold(one.idle_anonymous_pages * size, one.idle_file_pages * size)
             for one in owners

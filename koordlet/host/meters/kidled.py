@@ -27,7 +27,8 @@ def parse(text: str, age_s: float) -> Cold | None:
     except (KeyError, ValueError):
         return None
     is_old[-1] = True  # if even that is younger than we want, it is the best there is
-    rows, totals = _ROW.findall(text), {"s": 0, "f": 0}
+    rows = _ROW.findall(text)
+    totals = {"s": 0, "f": 0}
     for kind, sizes in rows:
         totals[kind] += sum(int(n) for n, old in zip(sizes.split(), is_old, strict=False) if old)
     return Cold(totals["s"], totals["f"]) if rows and period_s else None
@@ -38,7 +39,9 @@ class Kidled:
     changes_kernel_state = False
 
     def __init__(self, cgroups: Cgroups, sys_root: Path, age_s: float) -> None:
-        self._cgroups, self._home, self._age_s = cgroups, sys_root / "kernel/mm/kidled", age_s
+        self._cgroups = cgroups
+        self._home = sys_root / "kernel/mm/kidled"
+        self._age_s = age_s
 
     def obstacle(self) -> str:
         period_s = read_number(path := self._home / "scan_period_in_seconds")

@@ -35,7 +35,8 @@ def _busy_s(times: Any) -> float:
 class Machine:
     def __init__(self, proc_root: Path, sys_root: Path) -> None:
         psutil.PROCFS_PATH = str(proc_root)
-        self._proc_root, self._sys_root = proc_root, sys_root
+        self._proc_root = proc_root
+        self._sys_root = sys_root
 
     def cpu_s(self) -> float | None:
         return _or_none(lambda: _busy_s(psutil.cpu_times()))
@@ -50,7 +51,8 @@ class Machine:
         return not mglru.is_enabled(self._sys_root)
 
     def counters(self) -> Counters:
-        at_s, cpu_s = time.monotonic(), self.cpu_s()
+        at_s = time.monotonic()
+        cpu_s = self.cpu_s()
         if not (memory := _or_none(psutil.virtual_memory)):
             return Counters(at_s, cpu_s)
         inactive = _INACTIVE_CACHE.search(read_text(self._proc_root / "meminfo") or "")

@@ -48,7 +48,9 @@ class Lru:
 
 
 def parse(lines: Iterable[str]) -> Iterator[Lru]:
-    memcg, cgroup, lru = 0, "", None
+    memcg = 0
+    cgroup = ""
+    lru = None
     for line in lines:
         words = line.split(maxsplit=2) if line.startswith("memcg") else line.split()
         if len(words) == 4 and "".join(words).isdecimal():
@@ -58,7 +60,9 @@ def parse(lines: Iterable[str]) -> Iterator[Lru]:
             if lru and lru.generations:
                 yield lru
             if words[0] == "memcg":
-                memcg, cgroup, lru = int(words[1]), "".join(words[2:]).rstrip("\n"), None
+                memcg = int(words[1])
+                cgroup = "".join(words[2:]).rstrip("\n")
+                lru = None
             else:
                 lru = Lru(memcg, cgroup, int(words[1]))
     if lru and lru.generations:
@@ -76,7 +80,8 @@ class Mglru:
     def __init__(self, sys_root: Path, age_s: float) -> None:
         self._switch = sys_root / _SWITCH
         self._file = str(sys_root / "kernel/debug/lru_gen")
-        self._age_s, self._page_bytes = age_s, os.sysconf("SC_PAGE_SIZE")
+        self._age_s = age_s
+        self._page_bytes = os.sysconf("SC_PAGE_SIZE")
         self._aged: set[tuple[int, str, int]] = set()
 
     def obstacle(self) -> str:
@@ -99,7 +104,8 @@ class Mglru:
                 aged.add((lru.memcg, lru.cgroup, lru.node))
             pace()
         # The first walk finds every page used, since being made is a use.
-        twice, self._aged = aged & self._aged, aged
+        twice = aged & self._aged
+        self._aged = aged
         own: dict[str, Cold] = {}
         for lru in self._read(roots, pace):
             if (lru.memcg, lru.cgroup, lru.node) in twice:

@@ -11,7 +11,8 @@ from koordlet.api.errors import RefusedError, suggest
 from koordlet.host._native import ffi, lib
 from koordlet.host.cgroups import Cgroups
 
-_HARDWARE, _SOFTWARE = 0, 1
+_HARDWARE = 0
+_SOFTWARE = 1
 # The kernel's own events, under the names that `perf list` gives them.
 _GENERIC = {
     "cycles": (_HARDWARE, 0),
@@ -76,7 +77,8 @@ class Counter:
     """Counts from its making until it is closed."""
 
     def __init__(self, group: Group, cgroup_fd: int, cpus: Sequence[int]) -> None:
-        self._group, self._cpu_count = group, len(cpus)
+        self._group = group
+        self._cpu_count = len(cpus)
         size = len(group.names)
         self._fds: Any = ffi.new("int[]", size * len(cpus))
         if error := lib.kl_perf_open(cgroup_fd, group.events, size, cpus, len(cpus), self._fds):

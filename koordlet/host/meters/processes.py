@@ -36,7 +36,8 @@ def first_process(cgroups: Cgroups, members: Iterable[str]) -> int | None:
 
 
 def parse_traffic(text: str) -> Traffic | None:
-    received, sent = [], []
+    received = []
+    sent = []
     for line in text.splitlines():
         name, _, rest = line.rpartition(":")
         numbers = rest.split()[: _SENT_BYTES_COLUMN + 1 : _SENT_BYTES_COLUMN]

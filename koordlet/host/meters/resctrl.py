@@ -40,7 +40,8 @@ def groups(mount: Path) -> set[str]:
 
 def read_group(mount: Path, group: str) -> Reading:
     """Cache ids have gaps. A counter that is not in place says "Unavailable" or "Error"."""
-    data, values = mount / group / "mon_data", {}
+    data = mount / group / "mon_data"
+    values = {}
     try:
         domains = [match for name in os.listdir(data) if (match := _DOMAIN.fullmatch(name))]
     except OSError:

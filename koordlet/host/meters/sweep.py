@@ -26,7 +26,8 @@ class Format:
 
     def __init__(self, rules: Iterable[Rule], guard: int = 0) -> None:
         """While the column `guard` of an earlier file stays the same, this is taken to as well."""
-        rules, self.guard = list(rules), guard
+        rules = list(rules)
+        self.guard = guard
         self._words = {word: _text(word) for rule in rules for word in (rule.line, rule.key)}
         self.rules = ffi.new(
             "struct kl_rule[]",
@@ -43,7 +44,10 @@ class Table(Mapping[str, T]):
     def __init__(
         self, places: Mapping[str, int], data: bytearray, row: Struct, decode: Callable[[Row], T]
     ) -> None:
-        self._places, self._data, self._row, self._decode = places, data, row, decode
+        self._places = places
+        self._data = data
+        self._row = row
+        self._decode = decode
         self._decoded: dict[str, T] = {}
 
     def __getitem__(self, key: str) -> T:
@@ -92,7 +96,9 @@ class Sweeper(Generic[T]):
         lag_s: float = 0,
     ) -> None:
         """An open file is quicker to read, and pins about 5 KiB of the kernel's memory."""
-        self._width, self._files_of, self._decode = width, files_of, decode
+        self._width = width
+        self._files_of = files_of
+        self._decode = decode
         self._row = Struct(f"{width}d")
         state = {"spare_fds": most_open, "trust_s": trust_s, "lag_s": min(lag_s, trust_s)}
         self._state = ffi.new("struct kl_sweeper *", state)
@@ -119,7 +125,8 @@ class Sweeper(Generic[T]):
         }
         for gone in old.values():
             lib.kl_release(self._state, gone.pointer)
-        self._keys, self._places = keys, {key: n for n, key in enumerate(self._sources)}
+        self._keys = keys
+        self._places = {key: n for n, key in enumerate(self._sources)}
         self._pointers = ffi.new(
             "struct kl_source *[]", [s.pointer for s in self._sources.values()]
         )

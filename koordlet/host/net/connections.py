@@ -10,15 +10,19 @@ from koordlet.host.net.links import entered
 from koordlet.host.net.netlink import Netlink, decode
 from koordlet.model.sample import Connection, Traffic
 
-_NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
-_TCP_INFO, _CGROUP_ID = 2, 21  # attributes of a reply
+_NETLINK_SOCK_DIAG = 4
+_BY_FAMILY = 20
+# Attributes of a reply.
+_TCP_INFO = 2
+_CGROUP_ID = 21
 _ESTABLISHED = 1 << 1
 _REQUEST = Struct("BBBxI48x")  # family, protocol, the attributes wanted, states
 _REPLY = Struct("=8x16s16s4xQ20x")  # our address, the peer's, and the socket's cookie
 _IDLE = Struct("44xI4xI")  # milliseconds since data was last sent, and received
 _INFO = Struct("68xI48xQQ20xI")  # the round trip in µs, bytes sent and received, segments sent
 _ATTRIBUTE_HEAD_BYTES = 4
-_A_MOMENT_MS, _IN_USE_MS = 200, 1000
+_A_MOMENT_MS = 200
+_IN_USE_MS = 1000
 _ID = Struct("Q")
 _MOST = 512  # of each family. A server may have a hundred thousand.
 
@@ -31,7 +35,8 @@ def connections(namespace_file: str | None) -> list[Connection]:
 
 def _of_family(family: int) -> Iterator[Connection]:
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, _ESTABLISHED)
-    head, info_at = b"", 0
+    head = b""
+    info_at = 0
     with closing(Netlink(_NETLINK_SOCK_DIAG)) as link:
         for reply in islice(link.dump(_BY_FAMILY, request), _MOST):
             # Most are idle. Replies are laid out alike, so those need not be decoded to tell.

@@ -29,35 +29,67 @@ from koordlet.host.net.netlink import (
 from koordlet.model.knob import CLASS_IDS, HANDLE
 from koordlet.model.sample import Traffic
 
-ROOT, INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
+ROOT = 0xFFFFFFFF
+INGRESS = 0xFFFFFFF1
 POD_IFB = "koordlet-in"
 TRUNK = HANDLE | 1
 _GO_KOORDLETS_CLASSES = 0x10001, 0x10002, 0x10003, 0x10004
-_BURST_S, _QUEUE_S = 0.01, 0.025  # with less burst, a busy CPU cannot keep a rate up
-_LEAST_BURST, _LEAST_QUEUE, _MOST_QUEUE = 10_000, 200_000, 64 << 20  # a jumbo frame; a few GSO ones
+_BURST_S = 0.01  # with less, a busy CPU cannot keep a rate up
+_QUEUE_S = 0.025
+_LEAST_BURST = 10_000  # a jumbo frame
+_LEAST_QUEUE = 200_000  # a few GSO frames
+_MOST_QUEUE = 64 << 20
 _LARGEST_PACKET = 256 << 10  # with BIG TCP, as Cilium sets it
 _CLONE_NEWNET = 0x40000000
 _HERE = "/proc/thread-self/ns/net"
 
-_NEW_LINK, _DELETE_LINK, _GET_LINK, _GET_ADDRESS = 16, 17, 18, 22
-_NEW_QDISC, _DELETE_QDISC, _GET_QDISC, _GET_CLASS = 36, 37, 38, 42
-_NEW_FILTER, _GET_FILTER, _GET_STATS = 44, 46, 94
-_STATS_REQUEST, _LINK_STATS = Struct("xxxxII"), 1  # index, and a mask of the attributes wanted
+_NEW_LINK = 16
+_DELETE_LINK = 17
+_GET_LINK = 18
+_GET_ADDRESS = 22
+_NEW_QDISC = 36
+_DELETE_QDISC = 37
+_GET_QDISC = 38
+_GET_CLASS = 42
+_NEW_FILTER = 44
+_GET_FILTER = 46
+_GET_STATS = 94
+_STATS_REQUEST = Struct("xxxxII")  # index, and a mask of the attributes wanted
+_LINK_STATS = 1
 _LINK = Struct("xxxxiII")  # index, flags, and which of them to change
 _ADDRESS = Struct("xxxBI")  # scope, index
 _TC = Struct("xxxxiIII")  # index, handle, parent, and a filter's protocol or a class's qdisc
 _TBF = Struct("xBxxxxxxI12xI8x")  # link layer, rate, limit
 _HTB = Struct("8xI8xI16xI")  # rate, ceiling, priority
 _COUNTS = Struct("Q4xI16xI")  # bytes, drops, backlog
-_HTB_PARAMETERS, _HTB_RATE, _HTB_CEILING = 1, 6, 7
-_KIND, _OPTIONS, _STATS = 1, 2, 3  # attributes of a qdisc, a class, a filter or an action
-_NAME, _QUEUE_LENGTH, _LINK_INFO = 3, 13, 18  # of a link
-_PEER, _LOCAL = 1, 2  # of an address
-_TBF_PARAMETERS, _TBF_RATE, _TBF_BURST = 1, 4, 6
-_U32_SELECTOR, _U32_ACTIONS, _MIRRED_PARAMETERS = 5, 7, 2
-_UP, _LOOPBACK, _ETHERNET, _ALL_PROTOCOLS, _INGRESS_HANDLE = 1, 1, 1, 3, 0xFFFF0000
+_HTB_PARAMETERS = 1
+_HTB_RATE = 6
+_HTB_CEILING = 7
+# Attributes of a qdisc, a class, a filter or an action.
+_KIND = 1
+_OPTIONS = 2
+_STATS = 3
+# Attributes of a link.
+_NAME = 3
+_QUEUE_LENGTH = 13
+_LINK_INFO = 18
+# Attributes of an address.
+_PEER = 1
+_LOCAL = 2
+_TBF_PARAMETERS = 1
+_TBF_RATE = 4
+_TBF_BURST = 6
+_U32_SELECTOR = 5
+_U32_ACTIONS = 7
+_MIRRED_PARAMETERS = 2
+_UP = 1
+_LOOPBACK = 1
+_ETHERNET = 1
+_ALL_PROTOCOLS = 3
+_INGRESS_HANDLE = 0xFFFF0000
 _MATCH_ALL = pack("BBB29x", 1, 0, 1)  # terminal, with one key whose mask is empty
-_STOLEN, _REDIRECT = 4, 1
+_STOLEN = 4
+_REDIRECT = 1
 _MOST_32_BITS = 2**32 - 1
 
 
@@ -195,7 +227,8 @@ class Links:
 
     def limit(self, index: int, bits: int, old: Qdisc | None) -> None:
         """A change keeps what is queued. A packet larger than the burst would block it for good."""
-        rate, burst = bits // 8, burst_bytes(bits)
+        rate = bits // 8
+        burst = burst_bytes(bits)
         if old:
             burst = max(burst, min(old.burst, _LARGEST_PACKET))
         options: Attributes = [

@@ -5,9 +5,17 @@ import socket
 import struct
 from collections.abc import Iterator, Sequence
 
-ACK, REPLACE, EXCLUSIVE, DUMP, CREATE, APPEND = 0x4, 0x100, 0x200, 0x300, 0x400, 0x800
-_REQUEST, _NESTED, _TYPE_BITS = 0x1, 0x8000, 0x3FFF
-_ERROR, _DONE = 2, 3
+ACK = 0x4
+REPLACE = 0x100
+EXCLUSIVE = 0x200
+DUMP = 0x300
+CREATE = 0x400
+APPEND = 0x800
+_REQUEST = 0x1
+_NESTED = 0x8000
+_TYPE_BITS = 0x3FFF
+_ERROR = 2
+_DONE = 3
 _HEADER = struct.Struct("IHHII")
 _TIMEOUT_S = 10
 
@@ -63,13 +71,15 @@ def encode(attributes: Attributes, byte_order: str = "=") -> bytes:
         elif isinstance(value, bytes):
             data = value
         else:
-            number, data = number | _NESTED, encode(value, byte_order)
+            number = number | _NESTED
+            data = encode(value, byte_order)
         parts.append(struct.pack("HH", 4 + len(data), number) + data + bytes(-len(data) % 4))
     return b"".join(parts)
 
 
 def decode(data: bytes) -> dict[int, bytes]:
-    found, at = {}, 0
+    found = {}
+    at = 0
     while at < len(data):
         size, number = struct.unpack_from("HH", data, at)
         found[number & _TYPE_BITS] = data[at + 4 : at + size]
@@ -82,7 +92,8 @@ def _replies(link: socket.socket, since: int) -> Iterator[bytes]:
     while data := link.recv(1 << 16):
         while data:
             size, kind, _, sequence, _ = _HEADER.unpack_from(data)
-            body, data = data[_HEADER.size : size], data[size + 3 & ~3 :]
+            body = data[_HEADER.size : size]
+            data = data[size + 3 & ~3 :]
             if sequence >= since and kind not in (_ERROR, _DONE):
                 yield body
             elif sequence >= since:

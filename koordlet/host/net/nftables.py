@@ -10,11 +10,20 @@ from enum import IntEnum
 
 from koordlet.host.net.netlink import ACK, APPEND, CREATE, DUMP, Attributes, Netlink, encode
 
-_NETLINK_NETFILTER, _SUBSYSTEM = 12, 10
-_NEW_TABLE, _DELETE_TABLE, _NEW_CHAIN, _NEW_RULE, _GET_RULE = 0, 2, 3, 6, 7
-_NEW_SET, _NEW_ELEMENTS, _DELETE_ELEMENTS = 9, 12, 14
-_BATCH_BEGIN, _BATCH_END = 16, 17
-_IS_MAP, _IS_LEARNT = 0x8, 0x30
+_NETLINK_NETFILTER = 12
+_SUBSYSTEM = 10
+_NEW_TABLE = 0
+_DELETE_TABLE = 2
+_NEW_CHAIN = 3
+_NEW_RULE = 6
+_GET_RULE = 7
+_NEW_SET = 9
+_NEW_ELEMENTS = 12
+_DELETE_ELEMENTS = 14
+_BATCH_BEGIN = 16
+_BATCH_END = 17
+_IS_MAP = 0x8
+_IS_LEARNT = 0x30
 _ELEMENTS_A_MESSAGE = 500  # an attribute has at most 64 KiB
 
 Expression = tuple[str, Attributes]
@@ -107,7 +116,8 @@ class Nftables:
         return len(self._link.ask(_SUBSYSTEM << 8 | _GET_RULE, DUMP, body))
 
     def _commit(self, family: Family, messages: Sequence[tuple[int, Attributes]]) -> None:
-        link, edge = self._link, _header(0, _SUBSYSTEM)
+        link = self._link
+        edge = _header(0, _SUBSYSTEM)
         parts = [link.message(_BATCH_BEGIN, 0, edge)]
         first = link.sequence
         for n, (kind, attributes) in enumerate(messages, 1):

@@ -20,14 +20,31 @@ from koordlet.api.bandwidth import NetClass
 from koordlet.host.net.nftables import Chain, Elements, Expression, Family, Rule, Set, Table, Type
 from koordlet.model.knob import CLASS_IDS
 
-_OUTPUT, _POSTROUTING, _INET_INGRESS = 3, 4, 5  # hooks of the inet family
-_INGRESS, _EGRESS = 0, 1  # and of the netdev family
-_BEFORE_NAT, _AFTER_NAT, _LAST = -140, 300, 1000  # the first is after the Go koordlet's iptables
-_ETHERTYPE, _PRIORITY, _OUT_INTERFACE, _FAMILY, _PROTOCOL, _NET_CLS = 1, 2, 5, 15, 16, 23
-_NETWORK, _TRANSPORT = 1, 2
+# Hooks of the inet family.
+_OUTPUT = 3
+_POSTROUTING = 4
+_INET_INGRESS = 5
+# Hooks of the netdev family.
+_INGRESS = 0
+_EGRESS = 1
+# Priorities of chains.
+_BEFORE_NAT = -140  # after the Go koordlet's iptables rules
+_AFTER_NAT = 300
+_LAST = 1000
+_ETHERTYPE = 1
+_PRIORITY = 2
+_OUT_INTERFACE = 5
+_FAMILY = 15
+_PROTOCOL = 16
+_NET_CLS = 23
+_NETWORK = 1
+_TRANSPORT = 2
 _FIRST = 8  # of the registers, which have four bytes each
-_CLASS, _PORT, _IP_PROTOCOL = Type(23, 4, is_native=True), Type(13, 2), Type(12, 1)
-_INTERFACE, _CGROUP = Type(20, 4, is_native=True), Type(46, 8, is_native=True)
+_CLASS = Type(23, 4, is_native=True)
+_PORT = Type(13, 2)
+_IP_PROTOCOL = Type(12, 1)
+_INTERFACE = Type(20, 4, is_native=True)
+_CGROUP = Type(46, 8, is_native=True)
 _FLOWS = 262_144, 60  # how many are learnt, and for how many idle seconds
 _WITH_PORTS = socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_SCTP
 _BELOW_L0 = NetClass.L2, NetClass.L1
@@ -47,8 +64,10 @@ _VERSIONS = (
     _Version("v4", 2, 0x0800, Type(7, 4), 12, 16),
     _Version("v6", 10, 0x86DD, Type(8, 16), 8, 24),
 )
-PODS, HOST = Table(Family.INET, "koordlet"), Table(Family.INET, "koordlet_host")
-TO_IFB, UNROUTED = Table(Family.NETDEV, "koordlet"), Table(Family.NETDEV, "koordlet_unrouted")
+PODS = Table(Family.INET, "koordlet")
+HOST = Table(Family.INET, "koordlet_host")
+TO_IFB = Table(Family.NETDEV, "koordlet")
+UNROUTED = Table(Family.NETDEV, "koordlet_unrouted")
 TABLES = TO_IFB, UNROUTED, HOST, PODS
 
 
@@ -61,7 +80,9 @@ def pods_table(addresses: Elements, uplinks: Mapping[str, int]) -> Table:
 @lru_cache(1)
 def _bare_pods_table(uplinks: tuple[tuple[str, int], ...]) -> Table:
     sets = [Set("uplinks", _INTERFACE), Set("with_ports", _IP_PROTOCOL), *_address_maps()]
-    outbound, learning, inbound = list[Rule](), list[Rule](), list[Rule]()
+    outbound = list[Rule]()
+    learning = list[Rule]()
+    inbound = list[Rule]()
     for version in _VERSIONS:
         is_it = _is(_FAMILY, bytes([version.family]))
         outbound.append([*is_it, *_by_address(version, version.source)])
@@ -174,7 +195,8 @@ def _by_address(version: _Version, offset: int) -> Rule:
 
 def _flow(version: _Version, *, is_inbound: bool) -> Rule:
     """The far end's address and port, our port, and the protocol: the same in both directions."""
-    size, after = version.address.size, _FIRST + version.address.size // 4
+    size = version.address.size
+    after = _FIRST + version.address.size // 4
     far_port, near_port = (0, 2) if is_inbound else (2, 0)
     return [
         *_is_in(_PROTOCOL, "with_ports"),

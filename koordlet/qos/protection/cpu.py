@@ -113,7 +113,8 @@ def pool_of(node: NodeState) -> CpuSet:
 
 def cpus_for(limit: float | None, taken: ServiceCores, node: NodeState) -> CpuSet:
     """Whole cores, from each NUMA node in turn, and at least one."""
-    pool, topology = pool_of(node), node.host.topology
+    pool = pool_of(node)
+    topology = node.host.topology
     by_numa_node = (
         [core for core in topology.cores.values() if core & own & pool]
         for own in topology.nodes.values()
@@ -142,7 +143,8 @@ def narrowed(tenant: Tenant, own: Iterable[Setting], node: NodeState) -> list[Se
 
 
 def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
-    wishes, by_kubelet = Wishes(), node.kubelet.pinned.get(pod.uid, {})
+    wishes = Wishes()
+    by_kubelet = node.kubelet.pinned.get(pod.uid, {})
     held = node.ledger.get(pod.uid)
     if not node.steering.batch.cpus or (held and held.cpus):
         return wishes

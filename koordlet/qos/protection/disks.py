@@ -47,7 +47,8 @@ def served(asked: Sequence[DiskIo], queued: float, done: float) -> Served:
     A cgroup's I/O is counted as it is queued. Writeback queues seconds of it at once, and batch
     work would then look quiet while services wait behind it.
     """
-    new, done = sum(map(size, asked)), max(done, 0)
+    new = sum(map(size, asked))
+    done = max(done, 0)
     ours = min(queued + new, done)
     own_cost = sum(map(cost, asked))
     own_cost = own_cost * ours / new if ours < new else own_cost + ours - new

@@ -27,11 +27,16 @@ _SETTLE_S = 0.3  # after a change, for the write to be made and queues to drain
 _WINDOW_S = 0.9  # over which all but severe strain is judged
 _TOLERANCE = 0.25  # of the baseline, on top of it
 _COMFORT = 0.4  # of the leeway. Between that and all of it, the limit stays as it is.
-_SEVERE_STRAIN, _SEVERE_READINGS = 2, 2  # one reading alone may be a hiccup of the machine's
-_MILD_CUT, _SEVERE_CUT = 0.7, 0.4
+_SEVERE_STRAIN = 2
+_SEVERE_READINGS = 2  # one reading alone may be a hiccup of the machine's
+_MILD_CUT = 0.7
+_SEVERE_CUT = 0.4
 _UNDER_THE_KNEE = 0.9
-_FIRST_PROBE, _MOST_GROWTH = 0.1, 1.0  # shares of the limit, added in one step
-_PROBE_SOON_S, _PROBE_LATER_S = 5, 60  # the second is for a knee that growth has just run into
+# Shares of the limit that one step adds.
+_FIRST_PROBE = 0.1
+_MOST_GROWTH = 1.0
+_PROBE_SOON_S = 5
+_PROBE_LATER_S = 60  # for a knee that growth has just run into
 _REST_S = 5  # without any service using the resource
 _LONGEST_TRIAL_S = 15
 _UNUSED_S = 60
@@ -156,7 +161,8 @@ def _judge_trial(state: State, trial: Trial, readings: Sequence[Reading], tuning
     leaves the service unprotected, so "it did not help" waits longer for that queue to empty.
     """
     window = _summary(readings, tuning)
-    delay, waited_s = window.delays.get(trial.harm.service), window.at_s - state.changed_s
+    delay = window.delays.get(trial.harm.service)
+    waited_s = window.at_s - state.changed_s
     drained = 2 * tuning.floor
     if delay is None:
         is_due = waited_s > _REST_S
@@ -270,7 +276,8 @@ def _verdict(
     state: State, trial: Trial, window: Reading, delay: Delay | None, tuning: Tuning
 ) -> State:
     """What services meet with batch work at its floor is not batch work's doing."""
-    now_s, harm = window.at_s, trial.harm
+    now_s = window.at_s
+    harm = trial.harm
     baselines = dict(state.baselines)
     for service, own in window.delays.items():
         deviation = baselines[service].deviation if service in baselines else 0
@@ -290,7 +297,8 @@ def _grow(state: State, limit: float, window: Reading, tuning: Tuning) -> State:
     share = limit - window.others
     if window.batch + tuning.floor < 0.8 * share or not window.delays:
         return state  # Nothing shows that more is wanted, or that more would be harmless.
-    state, share = replace(state, limit_used_s=window.at_s), max(share, tuning.floor)
+    state = replace(state, limit_used_s=window.at_s)
+    share = max(share, tuning.floor)
     if _worst(state, window, tuning, _COMFORT):
         return replace(
             state, growth=0, probe_at_s=max(state.probe_at_s, window.at_s + _PROBE_SOON_S)

@@ -93,7 +93,8 @@ def _held(
 
 
 def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
-    wishes, limits = Wishes(), node.steering.batch.memory
+    wishes = Wishes()
+    limits = node.steering.batch.memory
     if not (limits and scope.is_batch(pod) and scope.is_on(FEATURE, node)):
         return wishes
     if pod.cgroup:
@@ -102,7 +103,8 @@ def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
         return wishes
     for one in pod.containers.values():
         limit = limits.get(one.cgroup or NEW_POD) or limits.get(NEW_POD)
-        own, by_kubelet = so_far.containers.get(one.id, ()), one.requested
+        own = so_far.containers.get(one.id, ())
+        by_kubelet = one.requested
         wishes.containers[one.id] = _held(limit, own, amount(by_kubelet, Knob.MEMORY_LIMIT), node)
     return wishes
 

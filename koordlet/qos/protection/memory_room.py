@@ -14,9 +14,13 @@ from koordlet.model.sample import Counters
 
 MIB = 1 << 20
 LEAST_LIMIT = 64 * MIB  # a container cannot start in much less
-_LEAST_MARGIN, _MOST_MARGIN, _MARGIN_SHARE = 32 * MIB, 4096 * MIB, 0.05
+_LEAST_MARGIN = 32 * MIB
+_MOST_MARGIN = 4096 * MIB
+_MARGIN_SHARE = 0.05
 _FLOOR_SHARE = 0.02
-_EVICT_ABOVE, _EVICT_DOWN_TO = 0.95, 0.85  # shares of the room
+# Shares of the room.
+_EVICT_ABOVE = 0.95
+_EVICT_DOWN_TO = 0.85
 _HEADROOM = 16 * MIB  # for a workload's own code, and the kernel's memory for it
 _MOST_TAKEN = 1024 * MIB  # in one step, because the write waits while the kernel reclaims
 _THRASHING_PAGES_A_SECOND = 256
@@ -95,7 +99,8 @@ def share_out(room: float, holders: Mapping[str, Holder]) -> dict[str, float]:
 
 
 def _cache_level(spare: float, largest_first: list[float]) -> float:
-    level, rest = spare, sum(largest_first)
+    level = spare
+    rest = sum(largest_first)
     for count, cache in enumerate(largest_first, 1):
         if count > 1 and cache < 0.8 * level:
             break

@@ -64,7 +64,8 @@ def _quickest_by_peer(connections: Iterable[Connection]) -> dict[bytes, float]:
 
 def since(now: Iterable[Connection], before: Iterable[Connection]) -> list[Connection]:
     """With their totals since the last reading. One that was not in that starts from now."""
-    known, found = {one.id: one for one in before}, []
+    known = {one.id: one for one in before}
+    found = []
     for one in now:
         old = known.get(one.id)
         segments = one.segments_sent - old.segments_sent if old else one.is_sending
@@ -82,7 +83,8 @@ def bands(link_bits: int) -> dict[NetClass, Band]:
 
 def _pod_rates(pod: Pod, node: NodeState) -> dict[Direction, int]:
     """Those that are below the pod's own limits."""
-    own, rates = network.own_limits(pod), node.steering.batch.pod_rates.get(pod.uid, {})
+    own = network.own_limits(pod)
+    rates = node.steering.batch.pod_rates.get(pod.uid, {})
     return {way: one.value for way, one in rates.items() if one.value < own.get(way, one.value + 1)}
 
 

@@ -68,7 +68,8 @@ def test_the_charts_daemonset_serves_a_batch_pod_and_an_lsr_pod(cgroups):
         a_pod("job", BE, {keys.BATCH_CPU: "500", keys.BATCH_MEMORY: "64Mi"}),
         a_pod("db", LSR, {"cpu": "2", "memory": "64Mi"}),
     )
-    job, db = running("job", is_static=False), running("db", is_static=False)
+    job = running("job", is_static=False)
+    db = running("db", is_static=False)
     assert job.first_seen[1:3] == (50_000, 64 * MI)
     assert db.first_seen[3] in ("2-3", "4-5")  # not the core that has the kubelet's reserved CPU
     becomes(lambda: limits(cgroups, job.pod), (50_000, 64 * MI))
@@ -125,7 +126,8 @@ def test_a_batch_pod_that_outgrows_the_room_is_evicted_and_torn_down():
         becomes(sandbox_is_ready, ["False"])
     finally:
         run("systemctl", "set-property", *kubepods, "MemoryHigh=infinity")
-    assert (status()["phase"], status().get("reason")) == ("Failed", "Evicted")
+    assert status()["phase"] == "Failed"
+    assert status().get("reason") == "Evicted"
     assert "DisruptionTarget" in [one["type"] for one in status()["conditions"]]
     assert status()["containerStatuses"][0]["restartCount"] == 0
     assert get("/api/v1/namespaces/default/pods/job")["status"]["phase"] == "Running"
@@ -147,7 +149,8 @@ def test_the_reset_job_undoes_and_withdraws(cgroups):
 
 
 def koordinators_daemonset():
-    volumes, mounts = [], []
+    volumes = []
+    mounts = []
     for number, (inside, (path, is_read_only)) in enumerate(MOUNTS.items()):
         volumes.append({"name": f"v{number}", "hostPath": {"path": path}})
         mounts.append({"name": f"v{number}", "mountPath": inside, "readOnly": is_read_only})
@@ -202,7 +205,8 @@ def test_under_koordinators_daemonset_and_across_a_new_pod(cgroups):
     ledger = (state / "ledger").read_text()
     kubectl("-n", HOME, "delete", "pods", "--all")
     wait_until_ready()
-    assert ((state / "ledger").read_text(), cgroups.cpus(pinned.cgroup)) == (ledger, "6-7")
+    assert (state / "ledger").read_text() == ledger
+    assert cgroups.cpus(pinned.cgroup) == "6-7"
     assert limits(cgroups, job) == (50_000, 64 * MI)
     assert '"earlier":"200000 100000"' in (state / "journal").read_text()
     assert offered() is None  # that is koord-manager's business now

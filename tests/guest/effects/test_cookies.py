@@ -9,7 +9,8 @@ from lab.loads import cores
 from tests.support.pods import LS
 from tests.support.waiting import PATIENCE, becomes
 
-GROUP, IN_POSTS = "koordinator.sh/core-sched-group-id", "koordinator.sh/coreSchedulingGroup"
+GROUP = "koordinator.sh/core-sched-group-id"
+IN_POSTS = "koordinator.sh/coreSchedulingGroup"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,8 @@ def together(node, *containers):
 
 
 def test_one_group_shares_a_core_and_two_never_do(node, spinner):
-    first, friend = spinner(2, {GROUP: "a"}), spinner(3, {IN_POSTS: "a"})
+    first = spinner(2, {GROUP: "a"})
+    friend = spinner(3, {IN_POSTS: "a"})
     assert together(node, first, friend) > 1.6
     node.stop(friend)
     assert together(node, first, spinner(3, {GROUP: "b"})) < 1.1
@@ -87,12 +89,14 @@ def test_the_cookie_is_there_from_the_start_and_reaches_execs(node, daemon, spin
 
 def test_the_go_koordlets_cookie_is_adopted_and_a_workloads_own_is_left(node, daemon, spinner):
     daemon.stop()
-    theirs, own = spinner(2, {GROUP: "a"}), spinner(3, {GROUP: "b"})
+    theirs = spinner(2, {GROUP: "a"})
+    own = spinner(3, {GROUP: "b"})
     left = cookies.Cookies().give(cookies.NEW, 0, threads(node, theirs.pod))
     private = cookies.Cookies().give(cookies.NEW, 0, [node.inspect(own)["pid"]])
     daemon.start("--reconcile-interval=1h")
 
     assert cookies_in(node, spinner(4, {GROUP: "a"}).pod) == cookies_in(node, theirs.pod) == {left}
     assert len(found := cookies_in(node, own.pod)) == 2
-    assert (private in found, 0 in found) == (True, False)
+    assert private in found
+    assert 0 not in found
     assert "keep a cookie that someone else gave them" in daemon.log()

@@ -61,9 +61,11 @@ def io_rates(cgroups, these, field, seconds=10):
         return int(re.search(rf"{disk} .*?{field}=(\d+)", cgroups.read(cgroup, "io.stat"))[1])
 
     time.sleep(3)
-    before, started = list(map(read, these)), time.monotonic()
+    before = list(map(read, these))
+    started = time.monotonic()
     time.sleep(seconds)
-    after, elapsed_s = list(map(read, these)), time.monotonic() - started
+    after = list(map(read, these))
+    elapsed_s = time.monotonic() - started
     return [(now - then) / elapsed_s for now, then in zip(after, before, strict=True)]
 
 
@@ -94,7 +96,8 @@ def test_the_example_holds_a_backup_back_and_is_undone(daemon, service, cgroups)
     daemon.stop()
     run("systemctl", "stop", "backup")
     assert not daemon.report("reset")["failed"]
-    assert (oom_score(), cgroups.read(web, "memory.min")) == ("0", "0")
+    assert oom_score() == "0"
+    assert cgroups.read(web, "memory.min") == "0"
     assert property_of("backup", "CPUWeight") == "[not set]"
     assert property_of("backup", "CPUQuotaPerSecUSec") == "infinity"
     assert "4194304" not in property_of("backup", "IOReadBandwidthMax")
@@ -173,9 +176,11 @@ def test_cold_pages_are_reclaimed_and_hot_ones_stay(daemon, service, cgroups):
     daemon.policy.write_text(slo(applications=[named("cache", "BE")], be=said))
     becomes(lambda: before - stat("anon") > 115 * MI, True, timeout_s=30)
     time.sleep(25)  # three more scans
-    taken, read_back = before - stat("anon"), stat("workingset_refault_anon") * 4096
+    taken = before - stat("anon")
+    read_back = stat("workingset_refault_anon") * 4096
     print(f"of 128 MiB cold and 64 hot, {taken / MI:.1f} went and {read_back / MI:.1f} came back")
-    assert (stat("anon") > 64 * MI, read_back < 6 * MI) == (True, True)
+    assert stat("anon") > 64 * MI
+    assert read_back < 6 * MI
     assert daemon.metric("koordlet_reclaimed_bytes_total", qos="BE") > 100 * MI
 
 
@@ -199,7 +204,8 @@ def test_sysctls_are_set_from_inside_the_unit_and_put_back(daemon):
     def read():
         return run("sysctl", "-n", "vm.min_free_kbytes", "vm.watermark_scale_factor").split()
 
-    before, nothing = read(), [{"name": "nothing"}]
+    before = read()
+    nothing = [{"name": "nothing"}]
     total_kib = int(Path("/proc/meminfo").read_text().split()[1])
     system = {"minFreeKbytesFactor": 100, "watermarkScaleFactor": 150}
     daemon.policy.write_text(slo(tunables=system, applications=nothing))

@@ -30,7 +30,8 @@ def test_a_pods_memory_lands_on_its_numa_node(daemon, cgroups):
     assert own == ("0-1", "4-5")[home["node"]]
 
     add_pod("cache", {}, SINGLE, containers=[container(resources={"limits": {"memory": "256Mi"}})])
-    cache, other = running("cache"), 1 - home["node"]
+    cache = running("cache")
+    other = 1 - home["node"]
     assert cgroups.read(cache.cgroup, "cpuset.mems.effective") == str(other)
     # From a CPU of the wrong node, where memory would otherwise follow.
     cache.shell(
@@ -39,7 +40,8 @@ def test_a_pods_memory_lands_on_its_numa_node(daemon, cgroups):
     shared = re.search(
         r"^shmem N0=(\d+) N1=(\d+)", cgroups.read(cache.cgroup, "memory.numa_stat"), re.M
     )
-    assert (int(shared[1 + other]), int(shared[1 + home["node"]])) == (32 * MI, 0)
+    assert int(shared[1 + other]) == 32 * MI
+    assert int(shared[1 + home["node"]]) == 0
     remove_pod("db")
     remove_pod("cache")
 
@@ -58,9 +60,11 @@ def nics(installed):
 def test_sr_iov_vfs_are_found_on_both_nodes(daemon, nics):
     for node, nic in enumerate(devices(daemon, "rdma")):
         card = Path(f"/sys/class/net/eth{1 - node}/device").resolve()
-        assert (nic["id"], nic["topology"]["nodeID"]) == (card.name, node)
+        assert nic["id"] == card.name
+        assert nic["topology"]["nodeID"] == node
         vfs = sorted(link.resolve().name for link in card.glob("virtfn*"))
-        assert ([vf["busID"] for vf in nic["vfGroups"][0]["vfs"]], len(vfs)) == (vfs, 2)
+        assert [vf["busID"] for vf in nic["vfGroups"][0]["vfs"]] == vfs
+        assert len(vfs) == 2
 
 
 def test_a_container_uses_an_injected_soft_roce_device(daemon, nics):

@@ -28,7 +28,8 @@ def loads(installed):
     run("sh", "-c", "mke2fs -qt ext4 -E lazy_itable_init=0,lazy_journal_init=0 /dev/vdb")
     run("mount", "/dev/vdb", "/mnt")
     gently = {"limits": {"cpu": "300m"}}
-    hot, cold = "dd if=/dev/zero of=/dev/null bs=64M", holding(128)[2]
+    hot = "dd if=/dev/zero of=/dev/null bs=64M"
+    cold = holding(128)[2]
     heap = f"taskset -c 0-3 {hot} & taskset -c 4-7 sh -c '{cold}'"
     files = (
         "cd /mnt; for n in 64 128; do dd if=/dev/zero of=$n bs=1M count=$n conv=fsync; done;"
@@ -66,7 +67,8 @@ def test_disk_io_numa_memory_and_perf_events(restart):
         return scrape().get("koordlet_container_disk_bytes_total", **labels)
 
     becomes(written, pytest.approx(192 * MI, rel=0.05))
-    name, heap = "koordlet_container_numa_memory_usage_bytes", {"container_name": "heap"}
+    name = "koordlet_container_numa_memory_usage_bytes"
+    heap = {"container_name": "heap"}
     spread = pytest.approx({"0": 64 * MI, "1": 128 * MI}, rel=0.05)
     becomes(lambda: scrape().by("numa_node_id", name, **heap), spread)
     becomes(
@@ -88,7 +90,8 @@ def scan(restart, mechanism):
     restart(f"cold-memory: {mechanism}", f"cold-age: {COLD_AGE_S}s", "scan-budget: 500m")
     becomes(lambda: cold(mechanism, "heap"), pytest.approx(128, rel=0.1), timeout_s=20)
     time.sleep(2 * COLD_AGE_S)  # and it was not just on its way to some other figure
-    heap, files = cold(mechanism, "heap"), cold(mechanism, "files", "cold_page_cache_bytes")
+    heap = cold(mechanism, "heap")
+    files = cold(mechanism, "files", "cold_page_cache_bytes")
     print(f"{mechanism}: {heap:.1f} MiB of heap and {files:.1f} MiB of files are cold")
     assert heap == pytest.approx(128, rel=0.1)
     assert cold(mechanism, "heap", "cold_page_cache_bytes") < 4

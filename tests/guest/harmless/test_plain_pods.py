@@ -128,7 +128,8 @@ def test_new_pods_start_as_they_did(daemon, without_the_daemon):
 def test_a_batch_pod_in_a_user_namespace_gets_its_limits(daemon, without_the_daemon):
     guest.create(a_pod("job", BE, batch(), **PODS["userns"]))
     _, quota, memory_limit, _ = guest.running("job", is_static=False).first_seen
-    assert (quota, memory_limit) == (50_000, 64 * MI)
+    assert quota == 50_000
+    assert memory_limit == 64 * MI
 
 
 def test_a_pod_with_burst_keeps_its_swap(daemon, without_the_daemon):

@@ -70,7 +70,8 @@ def test_a_service_expels_batch_work_from_its_sibling(policy, cgroups):
         becomes(lambda: cores(cgroups, *pair)[1] < 0.15, True)
         service, batch = cores(cgroups, *pair, seconds=5)
         print(f"the service keeps {service:.2f} of its CPU, and batch work {batch:.2f} of its own")
-        assert (service > 0.6, batch < 0.15) == (True, True)
+        assert service > 0.6
+        assert batch < 0.15
     finally:
         remove_pod("service")
         remove_pod("batch")
@@ -79,7 +80,8 @@ def test_a_service_expels_batch_work_from_its_sibling(policy, cgroups):
 def test_h24_batch_requests_stay_out_of_the_burstable_weight_and_the_kubelet_restarts(
     daemon, cgroups, web
 ):
-    tier, greedy = os.path.dirname(web.pod.cgroup), {"requests": {"cpu": "4"}}
+    tier = os.path.dirname(web.pod.cgroup)
+    greedy = {"requests": {"cpu": "4"}}
     becomes(lambda: cgroups.weight(tier), cgroups.kubelet_weight(256))
     add_pod("greedy", BE, containers=[container(resources=greedy)])
     job = running("greedy")

@@ -84,6 +84,7 @@ def test_cni_is_told_a_pods_vf_before_its_sandbox_exists(daemon):
     )
     running("roce")
     ids, had_sandbox = json.loads(Path("/run/asked").read_text())
-    assert (ids["roce-lab"], had_sandbox) == ([(card / "virtfn0").resolve().name], False)
+    assert ids["roce-lab"] == [(card / "virtfn0").resolve().name]
+    assert had_sandbox is False
     (nic,) = daemon.report("explain", "roce-lab")["deviceAllocated"]["rdma"]
     assert [vf["busID"] for vf in nic["extension"]["vfs"]] == ids["roce-lab"]

@@ -53,12 +53,11 @@ def test_a_labelled_container_gets_its_class_and_limits(daemon, cgroups, dockerd
     def values(cgroup):
         return cgroups.weight(cgroup), cgroups.quota_us(cgroup), cgroups.memory_limit(cgroup)
 
-    plain, job = start("plain", {}, "--cpus=2"), start("job", BE | batch(), "--cpus=2")
+    plain = start("plain", {}, "--cpus=2")
+    job = start("job", BE | batch(), "--cpus=2")
     becomes(lambda: values(job), (1, 50_000, 64 * MI))
-    assert (values(plain), daemon.report("explain", "docker/job")["qosClass"]) == (
-        (100, 200_000, None),
-        "BE",
-    )
+    assert values(plain) == (100, 200_000, None)
+    assert daemon.report("explain", "docker/job")["qosClass"] == "BE"
 
     docker("restart", "-t", "0", "job")
     becomes(lambda: values(job), (1, 50_000, 64 * MI))

@@ -38,11 +38,9 @@ json_values = st.recursive(
 def test_json_is_taken_as_the_release_posts_print_it(text):
     pod = a_pod(annotations={STATUS: text})
     (share,) = pod.placing.status.numa_node_resources
-    assert (str(pod.placing.status.cpuset), share.node, share.resources) == (
-        "4-7",
-        1,
-        {"memory": 8 << 30},
-    )
+    assert str(pod.placing.status.cpuset) == "4-7"
+    assert share.node == 1
+    assert share.resources == {"memory": 8 << 30}
     assert pod.warnings == ()
 
 
@@ -90,4 +88,5 @@ def test_whatever_a_tenant_writes_costs_only_a_short_warning(text):
 def test_a_list_too_long_to_total_in_a_hook_is_ignored():
     many = {f"c{n}": {"limits": {f"example.com/r{n}": 1}} for n in range(200)}
     pod = a_pod(annotations={SPEC: json.dumps({"containers": many})})
-    assert (pod.specs, "at most 100 containers" in pod.warnings[0]) == ((), True)
+    assert pod.specs == ()
+    assert "at most 100 containers" in pod.warnings[0]

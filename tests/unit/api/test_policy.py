@@ -21,7 +21,8 @@ metadata:
 def test_the_clean_file():
     policy = parse_policy(CLEAN.encode())
     assert policy.slo.resource_used_threshold_with_be.cpu_suppress_threshold_percent == 65
-    assert (str(policy.reservation.reserved_cpus), policy.warnings) == ("0-1", ())
+    assert str(policy.reservation.reserved_cpus) == "0-1"
+    assert policy.warnings == ()
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,9 @@ def test_the_configmap_is_layered_by_the_nodes_labels(pool, idle):
     text = (ROOT / "examples/slo-controller-config.yaml").read_text()
     policy = parse_policy(text.replace("pool: frontend", f"pool: {pool}").encode())
     cpu_qos = policy.slo.resource_qos_strategy.be_class.cpu_qos
-    assert (cpu_qos.enable, cpu_qos.sched_idle, policy.warnings) == (True, idle, ())
+    assert cpu_qos.enable is True
+    assert cpu_qos.sched_idle == idle
+    assert policy.warnings == ()
 
 
 @pytest.mark.parametrize("name", ["examples/node-slo.yaml", "systemd/slo.yaml"])

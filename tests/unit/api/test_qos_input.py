@@ -53,7 +53,8 @@ spec:
   extensions: {koordlet: {resourceUsedThresholdWithBE: {cpuSuppressWaitPercent: 5}}}
 """
     said = parse_policy(text).slo.thresholds
-    assert (said.enable, said.cpu_suppress_wait_percent) == (True, 5)
+    assert said.enable is True
+    assert said.cpu_suppress_wait_percent == 5
 
 
 @pytest.mark.parametrize(
@@ -74,14 +75,17 @@ spec:
 def test_a_bad_annotation_costs_only_itself(notes, message):
     warnings = []
     asks = read_asks({}, notes | asking(eviction_priority=7), warnings)
-    assert (asks.eviction_priority, len(asks.rejected), message in warnings[0]) == (7, 1, True)
+    assert asks.eviction_priority == 7
+    assert len(asks.rejected) == 1
+    assert message in warnings[0]
 
 
 def test_a_bad_edit_leaves_the_earlier_value_and_removal_does_not():
     pod = a_pod(annotations=asking(oom_score_adj=5))
     for text in ("5000", "many"):
         pod = informed(pod, a_pod(annotations=asking(oom_score_adj=text)))
-        assert (pod.asks.oom_score, len(pod.warnings)) == (5, 1)
+        assert pod.asks.oom_score == 5
+        assert len(pod.warnings) == 1
     assert informed(pod, a_pod()).asks.oom_score is None
 
 
@@ -105,8 +109,6 @@ def test_where_a_host_application_is(said, cgroup, problem):
     (found,) = applications_on(
         a_node(slo(applications=[said | {"name": "x"}]), state={"units": units})
     )
-    assert (found.cgroup, problem in found.problem, bool(found.problem)) == (
-        cgroup,
-        True,
-        bool(problem),
-    )
+    assert found.cgroup == cgroup
+    assert problem in found.problem
+    assert bool(found.problem) == bool(problem)

@@ -13,10 +13,14 @@ ids = st.frozensets(st.integers(0, 800))
 
 @given(ids, ids)
 def test_a_cpuset_behaves_like_a_set(one, other):
-    a, b = CpuSet.of(one), CpuSet.of(other)
+    a = CpuSet.of(one)
+    b = CpuSet.of(other)
     assert list(CpuSet.parse(str(a))) == sorted(one)
-    assert (set(a | b), set(a & b), set(a - b)) == (one | other, one & other, one - other)
-    assert (a <= b, len(a)) == (one <= other, len(one))
+    assert set(a | b) == one | other
+    assert set(a & b) == one & other
+    assert set(a - b) == one - other
+    assert (a <= b) == (one <= other)
+    assert len(a) == len(one)
 
 
 def test_a_cpuset_is_written_as_the_kernel_writes_it():

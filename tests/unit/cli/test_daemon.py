@@ -32,7 +32,8 @@ def shared_cpus(daemon):
 )
 def test_an_expected_error_is_one_line(stopped, words, status, cause):
     done = stopped.command(*words)
-    assert (done.returncode, done.stderr.count("\n")) == (status, 1)
+    assert done.returncode == status
+    assert done.stderr.count("\n") == 1
     assert cause in done.stderr
 
 
@@ -45,7 +46,8 @@ def test_a_bad_policy_stops_start_up(stopped):
 
 def test_a_second_daemon_refuses_to_start(daemon):
     done = daemon.command("run")
-    assert (done.returncode, f"pid {daemon.process.pid}" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert f"pid {daemon.process.pid}" in done.stderr
     assert daemon.report("doctor")["daemon"]["running"]
     assert stat.S_IMODE((daemon.state_dir / "control.sock").stat().st_mode) == 0o600
 
@@ -112,7 +114,8 @@ def test_http_serves_three_routes_and_no_pods_details(daemon):
 def test_json_logs(stopped):
     stopped.start("--log-format=json", "-logtostderr", ready=False).stop()
     records = [json.loads(line) for line in stopped.log().splitlines()]
-    assert (records[0]["level"], "--logtostderr" in records[0]["message"]) == ("warning", True)
+    assert records[0]["level"] == "warning"
+    assert "--logtostderr" in records[0]["message"]
 
 
 @pytest.fixture

@@ -72,7 +72,8 @@ def test_batch_pods_that_suppression_starves_are_evicted_unless_the_runtime_refu
     becomes(
         lambda: stopped.log().count("not evicted, though batch pods may use 400m of the 8000m"), 2
     )
-    assert ("no CRI socket found" in stopped.log(), evictions(stopped)) == (True, [])
+    assert "no CRI socket found" in stopped.log()
+    assert evictions(stopped) == []
 
 
 def test_cold_memory_is_asked_back_only_from_the_class_that_allows_it(stopped, cgroups, start):
@@ -97,7 +98,8 @@ def test_plan_shows_pods_applications_and_what_is_steered():
     words = [*COMMAND, "plan", *(ROOT / "examples" / name for name in files)]
     report = json.loads(run(*words, "-o", "json"))
     web, backup = (one["cgroup"] for one in report["hostApplications"])
-    assert (web["memory.min"], backup["io.max /dev/vdb rbps"]) == (str(256 * MI), "4194304")
+    assert web["memory.min"] == str(256 * MI)
+    assert backup["io.max /dev/vdb rbps"] == "4194304"
     assert report["node"]["/system.slice"] == {"memory.min": str(256 * MI)}
     assert "held by cfsQuota" in report["steered"][0]
     assert "host application backup:" in run(*words)
@@ -110,7 +112,8 @@ def test_a_service_bursts_whichever_of_its_quotas_runs_out(stopped, runtime, cgr
     put_machine(stopped.home / "proc")
     stopped.slo_file.write_text(slo(burst={"policy": "cfsQuotaBurstOnly"}))
     pod = sandbox("web", LS, parent="/kubepods/burstable/podweb")
-    main, seconds = container(pod, quota=20_000), count(1)
+    main = container(pod, quota=20_000)
+    seconds = count(1)
     cgroups.set(cgroups.make(main.linux.cgroups_path), "cpu.max", "20000 100000")
     stopped.start(*QUICK, ready=False)
     runtime.accept()

@@ -75,8 +75,10 @@ def test_the_kubelets_flags_beat_its_drop_ins_which_beat_its_file(tmp_path):
     line = "--config /etc/k/config.json --config-dir=/etc/k/d --rotate-certificates"
     line += " --topology-manager-policy=single-numa-node --system-reserved cpu=500m,memory=1Gi"
     config = kubelet.config_of(dict(parse_flags(line.split())), tmp_path / "7/root")
-    assert (config.numa_policy, config.numa_per_pod) == (NumaPolicy.SINGLE_NODE, True)
-    assert (config.static_cpus, config.reserved_millis) == (True, 1500)
+    assert config.numa_policy == NumaPolicy.SINGLE_NODE
+    assert config.numa_per_pod is True
+    assert config.static_cpus is True
+    assert config.reserved_millis == 1500
 
 
 @pytest.fixture
@@ -102,11 +104,9 @@ def test_drop_ins_are_merge_patches_in_lexical_order(tmp_path, root):
     put(root / "d/20/more.conf", "cpuManagerPolicyOptions: {other: 'true'}\nreservedSystemCPUs: 2")
     put(root / "d/30.conf.bak", "cpuManagerPolicy: none")
     config, _ = discovered(root)
-    assert (config.static_cpus, config.full_cores_only, str(config.reserved_cpus)) == (
-        True,
-        True,
-        "2",
-    )
+    assert config.static_cpus is True
+    assert config.full_cores_only is True
+    assert str(config.reserved_cpus) == "2"
 
 
 @pytest.mark.parametrize(("name", "unit"), [("k3s-server", "k3s"), ("k3s-agent", "k3s-agent")])
@@ -120,8 +120,10 @@ def test_k3s_has_its_kubelets_settings_in_four_places(tmp_path, root, name, unit
     command = f"ExecStartPre=/sbin/modprobe\nExecStart=/bin/k3s \\\n    server \\\n\t{flag} \\\n\n"
     put(root / f"etc/systemd/system/{unit}.service", command)
     config, _ = discovered(root)
-    assert (config.static_cpus, str(config.reserved_cpus)) == (True, "3")
-    assert (config.numa_policy, config.numa_per_pod) == (NumaPolicy.BEST_EFFORT, True)
+    assert config.static_cpus is True
+    assert str(config.reserved_cpus) == "3"
+    assert config.numa_policy == NumaPolicy.BEST_EFFORT
+    assert config.numa_per_pod is True
 
 
 def test_checkpoints_follow_the_root_dir_but_for_the_device_plugins(tmp_path, root):
@@ -143,7 +145,5 @@ def test_in_a_pod_koordinators_mounts_are_the_defaults(monkeypatch, has_mounts):
     found = given.state_dir, given.nri_socket, given.sys_root_dir
     theirs = "/host-var-run-koordlet/state", "/host-run/nri/nri.sock", "/mine"
     ours = "/var/lib/koordlet", "/var/run/nri/nri.sock", "/mine"
-    assert (tuple(map(str, found)), given.has_cluster) == (
-        theirs if has_mounts else ours,
-        has_mounts,
-    )
+    assert tuple(map(str, found)) == (theirs if has_mounts else ours)
+    assert given.has_cluster == has_mounts

@@ -31,7 +31,8 @@ def minors(planned, kind="gpu"):
 
 def test_the_numa_examples(plan):
     status, pods = plan(SMALL, EXAMPLES / "pods/numa.yaml")
-    assert (status, [pod["warnings"] for pod in pods.values()]) == (0, [[]] * 3)
+    assert status == 0
+    assert [pod["warnings"] for pod in pods.values()] == [[]] * 3
     assert [nodes(pods[name]) for name in ("cache", "database", "solver")] == [[0], [1], [0, 1]]
     assert pods["cache"]["containers"][0]["cgroup"] == {"cpuset.cpus": "0-31"}
     assert minors(pods["solver"]) == [0]
@@ -64,19 +65,24 @@ def test_the_numa_examples(plan):
 def test_a_node_labelled_single_numa_node_refuses_33_cpus(plan):
     label = node_labels(numa_topology_policy="SingleNUMANode")
     status, pods = plan(SMALL, label, pod("fits", {"cpu": 32}), pod("wide", {"cpu": 33}))
-    assert (status, nodes(pods["fits"]), pods["wide"]["admitted"]) == (1, [0], False)
+    assert status == 1
+    assert nodes(pods["fits"]) == [0]
+    assert pods["wide"]["admitted"] is False
     assert "NUMA node 1 has cpu 32" in pods["wide"]["reason"]
 
 
 def test_the_training_examples(plan):
     status, pods = plan(LARGE, EXAMPLES / "pods/training.yaml")
-    assert (status, list(map(minors, pods.values()))) == (0, [[0, 1], [2, 3], [4, 5, 6, 7]])
-    assert (nodes(pods["aligned"]), "cpuset" in pods["aligned"]["resourceStatus"]) == ([0], False)
+    assert status == 0
+    assert list(map(minors, pods.values())) == [[0, 1], [2, 3], [4, 5, 6, 7]]
+    assert nodes(pods["aligned"]) == [0]
+    assert "cpuset" not in pods["aligned"]["resourceStatus"]
 
 
 def test_the_inference_examples(plan):
     status, pods = plan(LARGE, EXAMPLES / "pods/inference.yaml")
-    assert (status, list(map(minors, pods.values()))) == (0, [[0], [1], [2], [2]])
+    assert status == 0
+    assert list(map(minors, pods.values())) == [[0], [1], [2], [2]]
     assert pods["gpu-direct"]["deviceAllocated"]["rdma"] == [
         {
             "minor": 0,
@@ -165,12 +171,14 @@ def test_what_a_topology_report_says_of_the_kubelet_counts(plan):
     node = SMALL.read_text().replace("  annotations:\n", notes, 1)
     node = node.replace("[None]", "[SingleNUMANodeContainerLevel]")
     planned = plan(node, pod("db", {"cpu": 2}, LSR))[1]["db"]
-    assert (planned["resourceStatus"]["cpuset"], nodes(planned)) == ("2-3", [0])
+    assert planned["resourceStatus"]["cpuset"] == "2-3"
+    assert nodes(planned) == [0]
 
 
 def test_with_no_topology_the_node_is_this_machine(plan, stopped):
     status, pods = plan(pod("db", {"cpu": 4}, LSR), pod("gpu", {"gpu": 1}), flags=stopped.flags)
-    assert (status, pods["db"]["resourceStatus"]) == (1, {"cpuset": "0-3"})
+    assert status == 1
+    assert pods["db"]["resourceStatus"] == {"cpuset": "0-3"}
     assert "this node has no GPU" in pods["gpu"]["reason"]
     assert not stopped.state_dir.exists()
 
@@ -197,7 +205,9 @@ def test_with_no_topology_the_node_is_this_machine(plan, stopped):
 )
 def test_bad_input_is_one_line_with_its_place(plan, files, error):
     status, message = plan(*files)
-    assert (status, message.count("\n"), error in message) == (2, 1, True)
+    assert status == 2
+    assert message.count("\n") == 1
+    assert error in message
 
 
 def test_over_several_nodes_each_pod_is_placed_and_the_other_nodes_are_explained(plan):
@@ -208,8 +218,11 @@ def test_over_several_nodes_each_pod_is_placed_and_the_other_nodes_are_explained
         SMALL, LARGE, *files, cordoned, owner, pod("wide", {"gpu": 400}), pod("vast", {"gpu": 800})
     )
     (held,) = plan.report["reservations"]
-    assert (status, held["node"], held["resourceStatus"]["cpuset"]) == (1, "4-gpu-server", "0-7")
-    assert (pods["owner"]["node"], pods["owner"]["reservation"]) == ("4-gpu-server", "inference")
+    assert status == 1
+    assert held["node"] == "4-gpu-server"
+    assert held["resourceStatus"]["cpuset"] == "0-7"
+    assert pods["owner"]["node"] == "4-gpu-server"
+    assert pods["owner"]["reservation"] == "inference"
     assert pods["owner"]["resourceStatus"]["cpuset"] == "0-3"
     assert pods["owner"]["passedOver"]["8-gpu-server"].startswith("it scores 0.")
     assert pods["wide"]["node"] == "8-gpu-server"
@@ -218,7 +231,8 @@ def test_over_several_nodes_each_pod_is_placed_and_the_other_nodes_are_explained
         "wanted koordinator.sh/gpu-core 400, and 300 is left",
         "cordoned": "its taint node.kubernetes.io/unschedulable:NoSchedule is not tolerated",
     }
-    assert (pods["vast"]["admitted"], len(pods["vast"]["passedOver"])) == (False, 3)
+    assert pods["vast"]["admitted"] is False
+    assert len(pods["vast"]["passedOver"]) == 3
 
 
 def test_over_several_nodes_running_pods_count_and_are_not_placed_again(plan):
@@ -240,5 +254,6 @@ def test_any_name_prints_in_an_ascii_locale(tmp_path):
 
 def test_all_the_cluster_examples_can_be_given_at_once(plan):
     status, pods = plan(LARGE, EXAMPLES / "cluster", pod("p", {"cpu": 1}))
-    assert (status, pods["p"]["node"]) == (0, "8-gpu-server")
+    assert status == 0
+    assert pods["p"]["node"] == "8-gpu-server"
     assert any("DeschedulerConfiguration is skipped" in one for one in plan.report["warnings"])

@@ -133,7 +133,8 @@ def test_too_many_replicas_are_refused_at_once(plan):
 def test_another_projects_kind_is_skipped(plan, api_version, kind):
     other = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "x"}, "spec": {"a": 1}}
     status, pods = plan(NODE, json.dumps(other), json.dumps(pod("p")))
-    assert (status, list(pods)) == (0, ["p"])
+    assert status == 0
+    assert list(pods) == ["p"]
     assert plan.report["warnings"] == [f"standard input: {kind} x is skipped: it has no pods"]
 
 
@@ -167,7 +168,8 @@ def test_the_node_object_says_which_resources_there_are(plan, resource):
         return json.dumps({"kind": "Node", "status": {"allocatable": {name: 7}}})
 
     status, pods = plan(NODE, node_with(resource), asking_for(resource))
-    assert (status, pods["p"]["warnings"]) == (0, [])
+    assert status == 0
+    assert pods["p"]["warnings"] == []
     assert plan(NODE, node_with("cpu"), asking_for(resource))[0] == 1
 
 

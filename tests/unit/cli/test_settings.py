@@ -17,8 +17,11 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
     environ = {"KOORDLET_STATE_DIR": "/variable", "KOORDLET_SLO_FILE": "/variable"}
     given, warnings = settings.load({"state-dir": "/flag"}, config, environ)
 
-    assert (str(given.state_dir), str(given.slo_file)) == ("/flag", "/variable")
-    assert (given.addr, given.reconcile_interval, given.cede) == (("", 1), 90, {"cpu.quota"})
+    assert str(given.state_dir) == "/flag"
+    assert str(given.slo_file) == "/variable"
+    assert given.addr == ("", 1)
+    assert given.reconcile_interval == 90
+    assert given.cede == {"cpu.quota"}
     assert not given.feature_gates.allow("CoreSched")
     assert warnings == [f"{config}: dry-rum: unknown key, ignored; did you mean dry-run?"]
 

@@ -36,7 +36,8 @@ def test_profiles_match_by_both_selectors_and_by_chance_in_name_order():
         matched = profiles.matching(every, pod("p", {}, labels), namespace, lambda: roll)
         return "".join(one.name for one in matched)
 
-    assert (names({"app": "x"}, {"team": "y"}, 29), names({}, {}, 30)) == ("abcd", "c")
+    assert names({"app": "x"}, {"team": "y"}, 29) == "abcd"
+    assert names({}, {}, 30) == "c"
     with pytest.raises(InputError, match=r"spec\.probability: expected from 0 to 100"):
         profile(probability=101)
 
@@ -69,7 +70,8 @@ def test_a_profiles_fields_apply_in_order():
     got = profiles.applied(said, pod("p", {}), CLASSES)
     assert got["metadata"]["labels"] == {"tier": "low-x", "copy": "low", QOS: "BE"}
     assert got["metadata"]["annotations"] == {"note": "n", "other": "n"}
-    assert (got["spec"]["priority"], got["spec"]["preemptionPolicy"]) == (7000, "Never")
+    assert got["spec"]["priority"] == 7000
+    assert got["spec"]["preemptionPolicy"] == "Never"
     with pytest.raises(RefusedError, match="ClusterColocationProfile p: no PriorityClass mid"):
         profiles.applied(said, pod("p", {}), {})
 
@@ -103,7 +105,8 @@ def test_respelling_devices_changes_no_request_and_can_be_done_twice():
 )
 def test_validation(whole, words):
     objections = "; ".join(validation.objections_to_new(whole))
-    assert (words in objections, bool(objections)) == (True, bool(words)), objections
+    assert words in objections, objections
+    assert bool(objections) == bool(words), objections
 
 
 def test_a_strategic_merge_joins_lists_by_their_keys():
@@ -141,7 +144,8 @@ def node(cpu, **notes):
 def test_amplification(before, incoming, cpu, raw):
     got = amplification.amplified(incoming, node(before))
     saved = json.loads(got["metadata"].get("annotations", {}).get(RAW, "{}"))
-    assert (got["status"]["allocatable"]["cpu"], saved.get("cpu")) == (cpu, raw)
+    assert got["status"]["allocatable"]["cpu"] == cpu
+    assert saved.get("cpu") == raw
 
 
 def test_an_operators_own_ratio_is_left_alone():
@@ -157,7 +161,8 @@ def test_an_operators_own_ratio_is_left_alone():
 
 
 def test_certificates_are_renewed_only_as_far_as_they_must_be():
-    now, hosts = datetime(2030, 1, 1, tzinfo=UTC), ["a.svc", "127.0.0.1"]
+    now = datetime(2030, 1, 1, tzinfo=UTC)
+    hosts = ["a.svc", "127.0.0.1"]
     first = certificates.renewed({}, hosts, now)
 
     def changed(files, hosts, days=0):

@@ -37,7 +37,8 @@ def promised(paper, whole):
 
 
 def test_a_promise_holds_until_it_is_withdrawn_kept_or_has_long_been_unlisted():
-    paper, everything = Paper(a=(16, 4)), partial(pod, requests={GPU: 400})
+    paper = Paper(a=(16, 4))
+    everything = partial(pod, requests={GPU: 400})
     promise = promised(paper, everything("p"))
     assert paper.refusal(everything("q"))
     paper.books.withdraw("p", promise)
@@ -93,7 +94,8 @@ def test_a_malformed_report_costs_only_the_pods_that_need_it():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_mix_of_missing_reports_policies_and_forged_results_raises(seed):
-    rng, prefix = random.Random(seed), "node.koordinator.sh/"
+    rng = random.Random(seed)
+    prefix = "node.koordinator.sh/"
     policies = [
         {},
         {f"{prefix}cpu-bind-policy": "FullPCPUsOnly"},
@@ -108,7 +110,8 @@ def test_no_mix_of_missing_reports_policies_and_forged_results_raises(seed):
     for name in map(str, range(12)):
         *reports, node = fleet.node(name, 16, 4, labels=rng.choice(policies))
         nodes[name] = [*rng.sample(reports, rng.randrange(3)), node]
-    paper, outcomes = Paper(**nodes), set()
+    paper = Paper(**nodes)
+    outcomes = set()
     for step in range(30):
         squatter = pod(
             f"s{step}", {"cpu": "500m"}, LSR, rng.choice(forged), nodeName=rng.choice([*nodes])
@@ -171,7 +174,8 @@ def test_of_many_nodes_only_the_best_go_back_to_the_scheduler(config, spec, expe
     }
     for n in range(120, 130):
         nodes[f"n{n}"][0]["spec"] = {"taints": [{"key": "going", "effect": "PreferNoSchedule"}]}
-    books, asking = Paper(config, **nodes).books, listed(pod("p", {"cpu": 1}, **spec))
+    books = Paper(config, **nodes).books
+    asking = listed(pod("p", {"cpu": 1}, **spec))
     kept = books.shortlist(asking, books.table(asking, nodes), list(nodes))
     assert set(kept) == {f"n{n}" for n in expected}
 
@@ -201,7 +205,8 @@ def outline(verdicts):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_nothing_is_given_twice_and_a_new_leader_judges_as_the_old_one(seed):
-    rng, shapes = random.Random(seed), {"a": (16, 4), "b": (32, 8)}
+    rng = random.Random(seed)
+    shapes = {"a": (16, 4), "b": (32, 8)}
     paper = Paper(**shapes)
     for step in range(120):
         whole = drawn(rng, f"n{step}")

@@ -36,7 +36,8 @@ class Scene:
             whole = reservation("room", {"cpu": 2})
             whole["metadata"] |= {"uid": "room", "creationTimestamp": stamp(NOW_S)}
             town.books.set_reservation("room", applicant := read_reservation(whole))
-        self.winner, self.evicted = applicant.uid, []
+        self.winner = applicant.uid
+        self.evicted = []
         self.after_trial = self.before_eviction = self.after_eviction = lambda: None
 
         waiting = WaitingRoom(town, self, metrics := Metrics())
@@ -77,7 +78,8 @@ def scene(request):
 def test_nobody_takes_the_room_of_a_victim_that_goes_at_once(scene):
     scene.after_eviction = lambda: scene.town.schedule("rival")
     scene.preempt()
-    assert (scene.evicted, scene.town.bound()) == (["low"], set())
+    assert scene.evicted == ["low"]
+    assert scene.town.bound() == set()
     assert set(scene.town.books.occupancy("only").tenants) <= {scene.winner}
     assert scene.town.books.home_of(scene.winner) == "only"
 
@@ -89,12 +91,14 @@ def test_room_that_is_taken_during_the_trial_is_not_promised_again(scene):
 
     scene.after_trial = swap
     scene.preempt()
-    assert (scene.evicted, set(scene.town.books.tenants("only"))) == ([], {"rival"})
+    assert scene.evicted == []
+    assert set(scene.town.books.tenants("only")) == {"rival"}
     assert not scene.town.books.home_of(scene.winner)
 
     scene.after_trial = lambda: None
     scene.preempt()
-    assert (scene.evicted, scene.town.books.home_of(scene.winner)) == (["rival"], "only")
+    assert scene.evicted == ["rival"]
+    assert scene.town.books.home_of(scene.winner) == "only"
 
 
 def test_no_room_is_kept_if_the_victim_stays_after_all(scene):
@@ -105,4 +109,5 @@ def test_no_room_is_kept_if_the_victim_stays_after_all(scene):
     scene.preempt()
     assert set(scene.town.books.tenants("only")) == {"low"}
     assert not scene.town.books.home_of(scene.winner)
-    assert (scene.evictions.going, set(scene.evictions.spared)) == (set(), {"low"})
+    assert scene.evictions.going == set()
+    assert set(scene.evictions.spared) == {"low"}

@@ -40,7 +40,8 @@ def test_one_nodes_fault_leaves_the_others_open(town, monkeypatch):
     failing_if(monkeypatch, fitting, "try_on", lambda node, *_: node.site.name == "a")
     town.pod("p", 1)
     assert town.schedule("p")
-    assert (town.books.home_of("p"), town.reported) == ("b", ["judging the node a"])
+    assert town.books.home_of("p") == "b"
+    assert town.reported == ["judging the node a"]
 
 
 def test_one_gangs_fault_leaves_the_turn_to_the_next(town, monkeypatch):
@@ -48,7 +49,8 @@ def test_one_gangs_fault_leaves_the_turn_to_the_next(town, monkeypatch):
     gang(town, "first", 1, 1)
     gang(town, "second", 2, 1)
     town.wait()
-    assert (in_turn(town), town.reported) == ({"default/second"}, ["gang default/first"])
+    assert in_turn(town) == {"default/second"}
+    assert town.reported == ["gang default/first"]
 
 
 def test_one_objects_fault_leaves_the_rest_of_a_list():

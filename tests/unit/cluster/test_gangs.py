@@ -22,7 +22,9 @@ def sizes(town):
 @settings(max_examples=40)
 @given(st.integers(0, 10**6))
 def test_gangs_start_whole_and_all_get_their_turn_in_whatever_order_pods_are_tried(seed):
-    chance, town, wanted = random.Random(seed), Town(a=8, b=8), {}
+    chance = random.Random(seed)
+    town = Town(a=8, b=8)
+    wanted = {}
     for name in "uvwx":
         cpus = chance.choice((2, 4))
         wanted[name] = chance.randint(1, 16 // cpus)
@@ -50,7 +52,9 @@ def test_gangs_start_whole_and_all_get_their_turn_in_whatever_order_pods_are_tri
                     town.set_pod(f"{name}.{n}", None)
         if not town.records:
             break
-    assert (town.records, town.roll.gangs, town.books.promises) == ({}, {}, {})
+    assert town.records == {}
+    assert town.roll.gangs == {}
+    assert town.books.promises == {}
 
 
 def test_one_that_has_had_its_turn_goes_behind_those_that_have_not():
@@ -58,7 +62,8 @@ def test_one_that_has_had_its_turn_goes_behind_those_that_have_not():
     gang(town, "first", 2, 4)
     town.wait(5)
     gang(town, "second", 2, 4)
-    assert (town.schedule("first.0"), town.schedule("second.0")) == (True, False)
+    assert town.schedule("first.0") is True
+    assert town.schedule("second.0") is False
     town.wait(21)  # the scheduler never came back with the other
     assert town.books.promises == {}
     assert "found no node for 1 of its pods" in town.objection(town.records["first.0"]).cause
@@ -117,12 +122,14 @@ def test_a_member_may_preempt_only_if_the_whole_gang_could_then_start():
 
 
 def test_a_stand_in_and_a_pod_that_has_left_its_gang_go_alone():
-    town, team = Town(a=8), {keys.QUOTA_NAME: "team"}
+    town = Town(a=8)
+    team = {keys.QUOTA_NAME: "team"}
     town.add(fleet.quota("team", {}, {"cpu": 8}))
     town.pod("stand-in", 0, {keys.POD_GROUP: "job", keys.STANDS_FOR: "uid"})
     town.pod("p", 1, team | {keys.POD_GROUP: "job"})
     town.wait()
-    assert (town.schedule("stand-in"), town.schedule("p")) == (True, False)
+    assert town.schedule("stand-in") is True
+    assert town.schedule("p") is False
     town.pod("p", 1, team)
     assert town.schedule("p")
 
@@ -148,7 +155,8 @@ def test_a_gang_of_another_scheduler_takes_no_turn():
 
 
 def test_a_namespace_whose_gangs_stall_goes_behind_the_others():
-    town, urgent = Town(a=8), {keys.SUB_PRIORITY: "9999"}
+    town = Town(a=8)
+    urgent = {keys.SUB_PRIORITY: "9999"}
     for n in range(9):
         of_namespace(town, "greedy", f"s{n}", 1, 1, labels=urgent)
     gang(town, "job", 2, 1)
@@ -159,7 +167,8 @@ def test_a_namespace_whose_gangs_stall_goes_behind_the_others():
 
 
 def test_a_long_waiting_time_holds_only_while_no_other_namespace_waits():
-    town, for_ever = Town(a=8), {keys.GANG_MODE: "NonStrict", keys.GANG_WAIT: "9999h"}
+    town = Town(a=8)
+    for_ever = {keys.GANG_MODE: "NonStrict", keys.GANG_WAIT: "9999h"}
     of_namespace(town, "greedy", "huge", 2, 8, for_ever)
     town.wait()
     town.wait(1000)

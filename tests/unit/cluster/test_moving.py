@@ -49,7 +49,9 @@ class Field:
     """Bare pods on nodes of 100 CPUs, and what each uses."""
 
     def __init__(self, balance, nodes, **overall):
-        self.town, self.uses, self.streaks = Town(**dict.fromkeys(nodes, 100)), {}, {}
+        self.town = Town(**dict.fromkeys(nodes, 100))
+        self.uses = {}
+        self.streaks = {}
         self.config = parsed({"evictAllBarePods": True}, balance, **overall)
 
     def add(self, name, node, cpus, **spec):
@@ -94,7 +96,8 @@ def test_the_smallest_pod_that_cures_scores_highest_and_then_the_largest_that_do
 @settings(max_examples=40)
 @given(st.integers(0, 10**6), st.booleans())
 def test_a_rebalanced_cluster_stops_moving(seed, by_deviation):
-    chance, nodes = random.Random(seed), [f"n{n}" for n in range(6)]
+    chance = random.Random(seed)
+    nodes = [f"n{n}" for n in range(6)]
     said = {
         "highThresholds": {"cpu": 10},
         "lowThresholds": {"cpu": 10},
@@ -110,7 +113,8 @@ def test_a_rebalanced_cluster_stops_moving(seed, by_deviation):
     limit = sum(map(field.load, nodes)) / 6 + 10_000 if by_deviation else 60_000
     moved = set()
     while moves := field.look():
-        assert (len(moves) <= 3, moved & moves.keys()) == (True, set())
+        assert len(moves) <= 3
+        assert moved & moves.keys() == set()
         moved |= moves.keys()
         for name, target in moves.items():
             field.town.land(name, target)
@@ -152,14 +156,18 @@ def test_pools_are_balanced_apart_and_too_few_targets_stop_it():
 @settings(max_examples=40)
 @given(st.integers(0, 10**6))
 def test_no_cap_is_ever_passed(seed):
-    chance, town = random.Random(seed), Town()
+    chance = random.Random(seed)
+    town = Town()
     caps = {"Globally": chance.randint(1, 6), "PerNode": chance.randint(1, 3)}
     caps |= {"PerNamespace": chance.randint(1, 4), "PerWorkload": chance.randint(1, 3)}
     said = {f"maxMigrating{name}": cap for name, cap in caps.items()}
     args = parsed(said | {"maxUnavailablePerWorkload": "40%"}).migration
-    workloads, waiting, running = Workloads(town.records, town.controlled), [], []
+    workloads = Workloads(town.records, town.controlled)
+    waiting = []
+    running = []
     for n in range(32):
-        pod, owner = fleet.pod(f"p{n}", {"cpu": 1}), f"w{n % 4}"
+        pod = fleet.pod(f"p{n}", {"cpu": 1})
+        owner = f"w{n % 4}"
         pod["metadata"]["namespace"] = f"ns{n % 2}"
         status = READY if n > 2 else {}
         record = record_of(pod, f"n{chance.randrange(4)}", owner=("ReplicaSet", owner), **status)
@@ -189,7 +197,8 @@ def test_no_cap_is_ever_passed(seed):
 
 
 def test_of_equal_pods_the_newest_job_goes_first():
-    town, args = Town(), parsed({"evictAllBarePods": True}).migration
+    town = Town()
+    args = parsed({"evictAllBarePods": True}).migration
     workloads = Workloads(town.records, town.controlled)
     records = {age: record_of(fleet.pod(f"p{age}", {}), "node") for age in (20, 5, 9)}
     pleas = [(job_for(record, age), record) for age, record in records.items()]

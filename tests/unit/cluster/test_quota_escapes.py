@@ -94,10 +94,8 @@ def test_who_may_name_a_quota(notes, namespace, label, cause):
 
 
 def test_a_running_pod_stays_charged_and_cannot_change_its_quota():
-    town, whole = (
-        Town(a=8),
-        in_namespace("other", fleet.pod("p", {"cpu": 1}, of("q"), nodeName="a")),
-    )
+    town = Town(a=8)
+    whole = in_namespace("other", fleet.pod("p", {"cpu": 1}, of("q"), nodeName="a"))
     town.add(fleet.quota("q", {}, {"cpu": 4}))
     town.set_pod("p", record_of(whole, "a"))
     assert used(town, "q") == {"cpu": "1"}
@@ -116,10 +114,13 @@ def test_a_resize_is_charged_before_the_watch_shows_it():
         town.pod(name, 2, of("q"))
         town.schedule(name)
     assert resize("a", 12) == "its quota is short: q uses cpu 4 of its max 6, and 10 more is wanted"
-    assert (resize("b", 4, is_dry_run=True), used(town, "q")) == ("", {"cpu": "4"})
-    assert (resize("a", 4), used(town, "q")) == ("", {"cpu": "6"})
+    assert resize("b", 4, is_dry_run=True) == ""
+    assert used(town, "q") == {"cpu": "4"}
+    assert resize("a", 4) == ""
+    assert used(town, "q") == {"cpu": "6"}
     assert "is short" in resize("b", 4)
-    assert (resize("b", 1), used(town, "q")) == ("", {"cpu": "6"})
+    assert resize("b", 1) == ""
+    assert used(town, "q") == {"cpu": "6"}
     town.wait(6)  # another webhook has refused it
     assert used(town, "q") == {"cpu": "4"}
 

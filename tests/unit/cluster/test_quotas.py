@@ -70,7 +70,8 @@ def test_shares_never_exceed_the_total_or_a_request_and_nothing_wanted_lies_idle
 def grow(chance, parent, least, depth):
     """A valid tree."""
     for n in range(chance.randint(1, 3)):
-        own, name = chance.randint(0, least), f"{parent or 'q'}-{n}"
+        own = chance.randint(0, least)
+        name = f"{parent or 'q'}-{n}"
         least -= own
         is_parent = depth > 0 and chance.random() < 0.6
         labels = (PARENT if is_parent else {}) | {keys.QUOTA_LENDS: str(chance.random() < 0.8)}
@@ -82,10 +83,12 @@ def grow(chance, parent, least, depth):
 @settings(max_examples=40)
 @given(st.integers(0, 10**6))
 def test_the_trees_promises_hold_whatever_comes_and_goes(seed):
-    chance, town = random.Random(seed), Town(node=64)
+    chance = random.Random(seed)
+    town = Town(node=64)
     tree = list(grow(chance, "", 64, 2))
     town.add(*chance.sample(tree, len(tree)))  # children may come before their parents
-    forest, quotas = town.accounts.forest, town.accounts.directory.quotas
+    forest = town.accounts.forest
+    quotas = town.accounts.directory.quotas
     assert [text for one in quotas.values() for text in objections_to(one, quotas)] == []
     leaves = [name for name, one in quotas.items() if not one.is_parent]
     for n in range(40):
@@ -114,7 +117,8 @@ def test_the_trees_promises_hold_whatever_comes_and_goes(seed):
 @settings(max_examples=40)
 @given(st.integers(0, 10**6))
 def test_once_loans_are_taken_back_each_gets_its_min(seed):
-    chance, town = random.Random(seed), Town(node=32)
+    chance = random.Random(seed)
+    town = Town(node=32)
     town.add(*grow(chance, "", 32, 2))
     leaves = [one for one in town.accounts.directory.quotas.values() if not one.is_parent]
     for one in chance.sample(leaves, len(leaves)):
@@ -137,7 +141,8 @@ def test_a_change_works_out_only_its_own_branch(monkeypatch):
             quota(side, 10, 50, "", PARENT), *(quota(f"{side}{n}", 1, 50, side) for n in range(3))
         )
     assert [runtime(town, name) for name in ("a0", "b0")] == [0, 0]
-    shared, lend = [], Pool._lend
+    shared = []
+    lend = Pool._lend
     monkeypatch.setattr(
         Pool, "_lend", lambda pool, n: shared.append(sorted(pool.bids)) or lend(pool, n)
     )
@@ -185,12 +190,15 @@ def test_the_fewest_and_least_important_go_and_those_that_are_leaving_count():
     def victims(**more):
         return [job[0].uid for job in reclaimer(town, **more).to_repay("a")]
 
-    assert (victims(), victims(going={"big"}), victims(spared={"big"})) == (["big"], [], ["vital"])
+    assert victims() == ["big"]
+    assert victims(going={"big"}) == []
+    assert victims(spared={"big"}) == ["vital"]
 
 
 def test_koordinators_own_quotas_and_tree_ids_are_understood():
     boundless = fleet.quota(DEFAULT, {}, dict.fromkeys(("cpu", "memory"), "1844674407370955161"))
-    assert (read_quota(boundless).max, read_quota(boundless).problem) == ({}, "")
+    assert read_quota(boundless).max == {}
+    assert read_quota(boundless).problem == ""
     assert profiles._hashed("a") == str(0xAF63DC4C8601EC8C)  # FNV's published vector
 
 
@@ -216,7 +224,8 @@ def test_a_profiles_selector_joins_every_term_of_a_pods_own_affinity():
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_gang_across_quotas_takes_only_lower_priorities_and_just_enough(seed):
-    chance, town = random.Random(seed), Town(only=64)
+    chance = random.Random(seed)
+    town = Town(only=64)
     town.add(quota("a", 12, 12), quota("b", 12, 12))
     for n in range(14):
         town.pod(

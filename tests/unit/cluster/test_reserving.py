@@ -80,7 +80,8 @@ def terms(key, operator, *values):
 def test_affinity(paper, spec, affinity, words):
     paper.reserve(reservation("r", {"cpu": 4}, {"size": "4"}, **spec))
     refusal = paper.refusal(pod("p", {"cpu": 1}, OWNER, {AFFINITY: affinity}))
-    assert (words in refusal, bool(refusal)) == (True, bool(words)), refusal
+    assert words in refusal, refusal
+    assert bool(refusal) == bool(words), refusal
 
 
 def test_an_exact_match_checks_every_name_in_either_spelling(paper):
@@ -104,7 +105,8 @@ def test_topping_up_from_the_node(paper, policy, options, words):
     notes = {f"{S}reservation-restricted-options": {"resources": options}} if options else {}
     paper.reserve(reservation("r", {"cpu": 4, "memory": "1Gi"}, None, notes, allocatePolicy=policy))
     refusal = paper.refusal(pod("p", {"cpu": 4, "memory": "2Gi", GPU: 100}, OWNER, MUST))
-    assert (words in refusal, bool(refusal)) == (True, bool(words)), refusal
+    assert words in refusal, refusal
+    assert bool(refusal) == bool(words), refusal
 
 
 def test_an_owner_that_tops_up_uses_its_reservation_up_and_takes_nobody_elses(paper):
@@ -112,7 +114,9 @@ def test_an_owner_that_tops_up_uses_its_reservation_up_and_takes_nobody_elses(pa
         paper.reserve(reservation(name, {"cpu": 4}, pods=LSR, **LASTING, **owners))
     theirs = Placed(paper.reservations["theirs"]).cpus
     got = paper.bind(pod("p", {"cpu": 6}, LSR | OWNER))
-    assert (got.reservation, len(got.cpus), got.cpus & theirs) == ("mine", 6, set())
+    assert got.reservation == "mine"
+    assert len(got.cpus) == 6
+    assert got.cpus & theirs == set()
     assert paper.refusal(pod("outsider", {"cpu": 6})) == ""
     assert "beside theirs" in paper.refusal(pod("outsider", {"cpu": 7}))
 
@@ -206,14 +210,16 @@ def test_what_is_wrong_with_one_is_named(spec, words):
 def test_a_stand_in_has_the_templates_constraints_and_none_of_its_powers():
     whole = reservation("r", {"cpu": 1}, pods={"app": "db"} | LSR, on="a")
     apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
-    whole["metadata"]["uid"], template = "u", whole["spec"]["template"]
+    whole["metadata"]["uid"] = "u"
+    template = whole["spec"]["template"]
     template["metadata"]["namespace"] = "shop"
     template["spec"] |= {"hostPID": True, "volumes": [{}], "affinity": {"podAntiAffinity": apart}}
     made = stand_ins.pod_for(read_reservation(whole), "koord-scheduler")
     assert made["metadata"]["labels"] == {"app": "db", f"{S}stands-for": "u"}
     assert made["spec"].keys().isdisjoint({"hostPID", "volumes", "nodeName"})
     affinity = str(made["spec"]["affinity"])
-    assert ("'namespaces': ['shop']" in affinity, "'values': ['a']" in affinity) == (True, True)
+    assert "'namespaces': ['shop']" in affinity
+    assert "'values': ['a']" in affinity
     assert "namespaces" not in str(whole)
 
 
@@ -229,5 +235,6 @@ def test_a_stand_in_has_the_templates_constraints_and_none_of_its_powers():
 )
 def test_a_malformed_affinity_is_left_for_the_api_server_to_refuse(junk):
     whole = reservation("r", {"cpu": 1}, on="a")
-    whole["metadata"]["uid"], whole["spec"]["template"]["spec"]["affinity"] = "u", junk
+    whole["metadata"]["uid"] = "u"
+    whole["spec"]["template"]["spec"]["affinity"] = junk
     assert stand_ins.pod_for(read_reservation(whole), "s")["spec"]["affinity"] == junk

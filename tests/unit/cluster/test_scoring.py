@@ -39,7 +39,8 @@ USUAL = {LOAD: 1, "NodeNUMAResource": 1, "DeviceShare": 1, "Reservation": 5000}
 )
 def test_which_plugins_score(text, weights):
     config = parse_config(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
-    assert (config.weights, config.warnings) == (weights, ())
+    assert config.weights == weights
+    assert config.warnings == ()
     assert config.reservation.enable_preemption == (text is placing.PREEMPTION)
 
 
@@ -176,7 +177,8 @@ def test_the_load_filter(args, age_s, words):
     more = {"aggregatedNodeUsages": windows, "systemUsage": usage(5)}
     paper.measure("a", 70, {"service": 20, "job": 45}, at_s=NOW_S - age_s, **more)
     refusal = paper.refusal(pod("new", {"cpu": 1}))
-    assert (words in refusal, bool(refusal)) == (True, bool(words)), refusal
+    assert words in refusal, refusal
+    assert bool(refusal) == bool(words), refusal
 
 
 def test_a_nodes_own_thresholds_and_raw_capacity_count_and_daemons_are_exempt():
@@ -185,7 +187,8 @@ def test_a_nodes_own_thresholds_and_raw_capacity_count_and_daemons_are_exempt():
         f"{S}usage-thresholds": json.dumps({"usageThresholds": {"cpu": 40}}),
         "node.koordinator.sh/raw-allocatable": '{"cpu": "16"}',
     }
-    paper, new = Paper(a=objects), pod("new", {})
+    paper = Paper(a=objects)
+    new = pod("new", {})
     assert paper.scores(new, LOAD) == {"a": 0}  # unmeasured, it passes
     paper.measure("a", 8)
     assert "would be 52%, and usageThresholds allows 40%" in paper.refusal(new)

@@ -18,10 +18,12 @@ def host(notes, **status):
 
 def test_yarns_own_use_is_not_taken_off_its_capacity_and_its_entry_is_read_back():
     notes = {keys.ORIGIN_ALLOCATABLE: json.dumps({"resources": BATCH})}
-    address, used = Address("prod", "node:8041"), Size(3, 2048)
+    address = Address("prod", "node:8041")
+    used = Size(3, 2048)
     notes[keys.THIRD_PARTY_ALLOCATIONS] = shares.note_for(host(notes), address, used)
     again = host(notes, allocatable={keys.BATCH_CPU: "1500"})
-    assert (again.taken, again.taken_by) == (used, address)
+    assert again.taken == used
+    assert again.taken_by == address
     assert shares.capacity(again, [{keys.BATCH_CPU: 600}, {keys.CPU: 900}]) == Size(3, 8192)
     assert shares.note_for(again, address, None) is None
 

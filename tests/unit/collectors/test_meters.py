@@ -58,7 +58,8 @@ def test_descriptors_are_bounded_and_go_with_their_cgroups(cgroups):
     keys = tuple(f"/pod{n}" for n in range(20))
     for n, key in enumerate(keys):
         put_usage(cgroups, key, cpu_s=n)
-    before, sweeper = len(os.listdir("/proc/self/fd")), cgroup_stats.counters(cgroups, 10)
+    before = len(os.listdir("/proc/self/fd"))
+    sweeper = cgroup_stats.counters(cgroups, 10)
     assert [round(one.cpu_s) for one in sweeper.read(keys).values()] == list(range(20))
     assert len(os.listdir("/proc/self/fd")) == before + 10
     assert round(sweeper.read(keys[-1:])[keys[-1]].cpu_s) == 19
@@ -120,13 +121,18 @@ def machine(tmp_path, monkeypatch):
 
 def test_a_machine_that_cannot_be_read_has_no_figures(machine):
     assert set(machine.counters()[1:]) == {None}
-    assert (machine.disk_io([]), machine.traffic(), machine.numa_memory([0])) == (None, None, {})
+    assert machine.disk_io([]) is None
+    assert machine.traffic() is None
+    assert machine.numa_memory([0]) == {}
 
 
 def test_the_machine_is_busy_neither_while_waiting_nor_while_robbed(machine, tmp_path):
     put_machine(tmp_path / "proc")
     counters = machine.counters()
-    assert (counters.cpu_s, *counters[-4:-1]) == (40, 4096 * MI, 4096 * MI, 1024 * MI)
+    assert counters.cpu_s == 40
+    assert counters.anonymous_bytes == 4096 * MI
+    assert counters.cache_bytes == 4096 * MI
+    assert counters.inactive_cache_bytes == 1024 * MI
     assert machine.numa_cpu_s(invented_topology()) == {0: 20, 1: 20}
 
 
@@ -181,7 +187,10 @@ memcg     8
 
 def test_a_generation_is_as_idle_as_the_next_is_old():
     first, second = mglru.parse(LRU_GEN.splitlines(keepends=True))
-    assert (first.memcg, first.cgroup, first.node, second.node) == (7, "/kubepods/pod a", 0, 1)
+    assert first.memcg == 7
+    assert first.cgroup == "/kubepods/pod a"
+    assert first.node == 0
+    assert second.node == 1
     assert [first.idle_pages(age_s) for age_s in (120, 300, 600)] == [(30, 3), (10, 1), (0, 0)]
     assert second.idle_pages(1) == (0, 0)
 

@@ -19,7 +19,8 @@ DAY = 24 * 60
 
 def after(*phases):
     """Each phase is a number of minutes, and the cores and GiB used in them."""
-    model, minute = None, 0
+    model = None
+    minute = 0
     for minutes, cores, gib in phases:
         for _ in range(minutes):
             model = peaks.trained(model, "pod", Amount(cores, gib << 30), minute * 60, EXACT)

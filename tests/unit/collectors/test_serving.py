@@ -128,8 +128,8 @@ def test_koordinators_names_labels_and_two_routes(start, cgroups):
     becomes(lambda: len(daemon.scrape().select("koordlet_container_psi")), 6)
     external, internal = (daemon.scrape(f"/{half}-metrics") for half in ("external", "internal"))
     (stall,) = external.select("koordlet_container_psi", psi_degree="full", psi_precision="avg10")
-    assert (stall.value, stall.labels) == (
-        6,
+    assert stall.value == 6
+    assert stall.labels == (
         {
             "node": "n1",
             "pod_namespace": "default",
@@ -141,7 +141,7 @@ def test_koordinators_names_labels_and_two_routes(start, cgroups):
             "psi_degree": "full",
             "psi_precision": "avg10",
             "cpu_full_supported": "true",
-        },
+        }
     )
     limits = external.by("resource", "koordlet_container_resource_limits")
     assert limits == {"kubernetes.io/batch-cpu": 500, "kubernetes.io/batch-memory": 64 * MI}
@@ -209,12 +209,14 @@ def test_a_scan_changes_the_kernels_state_so_it_must_be_asked_for(
         put(stopped.home / "proc" / name, "")
     stopped.flags += flags
     status = feature(stopped, "ColdPageCollector")
-    assert (status["mechanism"], status["enforced"]) == (mechanism, not reason)
+    assert status["mechanism"] == mechanism
+    assert status["enforced"] == (not reason)
     assert reason in status["reason"]
 
 
 def test_bandwidth_is_a_rate_by_class_and_by_pod(start, home):
-    mount, daemon = home / "sys/fs/resctrl", start("--detail-interval=1s", web=64)
+    mount = home / "sys/fs/resctrl"
+    daemon = start("--detail-interval=1s", web=64)
     assert "has no resctrl" in feature(daemon, "ResctrlCollector")["reason"]
     groups = "BE", "LS", "LSR", "koordlet-web", "koordlet-gone", "someone-elses"
     for group in groups:
@@ -228,7 +230,8 @@ def test_bandwidth_is_a_rate_by_class_and_by_pod(start, home):
     ):
         put_resctrl(mount, group, 4096, total, cache_id=2)
     becomes(lambda: bool(daemon.scrape().get("koordlet_resctrl_memory_bandwidth")), True)
-    seen, labels = daemon.scrape(), {"cache_id": "2", "mb_type": "mbm_total_bytes"}
+    seen = daemon.scrape()
+    labels = {"cache_id": "2", "mb_type": "mbm_total_bytes"}
     by_class = seen.by("qos", "koordlet_resctrl_memory_bandwidth", **labels)
     assert by_class == {"BE": pytest.approx(10**9, rel=0.5)}  # LS was reset, and LSR is unreadable
     by_pod = seen.by("pod_name", "koordlet_pod_memory_bandwidth_bytes_per_second", **labels)

@@ -67,14 +67,16 @@ def test_devices_are_shown(start, home, runtime):
 )
 def test_an_error_is_one_line(stopped, flag, status, cause):
     done = stopped.command("top", flag)
-    assert (done.returncode, done.stderr.count("\n")) == (status, 1)
+    assert done.returncode == status
+    assert done.stderr.count("\n") == 1
     assert cause in done.stderr
 
 
 def test_live_in_a_terminal(daemon):
     ours, its = pty.openpty()
     fcntl.ioctl(its, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-    before, printed = termios.tcgetattr(its), bytearray()
+    before = termios.tcgetattr(its)
+    printed = bytearray()
     argv = [*COMMAND, "top", "--interval=100ms", *daemon.flags]
 
     def screen():

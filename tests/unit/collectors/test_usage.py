@@ -30,7 +30,8 @@ UNREAD = Usage(None, None, None, None, None)
 )
 def test_cpu(before, cores, throttled):
     found = usage.usage_of(Counters(10, 10, 100, 10), before, None)
-    assert (found.cores, found.throttled_share) == (cores, throttled)
+    assert found.cores == cores
+    assert found.throttled_share == throttled
 
 
 @pytest.mark.parametrize(
@@ -58,11 +59,13 @@ def test_pods_and_the_system_add_up_to_the_node_under_every_policy(parts):
     system, *pods = (use(*part) for part in parts)
     node = use(*map(sum, zip(*parts, strict=True)))
     found = usage.remainder(node, pods, None, 1)
-    assert (found.memory, found.cold) == (system.memory, system.cold)
+    assert found.memory == system.memory
+    assert found.cold == system.cold
 
 
 def test_the_system_is_unknown_only_if_no_pod_can_be_read():
-    node, pod = Usage(50, 3, None, Memory(9, 9, 9), None), Usage(1, 1, 0, Memory(2, 2, 2), None)
+    node = Usage(50, 3, None, Memory(9, 9, 9), None)
+    pod = Usage(1, 1, 0, Memory(2, 2, 2), None)
     assert usage.remainder(node, [UNREAD], None, 1) == UNREAD
     before = UNREAD._replace(cpu_s=7)
     assert usage.remainder(node, [UNREAD, pod], before, 2) == (11, 2, None, (7, 7, 7), None)
@@ -70,7 +73,8 @@ def test_the_system_is_unknown_only_if_no_pod_can_be_read():
 
 
 def test_cold_cache_is_shared_out_among_numa_nodes():
-    spread, whole = {0: NumaMemory(10, 40), 2: NumaMemory(20, 0)}, Memory(30, 70, 40)
+    spread = {0: NumaMemory(10, 40), 2: NumaMemory(20, 0)}
+    whole = Memory(30, 70, 40)
     assert [usage.by_numa_node(spread, whole, policy) for policy in MemoryPolicy] == [
         {0: 10, 2: 20},
         {0: 50, 2: 20},
@@ -83,7 +87,8 @@ def test_each_sample_expires_after_its_own_successor_is_overdue():
     board.post(101, numa_cores={"node": {0: 1}})
     board.post(160, events={"node": {"cycles": 6, "instructions": 4}})
     assert board.snapshot(110).numa_cores
-    assert (board.snapshot(112).numa_cores, board.snapshot(112).cpi("node")) == ({}, 1.5)
+    assert board.snapshot(112).numa_cores == {}
+    assert board.snapshot(112).cpi("node") == 1.5
     assert board.snapshot(171) == Snapshot()
 
 
@@ -126,7 +131,8 @@ def test_fast_sampling_still_covers_half_an_hour():
 def test_what_is_forgotten():
     history = filled([1, 1])
     history.forget_memory()
-    assert (history.mean("pod", CPU, 9, 2), history.mean("pod", MEMORY, 9, 2)) == (1, None)
+    assert history.mean("pod", CPU, 9, 2) == 1
+    assert history.mean("pod", MEMORY, 9, 2) is None
     history.advance(3, set())
     assert history.mean("pod", CPU, 9, 3) is None
 

@@ -12,7 +12,8 @@ from tests.support.policies import CORE_SCHED, EXPELLING, slo
 from tests.support.rig import Rig
 from tests.support.sysfs import put
 
-GROUP, POLICY = "koordinator.sh/core-sched-group-id", "koordinator.sh/core-sched-policy"
+GROUP = "koordinator.sh/core-sched-group-id"
+POLICY = "koordinator.sh/core-sched-policy"
 
 
 @pytest.mark.parametrize(
@@ -75,11 +76,14 @@ def test_a_group_keeps_one_cookie_through_restarts_and_relabelling(rig):
         rig.converge(start(rig, number, {GROUP: group}))
     rig.restart()
     rig.converge(start(rig, 30, {GROUP: "a"}))
-    assert (cookies(rig, 10), cookies(rig, 20), cookies(rig, 30)) == ({0x1001}, {0x1002}, {0x1001})
+    assert cookies(rig, 10) == {0x1001}
+    assert cookies(rig, 20) == {0x1002}
+    assert cookies(rig, 30) == {0x1001}
 
     rig.converge(start(rig, 10, {GROUP: "b"}))
     rig.converge(start(rig, 30, {GROUP: "a", POLICY: "none"}), EXPELLING)
-    assert (cookies(rig, 10), cookies(rig, 30)) == ({0x1002}, {0})
+    assert cookies(rig, 10) == {0x1002}
+    assert cookies(rig, 30) == {0}
     rig.converge(start(rig, 40, {GROUP: "a"}))  # its first cookie went with its last member
     assert cookies(rig, 40) == {0x1003}
     undo_all(rig.writer)
@@ -100,7 +104,8 @@ def test_one_cookie_left_on_two_groups_is_adopted_by_only_one(rig):
     rig.cookies.of_thread = dict.fromkeys((10, 11, 12, 20, 21, 22), 7)
     for number, group in ((10, "a"), (20, "b")):
         rig.converge(start(rig, number, {GROUP: group}))
-    assert (cookies(rig, 10), cookies(rig, 20)) == ({7}, {0x1001})
+    assert cookies(rig, 10) == {7}
+    assert cookies(rig, 20) == {0x1001}
 
 
 def test_a_cookie_that_came_down_from_the_runtime_is_left(rig):

@@ -24,7 +24,8 @@ TIER = "/kubepods/besteffort"
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_reset_puts_everything_back_wherever_the_daemon_or_reset_itself_died(tmp_path, version):
-    rig, limited = Rig(tmp_path, version), {Knob.CPU_QUOTA: 100_000}
+    rig = Rig(tmp_path, version)
+    limited = {Knob.CPU_QUOTA: 100_000}
     web = a_pod(LS, tier="burstable", uid="web", totals=limited, requested=limited)
     pods = [web, a_pod(BE, batch())]
     for cgroup in (f"{pod.cgroup}/{name}" for pod in pods for name in ("main", "pause")):
@@ -62,12 +63,14 @@ def test_reset_puts_everything_back_wherever_the_daemon_or_reset_itself_died(tmp
         assert undo_all(rig.writer).failed == [], f"step {deaths}"
         assert set(leftovers().values()) <= own_limits, f"step {deaths}"
     rig.writer.journal.close()
-    assert (deaths > 100, (tmp_path / "journal.damaged").exists()) == (True, False)
+    assert deaths > 100
+    assert not (tmp_path / "journal.damaged").exists()
 
 
 def test_the_ledger_is_the_old_one_or_the_new(tmp_path):
     old, new = ({"u": Allocation("default/u", cpus=CpuSet.parse(n))} for n in ("0-1", "2-3"))
-    path, seen = tmp_path / "ledger", []
+    path = tmp_path / "ledger"
+    seen = []
     Saver(path).save(ledger.encode(old))
     for _ in after_each_death([], lambda: Saver(path).save(ledger.encode(new))):
         seen.append(ledger.load(path))

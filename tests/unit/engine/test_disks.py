@@ -20,7 +20,8 @@ CLAIM = "/var/lib/kubelet/pods/u/volumes/kubernetes.io~csi/pvc-123/mount"
 
 def machine(home, version=2):
     """sda has a partition, sdb uses BFQ, and a volume of the group "my-vg" spans both."""
-    rig, blocks = Rig(home, version), home / "sys/devices/block"
+    rig = Rig(home, version)
+    blocks = home / "sys/devices/block"
     for way, number in (("sda", "8:0"), ("sda/sda1", "8:1"), ("sdb", "8:16"), ("dm-0", "253:0")):
         put(blocks / way / "dev", number)
         link(home / "sys/class/block" / way.rpartition("/")[2], blocks / way)
@@ -57,7 +58,8 @@ def machine(home, version=2):
     ],
 )
 def test_names_lead_to_whole_disks(tmp_path, name, kind, disks):
-    rig, pod = machine(tmp_path), a_pod(LS, asking(blkioQOS=on_disk(name, kind, readBPS=1000)))
+    rig = machine(tmp_path)
+    pod = a_pod(LS, asking(blkioQOS=on_disk(name, kind, readBPS=1000)))
     main = replace(pod.containers["main"], outfit=Outfit(mounts={"/data": CLAIM}))
     spec = ContainerSpec("main", Role.MAIN, {}, {}, {"/data": "data"})
     plan = rig.converge(replace(pod, containers={"main": main}, specs=(spec,)))
@@ -66,7 +68,8 @@ def test_names_lead_to_whole_disks(tmp_path, name, kind, disks):
 
 
 def test_v2_changes_only_its_own_values_and_puts_them_back(tmp_path):
-    rig, theirs = machine(tmp_path), "8:0 wbps=5\n8:16 riops=9"
+    rig = machine(tmp_path)
+    theirs = "8:0 wbps=5\n8:16 riops=9"
     rig.cgroups.set(rig.cgroups.make(TIER), "io.max", theirs)
     rig.converge_all(rig.node(slo(be={"blkioQOS": on_disk("sda", readBPS=100, writeIOPS=1)})))
     assert rig.cgroups.get(TIER, "io.max") == "8:0 wbps=5 rbps=100 wiops=2\n8:16 riops=9"
@@ -76,10 +79,12 @@ def test_v2_changes_only_its_own_values_and_puts_them_back(tmp_path):
 
 
 def test_v1_limits_each_container_since_its_limits_do_not_reach_down(tmp_path):
-    rig, pod = machine(tmp_path, 1), a_pod(BE)
+    rig = machine(tmp_path, 1)
+    pod = a_pod(BE)
     policy = slo(be={"blkioQOS": on_disk("sdb", writeBPS=100, ioWeightPercent=40)})
     rig.converge_all(rig.node(policy), [pod])
-    places, file = (TIER, pod.containers["main"].cgroup), "blkio.throttle.write_bps_device"
+    places = (TIER, pod.containers["main"].cgroup)
+    file = "blkio.throttle.write_bps_device"
     assert [rig.cgroups.get(one, file) for one in places] == ["8:16 100"] * 2
     assert rig.cgroups.get(TIER, "blkio.bfq.weight_device") == "default 100\n8:16 40"
     undo_all(rig.writer)
@@ -87,7 +92,8 @@ def test_v1_limits_each_container_since_its_limits_do_not_reach_down(tmp_path):
 
 
 def test_a_weight_waits_for_the_cost_controller(tmp_path):
-    rig, weight = machine(tmp_path), {"blkioQOS": on_disk("sda", ioWeightPercent=40)}
+    rig = machine(tmp_path)
+    weight = {"blkioQOS": on_disk("sda", ioWeightPercent=40)}
     plan = rig.converge(a_pod(LS, tier="burstable"), slo(ls=weight))
     assert "needs the BFQ scheduler, or cgroupRoot" in rig.problems(plan)[0]
 
@@ -103,7 +109,8 @@ def test_a_weight_waits_for_the_cost_controller(tmp_path):
 
 
 def test_one_disks_block_beats_that_of_every_disk_and_limits_are_quantities(tmp_path):
-    rig, pod = machine(tmp_path), a_pod(LS, tier="burstable")
+    rig = machine(tmp_path)
+    pod = a_pod(LS, tier="burstable")
     blocks = [
         {"name": "sdb", "ioCfg": {"writeBPS": "1.5Gi"}},
         {"name": "*", "ioCfg": {"writeBPS": "8Mi", "readIOPS": "2k"}},

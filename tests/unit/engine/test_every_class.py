@@ -59,7 +59,9 @@ def as_the_kubelet_made(rig, pod):
 def test_h13_every_class_and_feature_under_each_kubelet_policy(
     tmp_path, version, kubelet_policy, cpu_policy, by
 ):
-    rig, pods, pinned = Rig(tmp_path, version), [], {}
+    rig = Rig(tmp_path, version)
+    pods = []
+    pinned = {}
     rig.kernel.resctrl = fs = FakeResctrl(write_tree(tmp_path / "resctrl"))
     put(tmp_path / "sys/block/sda/dev", "8:0")
     link(tmp_path / "sys/class/block/sda", tmp_path / "sys/block/sda")
@@ -85,8 +87,10 @@ def test_h13_every_class_and_feature_under_each_kubelet_policy(
     rig.converge_all(node, pods)
 
     for n, pod in enumerate(pods, 100):
-        main, label = f"{pod.cgroup}/main", pod.qos_label
-        is_pinned, is_limited = pod.uid in pinned, bool(pod.requested.get(Knob.CPU_QUOTA))
+        main = f"{pod.cgroup}/main"
+        label = pod.qos_label
+        is_pinned = pod.uid in pinned
+        is_limited = bool(pod.requested.get(Knob.CPU_QUOTA))
         assert not any("fault" in text for text in planner.plan_pod(pod, node).warnings)
         quota = "50000" if label in ("LS", None) else "100000"
         assert rig.cgroups.read(main, Knob.CPU_QUOTA).split()[0] == quota or not is_limited
@@ -109,11 +113,14 @@ def test_h13_every_class_and_feature_under_each_kubelet_policy(
     rig.cgroups.writes.clear()
     rig.restart()
     rig.converge_all(node, pods)
-    assert (rig.cgroups.writes, rig.cgroups.refusals, fs.refusals) == ([], [], [])
+    assert rig.cgroups.writes == []
+    assert rig.cgroups.refusals == []
+    assert fs.refusals == []
     assert undo_all(rig.writer).failed == []
     after = files_under(rig.cgroups.mount)
     assert all(after[path] in (text, text or "0-7") for path, text in before.items())
-    assert (fs.groups(), set(rig.cookies.of_thread.values()) - {0}) == ([], set())
+    assert fs.groups() == []
+    assert set(rig.cookies.of_thread.values()) - {0} == set()
 
 
 STEPS = st.tuples(
@@ -145,7 +152,8 @@ def test_h7_h9_no_order_of_changes_has_a_write_refused(tmp_path_factory, version
 
 
 def test_protection_is_summed_upwards_and_never_lowers_anothers(tmp_path):
-    rig, protected = Rig(tmp_path), {"memoryQOS": ON | {"minLimitPercent": 100}}
+    rig = Rig(tmp_path)
+    protected = {"memoryQOS": ON | {"minLimitPercent": 100}}
     web = a_pod(LS, listed(main={"requests": {"memory": "1Mi"}}), "burstable", "web")
     job = a_pod(BE, listed(main=asks(memory="2Mi")))
     rig.cgroups.set(rig.cgroups.make(TIER), "memory.min", 5 << 20)
@@ -161,25 +169,31 @@ def test_protection_is_summed_upwards_and_never_lowers_anothers(tmp_path):
 
 
 def test_the_system_strategy_is_set_and_put_back(tmp_path):
-    rig, features = Rig(tmp_path), tmp_path / "sys/kernel/debug/sched/features"
+    rig = Rig(tmp_path)
+    features = tmp_path / "sys/kernel/debug/sched/features"
     put(free := tmp_path / "proc/sys/vm/min_free_kbytes", 1234)
     put(features, "GENTLE NO_HRTICK")
     system = {"minFreeKbytesFactor": 100, "schedFeatures": {"HRTICK": True, "../x": True}}
     rig.converge_all(rig.node(slo(tunables=system)))
-    assert (free.read_text(), features.read_text()) == (f"{(16 << 20) // 100}\n", "HRTICK\n")
+    assert free.read_text() == f"{(16 << 20) // 100}\n"
+    assert features.read_text() == "HRTICK\n"
     undo_all(rig.writer)
-    assert (free.read_text(), features.read_text()) == ("1234\n", "NO_HRTICK\n")
+    assert free.read_text() == "1234\n"
+    assert features.read_text() == "NO_HRTICK\n"
 
 
 def test_anolis_gets_its_own_files_and_one_cpu_switch_goes_off_before_the_other_goes_on(tmp_path):
-    rig, pod, kernel = Rig(tmp_path, 1), a_pod(BE), tmp_path / "proc/sys/kernel"
+    rig = Rig(tmp_path, 1)
+    pod = a_pod(BE)
+    kernel = tmp_path / "proc/sys/kernel"
     put(kernel / "sched_core", 1)
     put(kernel / "sched_group_identity_enabled", 0)
     for cgroup, name in itertools.product(
         (TIER, pod.cgroup), ("cpu.bvt_warp_ns", "memory.wmark_min_adj")
     ):
         rig.cgroups.set(rig.cgroups.make(cgroup), name, 0)
-    order, write = [], rig.kernel.write
+    order = []
+    write = rig.kernel.write
     rig.kernel.write = lambda cgroup, knob, text: (order.append(text), write(cgroup, knob, text))
 
     rig.converge_all(rig.node(slo(be={"cpuQOS": ON, "memoryQOS": ON}), missing={}), [pod])

@@ -77,7 +77,8 @@ def test_a_full_disk_loses_nothing_once_it_has_room(reopen, monkeypatch):
         journal.put([replace(journal.entries()[0], cgroup="/kubepods/podv")])
     assert "No space left" in journal.problem
     journal.tidy()
-    assert (journal.problem, len(reopen().entries())) == ("", 3)
+    assert journal.problem == ""
+    assert len(reopen().entries()) == 3
     assert not reopen().has_gap
 
 

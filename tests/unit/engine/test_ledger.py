@@ -18,7 +18,8 @@ def test_format_1_opens_whole(path):
     path.write_bytes(RELEASED)
     held = ledger.load(path)
     assert json.loads(ledger.encode(held)) == json.loads(RELEASED)
-    assert (list(held["u"].cpus), held["u"].numa[1]["cpu"]) == ([4, 5, 6, 7], 4000)
+    assert list(held["u"].cpus) == [4, 5, 6, 7]
+    assert held["u"].numa[1]["cpu"] == 4000
     assert ledger.from_stamp(ledger.to_stamp(held["u"])) == held["u"]
 
 
@@ -28,10 +29,8 @@ def test_format_1_opens_whole(path):
 def test_h23_a_damaged_ledger_is_set_aside(path, damaged, caplog):
     path.write_bytes(damaged)
     assert "u" not in ledger.load(path)
-    assert (path.with_name("ledger.damaged").read_bytes(), "damaged" in caplog.text) == (
-        damaged,
-        True,
-    )
+    assert path.with_name("ledger.damaged").read_bytes() == damaged
+    assert "damaged" in caplog.text
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(path):

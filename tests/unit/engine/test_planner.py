@@ -41,7 +41,8 @@ def test_h13_a_faulty_policy_costs_only_its_own_settings():
     def broken(pod, node):
         raise KeyError("oops")
 
-    pod, node = a_pod(BE, batch()), a_node()
+    pod = a_pod(BE, batch())
+    node = a_node()
     plan = planner.plan_pod(pod, node, (broken, *planner.POLICIES))
     assert plan.groups == planner.plan_pod(pod, node).groups
     assert "KeyError('oops')" in plan.warnings[0]
@@ -59,7 +60,9 @@ def test_h18_what_cannot_be_applied_is_shown_with_the_reason(node, reason):
     (setting,) = planner.plan_pod(a_pod(BE), node).groups[-1].settings
     status = next(s for s in features.statuses(node, "") if s.feature == Feature.CPUSET)
     assert reason in setting.withheld
-    assert (status.enforced, reason in status.reason, bool(status.remedy)) == (False, True, True)
+    assert status.enforced is False
+    assert reason in status.reason
+    assert bool(status.remedy)
 
 
 def test_h18_a_policy_that_asks_for_what_the_node_lacks_is_told_so():
@@ -80,7 +83,8 @@ def test_h18_a_policy_that_asks_for_what_the_node_lacks_is_told_so():
 )
 def test_h24_cpu_idle_is_set_only_where_systemd_will_clear_it(host, obstacle):
     (setting,) = node_plans.plan_node(a_node(IDLE_POLICY, **host)).groups[0].settings
-    assert (setting.withheld.startswith(obstacle), bool(setting.withheld)) == (True, bool(obstacle))
+    assert setting.withheld.startswith(obstacle)
+    assert bool(setting.withheld) == bool(obstacle)
     assert node_plans.plan_node(a_node(**host)).groups[0].settings == ()
 
 
@@ -95,10 +99,13 @@ def test_a_memory_limit_that_could_fail_the_container_is_not_in_the_reply(memory
 @pytest.mark.parametrize("verb", ["mend", "revise"])
 def test_a_fault_in_changing_one_allocation_leaves_it_and_spares_the_others(monkeypatch, verb):
     pods = {uid: a_pod(LSR, pinned(cpus), "", uid) for uid, cpus in (("a", "0-1"), ("b", "2-3"))}
-    node, placement, asked = a_node(node_yaml(reserved="0-3"), pods.values()), Placement(), []
+    node = a_node(node_yaml(reserved="0-3"), pods.values())
+    placement = Placement()
+    asked = []
     monkeypatch.setattr(allocator, verb, lambda held, pod, _: asked.append(pod.uid) or 1 / 0)
     after = placement.mend(pods.get, node)
     for pod in pods.values():
         after = placement.revise(pod, after)
-    assert (after.ledger, asked) == (node.ledger, ["a", "b"])
+    assert after.ledger == node.ledger
+    assert asked == ["a", "b"]
     assert "internal fault in the allocator" in placement.warnings(pods["a"])[0]

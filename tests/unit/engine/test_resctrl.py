@@ -98,7 +98,8 @@ def test_classes_and_pods_get_groups_and_all_is_undone(tmp_path):
     machine.run(*pods[:2], policy=slo(ls={"resctrlQOS": ON}))
     assert machine.fs.groups() == ["LS"]
     machine.restart()
-    assert (undo_all(machine.writer).failed, machine.fs.groups()) == ([], [])
+    assert undo_all(machine.writer).failed == []
+    assert machine.fs.groups() == []
 
 
 def test_out_of_groups_equal_ones_are_shared_and_then_the_class_will_do(tmp_path):
@@ -129,12 +130,14 @@ def test_the_go_koordlets_groups_are_adopted_and_others_are_untouched(tmp_path):
     machine.run(*pods)
 
     assert machine.fs.groups() == ["BE", "LS", "database", "koordlet-u1", "koordlet-u3"]
-    assert (machine.fs.members("database"), machine.fs.members("BE")) == ([1022], [1020, 1021])
+    assert machine.fs.members("database") == [1022]
+    assert machine.fs.members("BE") == [1020, 1021]
     assert machine.fs.lines("BE")["L3"]["0"] == "00030"
     assert "in database, which is someone else's" in machine.trouble(pods[1])
     undo_all(machine.writer)
     assert machine.fs.groups() == ["BE", "database"]
-    assert (machine.fs.lines("BE")["L3"]["0"], machine.fs.members("BE")) == ("00ff0", [])
+    assert machine.fs.lines("BE")["L3"]["0"] == "00ff0"
+    assert machine.fs.members("BE") == []
 
 
 def test_only_the_hosts_own_directory_is_ever_mounted(tmp_path):
@@ -147,7 +150,8 @@ def test_only_the_hosts_own_directory_is_ever_mounted(tmp_path):
 @given(st.integers(2, 32), st.integers(1, 2), st.integers(0, 99), st.integers(1, 100))
 def test_every_mask_is_one_run_of_enough_bits(bits, least, start, width):
     mask = Cache("L3", (0,), bits, least).mask((start, min(start + width, 100)), 0)
-    assert (mask < 1 << bits, mask.bit_count() >= least) == (True, True)
+    assert mask < 1 << bits
+    assert mask.bit_count() >= least
     assert "0" not in f"{mask:b}".rstrip("0")
 
 

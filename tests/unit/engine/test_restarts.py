@@ -68,6 +68,7 @@ def test_a_container_is_restarted_once():
     notices = Notices(lambda container_id, *_: stopped.append(container_id))
     for restarts_due, expected in (([], []), ([("c", 30)], ["c"]), ([("c", 30)], ["c"])):
         notices.take(Plan("u", "default/u", missed={"c": ["a card"]}), restarts_due)
-        assert (stopped, notices.missed_containers) == (expected, 1)
+        assert stopped == expected
+        assert notices.missed_containers == 1
     notices.take(Plan("u", "default/u"))
     assert notices.missed_containers == 0

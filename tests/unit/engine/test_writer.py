@@ -88,7 +88,8 @@ def test_undo_restores_only_what_is_still_ours(rig):
 
     assert [outcome.value for outcome in undone.changed_by_others] == ["777"]
     assert rig.cgroups.read(MAIN, Knob.CPUSET_CPUS) in (before[Knob.CPUSET_CPUS], "0-7")
-    assert (rig.writer.journal.entries(), rig.cgroups.refusals) == ([], [])
+    assert rig.writer.journal.entries() == []
+    assert rig.cgroups.refusals == []
 
 
 def test_a_cgroup_that_vanishes_is_forgotten_in_silence(rig, caplog):
@@ -96,7 +97,8 @@ def test_a_cgroup_that_vanishes_is_forgotten_in_silence(rig, caplog):
     for directory in list(rig.cgroups.mount.rglob("podu")):
         shutil.rmtree(directory)
     rig.writer.converge(Plan(JOB.uid, JOB.title))
-    assert (rig.writer.journal.entries(), caplog.text) == ([], "")
+    assert rig.writer.journal.entries() == []
+    assert caplog.text == ""
 
 
 @pytest.mark.parametrize("weight", ["30", "80"], ids=["old runc", "new runc"])
@@ -108,7 +110,8 @@ def test_either_runtimes_weight_is_left_as_it_is(tmp_path, weight):
 
 
 def test_h25_a_write_to_a_slice_is_also_told_to_systemd(tmp_path):
-    rig, unit = Rig(tmp_path, 2), "kubepods-besteffort-podu.slice"
+    rig = Rig(tmp_path, 2)
+    unit = "kubepods-besteffort-podu.slice"
     rig.converge(a_pod(BE, batch(755), parent=f"/kubepods.slice/kubepods-besteffort.slice/{unit}"))
     assert rig.properties == [
         (unit, "CPUWeight", ("t", 30)),

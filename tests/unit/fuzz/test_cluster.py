@@ -49,7 +49,8 @@ def damage(whole, section):
 
 
 def test_a_damaged_reservation_is_placed_or_has_a_problem():
-    paper, problems = Paper(a=(16, 4)), 0
+    paper = Paper(a=(16, 4))
+    problems = 0
     for whole in damaged("reservation", "spec"):
         reservation = read_reservation(whole)
         problems += bool(reservation.problem)
@@ -61,7 +62,8 @@ def test_a_damaged_reservation_is_placed_or_has_a_problem():
 
 
 def test_a_damaged_profile_is_applied_or_refused():
-    classes, applied = {"koord-batch": profiles.PriorityClass(5000)}, 0
+    classes = {"koord-batch": profiles.PriorityClass(5000)}
+    applied = 0
     for whole in damaged("profile", "spec"):
         with suppress(InputError, RefusedError):
             made = profiles.applied(profiles.read_profile(whole), pod("p", {"cpu": 1}), classes)
@@ -72,7 +74,8 @@ def test_a_damaged_profile_is_applied_or_refused():
 
 
 def test_a_damaged_configuration_scores_or_is_refused():
-    asking, scored = pod("p", {"cpu": 1, "koordinator.sh/gpu": 50}), 0
+    asking = pod("p", {"cpu": 1, "koordinator.sh/gpu": 50})
+    scored = 0
     for whole in damaged("scheduler", "profiles"):
         with suppress(InputError):
             rating = Paper(json.dumps(whole), a=(8, 4)).judge(asking)["a"]
@@ -82,7 +85,8 @@ def test_a_damaged_configuration_scores_or_is_refused():
 
 
 def test_a_damaged_quota_or_pod_group_holds_its_pods_or_works():
-    sound, admitted = quota("q", {"cpu": 1}, {"cpu": 4}), set()
+    sound = quota("q", {"cpu": 1}, {"cpu": 4})
+    admitted = set()
     group = pod_group("q", minMember=1, minResources={"cpu": 1}, scheduleTimeoutSeconds=9)
     for whole in (*damage(sound, "spec"), *damage(group, "spec")):
         town = Town(a=8)

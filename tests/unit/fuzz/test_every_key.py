@@ -76,7 +76,8 @@ def short(notes):
 @fuzz
 @given(st.sampled_from([BE, LS, LSR]), entries, entries)
 def test_on_a_node(qos, labels, notes):
-    node, placement = a_node(devices=invented_devices()), Placement()
+    node = a_node(devices=invented_devices())
+    placement = Placement()
     whole = fleet.pod("p", {"cpu": 2, keys.GPU: 50}, short(labels) | qos, notes)
     whole["metadata"] |= {"uid": "u", "namespace": "default"}
     with little_cpu():
@@ -104,7 +105,8 @@ def test_on_a_nodes_own_objects(kind, notes):
 def test_in_the_cluster_role(usual, labels, notes):
     town = Town(plugin("LoadAwareScheduling", {"allowCustomizeEstimation": True}), a=64)
     town.books.set_metric("a", read_metric({"status": metric_status(1, NOW_S)}))
-    labels, notes = short(labels), usual | notes
+    labels = short(labels)
+    notes = usual | notes
     whole = fleet.pod("waiting", {"cpu": 1}, labels, notes)
     with little_cpu():
         whole = with_gate(routing.routed(whole, "koord-scheduler"), "", has_pod_groups=True)

@@ -72,7 +72,8 @@ def test_within_the_limits():
 def test_a_file_with_no_end(stopped, words):
     stopped.flags = [*stopped.flags * (words[0] == "run"), words[1], "/dev/zero"]
     done = stopped.command(words[0])
-    assert (done.returncode, done.stderr) == (2, "koordlet: /dev/zero: it is larger than 16 MiB\n")
+    assert done.returncode == 2
+    assert done.stderr == "koordlet: /dev/zero: it is larger than 16 MiB\n"
 
 
 def test_idle_and_endless_http_clients_shut_nobody_out(daemon):

@@ -76,7 +76,8 @@ def test_a_quantity_fits_the_kernels_numbers(text):
 def test_a_cpuset_reads_back_as_itself(text):
     with suppress(InputError):
         cpus = CpuSet.parse(text)
-        assert (CpuSet.parse(str(cpus)), max(cpus, default=0) < 16384) == (cpus, True)
+        assert CpuSet.parse(str(cpus)) == cpus
+        assert max(cpus, default=0) < 16384
 
 
 @fuzz
@@ -122,7 +123,8 @@ def rig(tmp_path_factory):
 @example(BE, asking(blkioQOS=on_disk("x" * 5000, readBPS=1)))
 @example(BE, asking(blkioQOS=on_disk("1" * 300 + ":0", readBPS=1)))
 def test_no_annotation_frees_a_pod_from_its_other_limits(rig, labels, notes):
-    pod, placement = a_pod(labels, batch() | notes), Placement()
+    pod = a_pod(labels, batch() | notes)
+    placement = Placement()
     plan = rig.apply(planner.plan_pod(pod, placement.place(pod, rig.node())))
     assert "internal fault" not in str((plan.warnings, placement.warnings(pod)))
     if labels is BE and SPEC not in notes:

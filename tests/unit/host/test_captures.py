@@ -76,12 +76,16 @@ def test_memory_and_huge_pages(unpack):
 def test_a_pod_is_placed_on_an_odd_machine(unpack, name, cpus, mems):
     bookings = Bookings(topology=sysfs.read_topology(unpack(name) / "sys"))
     held = bookings.admit({"cpu": 4, "memory": "1Gi"}, numa("SingleNUMANode"), LSR)
-    assert (held.cpus, held.memory_nodes) == (CpuSet.parse(cpus), CpuSet.parse(mems))
+    assert held.cpus == CpuSet.parse(cpus)
+    assert held.memory_nodes == CpuSet.parse(mems)
 
 
 def test_an_infiniband_card_and_a_coprocessor_that_is_no_nic(unpack, tmp_path):
     (nic,) = rdma.find_nics(unpack("intel-2s-pci-infiniband") / "sys", tmp_path)
-    assert (nic.id, nic.node, nic.switch, nic.obstacle) == ("0000:82:00.0", 1, "pci0000:80", "")
+    assert nic.id == "0000:82:00.0"
+    assert nic.node == 1
+    assert nic.switch == "pci0000:80"
+    assert nic.obstacle == ""
     assert [(f.path, f.major, f.minor) for f in nic.files] == [
         ("/dev/infiniband/uverbs0", 231, 192)
     ]

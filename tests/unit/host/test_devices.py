@@ -44,14 +44,18 @@ def groups(scanner, size):
 
 
 def test_no_driver_is_no_error_and_a_late_one_is_found(scanner, driver, home):
-    assert (scanner.scan({}).devices, scanner.scan({}).warnings) == ((), ())
+    assert scanner.scan({}).devices == ()
+    assert scanner.scan({}).warnings == ()
     write_pci(home / "sys", f"{SWITCH}/0000:19:08.0/0000:1a:00.0", node=1)
     put(home / "proc/devices", "Character devices:\n195 nvidia\n510 nvidia-uvm")
     driver.install(1)
 
     found = scanner.scan({})
     (card,) = found.devices
-    assert (card.id, card.minor, card.node, card.switch) == ("GPU-0", 0, 1, "0000:18:00.0")
+    assert card.id == "GPU-0"
+    assert card.minor == 0
+    assert card.node == 1
+    assert card.switch == "0000:18:00.0"
     assert card.resources["koordinator.sh/gpu-memory"] == 80 << 30
     assert sorted(found.labels.values()) == ["570.1", "A100-80GB", "nvidia"]
     assert [(f.path, f.major, f.minor) for f in (*card.files, *found.control_files["gpu"])] == [
@@ -121,7 +125,9 @@ def test_a_memory_error_marks_a_card_until_it_has_been_reset(scanner, driver, ho
 
 def test_mig_cards_are_withheld_and_odd_minors_are_named_by_uuid(scanner, driver):
     first, second, third = driver.install(3).cards
-    first.minor, second.minor, third.mig = 1, 0, True
+    first.minor = 1
+    second.minor = 0
+    third.mig = True
     driver.save()
     cards = [(card.visible_as, card.obstacle) for card in scanner.scan({}).devices]
     assert cards == [("GPU-1", ""), ("GPU-0", ""), ("", "is in MIG mode")]
@@ -138,7 +144,9 @@ def test_nvml_is_let_go_for_a_driver_upgrade(scanner, driver, home, by):
     if by == "file":
         (home / "release-nvml").touch()
     (card,) = scanner.scan(labels).devices
-    assert (card.id, "driver upgrade" in card.fault, driver.users()) == ("GPU-0", True, [])
+    assert card.id == "GPU-0"
+    assert "driver upgrade" in card.fault
+    assert driver.users() == []
     (home / "release-nvml").unlink(missing_ok=True)
     assert faults(scanner) == {}
 
@@ -173,7 +181,8 @@ def test_direct_nvlinks_become_groups_scored_by_their_links(scanner, driver):
         driver.cards[one].links += [bus_of(other)] * count
         driver.cards[other].links += [bus_of(one)] * count
     driver.save()
-    assert (groups(scanner, 2), groups(scanner, 4)) == (wiring, {(0, 1, 2, 3): 1})
+    assert groups(scanner, 2) == wiring
+    assert groups(scanner, 4) == {(0, 1, 2, 3): 1}
 
 
 def test_cdi_names_are_used_only_where_they_mean_that_card(scanner, driver, home):
@@ -194,7 +203,8 @@ def test_a_stale_cdi_spec_is_not_used(scanner, driver, home):
     library = home / "libcuda.so.550.1"
     put_cdi_spec(home / "cdi", "nvidia.com/gpu", library, {"GPU-0": ["/dev/nvidia0"]})
     found = scanner.scan({})
-    assert (found.devices[0].cdi_name, found.devices[0].cdi_edits) == ("", None)
+    assert found.devices[0].cdi_name == ""
+    assert found.devices[0].cdi_edits is None
     assert f"{library} does not exist" in found.warnings[0]
     library.touch()
     assert scanner.scan({}).devices[0].cdi_name == "nvidia.com/gpu=GPU-0"
@@ -257,8 +267,10 @@ def test_info_files_describe_other_accelerators(scanner, driver, home):
         ("npu-0", 1, ""),
         ("npu-1", 1, "too hot"),
     ]
-    assert ([p.minors for p in found.partitions], found.honor_partitions) == ([(0, 1)], True)
-    assert (found.gpu_variable, found.devices[0].files[0].minor) == ("ASCEND_VISIBLE_DEVICES", 3)
+    assert [p.minors for p in found.partitions] == [(0, 1)]
+    assert found.honor_partitions is True
+    assert found.gpu_variable == "ASCEND_VISIBLE_DEVICES"
+    assert found.devices[0].files[0].minor == 3
 
     put(home / "xpu/npus", '[{"uuid": "npu-0", "minor": "first"}]')
     later = scanner.scan({})
@@ -284,7 +296,8 @@ def test_h20_nics_of_any_vendor_with_their_vfs_and_link_state(scanner, home):
         (3, "0000:23:00.0", "port 1 of what is this is unreadable"),
     ]
     (vf,) = found.devices[0].vfs
-    assert (vf.bus_id, vf.files[0].path) == ("0000:21:00.1", "/dev/infiniband/uverbs4")
+    assert vf.bus_id == "0000:21:00.1"
+    assert vf.files[0].path == "/dev/infiniband/uverbs4"
     assert {nic.switch for nic in found.devices} == {"0000:18:00.0"}
 
 
@@ -292,7 +305,8 @@ def test_hamis_lock_directory_is_made_but_never_followed(scanner, driver, home):
     driver.install(1)
     assert "libvgpu.so is missing" in scanner.scan({}, prepare=True).isolation.problem
     (home / "libvgpu.so").touch()
-    assert (scanner.scan({}).isolation.problem, (home / "lock").exists()) == ("", False)
+    assert scanner.scan({}).isolation.problem == ""
+    assert not (home / "lock").exists()
     scanner.scan({}, prepare=True)
     (home / "lock").rmdir()
     link(home / "lock", home / "driver")

@@ -40,10 +40,8 @@ def test_the_kubelets_root_is_found(home, version, root, tier):
     cgroups.make(f"{root}/{tier}")
     cgroups.make("/system.slice/docker-1.scope/kubepods")  # a kind node's, not this machine's
     host = look(home, cgroups)
-    assert (host.cgroup_version, host.kubepods.tier(KubeQos.BEST_EFFORT)) == (
-        version,
-        f"{root}/{tier}",
-    )
+    assert host.cgroup_version == version
+    assert host.kubepods.tier(KubeQos.BEST_EFFORT) == f"{root}/{tier}"
     assert layout.locate(f"{root}/{tier}/podu") == (host.kubepods, KubeQos.BEST_EFFORT)
 
 
@@ -52,7 +50,8 @@ def test_with_no_root_or_two_it_says_what_it_tried(home, cgroups):
     cgroups.make("/kubepods")
     cgroups.make("/kubepods.slice")
     host = look(home, cgroups)
-    assert (host.kubepods, "/kubepods, /kubepods.slice" in host.kubepods_origin) == (None, True)
+    assert host.kubepods is None
+    assert "/kubepods, /kubepods.slice" in host.kubepods_origin
     assert look(home, cgroups, below="/kubepods").kubepods.path == "/kubepods"
     assert look(home, cgroups, named=layout.Kubepods("/kubepods")).kubepods.path == "/kubepods"
 
@@ -76,7 +75,8 @@ def test_co_mounted_and_missing_v1_controllers(home):
 def test_a_cgroup_that_goes_while_it_is_looked_at_is_no_sign_of_a_missing_knob(
     home, monkeypatch, version
 ):
-    cgroups, listdir = FakeCgroups(home, version), os.listdir
+    cgroups = FakeCgroups(home, version)
+    listdir = os.listdir
     cgroups.make("/brief")
 
     def half_listed(path):

@@ -43,7 +43,8 @@ def scanner(home):
 
 
 def test_the_cards_are_those_that_nvidia_smi_lists(scanner):
-    found, listed = scanner.scan({}), smi("uuid", "name", "pci.bus_id", "memory.total")
+    found = scanner.scan({})
+    listed = smi("uuid", "name", "pci.bus_id", "memory.total")
     print(found)
     cards = [card for card in found.devices if card.type == "gpu"]
     assert {
@@ -54,7 +55,8 @@ def test_the_cards_are_those_that_nvidia_smi_lists(scanner):
     for file in (*cards[0].files, *found.control_files["gpu"]):
         assert os.stat(file.path).st_rdev == os.makedev(file.major, file.minor)
     stays(lambda: scanner.scan({}), found, seconds=2)
-    assert (found.warnings, [card.obstacle for card in cards]) == ((), [""] * len(listed))
+    assert found.warnings == ()
+    assert [card.obstacle for card in cards] == [""] * len(listed)
 
 
 def test_the_driver_is_let_go_for_an_upgrade_and_found_again(scanner, home):

@@ -54,7 +54,8 @@ def test_a_driver_keeps_its_devices_until_it_has_been_gone_for_a_while():
     ownership.forget({"holder"}, now_s=1000 + FORGET_AFTER_S)
     assert ownership.summary() == DraDevices(frozenset(), {"holder": {CARDS[0]}})
     ownership.forget(set(), now_s=1000 + FORGET_AFTER_S)
-    assert (ownership.summary(), ownership.devices) == (DraDevices(), {})
+    assert ownership.summary() == DraDevices()
+    assert ownership.devices == {}
 
 
 def test_with_own_devices_on_only_claimed_cards_stay_the_drivers():

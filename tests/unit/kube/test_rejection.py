@@ -23,10 +23,14 @@ class Scene:
     may_write = True
 
     def __init__(self):
-        self.local, self.options = self, SimpleNamespace(evicts_refused=False)
+        self.local = self
+        self.options = SimpleNamespace(evicts_refused=False)
         self.view = SimpleNamespace(pods={}, troubles=Troubles())
         self.node = a_node(devices=Inventory(is_scanned=True))
-        self.turned_away, self.running, self.ended, self.now_s = {}, [], [], 0
+        self.turned_away = {}
+        self.running = []
+        self.ended = []
+        self.now_s = 0
         self.refusal = "no room"
         self._rejector = Rejector(self, SimpleNamespace(pending=[]), lambda: self.now_s)
 
@@ -45,7 +49,8 @@ class Scene:
         return self.refusal
 
     async def call(self, verb, resource, name, patch, namespace, part):
-        assert (part, patch["status"]["phase"]) == ("status", "Failed")
+        assert part == "status"
+        assert patch["status"]["phase"] == "Failed"
         assert patch["metadata"]["uid"] == name
         assert list(patch["metadata"]["annotations"]) == [keys.REJECTED_AT]
         self.ended.append(name)

@@ -8,7 +8,8 @@ from koordlet.kube.setbacks import Setbacks
 
 class Writer:
     def __init__(self):
-        self.now_s, self.tries = 0, 0
+        self.now_s = 0
+        self.tries = 0
         self.setbacks = Setbacks(lambda: self.now_s)
 
     def attempt(self, subject, error=None, after_s=0):
@@ -22,10 +23,13 @@ class Writer:
 
 
 def test_a_refused_object_rests_alone_and_its_cause_is_logged_once(caplog):
-    writer, refusal = Writer(), ApiError("denied", 403, is_particular=True)
+    writer = Writer()
+    refusal = ApiError("denied", 403, is_particular=True)
     assert [writer.attempt("a", refusal), writer.attempt("b")] == [False, True]
-    assert (writer.attempt("a", after_s=9), writer.tries) == (False, 2)
-    assert (writer.attempt("a", refusal, after_s=2), writer.tries) == (False, 3)
+    assert writer.attempt("a", after_s=9) is False
+    assert writer.tries == 2
+    assert writer.attempt("a", refusal, after_s=2) is False
+    assert writer.tries == 3
     assert caplog.messages == ["a: denied"]
     assert writer.attempt("a", after_s=11)
     writer.attempt("a", refusal, after_s=601)  # by now it is forgotten

@@ -35,8 +35,10 @@ def test_format_1_opens_whole():
         view = View(local := Local(node=a_node()), recall(FORMAT_1), Policy())
         return local.node.policy, view.find(replace(a_pod(), name="job"))
 
-    remembered, (read, job) = recall(FORMAT_1), asyncio.run(opened())
-    assert (remembered.neighbours, read.colocation.enable) == (Neighbours(manager=True), True)
+    remembered = recall(FORMAT_1)
+    read, job = asyncio.run(opened())
+    assert remembered.neighbours == Neighbours(manager=True)
+    assert read.colocation.enable is True
     assert job.requests == {keys.BATCH_CPU: 500}
     stored, again = map(msgspec.json.decode, (FORMAT_1.read_bytes(), remembered.encode()))
     assert again == stored | {"dra_devices": [], "dra_claims": {}}
@@ -123,7 +125,8 @@ def test_a_fetched_pod_counts_unless_the_watch_has_told_of_it_or_of_its_end(watc
 
 
 def test_batch_and_mid_are_withdrawn_when_metrics_go_stale_and_return_with_them(monkeypatch):
-    clock, amounts = SimpleNamespace(now_s=0), {"cpu": "8", "memory": "1Gi"}
+    clock = SimpleNamespace(now_s=0)
+    amounts = {"cpu": "8", "memory": "1Gi"}
     monkeypatch.setattr(publisher, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
     node = {"metadata": {"name": "n", "annotations": {}}, "status": {"capacity": amounts}}
     reports = [UsageReport(Use(Amount(1, 0)), Use(Amount(1, 0)))]
@@ -152,7 +155,8 @@ def test_batch_and_mid_are_withdrawn_when_metrics_go_stale_and_return_with_them(
         view.has_heard_of_dra = True
         options = ClusterOptions("n", "", "", Mode.AUTO, False, True, False, True, 300)
         context = Server(options, None, None, local, view, Neighbours())
-        meter, found = publisher.Meter(context, measure), []
+        meter = publisher.Meter(context, measure)
+        found = []
         steps = meter.step, publisher.Publisher(context, meter).step
         for clock.now_s, reports[0] in moments:
             for step in steps:

@@ -42,7 +42,8 @@ class Heard(list):
 @pytest.fixture
 def follow(tmp_path):
     """Returns what the watch heard, and each request's time and query."""
-    script, asked = queue.SimpleQueue(), []
+    script = queue.SimpleQueue()
+    asked = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -119,7 +120,8 @@ def test_it_stays_away_for_as_long_as_it_is_asked_to(follow):
 def test_an_event_that_is_cut_off_is_asked_for_again(follow):
     whole = events(("ADDED", item("b", "6")), ("ADDED", item("c", "7")))[1]
     heard, asked = follow(page(resourceVersion="5"), (200, whole[:-9]))
-    assert (heard, asked[2][1]["resourceVersion"]) == ([[], "+b"], "6")
+    assert heard == [[], "+b"]
+    assert asked[2][1]["resourceVersion"] == "6"
 
 
 def test_backoff_grows_to_its_limit_and_is_jittered():
@@ -140,6 +142,7 @@ def test_a_bad_kubeconfig_is_one_line(tmp_path, text, cause):
 
 
 def test_an_older_api_version_is_followed_where_the_newest_is_missing(follow):
-    missing, added = (404, "404 page not found"), events(("ADDED", item("b", "2")))
+    missing = (404, "404 page not found")
+    added = events(("ADDED", item("b", "2")))
     heard, _ = follow(missing, page("a", resourceVersion="1"), added, older=RESOURCE_SLICES)
     assert heard == [["a"], "+b"]

@@ -100,7 +100,8 @@ def test_who_counts_against_batch():
     )
     listing = NodeListing({"cpu": 100_000}, {"cpu": 99_500})
     account = account_of(keys.CPU, a_node(state={"listing": listing}), [web, db, new, job], usage)
-    assert (account.reserved, account.system_used) == (500, 1200)
+    assert account.reserved == 500
+    assert account.system_used == 1200
     # An LSE pod's CPUs are nobody else's. A pod that is no longer listed counts while it runs.
     assert reclaimed.batch(account, terms(keys.CPU)) == 60_000 - 1200 - (500 + 2000 + 1000 + 250)
 
@@ -117,14 +118,14 @@ def test_the_config_map_then_its_node_entry_then_the_annotation_then_labels():
     notes = {keys.COLOCATION_STRATEGY: '{"degradeTimeMinutes": 3, "cpuReclaimThresholdPercent": 3}'}
     labels = {"node.koordinator.sh/cpu-reclaim-ratio": "0.57"}
     policy = a_node(configured(labels, notes, colocation_config=config)).policy
-    assert (policy.warnings, policy.colocation) == (
-        (),
+    assert policy.warnings == ()
+    assert policy.colocation == (
         Colocation(
             True,
             cpu_reclaim_threshold_percent=57,
             memory_reclaim_threshold_percent=2,
             degrade_time_minutes=3,
-        ),
+        )
     )
 
 
@@ -167,8 +168,6 @@ def test_device_totals_leave_out_the_unhealthy_and_a_plugins():
     ],
 )
 def test_a_small_change_waits(batch, gpu, age_s, expected):
-    published, wanted = (
-        {keys.BATCH_CPU: 1000, keys.GPU: 800},
-        {keys.BATCH_CPU: batch, keys.GPU: gpu},
-    )
+    published = {keys.BATCH_CPU: 1000, keys.GPU: 800}
+    wanted = {keys.BATCH_CPU: batch, keys.GPU: gpu}
     assert offer.is_worth_writing(published, wanted, age_s, Colocation()) is expected

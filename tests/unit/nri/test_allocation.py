@@ -26,7 +26,10 @@ class Node:
     """Plays the kubelet, and remembers what the runtime would."""
 
     def __init__(self, daemon, runtime, cgroups):
-        self.daemon, self.runtime, self.cgroups, self.pods = daemon, runtime, cgroups, {}
+        self.daemon = daemon
+        self.runtime = runtime
+        self.cgroups = cgroups
+        self.pods = {}
 
     def connect(self, *flags):
         self.daemon.kill()
@@ -166,7 +169,8 @@ def test_the_hand_over_from_a_device_plugin(node):
     assert "belongs to the nvidia.com/gpu device plugin" in node.run("new", {"gpu": 100})
 
     node.connect("--own-devices=on")
-    assert (node.run("new", {"gpu": 700}), node.warnings("old")) == ("1,2,3,4,5,6,7", "")
+    assert node.run("new", {"gpu": 700}) == "1,2,3,4,5,6,7"
+    assert node.warnings("old") == ""
     node.stop("old")
     assert node.run("last", {"nvidia.com/gpu": 1}) == "0"
 
@@ -199,7 +203,8 @@ def test_a_running_containers_memory_is_reported_and_never_narrowed(node):
     node.pods["late"] = node.make("late", {"cpu": 2, "memory": "1Gi"}, LSR, **numa("Restricted"))
     node.connect()
     mems = node.cgroups.get(node.pods["late"][1].linux.cgroups_path, "cpuset.mems")
-    assert (node.cpus("late"), mems) == ("0-1", "")
+    assert node.cpus("late") == "0-1"
+    assert mems == ""
     assert "started without cpuset.mems=0" in node.warnings("late")
 
 
@@ -207,7 +212,8 @@ def test_a_dry_run_refuses_nothing_and_stores_nothing(node):
     node.daemon.stop()
     (node.daemon.state_dir / "ledger").unlink(missing_ok=True)
     node.connect("--dry-run")
-    assert (node.run("fits", {"gpu": 100}), node.run("greedy", {"gpu": 900})) == ("", "")
+    assert node.run("fits", {"gpu": 100}) == ""
+    assert node.run("greedy", {"gpu": 900}) == ""
     assert node.daemon.report("explain", "fits")["deviceAllocated"]["gpu"][0]["id"] == "GPU-0"
     assert not node.daemon.report("explain", "greedy")["admitted"]
     assert not (node.daemon.state_dir / "ledger").exists()

@@ -32,7 +32,8 @@ def test_a_missing_socket_is_waited_for(stopped, home):
         runtime.accept()
         runtime.synchronize()
         becomes(stopped.is_ready, True)
-        assert (runtime.registration.name, runtime.registration.index) == ("koordlet", "00")
+        assert runtime.registration.name == "koordlet"
+        assert runtime.registration.index == "00"
 
 
 def test_h2_250_pods_in_several_parts(stopped, runtime, cgroups):
@@ -51,7 +52,8 @@ def test_h2_250_pods_in_several_parts(stopped, runtime, cgroups):
 
 def test_odd_records_do_not_stop_the_others(stopped, runtime, cgroups):
     pod, main = job(cgroups)
-    orphan, bare = container(sandbox("gone")), nri.Container(id="bare", sandbox_id=pod.id)
+    orphan = container(sandbox("gone"))
+    bare = nri.Container(id="bare", sandbox_id=pod.id)
     stopped.start(ready=False)
     runtime.accept()
     runtime.synchronize([nri.Sandbox(id="empty"), pod], [orphan, bare, main])
@@ -102,7 +104,8 @@ def test_events_arrive_as_state_changes_or_as_calls(stopped, runtime, cgroups, n
 
     runtime.notify("RunPodSandbox", pod)
     runtime.notify("StartContainer", pod, main)
-    assert (quota(cgroups, main), stopped.metric("koordlet_pods")) == (LIMITED, 1)
+    assert quota(cgroups, main) == LIMITED
+    assert stopped.metric("koordlet_pods") == 1
     runtime.notify("StopContainer", pod, main)
     runtime.notify("StopPodSandbox", pod)
     runtime.notify("RemovePodSandbox", pod)
@@ -112,7 +115,8 @@ def test_events_arrive_as_state_changes_or_as_calls(stopped, runtime, cgroups, n
 
 def test_a_fault_of_ours_fails_open(daemon, runtime, cgroups):
     answer = runtime.call("CreateContainer", b"\xff not protobuf")
-    assert (answer.status.code, answer.payload) == (0, b"")
+    assert answer.status.code == 0
+    assert answer.payload == b""
     assert daemon.metric("koordlet_hook_faults_total") == 1
     assert daemon.metric("koordlet_internal_faults_total") == 1
     assert runtime.create(*job(cgroups)).linux.resources.cpu.quota.value == 50_000

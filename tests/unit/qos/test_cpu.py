@@ -27,7 +27,8 @@ LIMITED = {Knob.CPU_QUOTA: 100_000}
 
 def follow(rooms, terms=TEN_CPUS):
     """The budget at each 50 ms, given the room at each."""
-    last, seen = None, []
+    last = None
+    seen = []
     for n, room in enumerate(rooms):
         second = rooms[max(n - 19, 0) : n + 1]
         last = budget.by_use(last, terms, room, sum(second) / len(second), n / 20)
@@ -37,8 +38,11 @@ def follow(rooms, terms=TEN_CPUS):
 
 def test_a_cut_comes_at_once_and_growth_takes_a_second_for_each_tenth():
     seen = follow([6000] * 20 + [1000] * 40 + [6000] * 140)
-    assert (seen[19], seen[21], seen[59]) == (6000, 1000, 1000)
-    assert (seen[100], seen[-1]) == (pytest.approx(2800, abs=300), 6000)
+    assert seen[19] == 6000
+    assert seen[21] == 1000
+    assert seen[59] == 1000
+    assert seen[100] == pytest.approx(2800, abs=300)
+    assert seen[-1] == 6000
 
 
 def test_steady_noise_moves_nothing_and_a_blip_is_soon_forgiven():
@@ -94,13 +98,15 @@ def test_cpus_for_a_budget(millis, others, cpus):
     ],
 )
 def test_quota_scaling(quota, throttled, strain, expected):
-    strategy, seen = BurstStrategy(cfs_quota_burst_percent=300), Observed(1, 1, throttled)
+    strategy = BurstStrategy(cfs_quota_burst_percent=300)
+    seen = Observed(1, 1, throttled)
     assert bursting.step(Boost(quota), 100_000, strategy, seen, strain).quota == expected
 
 
 def test_a_burst_period_is_a_bucket_of_tokens():
     strategy = BurstStrategy(cfs_quota_burst_percent=200, cfs_quota_burst_period_seconds=3)
-    boost, seen = Boost(200_000), []
+    boost = Boost(200_000)
+    seen = []
     for cores in (2, 2, 2, 0.8, 0):
         boost = bursting.step(boost, 100_000, strategy, Observed(1, cores, True), 0)
         seen.append((boost.quota // 1000, boost.tokens))
@@ -131,11 +137,13 @@ def test_normalization(labels, notes, speed, quota):
 
 def test_h9_one_quota_from_the_limit_the_ratio_and_suppression():
     pod = a_pod(BE, batch(2000), "burstable")
-    main, node = pod.containers["main"].cgroup, a_node(slo(held_to(1), node=ratio(2)))
+    main = pod.containers["main"].cgroup
+    node = a_node(slo(held_to(1), node=ratio(2)))
     node = replace(node, steering=Steering(Suppression(millis={main: 300}, reason="it is busy")))
     group = planner.plan_pod(pod, node).group(main)
     (setting,) = (one for one in group.settings if one.knob is Knob.CPU_QUOTA)
-    assert (setting.value, planner.reply_for(group, node)[Knob.CPU_QUOTA]) == (30_000, 100_000)
+    assert setting.value == 30_000
+    assert planner.reply_for(group, node)[Knob.CPU_QUOTA] == 100_000
     assert setting.reason == (
         "its batch-cpu limit is 2000m; divided by the normalization ratio 2; it is busy"
     )

@@ -43,15 +43,18 @@ def test_a_plain_pod_on_a_plain_node_is_not_touched():
 def test_a_sandboxed_pod_is_confined_as_a_whole(handler):
     plain = replace(a_pod(tier="burstable"), runtime_handler=handler)
     node = a_node(pods=[LSR_POD])
-    assert (planned(plain, node, None), planned(plain, node)) == ({"cpuset.cpus": "0-3,6-7"}, {})
+    assert planned(plain, node, None) == {"cpuset.cpus": "0-3,6-7"}
+    assert planned(plain, node) == {}
     own = replace(LSR_POD, runtime_handler=handler)
-    assert (planned(own, node, None)["cpuset.cpus"], planned(own, node)) == ("4-5", {})
+    assert planned(own, node, None)["cpuset.cpus"] == "4-5"
+    assert planned(own, node) == {}
 
 
 def test_on_cgroup_v1_a_sandboxed_pod_leaves_room_for_the_kubelets_cpuset():
     plain = replace(a_pod(tier="burstable"), runtime_handler="kata")
     node = a_node(pods=[LSR_POD], checkpoint=checkpoint("0-7"), cgroup_version=1)
-    assert (planned(plain, node, None), planned(plain, node)) == ({}, {"cpuset.cpus": "0-3,6-7"})
+    assert planned(plain, node, None) == {}
+    assert planned(plain, node) == {"cpuset.cpus": "0-3,6-7"}
 
 
 def test_a_reserved_amount_takes_the_first_whole_cores():

@@ -14,7 +14,8 @@ from tests.support.pods import BE, LS, LSR, MI, asks, batch, listed, scheduling,
 from tests.support.policies import CORE_SCHED, ON, asking, slo
 from tests.unit.engine.test_disks import machine
 
-GROUP, POLICY = "koordinator.sh/core-sched-group-id", "koordinator.sh/core-sched-policy"
+GROUP = "koordinator.sh/core-sched-group-id"
+POLICY = "koordinator.sh/core-sched-policy"
 ANOLIS = {"missing": {}}
 
 
@@ -53,7 +54,8 @@ def test_a_core_scheduling_group_belongs_to_its_namespace():
 
 
 def test_batch_work_cannot_shed_its_cookie_to_share_a_core_with_services():
-    pod, only_batch = a_pod(BE | {POLICY: "none"}), CORE_SCHED | {"ls": {}, "be": {"cpuQOS": ON}}
+    pod = a_pod(BE | {POLICY: "none"})
+    only_batch = CORE_SCHED | {"ls": {}, "be": {"cpuQOS": ON}}
     assert planned(pod, a_node(slo(**only_batch)), None)["tasks.core_sched"] == "(default)"
     both = CORE_SCHED | {"be": {"cpuQOS": ON}}
     assert planned(pod, a_node(slo(**both)), None)["tasks.core_sched"] == ""
@@ -74,7 +76,8 @@ def test_batch_work_protects_no_more_memory_than_its_class():
     got = planned(pod, node)
     assert "memory.min" not in got
     assert got["memory.low"] == str(10 * MI)
-    assert (got["memory.wmark_min_adj"], got["memory.priority"]) == ("50", "0")
+    assert got["memory.wmark_min_adj"] == "50"
+    assert got["memory.priority"] == "0"
     assert len(warnings_for(pod, node)) == 4
     assert planned(pod, a_node(options=TRUSTING))["memory.min"] == str(100 * MI)
 
@@ -93,7 +96,8 @@ def test_a_disk_limit_is_at_most_its_classs_however_the_disk_is_named(tmp_path, 
     def on(disk, limit):
         return ON | {"blocks": [{"name": disk, "ioCfg": {"readBPS": limit}}]}
 
-    rig, pod = machine(tmp_path), a_pod(LS, asking(blkioQOS=on(name, asked)), "burstable")
+    rig = machine(tmp_path)
+    pod = a_pod(LS, asking(blkioQOS=on(name, asked)), "burstable")
     rig.converge(pod, slo(ls={"blkioQOS": on("sda", 1000)}))
     assert f"rbps={given}" in rig.cgroups.get(pod.cgroup, "io.max").split()
 
@@ -111,7 +115,8 @@ def test_in_a_cluster_the_annotation_gives_limits_and_no_weight_or_protection():
     got = planned(in_a_cluster({}, LS, notes))
     assert got.keys() == {"cpuset.cpus", "cpu.quota", "memory.limit"}
     charged = planned(in_a_cluster({keys.MID_CPU: 1000, keys.MID_MEMORY: "1Mi"}, LS, notes))
-    assert (charged["cpu.shares"], charged["memory.min"]) == ("1024", str(MI))
+    assert charged["cpu.shares"] == "1024"
+    assert charged["memory.min"] == str(MI)
     assert "memory.min" not in planned(unconfirmed(a_pod(LS, notes)))
 
 

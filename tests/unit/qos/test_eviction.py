@@ -28,7 +28,8 @@ def steady(seconds=40, cpu=0, memory=0, used=0, limit=8000):
 
 def needs(gate, said, pods, moments, allocatable=None):
     """On 8 CPUs and 16 GiB: how much must go, and who may, in order."""
-    options, listing = Options(Gates.parse(f"{gate}=true")), NodeListing({}, allocatable or {})
+    options = Options(Gates.parse(f"{gate}=true"))
+    listing = NodeListing({}, allocatable or {})
     node = a_node(slo(ON | said), options=options, state={"listing": listing})
     found = eviction.needs(Facts(node, pods, moments))
     return [(need.amount, [one.name for one, _ in need.victims]) for _, need in found]
@@ -109,7 +110,8 @@ def test_requests_over_allocatable_but_not_when_it_has_only_gone_stale():
 
 
 def test_pressure_must_be_unbroken_and_takes_one_busy_pod():
-    said, pods = {"memoryPressureEvictPercent": 20}, [pod("idle", memory=0), pod("busy")]
+    said = {"memoryPressureEvictPercent": 20}
+    pods = [pod("idle", memory=0), pod("busy")]
     moments = steady(memory=1, cpu=0)
     assert needs("PressureEvict", said, pods, moments) == []
     moments = [replace(one, stalls={"memory": (25, "web")}) for one in moments]

@@ -104,7 +104,8 @@ def test_without_its_library_only_a_share_is_refused():
     ],
 )
 def test_a_cdi_spec_goes_by_name_only_where_that_works(channel, runtime, config, expected):
-    link, found = Link(channel, *runtime.split(), config), invented_devices(1, 1, 1, nics=0)
+    link = Link(channel, *runtime.split(), config)
+    found = invented_devices(1, 1, 1, nics=0)
     edits = ContainerEdits({"FROM_SPEC": "yes"}, (), (), ())
     card = replace(found.devices[0], cdi_name="nvidia.com/gpu=0", cdi_edits=edits)
     bookings = Bookings(devices=replace(found, devices=(card,)), state={"runtime": link.abilities})

@@ -50,10 +50,12 @@ def test_watermarks_are_set_only_where_they_exist():
     said = {
         "memoryQOS": ON | {"oomKillGroup": 1, "pageCacheEnable": True, "pageCacheLimitPercent": 10}
     }
-    pod, policy = a_pod(BE, totals=LIMIT), slo(be=said)
+    pod = a_pod(BE, totals=LIMIT)
+    policy = slo(be=said)
     assert planned(pod, a_node(policy, options=UNPROTECTED), None) == {"memory.oom.group": "1"}
     anolis = planned(pod, a_node(policy, missing={}), None)
-    assert (anolis["memory.wmark_min_adj"], anolis["memory.wmark_ratio"]) == ("50", "95")
+    assert anolis["memory.wmark_min_adj"] == "50"
+    assert anolis["memory.wmark_ratio"] == "95"
     assert anolis["memory.pagecache_limit.size"] == str(30 * MI)
 
 
@@ -62,7 +64,8 @@ def gauge(at_s, used=500, protected=0, refaulted=0, stalled_s=0, can_swap=False)
 
 
 def taken(seen, cold):
-    state, total = cold_reclaim.observe(Reclaiming(seen), seen, cold), 0
+    state = cold_reclaim.observe(Reclaiming(seen), seen, cold)
+    total = 0
     while size := cold_reclaim.to_take(state, 64 * MI):
         total += size
         seen = seen._replace(at_s=seen.at_s + 2, used_bytes=seen.used_bytes - size)
@@ -72,13 +75,16 @@ def taken(seen, cold):
 
 def test_no_more_is_taken_than_was_cold_and_never_what_is_protected():
     cold = Cold(100 * MI, 40 * MI)
-    assert (taken(gauge(0), cold), taken(gauge(0, can_swap=True), cold)) == (35, 125)
+    assert taken(gauge(0), cold) == 35
+    assert taken(gauge(0, can_swap=True), cold) == 125
     assert taken(gauge(0, protected=470), cold) == 29
 
 
 @pytest.mark.parametrize("sign", ["refaulted", "stalled_s"])
 def test_reclaim_backs_off_for_twice_as_long_each_time(sign):
-    state, cold, rests = Reclaiming(gauge(0)), Cold(0, 100 * MI), []
+    state = Reclaiming(gauge(0))
+    cold = Cold(0, 100 * MI)
+    rests = []
     for n in range(3):
         at_s = 1000 * n
         state = cold_reclaim.observe(state, gauge(at_s, **{sign: 5 * n}), cold)
@@ -87,4 +93,5 @@ def test_reclaim_backs_off_for_twice_as_long_each_time(sign):
         state = cold_reclaim.observe(state, gauge(at_s + 4, **{sign: 5 * n + 5}), cold)
         assert cold_reclaim.to_take(state, 64 * MI) == 0
         rests.append(state.rest_s)
-    assert (rests, state.taken_bytes) == ([30, 60, 120], 3 * MI)
+    assert rests == [30, 60, 120]
+    assert state.taken_bytes == 3 * MI

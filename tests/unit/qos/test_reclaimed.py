@@ -55,8 +55,10 @@ def test_an_annotation_cannot_loosen_the_kubelets_limits():
 @pytest.mark.parametrize("tier", ["besteffort", "burstable"])
 @pytest.mark.parametrize("labels", [{}, LS])
 def test_asking_for_batch_resources_makes_a_pod_batch(labels, tier):
-    pod, labelled = a_pod(labels, batch(), tier), a_pod(BE, batch(), tier)
-    assert (pod.qos, pod.priority) == ("BE", "koord-batch")
+    pod = a_pod(labels, batch(), tier)
+    labelled = a_pod(BE, batch(), tier)
+    assert pod.qos == "BE"
+    assert pod.priority == "koord-batch"
     assert planned(pod) == planned(labelled)
     assert planned(pod, a_node(options=UNPROTECTED), None) == planned(
         labelled, a_node(options=UNPROTECTED), None

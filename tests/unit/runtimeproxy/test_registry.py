@@ -43,16 +43,20 @@ def test_mistakes_are_named():
 
 
 def test_registering_is_undone_unless_someone_else_has_written_since(tmp_path):
-    file, record = tmp_path / "koordlet.json", tmp_path / "record"
+    file = tmp_path / "koordlet.json"
+    record = tmp_path / "record"
     file.write_text("the Go koordlet's")
     for _ in ("start", "restart"):
         registry.register(tmp_path, Path("/run/k.sock"), FailurePolicy.IGNORE, record)
     assert registry.parse(file.read_bytes(), []).hooks == tuple(Hook)
-    assert (registry.withdraw(record), file.read_text()) == (str(file), "the Go koordlet's")
+    assert registry.withdraw(record) == str(file)
+    assert file.read_text() == "the Go koordlet's"
 
     registry.register(tmp_path, Path("/run/k.sock"), FailurePolicy.IGNORE, record)
     file.write_text("newer")
-    assert (registry.withdraw(record), file.read_text(), record.exists()) == (None, "newer", False)
+    assert registry.withdraw(record) is None
+    assert file.read_text() == "newer"
+    assert not record.exists()
 
 
 def test_a_record_of_format_1_opens(tmp_path):
@@ -60,4 +64,5 @@ def test_a_record_of_format_1_opens(tmp_path):
     (record := tmp_path / "record").write_text(
         json.dumps({"format": 1, "path": str(file), "earlier": "", "ours": "{}"})
     )
-    assert (registry.withdraw(record), file.exists()) == (str(file), False)
+    assert registry.withdraw(record) == str(file)
+    assert not file.exists()

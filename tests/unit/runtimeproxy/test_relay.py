@@ -109,17 +109,20 @@ def test_h6_bytes_metadata_deadlines_and_statuses_pass(start, methods, home):
 
     start()
     methods |= dict.fromkeys(("ExecSync", "PullImage", "Do"), echo)
-    large, mine = bytes(range(256)) * (16 << 12), ("mine-bin", b"\0\xff")
+    large = bytes(range(256)) * (16 << 12)
+    mine = ("mine-bin", b"\0\xff")
     with channel_to(home / "proxy.sock") as channel:
         for method in KNOWN_AND_NOT:
             ask = partial(channel.unary_unary(method).with_call, timeout=30, metadata=[mine])
             reply, done = ask(large)
-            assert (reply == large, done.initial_metadata()) == (True, (("first", "1"),))
+            assert reply == large
+            assert done.initial_metadata() == (("first", "1"),)
             assert done.trailing_metadata() == (mine,)
             with pytest.raises(grpc.RpcError) as caught:
                 ask(b"")
             error = caught.value
-            assert (error.code(), error.details()) == (grpc.StatusCode.DATA_LOSS, "it said 100% ü")
+            assert error.code() == grpc.StatusCode.DATA_LOSS
+            assert error.details() == "it said 100% ü"
             assert error.trailing_metadata() == (mine,)
         with pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
             channel.unary_unary("/future.v9.Api/Other")(b"", timeout=30)
@@ -127,7 +130,8 @@ def test_h6_bytes_metadata_deadlines_and_statuses_pass(start, methods, home):
 
 @pytest.mark.parametrize("method", [f"{RUNTIME}GetContainerEvents", f"{RUNTIME}ExecSync"])
 def test_h6_streams_flow_and_cancellation_reaches_the_runtime(start, methods, home, method):
-    begun, ended = threading.Event(), threading.Event()
+    begun = threading.Event()
+    ended = threading.Event()
 
     def events(data, context):
         context.add_callback(ended.set)
@@ -140,14 +144,16 @@ def test_h6_streams_flow_and_cancellation_reaches_the_runtime(start, methods, ho
     with channel_to(home / "proxy.sock") as channel:
         stream = channel.unary_stream(method)(b"")
         assert "Events" not in method or [next(stream), next(stream)] == [b"1", b"2"]
-        assert (begun.wait(10), ended.is_set()) == (True, False)
+        assert begun.wait(10) is True
+        assert ended.is_set() is False
         stream.cancel()
         assert ended.wait(10)
 
 
 def test_h6_a_stream_both_ways_needs_no_end_to_be_answered(start, methods, home):
     start()
-    methods["Chat"], said = lambda data, _: data.upper(), queue.SimpleQueue()
+    methods["Chat"] = lambda data, _: data.upper()
+    said = queue.SimpleQueue()
     with channel_to(home / "proxy.sock") as channel:
         replies = channel.stream_stream("/future.v9.Api/Chat")(iter(said.get, None), timeout=30)
         for word in (b"a", b"b", b"c"):
@@ -161,11 +167,9 @@ def test_h6_unknown_fields_survive_and_an_unreadable_request_is_untouched(start,
     start()
     got = create(creation())
     config = cri.CreateContainer.FromString(got).config
-    assert (config.linux.resources.quota, config.env[0].value, NEWER in got) == (
-        50_000,
-        b"\xff",
-        True,
-    )
+    assert config.linux.resources.quota == 50_000
+    assert config.env[0].value == b"\xff"
+    assert NEWER in got
     assert create(b"\x0a\x7fcut short") == b"\x0a\x7fcut short"
 
 
@@ -214,7 +218,8 @@ def test_all_hook_servers_are_called_in_name_order_before_the_engine(start, stop
             reply = hooks.ContainerReply(
                 annotations={"order": order}, env={**call.env, letter: "1"}
             )
-            reply.resources.shares, reply.resources.oom_score = 9, 7
+            reply.resources.shares = 9
+            reply.resources.oom_score = 7
             return reply
 
         return step
@@ -230,7 +235,8 @@ def test_all_hook_servers_are_called_in_name_order_before_the_engine(start, stop
         assert "order" not in cri.CreateContainer.FromString(create(skipping)).config.annotations
     assert config.annotations["order"] == "ab"
     assert {one.key: one.value for one in config.env} == {"RAW": b"\xff", "a": b"1", "b": b"1"}
-    assert (config.linux.resources.oom_score, config.linux.resources.shares) == (7, 512)
+    assert config.linux.resources.oom_score == 7
+    assert config.linux.resources.shares == 512
 
 
 def test_h6_a_hook_server_that_hangs_or_is_gone_follows_its_policy(start, stopped, create, home):
@@ -276,8 +282,6 @@ def test_a_socket_that_cannot_be_ours_is_refused(stopped, home, path, status, ca
         done = stopped.command(
             "run", f"--proxy-socket={home / path}", f"--runtime-socket={home}/cri.sock"
         )
-    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (
-        status,
-        True,
-        False,
-    )
+    assert done.returncode == status
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr

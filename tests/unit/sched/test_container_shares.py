@@ -17,7 +17,8 @@ from tests.support.pods import hint, numa
 GI = 1 << 30
 CARD_BYTES = 80 * GI
 HAMI = {"koordinator.sh/gpu-isolation-provider": "hami-core"}
-CORE, MEMORY = "koordinator.sh/gpu-core", "koordinator.sh/gpu-memory"
+CORE = "koordinator.sh/gpu-core"
+MEMORY = "koordinator.sh/gpu-memory"
 ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 
 
@@ -61,7 +62,8 @@ def test_an_init_container_borrows_a_share_and_a_sidecar_does_not():
     bookings = Bookings(devices=invented_devices())
     init = [container_with("side", gi(10), restartPolicy="Always"), container_with("setup", gi(70))]
     (grant,) = bookings.admit(gi(60), {}, HAMI, initContainers=init).devices
-    assert (grant.resources[MEMORY], grant.containers) == (80 * GI, ("main", "setup", "side"))
+    assert grant.resources[MEMORY] == 80 * GI
+    assert grant.containers == ("main", "setup", "side")
 
 
 def test_requests_that_make_sense_only_as_a_total_still_work():
@@ -136,7 +138,8 @@ def test_too_many_containers_are_refused_at_once():
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_pod_is_admitted_exactly_when_some_packing_exists(seed):
-    rng, cards = random.Random(seed), range(3)
+    rng = random.Random(seed)
+    cards = range(3)
     bookings = Bookings(devices=invented_devices(1, 1, gpus=len(cards)))
     used = Counter()
 

@@ -13,7 +13,8 @@ from lab.machines import invented_topology
 from tests.support.bookings import Bookings
 from tests.support.pods import LS, LSE, LSR, bind, checkpoint, node_labels, node_yaml, pinned
 
-FULL, SPREAD = "FullPCPUs", "SpreadByPCPUs"
+FULL = "FullPCPUs"
+SPREAD = "SpreadByPCPUs"
 MOST = Options(numa_scoring=Scoring.MOST_ALLOCATED)
 
 
@@ -69,7 +70,8 @@ def test_among_equal_choices_cpus_stay_inside_one_l3():
     ("level", "second", "fifth"), [("PCPULevel", "4,6", "1,3"), ("NUMANodeLevel", "8,10", "9,11")]
 )
 def test_exclusive_policies_repel_their_own_kind_while_they_can(level, second, fifth):
-    bookings, notes = machine(options=MOST), bind(preferred=SPREAD, exclusive=level)
+    bookings = machine(options=MOST)
+    notes = bind(preferred=SPREAD, exclusive=level)
     picks = [bookings.cpus({"cpu": 2}, notes, LSE) for _ in range(7)]
     assert picks[:2] == ["0,2", second]
     assert fifth in picks

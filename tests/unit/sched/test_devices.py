@@ -91,7 +91,8 @@ def test_every_form_of_gpu_request(limits, count, core, ratio, gib):
 )
 def test_an_invalid_request_names_the_rule(limits, notes, rule):
     message = machine().refusal(limits, notes)
-    assert (message.startswith("invalid request: "), rule in message) == (True, True)
+    assert message.startswith("invalid request: ")
+    assert rule in message
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,9 @@ def test_selectors_match_the_operators_labels():
         rdma={"vfSelector": {"matchLabels": {"net": "storage"}}},
     )
     gpu, nic = bookings.admit({"gpu": 50, "rdma": 1}, notes).devices
-    assert (gpu.minor, nic.minor, list(nic.vfs)) == (6, 2, ["0000:1d:00.2"])
+    assert gpu.minor == 6
+    assert nic.minor == 2
+    assert list(nic.vfs) == ["0000:1d:00.2"]
     assert "1 RDMA with rdma 1 each with a VF" in bookings.refusal({"rdma": 1}, notes)
 
 
@@ -251,7 +254,8 @@ def test_cpus_align_to_the_card_that_a_plugin_chose():
     for notes in ({}, numa("SingleNUMANode")):
         bookings = with_plugin([f"GPU-{n}" for n in range(8)], train=["GPU-6"])
         allocation = bookings.admit({"cpu": 2, "nvidia.com/gpu": 1}, notes, LSR, name="train")
-        assert (str(allocation.cpus), allocation.devices) == ("4-5", ())
+        assert str(allocation.cpus) == "4-5"
+        assert allocation.devices == ()
 
 
 def test_after_a_hand_over_the_plugins_pods_keep_their_cards():

@@ -13,7 +13,9 @@ from tests.support.bookings import Bookings
 from tests.support.model import planned
 from tests.support.pods import BE, LS, LSR, bind, node_labels, numa
 
-SINGLE, RESTRICTED, BEST = "SingleNUMANode", "Restricted", "BestEffort"
+SINGLE = "SingleNUMANode"
+RESTRICTED = "Restricted"
+BEST = "BestEffort"
 GI = 1 << 30
 
 
@@ -68,7 +70,8 @@ def test_a_split_is_as_even_as_the_nodes_allow():
     allocation = bookings.admit({"cpu": 4}, numa(RESTRICTED, "Preferred"), LSR)
     assert allocation.numa == {0: {"cpu": 1000}, 1: {"cpu": 3000}}
     cores = machine().admit({"cpu": 6}, numa(RESTRICTED) | bind("FullPCPUs"), LSR)
-    assert (str(cores.cpus), cores.numa[0]) == ("0-1,4-7", {"cpu": 2000})
+    assert str(cores.cpus) == "0-1,4-7"
+    assert cores.numa[0] == {"cpu": 2000}
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,8 @@ def test_single_node_pods_and_spanning_pods_keep_apart_by_default():
 
 
 def test_batch_resources_align_on_an_account_of_their_own():
-    bookings, wanted = machine(), {"kubernetes.io/batch-cpu": 3000}
+    bookings = machine()
+    wanted = {"kubernetes.io/batch-cpu": 3000}
     bookings.admit({"cpu": 4}, numa(SINGLE))
     assert [bookings.nodes(wanted, numa(SINGLE), BE) for _ in range(2)] == [[1], [0]]
     assert planned(bookings.last, bookings.node)["cpuset.cpus"] == "0-3"

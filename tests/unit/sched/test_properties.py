@@ -19,7 +19,8 @@ from tests.support.bookings import Bookings
 from tests.support.pods import LS, LSE, LSR, bind, hint, joint, numa
 
 GI = 1 << 30
-RATIO, RDMA = "koordinator.sh/gpu-memory-ratio", "koordinator.sh/rdma"
+RATIO = "koordinator.sh/gpu-memory-ratio"
+RDMA = "koordinator.sh/rdma"
 
 
 def subsets(items, sizes=None):
@@ -83,7 +84,9 @@ class Oracle:
     """Says by trying everything whether a request can be met."""
 
     def __init__(self, node, ask):
-        self.node, self.ask, self.topology = node, ask, node.host.topology
+        self.node = node
+        self.ask = ask
+        self.topology = node.host.topology
         held = list(node.ledger.values())
         self.free = {cpu.id for cpu in self.topology.cpus} - {c for a in held for c in a.cpus}
         self.used = Counter()
@@ -108,7 +111,8 @@ class Oracle:
         ]
 
     def are_good_gpus(self, cards):
-        inventory, ask = self.node.inventory, self.ask
+        inventory = self.node.inventory
+        ask = self.ask
         groups = [set(partition.minors) for partition in inventory.partitions]
         if (
             inventory.honor_partitions
@@ -140,7 +144,8 @@ class Oracle:
         spare = max(len(free) * 1000 - self.used[zone, "cpu"], 0) / 1000
         if not self.ask.pinned:
             return spare
-        cores, threads = Counter(cpu.core for cpu in free), self.topology.threads_per_core
+        cores = Counter(cpu.core for cpu in free)
+        threads = self.topology.threads_per_core
         if self.ask.bind == "FullPCPUs":
             return min(list(cores.values()).count(threads), spare // threads) * threads
         return min(len(cores) if self.ask.bind else len(free), int(spare))
@@ -165,7 +170,8 @@ class Oracle:
         return [s for s in subsets(self.topology.nodes, sizes) if all(fits(s) for fits in checks)]
 
     def admits(self):
-        ask, everywhere = self.ask, set(self.topology.nodes)
+        ask = self.ask
+        everywhere = set(self.topology.nodes)
         if ask.pinned and len(self.free) - ask.cpus < self.node.options.min_shared_cpus:
             return False
         if ask.policy in ("Restricted", "SingleNUMANode"):
@@ -174,7 +180,8 @@ class Oracle:
 
 
 def check_policies_are_met(allocation, ask, oracle):
-    topology, inventory = oracle.topology, oracle.node.inventory
+    topology = oracle.topology
+    inventory = oracle.node.inventory
     cpus = [topology.by_id[cpu] for cpu in allocation.cpus]
     assert len(cpus) == ask.cpus * ask.pinned
     threads = set(Counter(cpu.core for cpu in cpus).values())
@@ -195,7 +202,8 @@ def check_policies_are_met(allocation, ask, oracle):
         nodes = {*allocation.numa, *(one.node for one in (*cpus, *devices))} - {ANYWHERE}
         assert len(nodes) <= min(map(len, oracle.fitting_sets()))
         totals = sum(map(Counter, allocation.numa.values()), Counter())
-        assert (totals["cpu"], totals["memory"]) == (ask.cpus * 1000, ask.memory)
+        assert totals["cpu"] == ask.cpus * 1000
+        assert totals["memory"] == ask.memory
 
 
 def check_nothing_is_given_twice(node, ask):
@@ -214,14 +222,17 @@ def check_nothing_is_given_twice(node, ask):
 
 def play(seed):
     """Returns how many pods were admitted and refused."""
-    rng, outcomes = random.Random(seed), Counter()
+    rng = random.Random(seed)
+    outcomes = Counter()
     bookings = random_machine(rng)
     empty = bookings.node
     for step in range(25):
         if bookings.node.ledger and rng.random() < 0.3:
             bookings.release(rng.choice(sorted(bookings.node.ledger)))
-        before, ask = bookings.node, Ask(rng, empty.host.topology.threads_per_core)
-        oracle, story = Oracle(before, ask), f"seed {seed}, step {step}: {vars(ask)}"
+        before = bookings.node
+        ask = Ask(rng, empty.host.topology.threads_per_core)
+        oracle = Oracle(before, ask)
+        story = f"seed {seed}, step {step}: {vars(ask)}"
         try:
             allocation = bookings.admit(ask.limits, ask.notes, ask.labels, name=str(step))
         except RefusedError as refusal:
@@ -254,7 +265,8 @@ def test_the_search_finds_exactly_the_sets_that_cover():
     rng = random.Random(1)
     for count, columns, _ in product(range(8), (1, 2, 3), range(15)):
         rows = [[rng.choice([0, 1, 2, 5]) for _ in range(columns)] for _ in range(count)]
-        need, size = [rng.randint(-1, 8) for _ in range(columns)], rng.randint(0, count)
+        need = [rng.randint(-1, 8) for _ in range(columns)]
+        size = rng.randint(0, count)
         expected = [
             chosen
             for chosen in combinations(range(count), size)

@@ -69,7 +69,8 @@ def bookings():
 )
 def test_what_is_refused(bookings, limits, notes, objection):
     message = bookings.refusal(limits, notes, LSR)
-    assert (message.startswith("annotation scheduling."), objection in message) == (True, True)
+    assert message.startswith("annotation scheduling.")
+    assert objection in message
     assert list(bookings.node.ledger) == ["first"]
 
 
@@ -107,7 +108,9 @@ def test_an_understated_share_is_charged_in_full(bookings):
 def test_a_running_pod_keeps_what_it_has_but_gains_no_devices(bookings):
     greedy = pod_with({"cpu": 1}, pinned("2-3") | given(gpu=[0]), LSR)
     kept = allocator.adopt(greedy, bookings.node)
-    assert (str(kept.cpus), kept.devices[0].id, len(kept.warnings)) == ("2-3", "GPU-0", 2)
+    assert str(kept.cpus) == "2-3"
+    assert kept.devices[0].id == "GPU-0"
+    assert len(kept.warnings) == 2
     with pytest.raises(RefusedError, match="the pod requests none"):
         allocator.adopt(greedy, bookings.node, has_devices=False)
 
@@ -115,7 +118,8 @@ def test_a_running_pod_keeps_what_it_has_but_gains_no_devices(bookings):
 def test_with_local_allocation_off_only_annotations_count():
     bookings = Bookings(devices=invented_devices(), options=Options(local_allocation=False))
     unplaced = bookings.admit({"cpu": 2, "gpu": 100}, {}, LSR)
-    assert (unplaced.is_empty, "no scheduler named any" in unplaced.warnings[0]) == (True, True)
+    assert unplaced.is_empty is True
+    assert "no scheduler named any" in unplaced.warnings[0]
     assert bookings.cpus({"cpu": 2}, pinned("2-3"), LSR) == "2-3"
 
 
@@ -139,5 +143,6 @@ def test_h23_cpus_that_are_gone_are_replaced_or_reported(notes, usable, expected
     )
 
     (after,) = bookings.node.ledger.values()
-    assert (str(after.cpus), after.devices) == (expected, before.devices)
+    assert str(after.cpus) == expected
+    assert after.devices == before.devices
     assert [warning in one for one in bookings.plan().warnings] == [True] * bool(warning)

@@ -73,7 +73,8 @@ def key_of(record):
 
 
 def test_the_ledger_and_the_peaks_open_whole(state):
-    held, models = ledger.load(state / "ledger"), checkpoint.load(state / "peaks")
+    held = ledger.load(state / "ledger")
+    models = checkpoint.load(state / "peaks")
     assert ledger.encode(held) == (RELEASED / "ledger").read_bytes().strip()
     assert checkpoint.encode(models.values()) == (RELEASED / "peaks").read_bytes()
 
@@ -95,7 +96,8 @@ def test_the_hook_registration_is_withdrawn(state, tmp_path):
 
 
 def test_the_stamps_are_read(state):
-    train, job = STAMPS["train"], STAMPS["job"]
+    train = STAMPS["train"]
+    job = STAMPS["job"]
     assert (
         stamps.allocation(train["annotations"], {}) == ledger.load(state / "ledger")[train["uid"]]
     )
@@ -148,9 +150,11 @@ def damaged(data, rng):
 
 @pytest.mark.parametrize("name", [*FILES, "stamps"])
 def test_the_daemon_starts_whatever_is_damaged(tmp_path, name):
-    rng, rig = random.Random(name), Rig(tmp_path)
+    rng = random.Random(name)
+    rig = Rig(tmp_path)
     for _ in range(DAMAGES):
-        state, stamped = restore(tmp_path / "state", tmp_path), ""
+        state = restore(tmp_path / "state", tmp_path)
+        stamped = ""
         if name == "stamps":
             (state / "ledger").unlink()
             notes = json.loads(json.dumps(STAMPS))

@@ -33,9 +33,12 @@ class Run:
     """Batch work floods from second 5. `delay` gives a service's, or None while it rests."""
 
     def __init__(self, delay, seconds, noise=0.0, seed=0, demand=lambda at_s: CAPACITY):
-        self.state, self.rows, chance = State(), [], random.Random(seed)
+        self.state = State()
+        self.rows = []
+        chance = random.Random(seed)
         for n in range(round(seconds / TICK_S)):
-            at_s, limit = n * TICK_S, self.state.limit
+            at_s = n * TICK_S
+            limit = self.state.limit
             batch = min(demand(at_s), limit or CAPACITY) if at_s >= 5 else 0
             waited = delay(batch, at_s)
             delays = {"web": Delay(waited * chance.gauss(1, noise), 1)} if waited else {}
@@ -95,7 +98,8 @@ def after_disk_readings(*spells):
 
     A disk that finishes nothing while a read waits is behind.
     """
-    state, now_s = State(), 0
+    state = State()
+    now_s = 0
     for seconds, batch, unexplained, delay_ms in spells:
         for _ in range(round(5 * seconds)):
             now_s += 0.2
@@ -124,7 +128,8 @@ def test_a_cut_is_not_judged_while_the_disk_works_off_a_backlog(backlog):
 
 
 def test_batch_work_is_busy_while_a_disk_that_finishes_nothing_has_its_writes_queued():
-    stuck, served = Reading(1, 0.2, 0, {"db": Delay(0.2, 1)}), disks.Served(0, 60 * MI, 0)
+    stuck = Reading(1, 0.2, 0, {"db": Delay(0.2, 1)})
+    served = disks.Served(0, 60 * MI, 0)
     assert disks.with_backlog(stuck, served, State(), is_behind=True).batch == 60 * MI
     assert disks.with_backlog(stuck, served, State(), is_behind=False) == stuck
 
@@ -214,7 +219,8 @@ def test_batch_work_that_can_have_only_its_floor_is_starving_but_can_live_after_
 
 
 def test_observing_says_what_would_be_done_and_learns_nothing_from_the_flood():
-    state, said = State(), []
+    state = State()
+    said = []
     for n in range(100):
         batch = CAPACITY * (n > 25)
         reading = Reading(n * TICK_S, TICK_S, batch, {"web": Delay(link(batch, 0), 1)})
@@ -227,7 +233,8 @@ def test_observing_says_what_would_be_done_and_learns_nothing_from_the_flood():
 
 def replayed(name, tuning):
     """A trace is the daemon's debug log of one loop. Returns its readings, each with the limit."""
-    state, rows = State(), []
+    state = State()
+    rows = []
     for line in Path(__file__).with_name(f"{name}.jsonl").read_text().splitlines():
         at_s, elapsed_s, batch, delays, others, _ = json.loads(line)
         delays = {service: Delay(*pair) for service, pair in delays.items()}

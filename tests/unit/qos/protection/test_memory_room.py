@@ -32,7 +32,8 @@ def test_a_cache_that_was_pushed_out_is_remembered_for_a_while():
 
 
 def test_a_service_that_reads_back_what_it_lost_needs_more_than_it_has():
-    now, before = cached(2, 100, 100, refaulted=5000), cached(1, 100, 100)
+    now = cached(2, 100, 100, refaulted=5000)
+    before = cached(1, 100, 100)
     assert memory_room.working_set(WorkingSet(), now, before).cache_bytes > 200 * MIB
 
 
@@ -56,7 +57,8 @@ def test_a_pod_full_of_cache_takes_no_room_from_one_that_is_about_to_grow():
 def test_pods_full_of_cache_share_the_spare_evenly():
     holders = {"a": Holder(100, 700), "b": Holder(300, 650), "small": Holder(0, 20)}
     limits = memory_room.share_out(1000, holders)
-    assert (limits["a"], limits["b"]) == (100 + 290, 300 + 290)
+    assert limits["a"] == 100 + 290
+    assert limits["b"] == 300 + 290
 
 
 def test_work_that_cannot_be_evicted_is_held_short_of_what_evicts_others():

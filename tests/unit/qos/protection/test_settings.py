@@ -85,7 +85,8 @@ def test_a_gate_switches_one_resource_off(gate):
 
 @pytest.mark.parametrize("mode", [Protection.OFF, Protection.OBSERVE])
 def test_nothing_is_applied_unless_it_is_on(mode):
-    node, pod = holding(options=Options(protection=mode)), a_pod(BE)
+    node = holding(options=Options(protection=mode))
+    pod = a_pod(BE)
     shown = [one for group in planner.plan_pod(pod, node).groups for one in group.settings]
     assert acting_on(pod, node) == set()
     assert any(one.withheld == scope.OBSERVING for one in shown) == (mode is Protection.OBSERVE)
@@ -127,7 +128,8 @@ def test_a_pods_own_limit_has_room_for_containers_that_are_yet_to_start():
 
 
 def test_reset_gives_a_held_pod_its_own_memory_limit_back(tmp_path):
-    rig, pod = Rig(tmp_path, 1), a_pod(BE, batch(memory="1Gi"))
+    rig = Rig(tmp_path, 1)
+    pod = a_pod(BE, batch(memory="1Gi"))
     rig.apply(planner.plan_pod(pod, holding(cgroup_version=1)))
     assert rig.cgroups.read(JOB, Knob.MEMORY_LIMIT) == str(200 * MI)
     undo_all(rig.writer)
@@ -135,7 +137,8 @@ def test_reset_gives_a_held_pod_its_own_memory_limit_back(tmp_path):
 
 
 def test_a_cut_stays_out_of_the_runtimes_spec():
-    pod, node = a_pod(BE), holding()
+    pod = a_pod(BE)
+    node = holding()
     group = planner.plan_pod(pod, node).group(f"{JOB}/main")
     assert planned(pod, node)["cpuset.cpus"] == "0-1"
     assert planner.reply_for(group, node) == {Knob.CPUSET_CPUS: CpuSet.parse("0-7")}
@@ -148,7 +151,8 @@ def test_batch_requests_do_not_weigh_in_for_the_burstable_directory(tmp_path):
     ]
     assert cpu.burstable_millis(pods[:1], a_node()) is None
     limits = BatchLimits(burstable_millis=cpu.burstable_millis(pods, a_node()))
-    rig, tier = Rig(tmp_path, 1), "/kubepods/burstable"
+    rig = Rig(tmp_path, 1)
+    tier = "/kubepods/burstable"
     for by_the_kubelet in (4608, 9000):
         rig.cgroups.set(rig.cgroups.make(tier), "cpu.shares", by_the_kubelet)
         rig.apply(node_plans.plan_for(NODE, holding(limits=limits, cgroup_version=1)))
@@ -200,7 +204,8 @@ def test_only_batch_pods_are_in_the_class_that_is_held():
     limited = asking(networkQOS={"egressLimit": "5M"})
     own_network = {"pause": Sandbox("pause", None, has_network=True)}
     pods = [a_pod(BE, limited), a_pod(None, limited, uid="daemon"), a_pod(LS, uid="web")]
-    pods, node = [replace(pod, sandboxes=own_network) for pod in pods], holding()
+    pods = [replace(pod, sandboxes=own_network) for pod in pods]
+    node = holding()
     shaping = network.added_to(network_qos.wanted(node, pods), node, pods, network_qos.as_member)
     members = {one.owner: one for one in shaping.members}
     assert [uid for uid, one in members.items() if one.net_class is NetClass.L2] == ["u"]
