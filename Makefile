@@ -77,7 +77,7 @@ version:
 	@echo $(VERSION)
 
 proto: $(READY)
-	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. koordlet/*/*.proto
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. $(shell find koordlet -name "*.proto")
 
 manifests: $(READY)
 	$(BIN)/python -m lab.manifests

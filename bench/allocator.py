@@ -10,11 +10,11 @@ from dataclasses import replace
 from bench import figures
 from koordlet.api import keys
 from koordlet.api.errors import RefusedError
-from koordlet.engine import state
 from koordlet.model.device import Inventory
 from koordlet.model.node import Host, NodeState
 from koordlet.model.pod import Pod, make_pod
 from koordlet.model.topology import Topology
+from koordlet.node.state import derived
 from koordlet.sched import allocator
 from lab.machines import invented_devices, invented_topology
 
@@ -70,7 +70,7 @@ def random_pod(rng: random.Random, uid: str, topology: Topology, gpus: int) -> P
 
 def measure(name: str, rounds: int, seed: int) -> None:
     topology, devices = MACHINES[name]
-    node = state.derive(NodeState(Host(topology), discovered=devices))
+    node = derived.derive(NodeState(Host(topology), discovered=devices))
     rng = random.Random(seed)
     times = defaultdict(list)
     held = []
@@ -79,7 +79,7 @@ def measure(name: str, rounds: int, seed: int) -> None:
         pod = random_pod(rng, str(number), topology, len(devices.devices) // 2)
         started = time.perf_counter()
         try:
-            node = state.book(node, pod.uid, allocator.admit(pod, node))
+            node = derived.with_allocation(node, pod.uid, allocator.admit(pod, node))
             outcome = "admitted"
         except RefusedError as error:
             outcome = "refused"
@@ -89,7 +89,7 @@ def measure(name: str, rounds: int, seed: int) -> None:
         # Pods leave when others do not fit, which keeps the node nearly full and fragmented.
         for _ in range(2 if outcome == "refused" or len(node.ledger) >= _MOST_PODS else 0):
             if node.ledger:
-                node = state.book(node, rng.choice(list(node.ledger)), None)
+                node = derived.with_allocation(node, rng.choice(list(node.ledger)), None)
     times["all"] = [*times["admitted"], *times["refused"]]
     print(f"\n{name}: up to {max(held)} pods held; the search gave up {gave_up} times")
     figures.show("OUTCOME", times)

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from bench import figures, footprint
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab.containerd import Containerd, Resources
 from lab.koordlet import Koordlet
 from lab.kube_api import KubeApi

@@ -14,7 +14,8 @@ import psutil
 
 from bench.rounds import Rounds
 from koordlet.api import keys
-from koordlet.kube.client import POD, Api
+from koordlet.kube.client import KubeClient
+from koordlet.kube.resources import POD
 from koordlet.model.objects import timestamp
 from lab import cluster_role, fleet
 from lab.cluster_role import Replica
@@ -102,7 +103,7 @@ def bind_rate(api: KubeApi, pods: list[Json], scoring: Path | None, percent: int
     seen = 0
     times = list[tuple[float, int]]()
     with (
-        Api(api.kubeconfig).open("watch", POD, "", None, "default", "", query, 300) as watch,
+        KubeClient(api.kubeconfig).open("watch", POD, "", None, "default", "", query, 300) as watch,
         scheduling(api, scoring, percent) as replica,
     ):
         for data in watch.stream(1 << 16):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bench import figures, footprint, hooks
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab import loads
 from lab.containerd import Containerd
 from lab.koordlet import Koordlet

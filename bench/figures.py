@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import ParamSpec
 
 import koordlet
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab.colocation import cpu_ticks as cpu_ticks
 from lab.process import LabError, unwind_on_sigterm
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import figures, footprint
 from koordlet.api import keys
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from koordlet.nri import api_pb2 as nri
 from lab.cgroups import PrivateCgroups
 from lab.koordlet import Koordlet

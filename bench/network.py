@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from bench import figures, hooks
 from koordlet.api import keys
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab.containerd import Container, Containerd
 from lab.koordlet import Koordlet
 from lab.namespaces import within
@@ -66,7 +66,7 @@ def under_a_flood(node: Containerd, outside: Outside, daemon: Koordlet) -> None:
     rates = []
     floods = {
         "its own queue": start(node, "job", "BE"),
-        "one shared queue": start(node, "rival", "LS"),
+        "one shared queue": start(node, "go_koordlet", "LS"),
     }
     for way, (title, flooder) in ((way, one) for way in WAYS for one in floods.items()):
         with ExitStack() as stack:

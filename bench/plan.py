@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from bench import figures
-from koordlet.api import limits
-from koordlet.cli import printing
+from koordlet.api.parsing import limits
+from koordlet.cli.output import printing
 from lab.koordlet import COMMAND
 from lab.process import LabError
 

@@ -14,9 +14,9 @@ import grpc
 import uvloop
 
 from bench import figures, footprint, hooks
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from koordlet.runtimeproxy import sockets
-from koordlet.runtimeproxy.client import socket_problem
+from koordlet.runtimeproxy.runtime_socket import socket_problem
 from lab.containerd import Containerd
 from lab.cri import Cri
 from lab.koordlet import Koordlet

@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 
 
 class Rounds:

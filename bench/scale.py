@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import figures, footprint
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab import programs
 from lab.cgroups import PrivateCgroups
 from lab.koordlet import Koordlet

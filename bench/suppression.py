@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 from bench import figures, footprint, hooks
 from koordlet.api import keys
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab import loads
 from lab.containerd import Containerd, Resources
 from lab.koordlet import Koordlet

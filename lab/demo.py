@@ -5,7 +5,7 @@ import os
 import sys
 
 from koordlet.api import keys
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab import demo_latency
 from lab.colocation import keep_files_in_memory
 from lab.containerd import Container, Containerd, Resources

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from koordlet.cli import printing
+from koordlet.cli.output import printing
 from lab.colocation import DISK, INGRESS, Case, Outcome, Stage
 from lab.containerd import Containerd
 from lab.koordlet import Koordlet

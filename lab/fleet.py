@@ -7,11 +7,11 @@ from typing import Any
 
 from koordlet.api import keys
 from koordlet.api.quantity import format_amounts
-from koordlet.engine.state import derive
-from koordlet.manager.offer import device_totals
 from koordlet.model import objects
 from koordlet.model.device import Inventory
 from koordlet.model.node import Host, NodeState
+from koordlet.node.state.derived import derive
+from koordlet.overcommit.offer import device_totals
 from lab.machines import invented_devices, invented_topology
 
 Json = dict[str, Any]

@@ -23,9 +23,14 @@ _SENSITIVE_TO_PYTHON = [
     "collectors/test_top.py",
     "fuzz",
     "host/test_devices.py",
+    "control",
     "kube",
+    "node/cluster",
+    "node/controllers",
+    "node/daemon",
     "nri",
     "runtimeproxy",
+    "settings",
 ]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from koordlet.cli.settings import FLAGS
+from koordlet.settings.settings import FLAGS
 
 # Mappings whose keys are the user's to choose, or Kubernetes' to check.
 _OPEN = {"config", "resources", "nodeSelector", "affinity", "labels", "descheduler"}

@@ -5,12 +5,12 @@ from typing import Annotated, TypeVar
 
 from msgspec import Meta, field
 
-from koordlet.api import limits
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.decode import E, Shape, decode, parse_choice
 from koordlet.api.errors import InputError
+from koordlet.api.parsing import limits
+from koordlet.api.parsing.decode import E, Shape, decode, parse_choice
+from koordlet.api.parsing.text import parse_json
 from koordlet.api.quantity import Amounts
-from koordlet.api.text import parse_json
 
 T = TypeVar("T")
 _MOST_LISTED = 100

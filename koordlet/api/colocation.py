@@ -6,8 +6,8 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from koordlet.api.classes import Priority
-from koordlet.api.decode import Shape
 from koordlet.api.duration import Seconds
+from koordlet.api.parsing.decode import Shape
 from koordlet.api.quantity import Amounts
 from koordlet.api.slo import Count, Percent
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from koordlet.api.decode import Shape
+from koordlet.api.parsing.decode import Shape
 from koordlet.api.quantity import Amounts, Quantity
 from koordlet.api.selector import Selector
 

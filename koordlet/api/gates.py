@@ -1,11 +1,12 @@
 """Feature gates, under Koordinator's names."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from koordlet.api.decode import decode
 from koordlet.api.errors import InputError, quote, suggest
+from koordlet.api.parsing.decode import decode
 
 _BETA = [
     "BatchResource",
@@ -50,14 +51,17 @@ _ALPHA = [
     "TCNetworkQoS",
     "TerwayQoS",
 ]
-# Ours. Koordinator has no such behaviour, so not even AllAlpha asks for it.
-_OURS = ["BECPUWeight", "HostApplications", "MidResource"]
-# Ours too, but only a policy or a flag of ours asks for them.
-_OURS_BY_POLICY = ["ColdMemoryReclaim", "PressureEvict"]
-_OURS_BY_POLICY += (f"{name}Protection" for name in ("CPU", "Memory", "Disk", "Network"))
 _ONLY_READ = ("ColdPageCollector", "CPICollector", "Libpfm4", "PSICollector", "ResctrlCollector")
-_ALL = (*_BETA, *_ALPHA, *_OURS, *_OURS_BY_POLICY, "AllAlpha", "AllBeta")
-_NAMES = {name.lower(): name for name in _ALL}
+
+
+_KOORDINATORS = frozenset((*_BETA, *_ALPHA, "AllAlpha", "AllBeta"))
+
+
+class PolicyGate(str):
+    """The gate of a feature that only a policy key or a flag of ours can ask for.
+
+    Such a feature cannot surprise a Koordinator user, so its gate stays on beside koord-manager.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,18 +72,19 @@ class Gates:
     cautious: bool = False  # beside koord-manager: what Koordinator has off by default is off
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, own_gates: Iterable[str]) -> Self:
+        names = {name.lower(): str(name) for name in sorted((*_KOORDINATORS, *own_gates))}
         given = {}
         for item in filter(None, re.split(r"\s*,\s*", text.strip())):
             name, _, value = (part.strip() for part in item.partition("="))
-            if name.lower() not in _NAMES:
-                raise InputError(f"unknown gate {quote(name)}{suggest(name, _NAMES.values())}")
-            given[_NAMES[name.lower()]] = decode(value, bool, path=name)
+            if name.lower() not in names:
+                raise InputError(f"unknown gate {quote(name)}{suggest(name, names.values())}")
+            given[names[name.lower()]] = decode(value, bool, path=name)
         return cls(given)
 
     def allow(self, gate: str) -> bool:
-        if gate in _OURS or gate in _OURS_BY_POLICY:
-            return self.given.get(gate, gate in _OURS_BY_POLICY or not self.cautious)
+        if gate not in _KOORDINATORS:  # AllAlpha and AllBeta do not cover our own gates
+            return self.given.get(gate, isinstance(gate, PolicyGate) or not self.cautious)
         group = "AllBeta" if gate in _BETA else "AllAlpha"
         default = not self.cautious or gate in _BETA or gate in _ONLY_READ
         return self.given.get(gate, self.given.get(group, default))

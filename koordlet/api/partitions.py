@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any
 
-from koordlet.api.decode import Shape, decode
 from koordlet.api.devices import Minor
 from koordlet.api.errors import InputError, quote
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.text import parse_json
 from koordlet.api.quantity import Quantity, format_bytes
-from koordlet.api.text import parse_json
 
 # The 1.6 release post's table has `"NVLINK": {{...}}` in a list, and lacks a comma. No parser
 # takes that, so in a table of that shape the partitions are picked out one by one.

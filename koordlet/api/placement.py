@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from koordlet.api.decode import Shape, parse_choice
+from koordlet.api.parsing.decode import Shape, parse_choice
 
 
 class BindPolicy(StrEnum):

@@ -20,10 +20,10 @@ from koordlet.api.colocation import (
     Ratio,
     ThirdParties,
 )
-from koordlet.api.decode import decode, overlay, parse_choice
 from koordlet.api.devices import DeviceInfo, DeviceSpec
 from koordlet.api.errors import InputError, quote, suggest
-from koordlet.api.manifest import Manifest, check_spelling, json_texts, parse_manifests
+from koordlet.api.parsing.decode import decode, overlay, parse_choice
+from koordlet.api.parsing.manifest import Manifest, check_spelling, json_texts, parse_manifests
 from koordlet.api.partitions import Partition, PartitionPolicy, parse_partitions
 from koordlet.api.placement import NodeBindPolicy, NumaPolicy, Scoring
 from koordlet.api.slo import NodeSlo

@@ -7,8 +7,8 @@ from fractions import Fraction
 from typing import Self
 
 from koordlet.api import keys
-from koordlet.api.decode import in_decimal
 from koordlet.api.errors import InputError, quote
+from koordlet.api.parsing.decode import in_decimal
 
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,24}\.?[0-9]{0,24}|\.[0-9]{1,24})\s*(?:[eE]([+-]?[0-9]{1,2})|([A-Za-z]{0,2}))"
@@ -19,7 +19,7 @@ _SUFFIXES: dict[str, Fraction | int] = {
     **{letter: 1000**power for power, letter in enumerate("kMGTPE", 1)},
     **_BINARY,
     # Case tells milli from mega, but nothing else.
-    **{spell(name): size for name, size in _BINARY.items() for spell in (str.lower, str.upper)},
+    **{encode(name): size for name, size in _BINARY.items() for encode in (str.lower, str.upper)},
     "K": 1000,
     "": 1,
 }

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import field
 
-from koordlet.api.decode import Shape
+from koordlet.api.parsing.decode import Shape
 
 
 class Operator(StrEnum):

@@ -8,8 +8,8 @@ from msgspec import Meta
 
 from koordlet.api.bandwidth import Asked, Bits, Direction, NetClass, Rate
 from koordlet.api.classes import Priority, Qos
-from koordlet.api.decode import Shape
 from koordlet.api.errors import InputError, quote
+from koordlet.api.parsing.decode import Shape
 from koordlet.api.quantity import Millicores, Quantity, WholeQuantity
 
 Percent = Annotated[int, Meta(ge=0, le=100)]

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from koordlet.api.colocation import Amplification, Colocation, Normalization
-from koordlet.api.decode import S, Shape, decode, overlay
 from koordlet.api.errors import InputError, suggest
+from koordlet.api.parsing.decode import S, Shape, decode, overlay
+from koordlet.api.parsing.text import parse_json
 from koordlet.api.selector import Selector
 from koordlet.api.slo import (
     BurstStrategy,
@@ -17,7 +18,6 @@ from koordlet.api.slo import (
     SystemStrategy,
     ThresholdStrategy,
 )
-from koordlet.api.text import parse_json
 
 _STRATEGIES: dict[str, tuple[str, type[Shape]]] = {
     "resource-threshold-config": ("resource_used_threshold_with_be", ThresholdStrategy),

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from koordlet.api import bandwidth
-from koordlet.api.decode import decode, overlay
 from koordlet.api.errors import InputError, quote
+from koordlet.api.parsing.decode import decode, overlay
 from koordlet.api.slo import (
     BurstPolicy,
     BurstStrategy,

@@ -12,15 +12,16 @@ from contextlib import suppress
 import uvloop
 
 from koordlet.api.errors import InputError
-from koordlet.cli import logs, scheduling
-from koordlet.cli.settings import Settings
-from koordlet.cluster.link import CONNECTIONS
-from koordlet.cluster.role import Role, RoleOptions
-from koordlet.cluster.serving import Address
-from koordlet.cluster.term import Policies
+from koordlet.cli import scheduling
+from koordlet.cluster.role import RoleOptions, RoleReplica
+from koordlet.cluster.term import LeaderConfig
 from koordlet.cluster.yarn.broker import YarnOptions
+from koordlet.control.clock import Clock
+from koordlet.control.http import Address
 from koordlet.host.meters.sweep import raise_descriptor_limit
-from koordlet.kube.client import Api
+from koordlet.kube.client import KubeClient
+from koordlet.settings import logs
+from koordlet.settings.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +31,13 @@ _SWITCH_INTERVAL_S = 0.001  # how long a watch or a bind may keep the scheduler 
 
 def run(settings: Settings, warnings: Iterable[str]) -> None:
     config = scheduling.read_config(settings)
-    moving = scheduling.read_descheduling(settings)
+    descheduler = scheduling.read_descheduling(settings)
     clusters = settings.yarn_resource_managers
-    policies = Policies(
-        config, moving, YarnOptions(clusters, settings.yarn_user) if clusters else None
+    leader_config = LeaderConfig(
+        config,
+        descheduler,
+        YarnOptions(clusters, settings.yarn_user) if clusters else None,
+        settings.configmap_name if settings.webhook_addr else "",
     )
     if settings.dry_run:
         raise InputError(
@@ -43,21 +47,24 @@ def run(settings: Settings, warnings: Iterable[str]) -> None:
     if not settings.has_cluster:
         raise InputError("--cluster-role needs a cluster: run it in a pod, or with --kubeconfig")
     with logs.to_stderr(settings.log_format, settings.log_level):
-        api = Api(settings.kubeconfig, CONNECTIONS)
-        for warning in (*warnings, *config.warnings, *(moving.warnings if moving else ())):
+        client = KubeClient(settings.kubeconfig)
+        for warning in (
+            *warnings,
+            *config.warnings,
+            *(descheduler.warnings if descheduler else ()),
+        ):
             log.warning("%s", warning)
         raise_descriptor_limit()  # each of a gang's binds has a connection
         gc.freeze()
         gc.set_threshold(_OBJECTS_A_COLLECTION)
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
-        uvloop.run(_serve(api, _options(settings), policies))
+        uvloop.run(_serve(client, _options(settings), leader_config))
 
 
 def _options(settings: Settings) -> RoleOptions:
     return RoleOptions(
         settings.cluster_role_name,
         settings.namespace,
-        settings.configmap_name,
         os.environ.get("POD_NAME", ""),
         settings.lease_duration,
         Address("addr", *settings.addr),
@@ -66,8 +73,8 @@ def _options(settings: Settings) -> RoleOptions:
     )
 
 
-async def _serve(api: Api, options: RoleOptions, policies: Policies) -> None:
-    replica = asyncio.create_task(Role(api, options, policies).run())
+async def _serve(client: KubeClient, options: RoleOptions, config: LeaderConfig) -> None:
+    replica = asyncio.create_task(RoleReplica(client, Clock(), options, config).run())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, replica.cancel)
     with suppress(asyncio.CancelledError):

@@ -3,16 +3,22 @@
 from contextlib import closing
 from typing import Any
 
-from koordlet.cli import collecting, control, feature_table, phrases, printing
-from koordlet.cli.host_processes import HostProcesses
-from koordlet.cli.runtimes import channel_of
-from koordlet.cli.settings import Settings
-from koordlet.cli.surroundings import Surroundings
-from koordlet.engine import reports
-from koordlet.engine.governors.suppressor import wait_status
-from koordlet.engine.link import Channel, Link
-from koordlet.kube.cluster import without_cluster
-from koordlet.runtimeproxy.client import Runtime, socket_problem, sockets_beside
+from koordlet.cli.output import feature_table, phrases, printing
+from koordlet.collectors.export.daemon_metrics import DaemonMetrics
+from koordlet.control.clock import Clock
+from koordlet.node.controllers.reporting.reporters import without_cluster
+from koordlet.node.controllers.suppression import wait_status
+from koordlet.node.daemon import collecting, control_socket
+from koordlet.node.daemon.host import HostAccess
+from koordlet.node.daemon.host_processes import HostProcesses
+from koordlet.node.daemon.runtimes import channel_of
+from koordlet.node.plan import feature_statuses
+from koordlet.node.reports.doctor import diagnose, missing_cgroups
+from koordlet.node.state.events import DevicesChanged
+from koordlet.node.state.runtime import RuntimeChannel, RuntimeConnection
+from koordlet.node.state.store import NodeStore
+from koordlet.runtimeproxy.runtime_socket import RuntimeSocket, socket_problem, sockets_beside
+from koordlet.settings.settings import Settings
 
 _CONTAINERD = """\
 To turn NRI on in containerd (1.7 or later), put this in /etc/containerd/config.toml:
@@ -31,49 +37,62 @@ To turn NRI on in CRI-O (1.26 or later), put this in /etc/crio/crio.conf.d/10-nr
 Then run `systemctl restart crio`. Containers keep running."""
 
 _WAYS = {
-    Channel.NRI: "",
-    Channel.PROXY: ", through the CRI proxy",
-    Channel.HOOK_SERVER: ", through koord-runtime-proxy",
-    Channel.POLLING: "; reconcile-only, so containers are set up to a second after they start",
+    RuntimeChannel.NRI: "",
+    RuntimeChannel.PROXY: ", through the CRI proxy",
+    RuntimeChannel.HOOK_SERVER: ", through koord-runtime-proxy",
+    RuntimeChannel.POLLING: (
+        "; reconcile-only, so containers are set up to a second after they start"
+    ),
 }
 
 
 def examine(settings: Settings) -> dict[str, Any]:
     try:
-        report = control.ask(settings.state_dir, "/doctor")
+        report = control_socket.ask(settings.state_dir, "/doctor")
         report["daemon"] = {"running": True, "problem": ""}
-    except control.NotRunningError as error:
-        around = Surroundings(settings)
-        with closing(around.scanner):
-            found = around.scanner.scan(around.first_policy.labels)
-            node = around.node_state(
-                discovered=found, **HostProcesses(settings, around.kubelet).look()
-            )
-            collectors = collecting.statuses(settings, around, node)
-        waits = [wait_status(around.cgroups, node)]
-        others = waits + collectors + without_cluster("only a running daemon talks to a cluster")
-        link = _link(settings)
-        report = reports.diagnose(node, link, others, link.out_of_reach)
+    except control_socket.NotRunningError as error:
+        report = _examine_without_daemon(settings)
         report["daemon"] = {"running": False, "problem": str(error)}
-        report["evictions"] = []
-        report["warnings"] += reports.missing_cgroups(node, around.cgroups)
     runtime = report["runtime"]
-    lacks_hooks = runtime["problem"] or runtime.get("channel") == Channel.POLLING
+    lacks_hooks = runtime["problem"] or runtime.get("channel") == RuntimeChannel.POLLING
     is_needed = runtime["isNeeded"] and not (settings.proxy_socket or runtime["name"] == "docker")
     runtime["remedy"] = _remedy(settings) if lacks_hooks and is_needed else ""
     return report
 
 
-def _link(settings: Settings) -> Link:
-    link = Link()
+def _examine_without_daemon(settings: Settings) -> dict[str, Any]:
+    """Return what a daemon would find, without starting or changing anything."""
+    host = HostAccess(settings)
+    with closing(host.scanner):
+        devices = DevicesChanged(host.scanner.scan(host.first_policy.labels))
+        node = host.node_state([devices, *HostProcesses(settings, host.kubelet).look()])
+        collectors = collecting.make(
+            settings, host, NodeStore(node), DaemonMetrics(), Clock(), None
+        )
+        collector_statuses = collectors.statuses()
+    runtime = _probe_runtime(settings)
+    statuses = [
+        *feature_statuses.statuses(node, runtime.problem, runtime.out_of_reach),
+        wait_status(host.cgroups, node),
+        *collector_statuses,
+        *without_cluster("only a running daemon talks to a cluster"),
+    ]
+    report = diagnose(node, runtime, statuses)
+    report["evictions"] = []
+    report["warnings"] += missing_cgroups(node, host.cgroups)
+    return report
+
+
+def _probe_runtime(settings: Settings) -> RuntimeConnection:
+    runtime = RuntimeConnection()
     if problem := socket_problem(settings.nri_socket):
-        link.disconnected(Channel.NRI, problem)
-        cri = Runtime(settings.runtime_socket, settings.nri_socket).find()
+        runtime.disconnected(RuntimeChannel.NRI, problem)
+        cri = RuntimeSocket(settings.runtime_socket, settings.nri_socket).find()
         if cri and not socket_problem(cri):
-            link.connected(channel_of(settings), "", "")
+            runtime.connected(channel_of(settings), "", "")
     else:
-        link.connected(Channel.NRI, "", "")
-    return link
+        runtime.connected(RuntimeChannel.NRI, "", "")
+    return runtime
 
 
 def _remedy(settings: Settings) -> str:
@@ -91,7 +110,8 @@ def show(report: dict[str, Any]) -> None:
     hypothetical = f"{daemon['problem']}; this is what one would do"
     link = (
         runtime["problem"]
-        or (runtime["name"] or "its socket answers") + _WAYS[runtime.get("channel") or Channel.NRI]
+        or (runtime["name"] or "its socket answers")
+        + _WAYS[runtime.get("channel") or RuntimeChannel.NRI]
     )
     if runtime["problem"] and not runtime["isNeeded"]:
         link = "none, and host applications need none"

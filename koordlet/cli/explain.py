@@ -4,7 +4,7 @@ from typing import Any
 
 from koordlet.api import keys
 from koordlet.api.quantity import round_bytes
-from koordlet.cli import feature_table, phrases, printing
+from koordlet.cli.output import feature_table, phrases, printing
 
 
 def show(report: dict[str, Any]) -> None:

@@ -12,10 +12,10 @@ import click
 
 from koordlet.api.duration import parse_duration
 from koordlet.api.errors import InputError, RefusedError
-from koordlet.cli import go_flags, settings
-from koordlet.cli.phrases import printable
-from koordlet.cli.settings import FLAGS, Settings
-from koordlet.cli.values import parse_switch
+from koordlet.cli.output.phrases import printable
+from koordlet.settings import go_flags, settings
+from koordlet.settings.settings import FLAGS, Settings
+from koordlet.settings.values import parse_switch
 
 Command = Callable[..., None]
 _DEFAULT_CONFIG = Path("/etc/koordlet/config.yaml")
@@ -85,7 +85,7 @@ def run(ignored: list[str], given: Settings, warnings: list[str]) -> None:
 
         cluster_role.run(given, warnings)
     else:
-        from koordlet.cli import daemon
+        from koordlet.node.daemon import run as daemon
 
         if idle := sorted(given.given & _CLUSTER_ROLE_FLAGS):
             warnings.append(f"without --cluster-role, these have no effect: --{', --'.join(idle)}")
@@ -111,9 +111,10 @@ def explain(given: Settings, pod: str, output: str) -> None:
 
     It also takes a host application's name, or "host" for what is set outside all of them.
     """
-    from koordlet.cli import control, explain
+    from koordlet.cli import explain
+    from koordlet.node.daemon import control_socket
 
-    _print(control.ask(given.state_dir, "/explain", pod=pod), output, explain.show)
+    _print(control_socket.ask(given.state_dir, "/explain", pod=pod), output, explain.show)
 
 
 @cli.command()
@@ -154,19 +155,19 @@ def plan(
 
     Given several nodes, it shows where each pod would go, and why not to the others.
     """
-    from koordlet.cli import inputs, plan
+    from koordlet.cli.planning import inputs, one_node
 
     if not files + more_files:
         raise InputError("plan needs -f FILE, with some pods in it")
     read = inputs.read_files(files + more_files)
     if read.is_for_a_cluster or "scheduler-config" in given.given:
-        from koordlet.cli import plan_cluster
+        from koordlet.cli.planning import many_nodes
 
-        report = plan_cluster.simulate(read, given)
-        _print(report, output, plan_cluster.show)
+        report = many_nodes.simulate(read, given)
+        _print(report, output, many_nodes.show)
     else:
-        report = plan.simulate(read, inputs.node_of(read, given, cgroup_version))
-        _print(report, output, plan.show)
+        report = one_node.simulate(read, inputs.node_of(read, given, cgroup_version))
+        _print(report, output, one_node.show)
     if not all(one["admitted"] for one in (*report["pods"], *report.get("reservations", ()))):
         sys.exit(1)
 
@@ -183,7 +184,8 @@ def plan(
 @_with_settings("sys-root-dir", "nvidia-driver-root", "xpu-device-infos-dir", "node-name")
 def topology(given: Settings, files: tuple[str, ...], output: str) -> None:
     """Show this machine's CPUs, memory and devices. `plan` takes the YAML as a described node."""
-    from koordlet.cli import inputs, topology
+    from koordlet.cli import topology
+    from koordlet.cli.planning import inputs
 
     read = inputs.read_files(files)
     node = inputs.node_of(read, given)

@@ -1,5 +1,6 @@
 """`koordlet quota`: the quota trees, as the cluster role last reported them."""
 
+import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,12 +10,13 @@ from typing import Any
 from koordlet.api import keys
 from koordlet.api.annotations import read_annotation
 from koordlet.api.errors import InputError, RefusedError, suggest
-from koordlet.cli import printing
-from koordlet.cli.settings import Settings
+from koordlet.cli.output import printing
 from koordlet.cluster.quotas.gpus import Figures, format_figures
 from koordlet.cluster.quotas.profiles import AMPLE
 from koordlet.cluster.quotas.quota import BUILT_IN, DEEPEST, ROOT, Directory, Quota, read_quota
-from koordlet.kube.client import QUOTA, Api, ApiError, Json
+from koordlet.kube.client import ApiError, Json, KubeClient
+from koordlet.kube.resources import QUOTA
+from koordlet.settings.settings import Settings
 
 _FIGURES = ("min", "max", "runtime", "request", "used")
 _NOTES = {
@@ -26,7 +28,7 @@ _NOTES = {
 
 def fetch(given: Settings, name: str) -> Json:
     try:
-        listed = Api(_kubeconfig(given)).call("list", QUOTA)["items"]
+        listed = asyncio.run(KubeClient(_kubeconfig(given)).call("list", QUOTA))["items"]
     except ApiError as error:
         raise RefusedError(str(error)) from None
     directory = Directory()

@@ -1,5 +1,6 @@
 """`koordlet reset`."""
 
+import asyncio
 import logging
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -9,22 +10,24 @@ from typing import Any
 import click
 
 from koordlet.api.errors import InputError
-from koordlet.cli import clustering, printing
-from koordlet.cli.settings import Settings
-from koordlet.cli.surroundings import journal_header
-from koordlet.collectors.metrics import Metrics
-from koordlet.engine import ledger, statedir
-from koordlet.engine.journal import Header, Journal, is_on_disk, read_header
-from koordlet.engine.network.writer import NetworkWriter
-from koordlet.engine.undo import Outcome, Undone, undo_all, undo_network
-from koordlet.engine.writer import Writer
+from koordlet.cli.output import printing
+from koordlet.collectors.export.daemon_metrics import DaemonMetrics
+from koordlet.control.clock import Clock
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.kernel import Kernel
 from koordlet.host.systemd import Systemd
-from koordlet.kube.client import Api, ApiError
-from koordlet.kube.withdraw import withdraw
-from koordlet.model.cluster import Neighbours
-from koordlet.runtimeproxy import registry
+from koordlet.kube.client import ApiError, KubeClient
+from koordlet.model.cluster import KoordinatorComponents
+from koordlet.node.apply.journal import Header, Journal, is_on_disk, read_header
+from koordlet.node.apply.network.writer import NetworkWriter
+from koordlet.node.apply.undo import UndoneValue, UndoReport, undo_all, undo_network
+from koordlet.node.apply.writer import Writer
+from koordlet.node.cluster import checkpoint
+from koordlet.node.controllers.reporting.withdraw import withdraw
+from koordlet.node.daemon.host import journal_header
+from koordlet.node.state import ledger, state_dir
+from koordlet.runtimeproxy.hook_servers import registry
+from koordlet.settings.settings import Settings
 
 _SYSTEMD_WAIT_S = 60
 _GAP = "{} is incomplete, because it was damaged or its disk was full. {} A reboot clears them."
@@ -43,22 +46,22 @@ _SECTIONS = {
 def undo(settings: Settings) -> dict[str, Any]:
     if settings.dry_run:
         raise InputError("reset has no dry run; `koordlet explain` shows what is set")
-    logging.getLogger("koordlet.engine").setLevel(logging.CRITICAL)  # the report has it all
+    logging.getLogger("koordlet.node").setLevel(logging.CRITICAL)  # the report has it all
     logging.getLogger(Journal.__module__).setLevel(logging.WARNING)
-    path = settings.state_dir / statedir.JOURNAL
-    undone = Undone()
-    api = Api(settings.kubeconfig) if settings.has_cluster else None
+    path = settings.state_dir / state_dir.JOURNAL
+    undone = UndoReport()
+    api = KubeClient(settings.kubeconfig) if settings.has_cluster else None
     withdrawn: list[str] = []
     if "state-dir" in settings.given or settings.state_dir.exists():
         if not settings.state_dir.exists():
             raise InputError(f"--state-dir {settings.state_dir} does not exist")
-        with statedir.locked(settings.state_dir):
+        with state_dir.locked(settings.state_dir):
             if is_on_disk(path):
                 undone = _undo(path, _as_the_daemon_had(settings, read_header(path)))
-            if is_on_disk(network := settings.state_dir / statedir.NETWORK_JOURNAL):
+            if is_on_disk(network := settings.state_dir / state_dir.NETWORK_JOURNAL):
                 _undo_network(network, _as_the_daemon_had(settings, read_header(network)), undone)
-            undone.until_restart += _injected(settings.state_dir / statedir.LEDGER)
-            (settings.state_dir / statedir.PREEXISTING).unlink(missing_ok=True)
+            undone.until_restart += _injected(settings.state_dir / state_dir.LEDGER)
+            (settings.state_dir / state_dir.PREEXISTING).unlink(missing_ok=True)
             withdrawn = _unregister(settings, undone) + _leave_cluster(settings, api, undone)
     elif api:
         withdrawn = _leave_cluster(settings, api, undone)
@@ -68,37 +71,41 @@ def undo(settings: Settings) -> dict[str, Any]:
     return {**report, "withdrawn": withdrawn, "mayRemain": undone.incomplete}
 
 
-def _unregister(settings: Settings, undone: Undone) -> list[str]:
+def _unregister(settings: Settings, undone: UndoReport) -> list[str]:
     try:
-        path = registry.withdraw(settings.state_dir / statedir.HOOK_REGISTRATION)
+        path = registry.withdraw(settings.state_dir / state_dir.HOOK_REGISTRATION)
     except OSError as error:
-        undone.failed.append(Outcome("node", "", "", "the hook server's registration", str(error)))
+        undone.failed.append(
+            UndoneValue("node", "", "", "the hook server's registration", str(error))
+        )
         return []
     return [path] if path else []
 
 
-def _leave_cluster(settings: Settings, api: Api | None, undone: Undone) -> list[str]:
+def _leave_cluster(settings: Settings, api: KubeClient | None, undone: UndoReport) -> list[str]:
     """It also forgets which of Koordinator's parts it has seen."""
-    path = settings.state_dir / statedir.CLUSTER
+    path = settings.state_dir / state_dir.CLUSTER
     withdrawn = list[str]()
     if api is None:
         if path.exists():
             note = "stays in the API server; run this again with --kubeconfig"
             click.echo(f"koordlet: what the daemon published {note}", err=True)
         return []
-    seen = clustering.recall(path).neighbours or Neighbours()
+    seen = checkpoint.load(path).neighbours or KoordinatorComponents()
     try:
-        withdrawn += withdraw(api, settings.name_of_node, has_successor=seen != Neighbours())
+        withdrawn += asyncio.run(
+            withdraw(api, settings.name_of_node, has_successor=seen != KoordinatorComponents())
+        )
         path.unlink(missing_ok=True)
     except ApiError as error:
-        undone.failed.append(Outcome("node", "", "", "what it published", str(error)))
+        undone.failed.append(UndoneValue("node", "", "", "what it published", str(error)))
     return withdrawn
 
 
-def _injected(path: Path) -> list[Outcome]:
+def _injected(path: Path) -> list[UndoneValue]:
     """The ledger stays: these devices are in use, and must not be handed out again."""
     return [
-        Outcome(allocation.title, "", "", f"{grant.type.upper()} {grant.minor}", grant.id)
+        UndoneValue(allocation.title, "", "", f"{grant.type.upper()} {grant.minor}", grant.id)
         for allocation in ledger.load(path).values()
         for grant in allocation.devices
     ]
@@ -114,12 +121,14 @@ def _as_the_daemon_had(settings: Settings, header: Header | None) -> Settings:
     return replace(settings, **changes)
 
 
-def _undo(path: Path, settings: Settings) -> Undone:
+def _undo(path: Path, settings: Settings) -> UndoReport:
     cgroups = Cgroups(settings.cgroup_root_dir)
     journal = Journal(path, journal_header(settings))
     systemd = Systemd(settings.run_root_dir)
     try:
-        undone = undo_all(Writer(Kernel(cgroups, settings.roots, systemd), journal, Metrics()))
+        undone = undo_all(
+            Writer(Kernel(cgroups, settings.roots, systemd), journal, DaemonMetrics(), Clock())
+        )
         undone.incomplete += [_GAP.format(path, _ON_CGROUPS)] * journal.has_gap
         return undone
     finally:
@@ -127,7 +136,7 @@ def _undo(path: Path, settings: Settings) -> Undone:
         journal.close()
 
 
-def _undo_network(path: Path, settings: Settings, undone: Undone) -> None:
+def _undo_network(path: Path, settings: Settings, undone: UndoReport) -> None:
     kernel = Kernel(
         Cgroups(settings.cgroup_root_dir), settings.roots, Systemd(settings.run_root_dir)
     )

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from koordlet.api.errors import InputError
-from koordlet.cli.settings import Settings
 from koordlet.cluster.moving.config import Descheduling, parse_descheduling
 from koordlet.cluster.placing.config import Config, parse_config
 from koordlet.host.files import read_input
+from koordlet.settings.settings import Settings
 
 T = TypeVar("T", Config, Descheduling)
 

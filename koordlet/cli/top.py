@@ -17,8 +17,9 @@ from rich.live import Live
 from rich.text import Text
 
 from koordlet.api.errors import InputError, RefusedError, quote, suggest
-from koordlet.cli import control, printing, top_table
-from koordlet.cli.top_table import COLUMNS
+from koordlet.cli.output import printing, top_table
+from koordlet.cli.output.top_table import COLUMNS
+from koordlet.node.daemon import control_socket
 
 _QUIT = ("q", "\x04", "")
 _SCROLLS = {"j": 1, "\x1b[B": 1, "k": -1, "\x1b[A": -1, " ": 20, "\x1b[6~": 20, "\x1b[5~": -20}
@@ -28,16 +29,16 @@ _FRAME_LINES = 3  # the summary, the headings and the help
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class TopView:
     by: str
     reverse: bool = False
     first_row: int = 0
 
-    def after(self, key: str, rows: int) -> "View":
+    def after(self, key: str, rows: int) -> "TopView":
         if key in _SORTS:
-            return View(_SORTS[key])
+            return TopView(_SORTS[key])
         if key == "r":
-            return View(self.by, not self.reverse)
+            return TopView(self.by, not self.reverse)
         return replace(self, first_row=max(min(self.first_row + _SCROLLS.get(key, 0), rows - 1), 0))
 
 
@@ -49,20 +50,20 @@ def check_column(name: str) -> str:
 
 
 def fetch(state_dir: Path, by: str) -> dict[str, Any]:
-    report = control.ask(state_dir, "/top")
+    report = control_socket.ask(state_dir, "/top")
     return report | {"pods": top_table.in_order(report["pods"], by)}
 
 
 def show(report: dict[str, Any], by: str) -> None:
     printing.say(top_table.summary(report))
-    printing.render(top_table.table(_rows(report, View(by)), by))
+    printing.render(top_table.table(_rows(report, TopView(by)), by))
 
 
 def follow(state_dir: Path, by: str, interval_s: float) -> None:
     """Until `q`. If the daemon goes away, say so and wait for it."""
     report = fetch(state_dir, by)
     problem = ""
-    view = View(by)
+    view = TopView(by)
     console = Console(highlight=False, markup=False)
     due_s = time.monotonic() + interval_s
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
@@ -85,7 +86,7 @@ def follow(state_dir: Path, by: str, interval_s: float) -> None:
                 problem = f"Out of date: {error}"
 
 
-def _rows(report: dict[str, Any], view: View) -> list[top_table.Row]:
+def _rows(report: dict[str, Any], view: TopView) -> list[top_table.Row]:
     rows = [*report["pods"], *report["hostApplications"]]
     return top_table.in_order(rows, view.by, reverse=view.reverse)
 

@@ -1,81 +1,68 @@
-"""Give each node its amplification ratio, and the allocatable amounts that follow from it.
+"""Give each Node its amplification ratio, and the allocatable amounts that follow from it.
 
-The webhook then keeps the kubelet's reports from undoing that.
+The mutate-node webhook then keeps the kubelet's reports from undoing that.
 """
-
-from contextlib import ExitStack
-from typing import Any
 
 from koordlet.api.errors import InputError
 from koordlet.cluster.admission import amplification
-from koordlet.cluster.link import Feed, Link, unless_overtaken
+from koordlet.cluster.context import Informers, LeaderContext
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
 from koordlet.kube import fields, slim
-from koordlet.kube.client import CONFIG_MAP, NODE, Json
-from koordlet.kube.pod_writer import Notice
-from koordlet.kube.watch import Subscription
+from koordlet.kube.client import Json, unless_overtaken
+from koordlet.kube.events import KubeEvent
+from koordlet.kube.informer import Informer, Subscription
+from koordlet.kube.resources import CONFIG_MAP, NODE
 
 
-def _essence(whole: Json) -> Json:
-    node = slim.node(whole)
-    node["metadata"]["resourceVersion"] = whole["metadata"]["resourceVersion"]
-    return node
-
-
-class Amplifier:
-    def __init__(self, link: Link, config_map: str) -> None:
-        self._link = link
+class AmplificationController:
+    def __init__(self, context: LeaderContext, config_map: str) -> None:
+        self._context = context
         self._config_map = config_map
-        self._config: dict[str, str] = {}
-        self._nodes: dict[str, Json] = {}
-        self._due: set[str] = set()
-        self._problems: dict[str, str] = {}  # by node
+        self._queue = WorkQueue[str](context.clock)  # of nodes' names
+        self._problems: dict[str, str] = {}  # the last that was recorded as an Event, by node
+        self._nodes = Informer(
+            context.client, Subscription(NODE), _read_node, lambda name, _: self._queue.add(name)
+        )
+        self._config_maps = Informer(
+            context.client,
+            Subscription(CONFIG_MAP, f"metadata.name={config_map}", context.namespace),
+            slim.config_map,
+            lambda *_: self._queue.add(*self._nodes.objects),
+        )
+        self.informers: Informers = {
+            CONFIG_MAP.plural: self._config_maps,
+            "amplified-nodes": self._nodes,
+        }
 
-    async def run(self) -> None:
-        named = Subscription(CONFIG_MAP, f"metadata.name={self._config_map}", self._link.namespace)
-        feeds: list[Feed[Any]] = [
-            Feed(named, slim.config_map, self._set_config),
-            Feed(Subscription(NODE, ""), _essence, self._set_node),
-        ]
-        with ExitStack() as stack:
-            for feed in feeds:
-                feed.start(self._link, stack)
-                await feed.heard.wait()
-            await self._link.troubles.keep("amplify nodes", self._step, 0.5)
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.controller(
+            "amplify-nodes", self._queue, self._reconcile, lambda name: f"amplifying {name}"
+        )
 
-    def _set_config(self, name: str, whole: Json | None) -> None:
-        self._config = whole["data"] if whole else {}
-        self._due.update(self._nodes)
-
-    def _set_node(self, name: str, node: Json | None) -> None:
-        if node:
-            self._nodes[name] = node
-            self._due.add(name)
-        else:
-            self._nodes.pop(name, None)
+    async def _reconcile(self, name: str) -> None:
+        await self._config_maps.synced.wait()  # without it, every ratio would be removed
+        if not (node := self._nodes.objects.get(name)):
             self._problems.pop(name, None)
-
-    async def _step(self) -> None:
-        for name in list(self._due):
-            self._due.discard(name)
-            is_done = False
-            try:
-                is_done = await self._link.alone(f"amplifying {name}", self._amplify, name)
-            finally:
-                if not is_done:
-                    self._due.add(name)
-
-    async def _amplify(self, name: str) -> None:
-        if not (node := self._nodes.get(name)):
             return
+        config = self._config_maps.objects.get(self._config_map, {}).get("data", {})
         try:
-            wanted = amplification.amplified(amplification.with_ratios(node, self._config), node)
+            wanted = amplification.amplified(amplification.with_ratios(node, config), node)
         except InputError as error:
-            if self._problems.get(name) != (text := f"{error}; its amplification stays as it is"):
+            text = f"{error}; its amplification stays as it is"
+            if self._problems.get(name) != text:
                 self._problems[name] = text
-                await self._link.announce(Notice("Node", "", name, name, "InvalidPolicy", text))
+                event = KubeEvent(NODE.kind, "", name, name, "InvalidPolicy", text)
+                self._context.recorder.record(event)
             return
         wanted["metadata"].setdefault("annotations", {})
         if wanted != node:  # the patch has its resourceVersion, so it undoes nobody's write
             patch = fields.replacement(node, wanted)
             with unless_overtaken():
-                await self._link.call("patch", NODE, name, patch, part="status")
+                await self._context.client.call("patch", NODE, name, patch, part="status")
+
+
+def _read_node(obj: Json) -> Json:
+    node = slim.node(obj)
+    node["metadata"]["resourceVersion"] = obj["metadata"]["resourceVersion"]
+    return node

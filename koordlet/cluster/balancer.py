@@ -1,4 +1,4 @@
-"""Run LowNodeLoad, and make a PodMigrationJob of each move."""
+"""Run LowNodeLoad at an interval, and create a PodMigrationJob for each move that it chooses."""
 
 import asyncio
 import logging
@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
-from koordlet.cluster.link import Link
-from koordlet.cluster.metrics import Metrics
-from koordlet.cluster.migrator import Migrator
+from koordlet.cluster.context import LeaderContext, skip_on_fault
+from koordlet.cluster.migrator import MigrationController
 from koordlet.cluster.moving import eligibility
 from koordlet.cluster.moving.balance import Move, Outcome, Streak, one_pass
 from koordlet.cluster.moving.config import Descheduling
@@ -17,9 +16,16 @@ from koordlet.cluster.moving.gauges import Survey
 from koordlet.cluster.moving.jobs import Job, read_job
 from koordlet.cluster.moving.workloads import Workloads
 from koordlet.cluster.placing.records import Record
-from koordlet.kube.client import MIGRATION
+from koordlet.control.backoff import Backoff, RetryTable
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.worker import Worker
+from koordlet.kube.client import ApiError
+from koordlet.kube.resources import MIGRATION
 
 log = logging.getLogger(__name__)
+
+_CREATE_BACKOFF = Backoff(first_s=10, longest_s=10, jitter=0)
+_NODES_A_SLICE = 100
 
 
 async def decide(
@@ -29,7 +35,7 @@ async def decide(
     streaks: dict[str, Streak],
     config: Descheduling,
 ) -> Outcome:
-    """On a thread, so that the scheduler's calls are answered meanwhile."""
+    """Run one pass over a snapshot, on a thread, so that the extender goes on answering."""
     books = census.books
     records = census.records
     args = config.migration
@@ -38,54 +44,65 @@ async def decide(
         if site := books.site(name):
             pods = [records[uid] for uid in books.tenants(name) if uid in records]
             surveys.append(Survey(site, books.metric(name), pods))
-        if not len(surveys) % 100:
+        if not len(surveys) % _NODES_A_SLICE:
             await asyncio.sleep(0)
 
     def may_move(record: Record) -> bool:
         return not eligibility.objection(record, args.default_job_mode, args, workloads)
 
-    return await asyncio.to_thread(one_pass, surveys, jobs, streaks, config, may_move, books.now_s)
+    return await Worker().run(one_pass, surveys, jobs, streaks, config, may_move, books.now_s)
 
 
-class Balancer:
+class BalanceController:
     def __init__(
-        self, config: Descheduling, census: Census, migrator: Migrator, link: Link, metrics: Metrics
+        self,
+        context: LeaderContext,
+        census: Census,
+        config: Descheduling,
+        migrations: MigrationController,
     ) -> None:
-        self._config = config
+        self._client = context.client
+        self._metrics = context.metrics
         self._census = census
-        self._migrator = migrator
-        self._link = link
-        self._metrics = metrics
+        self._config = config
+        self._migrations = migrations
         self._streaks: dict[str, Streak] = {}
-        self._stale = 0
+        self._stale_nodes = 0
+        # By the pod's UID. A refused move is not requeued: only a later pass may choose it again.
+        self._refused = RetryTable[str](_CREATE_BACKOFF, context.clock)
 
-    async def step(self) -> None:
+    def start(self, supervisor: Supervisor) -> None:
         config = self._config
-        migrator = self._migrator
-        assert config.balance
-        jobs = list(migrator.jobs.values())
-        outcome = await decide(self._census, migrator.workloads, jobs, self._streaks, config)
-        self._streaks = outcome.streaks
-        self._metrics.balance.labels("hot").set(outcome.hot)
-        self._metrics.balance.labels("stale").set(outcome.stale)
-        if outcome.stale != self._stale:
-            log.warning(
-                "descheduling leaves out %d nodes that have no fresh metrics", outcome.stale
+        if config.balance and not config.balance.paused:
+            supervisor.periodic(
+                "low-node-load", config.overall.descheduling_interval, self._balance
             )
-            self._stale = outcome.stale
-        for move in outcome.moves:
-            if config.overall.dry_run or config.balance.dry_run:
-                whither = move.route.target or "another node"
-                log.warning(
-                    "%s: would be moved to %s: %s", move.record.pod.title, whither, move.route.cause
-                )
-                self._metrics.evictions.labels("Migrated", "true").inc()
-            else:
-                await self._link.alone(f"moving {move.record.pod.title}", self._order, move)
 
-    async def _order(self, move: Move) -> None:
+    async def _balance(self) -> None:
+        config = self._config
+        assert config.balance
+        jobs = list(self._migrations.jobs.values())
+        result = await decide(self._census, self._migrations.workloads, jobs, self._streaks, config)
+        self._streaks = result.streaks
+        self._metrics.balance.labels("hot").set(result.hot)
+        self._metrics.balance.labels("stale").set(result.stale)
+        if result.stale != self._stale_nodes:
+            log.warning("descheduling leaves out %d nodes that have no fresh metrics", result.stale)
+            self._stale_nodes = result.stale
+        self._refused.keep_only(self._census.records)
+        for move in result.moves:
+            pod = move.record.pod
+            if config.overall.dry_run or config.balance.dry_run:
+                target = move.route.target or "another node"
+                log.warning("%s: would be moved to %s: %s", pod.title, target, move.route.cause)
+                self._metrics.evictions.labels("Migrated", "true").inc()
+            elif not self._refused.wait_s(pod.uid):
+                with skip_on_fault(f"moving {pod.title}"):
+                    await self._create_job(move)
+
+    async def _create_job(self, move: Move) -> None:
         pod = move.record.pod
-        route = replace(move.route, workload=self._migrator.workloads.of(move.record))
+        route = replace(move.route, workload=self._migrations.workloads.of(move.record))
         body = {
             "apiVersion": MIGRATION.api_version,
             "kind": MIGRATION.kind,
@@ -95,5 +112,12 @@ class Balancer:
             },
             "spec": {"podRef": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}},
         }
-        job = read_job(await self._link.call("create", MIGRATION, body=body))
-        self._migrator.set_job(job.uid, job)
+        try:
+            job = read_job(await self._client.call("create", MIGRATION, body=body))
+        except ApiError as error:
+            if not error.is_particular:
+                raise
+            if self._refused.failed(pod.uid, str(error)):
+                log.warning("moving %s: %s", pod.title, error)
+        else:
+            self._migrations.set_job(job.uid, job)

@@ -7,14 +7,17 @@ import os
 import ssl
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from koordlet.cluster import certificates
 from koordlet.cluster.certificates import Files
-from koordlet.cluster.link import Link
-from koordlet.kube.client import SECRET, Resource
+from koordlet.control.supervisor import Supervisor
+from koordlet.kube.client import KubeClient
+from koordlet.kube.resources import SECRET, Resource
 
 log = logging.getLogger(__name__)
 
+_INTERVAL_S = 10
 WEBHOOK_CONFIGURATIONS = tuple(
     Resource(
         f"{kind}WebhookConfiguration",
@@ -25,18 +28,27 @@ WEBHOOK_CONFIGURATIONS = tuple(
 )
 
 
-class Credentials:
-    def __init__(self, link: Link, name: str, hosts: Sequence[str]) -> None:
+class CertificateController:
+    def __init__(self, client: KubeClient, namespace: str, name: str, hosts: Sequence[str]) -> None:
         """`name` is the Secret's, and that of both webhook configurations."""
-        self._link = link
+        self._client = client
+        self._namespace = namespace
         self._name = name
         self._hosts = hosts
         self._files: Files = {}
         self._current: dict[bool, ssl.SSLContext] = {}
-        self.loaded = asyncio.Event()
+        self._loaded = asyncio.Event()
+
+    async def start(self, supervisor: Supervisor) -> None:
+        """Keep the certificates renewed. Return once there are some."""
+        supervisor.periodic("certificates", _INTERVAL_S, self._load)
+        await self._loaded.wait()
+
+    def start_publishing(self, supervisor: Supervisor) -> None:
+        supervisor.periodic("ca-bundle", _INTERVAL_S, self._publish)
 
     def context(self, *, is_mutual: bool) -> ssl.SSLContext:
-        """For a server, once `loaded`. Each new connection gets the latest certificate."""
+        """Return a TLS context in which each new connection gets the latest certificate."""
 
         def switch(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
             connection.context = self._current[is_mutual]
@@ -45,44 +57,39 @@ class Credentials:
         context.sni_callback = switch
         return context
 
-    async def step(self) -> None:
+    async def _load(self) -> None:
         files = await self._renew()
         if files != self._files:
             self._current = {mutual: _server_context(files, mutual) for mutual in (False, True)}
             self._files = files
-            self.loaded.set()
+            self._loaded.set()
 
-    async def publish(self) -> None:
+    async def _publish(self) -> None:
         """Put the authority into the webhook configurations, if the chart has made them."""
         bundle = base64.b64encode(self._files["ca.crt"]).decode()
         for resource in WEBHOOK_CONFIGURATIONS:
-            found = await self._link.find(resource, self._name) or {}
+            found = await self._client.find(resource, self._name) or {}
             clients = [hook["clientConfig"] for hook in found.get("webhooks", ())]
             if any(client.get("caBundle") != bundle for client in clients):
                 for client in clients:
                     client["caBundle"] = bundle
                 unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
                 patch = {"metadata": unchanged, "webhooks": found["webhooks"]}
-                await self._link.call("patch", resource, self._name, patch)
+                await self._client.call("patch", resource, self._name, patch)
 
     async def _renew(self) -> Files:
         """Of two replicas that write at once, one fails, and then reads what the other wrote."""
-        link = self._link
-        where = {"namespace": self._link.namespace}
-        secret = await link.find(SECRET, self._name, **where)
+        secret = await self._client.find(SECRET, self._name, namespace=self._namespace)
         old = {key: base64.b64decode(text) for key, text in (secret or {}).get("data", {}).items()}
         files = certificates.renewed(old, self._hosts, datetime.now(UTC))
         if files != old:
             data = {key: base64.b64encode(content).decode() for key, content in files.items()}
+            call = partial(self._client.call, namespace=self._namespace)
             if secret:
                 unchanged = {"resourceVersion": secret["metadata"]["resourceVersion"]}
-                await link.call(
-                    "patch", SECRET, self._name, {"metadata": unchanged, "data": data}, **where
-                )
+                await call("patch", SECRET, self._name, {"metadata": unchanged, "data": data})
             else:
-                await link.call(
-                    "create", SECRET, body={"metadata": {"name": self._name}, "data": data}, **where
-                )
+                await call("create", SECRET, body={"metadata": {"name": self._name}, "data": data})
             log.info("issued certificates, and stored them in the Secret %s", self._name)
         return files
 

@@ -4,16 +4,16 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from koordlet.api.decode import decode
+from koordlet.api.parsing.decode import decode
 from koordlet.api.selector import Selector
-from koordlet.cluster.lease import Lease
-from koordlet.cluster.link import OVERTAKEN, Link
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.context import LeaderContext, ref_of
 from koordlet.cluster.placing.books import Books, Promise
 from koordlet.cluster.placing.fitting import Fit
 from koordlet.cluster.placing.pods import Listed
-from koordlet.kube.client import BUDGET, POD, ApiError
-from koordlet.kube.pod_writer import Notice, eviction_of
+from koordlet.kube.client import ApiError
+from koordlet.kube.events import KubeEvent
+from koordlet.kube.evictor import Evictor
+from koordlet.kube.resources import BUDGET, POD
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +25,12 @@ def are_among(victims: Collection[Listed], allowed: Collection[Listed]) -> bool:
     return {pod.uid for pod in victims} <= {pod.uid for pod in allowed}
 
 
-class Evictions:
-    def __init__(self, books: Books, link: Link, lease: Lease, metrics: Metrics) -> None:
+class VictimEvictor:
+    def __init__(self, context: LeaderContext, books: Books) -> None:
         self._books = books
-        self._link = link
-        self._lease = lease
-        self._metrics = metrics
+        self._context = context
+        self._metrics = context.metrics
+        self._evictor = Evictor(context.client)
         self._rehearsed: set[str] = set()  # the pods that a dry run has named
         self.going: set[str] = set()  # by UID, for as long as the books have them
         self.spared: dict[str, float] = {}  # until when
@@ -82,16 +82,16 @@ class Evictions:
                 self._metrics.evictions.labels(reason, "false").inc()
                 log.warning("%s: evicted from %s %s", pod.title, pod.node, why)
                 text = f"Evicted from {pod.node} {why}"
-                await self._link.announce(
-                    Notice("Pod", pod.namespace, pod.name, pod.uid, reason, text)
-                )
+                self._context.recorder.record(KubeEvent(POD.kind, *ref_of(pod), reason, text))
         return True
 
     async def _fit_budgets(self, victims: Collection[Listed], why: str) -> bool:
         """A trial takes nothing from a budget, so each of several would pass its own."""
         for namespace, count in Counter(pod.namespace for pod in victims).items():
-            listed = await self._link.call("list", BUDGET, namespace=namespace) if count > 1 else {}
-            for budget in listed.get("items", ()):
+            if count == 1:
+                continue
+            budgets = await self._context.client.call("list", BUDGET, namespace=namespace)
+            for budget in budgets.get("items", ()):
                 if (said := budget["spec"].get("selector")) is None:
                     continue
                 matches = decode(said, Selector).matches
@@ -104,15 +104,12 @@ class Evictions:
 
     async def _ask(self, pod: Listed, why: str, *, is_trial: bool) -> bool | None:
         """False if it had gone already, and None if it may not."""
-        if not self._lease.is_held:
+        if not self._context.election.is_held:
             return None
-        body = eviction_of(pod.name, pod.uid, is_trial=is_trial)
         try:
-            await self._link.call(
-                "create", POD, pod.name, body, namespace=pod.namespace, part="eviction"
-            )
+            await self._evictor.evict(ref_of(pod), dry_run=is_trial)
         except ApiError as error:
-            if error.status in OVERTAKEN:
+            if error.is_overtaken:
                 return False
             self._spare([pod], why, str(error))
             return None

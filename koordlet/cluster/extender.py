@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import math
-import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from http import HTTPStatus
@@ -15,20 +14,22 @@ import msgspec
 
 from koordlet.api import keys
 from koordlet.api.errors import InputError
+from koordlet.cluster.cache_controller import CacheController
 from koordlet.cluster.census import Census
-from koordlet.cluster.gang_keeper import GangKeeper
+from koordlet.cluster.context import LeaderContext
+from koordlet.cluster.gang_keeper import GangController
 from koordlet.cluster.gangs.turns import WAITS
-from koordlet.cluster.lease import Lease
-from koordlet.cluster.link import Link
-from koordlet.cluster.metrics import Metrics
 from koordlet.cluster.placing import preemption, scores
 from koordlet.cluster.placing.books import Applicant, Promise, pod_of
 from koordlet.cluster.placing.fitting import Fit, Refusal
 from koordlet.cluster.placing.pods import Listed
 from koordlet.cluster.placing.records import Record, read_record
-from koordlet.cluster.placing.reservations import Phase, Reservation
-from koordlet.cluster.waiting import WaitingRoom
-from koordlet.kube.client import POD, ApiError, Json
+from koordlet.cluster.placing.reservations import Reservation
+from koordlet.cluster.serving import json_route
+from koordlet.cluster.waiting import PodRetryController
+from koordlet.control.http import Handler
+from koordlet.kube.client import ApiError, Json
+from koordlet.kube.resources import POD
 from koordlet.model.allocation import result_annotations
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ _MOST_REMEMBERED = 10_000
 _MOST_AMENDED = 10
 _LAG_S = 2
 _UNHEARD = Refusal("the cluster role has not yet heard of the pod", is_lasting=True)
+_NEEDS_NO_NODE = Refusal("its reservation needs no node", is_lasting=True)
 _DOUBT_S = 10  # how long a bind that got no answer may yet land
 
 
@@ -88,21 +90,31 @@ class _NotBoundError(Exception):
 class Extender:
     def __init__(
         self,
+        context: LeaderContext,
         census: Census,
-        waiting: WaitingRoom,
-        gangs: GangKeeper,
-        link: Link,
-        lease: Lease,
-        metrics: Metrics,
+        informers: CacheController,
+        retries: PodRetryController,
+        gangs: GangController,
     ) -> None:
         self._census = census
         self._books = census.books
-        self._waiting = waiting
+        self._retries = retries
         self._gangs = gangs
-        self._link = link
-        self._lease = lease
-        self._metrics = metrics
+        self._informers = informers
+        self._client = context.client
+        self._namespace = context.namespace
+        self._election = context.election
+        self._metrics = context.metrics
         self._asked: dict[str, Record] = {}  # by UID, the oldest first: a bind gives only the name
+
+    def routes(self) -> dict[str, Handler]:
+        latency = self._metrics.verbs
+        return {
+            **json_route("filter", Question, self.filter, latency),
+            **json_route("prioritize", Question, self.prioritize, latency),
+            **json_route("preempt", Question, self.preempt, latency),
+            **json_route("bind", BindOrder, self.bind, latency),
+        }
 
     async def filter(self, question: Question) -> Json:
         record = self._record_in(question)
@@ -111,17 +123,17 @@ class Extender:
         applicant = self._applicant(record.pod)
         if isinstance(applicant, Refusal):
             return _filtered(question, [], dict.fromkeys(names, applicant))
-        await self._hear_of(record)
+        await self._wait_for_informer(record)
         if barrier := self._barrier(record):
-            self._waiting.enter(pod, applicant, names, is_barred=True)
+            self._retries.add(pod, applicant, names, is_blocked=True)
             self._census.turns.refuse(record, barrier.cause)
             return _filtered(question, [], dict.fromkeys(names, barrier))
         table = self._books.table(applicant, names)
         refusals = {name: table.refusals[name] for name in table.refusals.keys() & names}
         if passed := list(filterfalse(refusals.__contains__, names)):
-            self._waiting.leave(pod.uid)
+            self._retries.remove(pod.uid)
         else:
-            self._waiting.enter(pod, applicant, names)
+            self._retries.add(pod, applicant, names)
             self._census.turns.refuse(record, str(next(iter(refusals.values()), "")))
         return _filtered(question, self._books.shortlist(pod, table, passed), refusals)
 
@@ -144,7 +156,7 @@ class Extender:
         books = self._books
         accounts = self._census.accounts
         pod = record.pod
-        await self._hear_of(record)
+        await self._wait_for_informer(record)
         may_preempt = self._applicant(pod) is pod and self._census.turns.may_preempt(record)
         proposed = question.node_name_to_meta_victims or question.node_name_to_victims or {}
         kept = {}
@@ -179,9 +191,9 @@ class Extender:
         books = self._books
         record = self._asked.pop(order.pod_uid, None) or await self._fetch(order)
         pod = record.pod
-        await self._hear_of(record)
+        await self._wait_for_informer(record)
         # Nothing waits from here to the promise, and that is the lock.
-        if not self._lease.is_held:
+        if not self._election.is_held:
             raise _NotBoundError("this replica of the cluster role has lost the Lease")
         earlier = books.promises.get(pod.uid)
         if (home := books.home_of(pod.uid)) and (not earlier or earlier.is_bind):
@@ -200,7 +212,7 @@ class Extender:
             raise _NotBoundError(f"{applicant.name} is placed; its stand-in is not to be bound")
         promise = books.promise(pod, order.node, verdict.fit)
         if turn := self._census.turns.hold(record):
-            await self._gangs.wait_out(turn)
+            await self._gangs.hold_bind(turn)
             if books.promises.get(pod.uid) is not promise or not turn.is_over:
                 raise _NotBoundError(f"{WAITS}: not enough of the others have a place yet")
             promise.is_bind = True
@@ -209,7 +221,16 @@ class Extender:
 
     async def _keep(self, promise: Promise, pod: Listed, fit: Fit) -> None:
         try:
-            await self._link.aside(partial(self._send, pod, promise.node, fit))
+            await self._client.call(
+                "create",
+                POD,
+                pod.name,
+                binding(pod, promise.node, fit),
+                namespace=pod.namespace,
+                part="binding",
+                timeout_s=self._election.margin_s,
+                precondition=self._require_lease,
+            )
         except ApiError as error:
             log.warning("%s: not bound to %s: %s", pod.title, promise.node, error)
             self._metrics.binds.labels("failed").inc()
@@ -220,22 +241,24 @@ class Extender:
             raise
         self._metrics.binds.labels("bound").inc()
 
-    def _send(self, pod: Listed, node: str, fit: Fit) -> None:
-        if not self._lease.is_held:  # it may have queued for a thread
+    def _require_lease(self) -> None:
+        """Stop a bind if the Lease was lost while the bind waited for a thread."""
+        if not self._election.is_held:
             raise ApiError("the Lease was lost before the bind", HTTPStatus.CONFLICT)
-        where: Json = {"namespace": pod.namespace, "timeout_s": self._lease.margin_s}
-        self._link.api.call(
-            "create", POD, pod.name, binding(pod, node, fit), part="binding", **where
-        )
 
-    async def _hear_of(self, record: Record) -> None:
-        """The scheduler's watch may be ahead of ours, and only ours tells when a pod has gone."""
-        census = self._census
-        deadline_s = time.monotonic() + _LAG_S
-        while record.uid not in census.records and time.monotonic() < deadline_s:
-            if not census.is_governed(record):
-                return
-            await asyncio.sleep(0.005)
+    async def _wait_for_informer(self, record: Record) -> None:
+        """Wait briefly for the informer to report a pod that has a quota or a gang.
+
+        kube-scheduler's informer may be ahead of ours, and only ours tells when a pod has gone.
+        """
+        if record.uid not in self._census.records and self._census.is_governed(record):
+            await self._informers.wait_for_pod(record.uid, _LAG_S)
+
+    def _applicant(self, pod: Listed) -> Applicant | Refusal:
+        """Return what is to be placed: the pod itself, or the reservation of a reserve pod."""
+        if pod.namespace != self._namespace or not (uid := pod.labels.get(keys.STANDS_FOR)):
+            return pod
+        return self._books.unplaced_reservation(uid) or _NEEDS_NO_NODE
 
     def _barrier(self, record: Record) -> Refusal | None:
         census = self._census
@@ -244,7 +267,7 @@ class Extender:
         return census.objection(record)
 
     async def _fetch(self, order: BindOrder) -> Record:
-        whole = await self._link.find(POD, order.pod_name, namespace=order.pod_namespace)
+        whole = await self._client.find(POD, order.pod_name, namespace=order.pod_namespace)
         if not whole or whole["metadata"]["uid"] != order.pod_uid:
             raise _NotBoundError("the pod is gone")
         return read_record(whole)
@@ -258,20 +281,6 @@ class Extender:
         if len(self._asked) > _MOST_REMEMBERED:
             del self._asked[next(iter(self._asked))]
         return record
-
-    def _applicant(self, pod: Listed) -> Applicant | Refusal:
-        """The pod, or the reservation that it stands in for."""
-        if pod.namespace != self._link.namespace or not (uid := pod.labels.get(keys.STANDS_FOR)):
-            return pod
-        found = self._books.reservations.get(uid)
-        if (
-            not found
-            or found.problem
-            or found.phase is not Phase.PENDING
-            or self._books.home_of(uid)
-        ):
-            return Refusal("its reservation needs no node", is_lasting=True)
-        return found
 
 
 def binding(pod: Listed, node: str, fit: Fit) -> Json:

@@ -1,129 +1,172 @@
-"""Call each group's pods to the scheduler in its turn, make their binds wait, and report."""
+"""Carry out what the gang queue decides: ungate pods, hold their binds, and write statuses."""
 
 import asyncio
 import logging
-from contextlib import suppress
+import math
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
+from koordlet.cluster.context import TICK_S, Informers, LeaderContext, every, ref_of, write_status
 from koordlet.cluster.gangs import statuses
-from koordlet.cluster.gangs.gang import KIND, PodGroup
+from koordlet.cluster.gangs.gang import KIND, PodGroup, read_pod_group
 from koordlet.cluster.gangs.roll import Gang
 from koordlet.cluster.gangs.turns import Turn
-from koordlet.cluster.link import Link, unless_overtaken
-from koordlet.cluster.metrics import Metrics
 from koordlet.cluster.placing.records import Record
-from koordlet.cluster.waiting import WaitingRoom
-from koordlet.kube.client import POD, POD_GROUP, ApiError
-from koordlet.kube.pod_writer import GONE, Notice
+from koordlet.cluster.waiting import PodRetryController
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
+from koordlet.kube.client import ApiError, unless_overtaken
+from koordlet.kube.events import KubeEvent
+from koordlet.kube.informer import Informer
+from koordlet.kube.resources import POD, POD_GROUP
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BIND_S = 50  # the chart gives binds 60. The place stays held, and the scheduler asks again
-_LASTING_S = 3  # a gang's pods come one by one, and each count is not worth an Event
+# The chart gives binds 60 s. After this the pod stays assumed, and the scheduler asks again.
+_LONGEST_BIND_S = 50
+_STATUS_INTERVAL_S = 1  # the least time between two writes of one PodGroup
+_EVENT_DELAY_S = 3  # a gang's pods come one by one, and each count is not worth an Event
 
 
-class GangKeeper:
-    def __init__(self, census: Census, waiting: WaitingRoom, link: Link, metrics: Metrics) -> None:
+class GangController:
+    def __init__(self, context: LeaderContext, census: Census, retries: PodRetryController) -> None:
+        self._context = context
         self._census = census
         self._roll = census.roll
         self._turns = census.turns
-        self._waiting = waiting
-        self._link = link
-        self._metrics = metrics
-        self._ends: dict[Turn, asyncio.Event] = {}
+        self._retries = retries
+        self._gate_queue = WorkQueue[str](context.clock)  # of pods' UIDs
+        self._status_queue = WorkQueue[str](context.clock)  # of gangs' keys
+        self._held_binds: dict[Turn, set[asyncio.Event]] = {}
         self._keys: dict[str, str] = {}  # of the PodGroups, by UID
-        self._news: dict[str, tuple[str, float | None]] = {}  # and since when, until it is told
-        self._lifted: set[str] = set()  # until the watch shows it
+        self._ungated: set[str] = set()  # until the informer shows it
+        # Why each gang waits, and when to record that as an Event: never, once it has been.
+        self._wait_reasons: dict[str, tuple[str, float]] = {}
+        self._pod_groups = Informer(
+            context.client, every(POD_GROUP, key="uid"), read_pod_group, self._set_pod_group
+        )
+        self.informers: Informers = {POD_GROUP.plural: self._pod_groups}
 
-    def set_pod_group(self, uid: str, pod_group: PodGroup | None) -> None:
+    def start(self, supervisor: Supervisor) -> None:
+        self._status_queue.add(*self._roll.gangs)
+        self._roll.on_change = lambda key: self._status_queue.add_batched(key, _STATUS_INTERVAL_S)
+        supervisor.periodic("activate-gangs", TICK_S, self._activate)
+        supervisor.controller("gang-gates", self._gate_queue, self._reconcile_gate, self._title_of)
+        supervisor.controller(
+            "gang-status", self._status_queue, self._reconcile_status, lambda key: f"{KIND} {key}"
+        )
+
+    def _set_pod_group(self, uid: str, pod_group: PodGroup | None) -> None:
         if pod_group:
             self._keys[uid] = pod_group.key
             self._roll.set_pod_group(pod_group.key, pod_group)
         elif (key := self._keys.pop(uid, "")) and key not in self._keys.values():
             self._roll.set_pod_group(key, None)
 
-    async def wait_out(self, turn: Turn) -> None:
-        """While its bind is under way, kube-scheduler counts the pod as being on that node."""
-        if not turn.is_over:
-            with suppress(TimeoutError):
-                ended = self._ends.setdefault(turn, asyncio.Event())
-                await asyncio.wait_for(ended.wait(), _LONGEST_BIND_S)
-        self.wake()
-
-    def wake(self, *, everyone: bool = False) -> None:
-        for turn in [turn for turn in self._ends if turn.is_over or everyone]:
-            self._ends.pop(turn).set()
-
     def advance(self) -> None:
+        """Start and end the attempts that are due."""
+        self._roll.has_pod_groups = self._pod_groups.is_served
         self._turns.advance()
-        self.wake()
+        self.release_binds()
         ended = self._turns.ended
         self._turns.ended = []
         for turn, failure in ended:
-            self._metrics.gang_turns.labels("failed" if failure else "started").inc()
+            self._context.metrics.gang_turns.labels("failed" if failure else "started").inc()
             names = ", ".join(gang.key for gang in turn.group)
             log.info("gang %s %s", names, f"lets go: {failure}" if failure else "starts")
 
-    async def call(self) -> None:
+    # --- Binds ---
+
+    async def hold_bind(self, turn: Turn) -> None:
+        """Wait for an attempt to end. Meanwhile kube-scheduler counts the pod as on its node."""
+        if not turn.is_over:
+            released = asyncio.Event()
+            binds = self._held_binds.setdefault(turn, set())
+            binds.add(released)
+            await self._context.clock.sleep(_LONGEST_BIND_S, until=released)
+            binds.discard(released)
+        self.release_binds()
+
+    def release_binds(self, *, everyone: bool = False) -> None:
+        """Wake the binds whose attempt has ended, or all of them."""
+        for turn in [turn for turn in self._held_binds if turn.is_over or everyone]:
+            for released in self._held_binds.pop(turn):
+                released.set()
+
+    # --- Scheduling gates ---
+
+    async def _activate(self) -> None:
+        """Send kube-scheduler the pods of each attempt, and ungate the pods that need no gate."""
         census = self._census
-        self._lifted &= census.gated
-        for turn in list(self._turns.lanes.values()):
-            for record in [one for gang in turn.group for one in self._roll.candidates(gang)]:
-                if not (turn.is_over or record.uid in turn.called or record.uid in turn.held):
-                    is_gated = record.uid in census.gated and record.uid not in self._lifted
-                    await (self._lift(record) if is_gated else self._waiting.touch(record.pod))
+        self._ungated &= census.gated
+        gated = census.gated - self._ungated
+        for turn in self._turns.lanes.values():
+            records = [record for gang in turn.group for record in self._roll.candidates(gang)]
+            for record in reversed(records):  # each goes to the front of its queue
+                if record.uid not in turn.called and record.uid not in turn.held:
                     turn.called.add(record.uid)
+                    if record.uid in gated:
+                        self._gate_queue.add_first(record.uid)
+                    else:
+                        self._retries.activate(record.pod, is_urgent=True)
         is_open: dict[Gang | None, bool] = {None: True}
-        for uid in census.gated - self._lifted:
-            if found := census.records.get(uid):
-                if (gang := self._roll.of(found)) and gang not in is_open:
-                    is_open[gang] = not gang.is_gated or self._roll.is_free(gang)
-                if is_open[gang]:
-                    await self._lift(found)
+        for uid in gated:
+            if (gang := self._roll.of(census.records[uid])) and gang not in is_open:
+                is_open[gang] = not gang.is_gated or self._roll.is_free(gang)
+            if is_open[gang]:
+                self._gate_queue.add(uid)
 
-    async def _lift(self, record: Record) -> None:
-        await self._link.alone(record.pod.title, self._drop_gate, record)
+    def _title_of(self, uid: str) -> str:
+        return record.pod.title if (record := self._census.records.get(uid)) else uid
 
-    async def _drop_gate(self, record: Record) -> None:
+    async def _reconcile_gate(self, uid: str) -> None:
+        if uid not in self._census.gated or uid in self._ungated:
+            return
+        record = self._census.records[uid]
         pod = record.pod
-        others = [{"name": one} for one in record.gates if one != keys.GANG_GATE]
-        patch = {"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": others}}
+        others = [{"name": gate} for gate in record.gates if gate != keys.GANG_GATE]
+        patch = {"metadata": {"uid": uid}, "spec": {"schedulingGates": others}}
         try:
-            await self._link.call("patch", POD, pod.name, patch, namespace=pod.namespace)
-            self._lifted.add(pod.uid)
+            await self._context.client.call("patch", POD, pod.name, patch, namespace=pod.namespace)
+            self._ungated.add(uid)
         except ApiError as error:
-            if error.status not in GONE:  # or another gate has just been lifted
+            if not error.is_gone:  # which is also the answer if another gate was just removed
                 raise
 
-    async def report(self) -> None:
-        now_s = self._census.books.now_s
-        news = {}
-        for gang in list(self._roll.gangs.values()):
-            has_turn = bool(self._turns.turn_of(gang))
-            if gang.pod_group:
-                with unless_overtaken():
-                    await self._link.alone(f"{KIND} {gang.key}", self._write_status, gang, has_turn)
-            if (pods := self._roll.candidates(gang)) and not (has_turn or self._roll.is_free(gang)):
-                text, since_s = self._news.get(gang.key, ("", None))
-                since_s = since_s if text == gang.news else now_s
-                if since_s is not None and now_s >= since_s + _LASTING_S:
-                    await self._link.announce(_notice(gang, pods[0]))
-                    since_s = None
-                news[gang.key] = gang.news, since_s
-            await asyncio.sleep(0)
-        self._news = news
+    # --- Statuses and Events ---
 
-    async def _write_status(self, gang: Gang, has_turn: bool) -> None:
+    async def _reconcile_status(self, key: str) -> float | None:
+        if not (gang := self._roll.gangs.get(key)):
+            self._wait_reasons.pop(key, None)
+            return None
+        context = self._context
+        has_attempt = bool(self._turns.turn_of(gang))
+        pods = self._roll.candidates(gang)
+        if pods and not has_attempt and not self._roll.is_free(gang):
+            self._record_wait(gang, pods[0])
+        else:
+            self._wait_reasons.pop(key, None)
         if (pod_group := gang.pod_group) and not pod_group.terms.problem:
-            status = statuses.status_of(gang, self._census.books.now_s, has_turn=has_turn)
+            status = statuses.status_of(gang, context.clock.now_s(), has_turn=has_attempt)
             if status != pod_group.whole.get("status"):
-                await self._link.report(POD_GROUP, pod_group.whole, status, {})
+                with unless_overtaken():
+                    await write_status(context.client, POD_GROUP, pod_group.whole, status, {})
+        # A waiting gang's status and reason also depend on other gangs, quotas and nodes.
+        return _STATUS_INTERVAL_S if pods or has_attempt else None
+
+    def _record_wait(self, gang: Gang, first_pod: Record) -> None:
+        now_s = self._context.clock.now_s()
+        reason, due_s = self._wait_reasons.get(gang.key, ("", math.inf))
+        if reason != gang.news:
+            self._wait_reasons[gang.key] = gang.news, now_s + _EVENT_DELAY_S
+        elif now_s >= due_s:
+            self._wait_reasons[gang.key] = reason, math.inf
+            self._context.recorder.record(_waiting_event(gang, first_pod))
 
 
-def _notice(gang: Gang, first: Record) -> Notice:
+def _waiting_event(gang: Gang, first_pod: Record) -> KubeEvent:
     if not gang.pod_group:
-        return Notice("Pod", first.pod.namespace, first.pod.name, first.uid, "GangWaits", gang.news)
-    meta = gang.pod_group.whole["metadata"]
-    about = KIND, meta["namespace"], meta["name"], meta["uid"]
-    return Notice(*about, "GangWaits", gang.news, POD_GROUP.api_version)
+        return KubeEvent(POD.kind, *ref_of(first_pod.pod), "GangWaits", gang.news)
+    metadata = gang.pod_group.whole["metadata"]
+    subject = KIND, metadata["namespace"], metadata["name"], metadata["uid"]
+    return KubeEvent(*subject, "GangWaits", gang.news, POD_GROUP.api_version)

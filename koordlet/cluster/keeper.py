@@ -1,113 +1,137 @@
-"""See each Reservation through its life: a stand-in, a node, its owners, its end."""
+"""Reconcile each Reservation: its reserve pod, its allocation, its status and its deletion."""
 
-import asyncio
 import logging
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
 from http import HTTPStatus
 
-from koordlet.cluster.link import Link, skip_on_fault, unless_overtaken
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.context import Informers, LeaderContext, every
 from koordlet.cluster.placing import stand_ins, statuses
 from koordlet.cluster.placing.books import Books
-from koordlet.cluster.placing.occupancy import Occupancy
-from koordlet.cluster.placing.reservations import KIND, Phase, Reservation
-from koordlet.cluster.placing.stand_ins import StandIn
+from koordlet.cluster.placing.records import unfile
+from koordlet.cluster.placing.reservations import KIND, Phase, Reservation, read_reservation
+from koordlet.cluster.placing.stand_ins import StandIn, read_stand_in
+from koordlet.control.backoff import Backoff, RetryTable
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
 from koordlet.kube import fields
-from koordlet.kube.client import POD, RESERVATION, ApiError, Json
-from koordlet.kube.pod_writer import Notice
+from koordlet.kube.client import ApiError, Json, unless_overtaken
+from koordlet.kube.events import KubeEvent
+from koordlet.kube.informer import Informer
+from koordlet.kube.resources import POD, RESERVATION
 from koordlet.model.allocation import result_annotations
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 10
+_CREATE_BACKOFF = Backoff(first_s=10, longest_s=10, jitter=0)
+_LONGEST_REQUEUE_S = 600.0  # so that a deleted reservation's timer does not last for days
 
 
-class Keeper:
-    def __init__(self, books: Books, link: Link, metrics: Metrics) -> None:
+class ReservationController:
+    def __init__(self, context: LeaderContext, books: Books) -> None:
+        self._context = context
+        self._client = client = context.client
         self._books = books
-        self._link = link
-        self._metrics = metrics
-        self.pods: dict[str, StandIn] = {}  # those of our namespace, by name
-        self._tended: dict[str, object] = {}  # what each was last tended by, by UID
-        self._asked: dict[str, tuple[float, str]] = {}  # a stand-in's next try, and what failed
-
-    async def step(self) -> None:
-        books = self._books
-        reservations = list(books.reservations.values())
-        phases = Counter(one.phase for one in reservations)
-        for phase in Phase:
-            self._metrics.reservations.labels(phase).set(phases[phase])
-        self._tended = {uid: v for uid, v in self._tended.items() if uid in books.reservations}
-        unplaced = {
-            stand_ins.name_for(one): one
-            for one in reservations
-            if one.phase is Phase.PENDING and not (one.problem or books.home_of(one.uid))
+        self._queue = WorkQueue[str](context.clock)  # of reservations' UIDs
+        self._pods: dict[str, StandIn] = {}  # every pod of our namespace, by name
+        self._pod_names: dict[str, set[str]] = defaultdict(set)  # by the reservation's UID
+        # The cause of a refused reserve pod goes into the status, so the reconcile must go on.
+        self._refused_pods = RetryTable[str](_CREATE_BACKOFF, context.clock)
+        self.informers: Informers = {
+            RESERVATION.plural: Informer(
+                client, every(RESERVATION, key="uid"), read_reservation, self._set_reservation
+            ),
+            "reserve-pods": Informer(
+                client, every(POD, namespace=context.namespace), read_stand_in, self._set_pod
+            ),
         }
-        self._asked = {name: one for name, one in self._asked.items() if name in unplaced}
-        for name in [name for name, one in self.pods.items() if one.stands_for]:
-            if name not in unplaced:
-                await self._delete_stand_in(name)
-        for name in unplaced.keys() - self.pods.keys():
-            with skip_on_fault(f"{KIND} {unplaced[name].name}"):
-                await self._create_stand_in(name, unplaced[name])
-        for uid in list(books.reservations):
-            if reservation := books.reservations.get(uid):
-                with skip_on_fault(f"{KIND} {reservation.name}"):
-                    await self._tend(reservation)
-            await asyncio.sleep(0)
 
-    async def _create_stand_in(self, name: str, reservation: Reservation) -> None:
-        if self._asked.get(name, (0, ""))[0] > self._books.now_s:
-            return
-        refusal = ""
-        try:
-            body = stand_ins.pod_for(reservation, self._books.config.scheduler_name)
-            await self._link.call("create", POD, body=body, namespace=self._link.namespace)
-        except ApiError as error:
-            refusal = "" if error.status == HTTPStatus.CONFLICT else str(error)
-        self._asked[name] = self._books.now_s + _RETRY_S, refusal
+    def start(self, supervisor: Supervisor) -> None:
+        for phase in Phase:
+            gauge = self._context.metrics.reservations.labels(phase)
+            gauge.set_function(partial(self._count, phase))
+        supervisor.controller("reservations", self._queue, self._reconcile, self._title_of)
 
-    async def _delete_stand_in(self, name: str) -> None:
-        at_once = {"gracePeriodSeconds": 0}
+    def note_changed_nodes(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._queue.add(*self._books.reservations_on(name))
+
+    def _set_reservation(self, uid: str, reservation: Reservation | None) -> None:
+        self._books.set_reservation(uid, reservation)
+        self._queue.add(uid)
+
+    def _set_pod(self, name: str, pod: StandIn | None) -> None:
+        if (old := self._pods.pop(name, None)) and old.stands_for:
+            unfile(self._pod_names, old.stands_for, name)
+            self._queue.add(old.stands_for)
+        if pod:
+            self._pods[name] = pod
+            if pod.stands_for:
+                self._pod_names[pod.stands_for].add(name)
+                self._queue.add(pod.stands_for)
+
+    def _count(self, phase: Phase) -> int:
+        return sum(reservation.phase is phase for reservation in self._books.reservations.values())
+
+    def _title_of(self, uid: str) -> str:
+        reservation = self._books.reservations.get(uid)
+        return f"{KIND} {reservation.name if reservation else uid}"
+
+    async def _reconcile(self, uid: str) -> float | None:
+        await self._sync_reserve_pod(uid)
+        if not (reservation := self._books.reservations.get(uid)):
+            return None
+        now_s = self._context.clock.now_s()
+        left_s = statuses.due_s(reservation, self._books.config.reservation) - now_s
+        unchanged = {"resourceVersion": reservation.whole["metadata"]["resourceVersion"]}
         with unless_overtaken():
-            await self._link.call("delete", POD, name, at_once, namespace=self._link.namespace)
-        self.pods.pop(name, None)
+            if not reservation.phase.is_over:
+                await self._write(reservation, unchanged, now_s)
+            elif left_s <= 0:
+                options = {"preconditions": unchanged}
+                await self._client.call("delete", RESERVATION, reservation.name, options)
+        delays = [_LONGEST_REQUEUE_S, left_s] if left_s > 0 else [_LONGEST_REQUEUE_S]
+        if refusal := self._refused_pods.failures.get(uid):
+            delays.append(self._refused_pods.wait_s(uid, attempt=refusal.attempt))
+        return min(delays)
 
-    async def _tend(self, reservation: Reservation) -> None:
-        books = self._books
-        version = reservation.whole["metadata"]["resourceVersion"]
-        node = books.occupancy(books.home_of(reservation.uid))
-        news = self._news(reservation)
-        is_due = books.now_s >= statuses.due_s(reservation, books.config.reservation)
-        if self._tended.get(reservation.uid) == (inputs := (version, node, news, is_due)):
-            return
-        unchanged = {"resourceVersion": version}
-
-        async def write() -> None:
+    async def _sync_reserve_pod(self, uid: str) -> None:
+        """Keep one reserve pod while the reservation needs a node, and none otherwise."""
+        reservation = self._books.unplaced_reservation(uid)
+        wanted = stand_ins.name_for(reservation) if reservation else ""
+        call = partial(self._client.call, namespace=self._context.namespace)
+        for name in self._pod_names.get(uid, set()) - {wanted}:
             with unless_overtaken():
-                if not reservation.phase.is_over:
-                    await self._write(reservation, node, news, unchanged)
-                elif is_due:
-                    only_so = {"preconditions": unchanged}
-                    await self._link.call("delete", RESERVATION, reservation.name, only_so)
+                await call("delete", POD, name, {"gracePeriodSeconds": 0})
+            self._set_pod(name, None)
+        if not reservation or wanted in self._pods:
+            self._refused_pods.forget(uid)
+        elif not self._refused_pods.wait_s(uid, attempt=wanted):
+            self._refused_pods.forget(uid)
+            body = stand_ins.pod_for(reservation, self._books.config.scheduler_name)
+            try:
+                await call("create", POD, body=body)
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    self._refused_pods.failed(uid, str(error), attempt=wanted)
 
-        if await self._link.alone(f"{KIND} {reservation.name}", write):
-            self._tended[reservation.uid] = inputs
+    async def _write(self, reservation: Reservation, unchanged: Json, now_s: float) -> None:
+        """Write the allocation if it is missing, and otherwise the status.
 
-    async def _write(
-        self, reservation: Reservation, node: Occupancy | None, news: str, unchanged: Json
-    ) -> None:
-        """The next thing that it lacks, if there is any."""
+        The allocation goes first, because a new leader believes it once the status names a node.
+        """
         books = self._books
-        whole = reservation.whole
-        call = self._link.call
-        if claim := books.unwritten.get(reservation.uid):  # first, as the status makes them count
-            notes = {"annotations": result_annotations(claim.allocation)}
-            if meta := fields.difference(whole["metadata"], notes):
-                await call("patch", RESERVATION, reservation.name, {"metadata": meta | unchanged})
+        call = self._client.call
+        if placed := books.unwritten.get(reservation.uid):
+            wanted = {"annotations": result_annotations(placed.allocation)}
+            if metadata := fields.difference(reservation.whole["metadata"], wanted):
+                patch = {"metadata": metadata | unchanged}
+                await call("patch", RESERVATION, reservation.name, patch)
                 return
-        status = statuses.status_of(reservation, node, news, books.now_s)
-        if status == (old := whole.get("status") or {}):
+        node = books.occupancy(books.home_of(reservation.uid))
+        status = statuses.status_of(reservation, node, self._wait_reason(reservation), now_s)
+        if status == (old := reservation.whole.get("status") or {}):
             return
         patch = {"metadata": unchanged, "status": fields.replacement(old, status)}
         await call("patch", RESERVATION, reservation.name, patch, part="status")
@@ -115,12 +139,12 @@ class Keeper:
             where = f" on {node.site.name}" if node else ""
             log.info("%s %s is %s%s", KIND, reservation.name, status["phase"], where)
         if reservation.problem:
-            about = KIND, "", reservation.name, reservation.uid
-            notice = Notice(*about, "Invalid", reservation.problem, RESERVATION.api_version)
-            await self._link.announce(notice)
+            subject = KIND, "", reservation.name, reservation.uid
+            event = KubeEvent(*subject, "Invalid", reservation.problem, RESERVATION.api_version)
+            self._context.recorder.record(event)
 
-    def _news(self, reservation: Reservation) -> str:
-        name = stand_ins.name_for(reservation)
-        if pod := self.pods.get(name):
+    def _wait_reason(self, reservation: Reservation) -> str:
+        if pod := self._pods.get(stand_ins.name_for(reservation)):
             return pod.news
-        return self._asked.get(name, (0, ""))[1] or "waiting for the scheduler"
+        refusal = self._refused_pods.failures.get(reservation.uid)
+        return refusal.cause if refusal else "waiting for the scheduler"

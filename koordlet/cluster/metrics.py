@@ -1,28 +1,30 @@
 """What the cluster role serves at /metrics."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from koordlet.control.faults import FAULTS
-from koordlet.kube.watch import Watch
+from koordlet.kube.informer import Informer
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
 
 class WatchProgress(Collector):
-    """Exports the last resourceVersion that each watch has seen, to show a stale cache."""
+    """Exports the last resourceVersion that each informer has seen, to show a stale cache."""
 
-    def __init__(self, watches: Iterable[Watch]) -> None:
-        self._watches = watches
+    def __init__(self, *groups: Iterable[Informer[Any]]) -> None:
+        self._groups = groups
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         slowest: dict[tuple[str, str], int] = {}  # the webhooks and the leader watch some twice
-        for watch in self._watches:
-            labels = watch.subscription.resource.kind, watch.subscription.namespace
-            version = int(watch.resource_version or 0)
+        for informer in chain(*self._groups):
+            labels = informer.subscription.resource.kind, informer.subscription.namespace
+            version = int(informer.resource_version or 0)
             slowest[labels] = min(version, slowest.get(labels, version))
         family = GaugeMetricFamily(
             "koordlet_cluster_watch_resource_version",
@@ -34,11 +36,14 @@ class WatchProgress(Collector):
         yield family
 
 
-class Metrics:
+class ClusterMetrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(FAULTS)
+        self.webhook_informers: list[Informer[Any]] = []
+        self.leader_informers: list[Informer[Any]] = []
+        registry.register(WatchProgress(self.webhook_informers, self.leader_informers))
         self.leader = Gauge(
             "koordlet_cluster_leader", "1 while this replica serves the extender", registry=registry
         )
@@ -104,7 +109,10 @@ class Metrics:
             registry=registry,
         )
 
-    def end_term(self) -> None:
-        """A standby has no figures."""
+    def end_leadership(self) -> None:
+        """Remove the series that only a leader has."""
+        self.leader.set(0)
+        self.waiting.set_function(lambda: 0)
+        self.leader_informers.clear()
         for gauge in (self.reservations, self.quotas, self.migrations, self.balance, self.yarn_up):
             gauge.clear()

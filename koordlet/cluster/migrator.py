@@ -1,141 +1,184 @@
-"""See each PodMigrationJob through: arbitration, a reservation, the eviction, the new pod."""
+"""Reconcile each PodMigrationJob: arbitration, a reservation, the eviction and the new pod."""
 
-import asyncio
 import logging
-import time
-from collections import Counter
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
-from koordlet.cluster.lease import Lease
-from koordlet.cluster.link import OVERTAKEN, Link, unless_overtaken
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.context import LeaderContext, every, ref_of
 from koordlet.cluster.moving import steps
-from koordlet.cluster.moving.arbitration import Plea, Ruling, arbitrate
+from koordlet.cluster.moving.arbitration import Ruling, arbitrate
 from koordlet.cluster.moving.config import Descheduling, Manner
 from koordlet.cluster.moving.jobs import KIND, Job, Phase, read_job
 from koordlet.cluster.moving.rates import Rates
 from koordlet.cluster.moving.steps import Act
-from koordlet.cluster.moving.workloads import Workloads
+from koordlet.cluster.moving.workloads import Workloads, read_scale
 from koordlet.cluster.placing import reservations
 from koordlet.cluster.placing.records import Record
-from koordlet.cluster.placing.reservations import Reservation
+from koordlet.control.backoff import Backoff, RetryTable
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
 from koordlet.kube import fields
-from koordlet.kube.client import MIGRATION, POD, RESERVATION, ApiError, Json
-from koordlet.kube.pod_writer import Notice, eviction_of
+from koordlet.kube.client import ApiError, Json, unless_overtaken
+from koordlet.kube.events import KubeEvent
+from koordlet.kube.evictor import Evictor, PodRef
+from koordlet.kube.informer import Informer
+from koordlet.kube.resources import MIGRATION, POD, RESERVATION, WORKLOADS
 from koordlet.model.objects import timestamp
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 5  # after a refusal, as by a disruption budget
+# Arbitration is a key on the jobs' own queue. So it never runs while a job is being started, and
+# it comes after the jobs that were queued before it have found their pods.
+_ARBITRATION = "arbitration"
+_ACTION_BACKOFF = Backoff(first_s=5, longest_s=5, jitter=0)  # as after a disruption budget refuses
+_CLEAN_UP_INTERVAL_S = 5  # a job's reservation may show up after the job has ended
 _KEPT_S = 3600  # LowNodeLoad's own jobs, which keep it from trying a pod again and again
 
 
-class Migrator:
-    def __init__(
-        self, config: Descheduling, census: Census, link: Link, lease: Lease, metrics: Metrics
-    ) -> None:
-        self._args = config.migration
-        self._is_dry = config.overall.dry_run or config.migration.dry_run
+class MigrationController:
+    def __init__(self, context: LeaderContext, census: Census, config: Descheduling) -> None:
+        self._context = context
+        self._client = client = context.client
+        self._clock = context.clock
         self._census = census
-        self._link = link
-        self._lease = lease
-        self._metrics = metrics
-        self.jobs: dict[str, Job] = {}  # by UID
+        self._args = config.migration
+        self._is_dry_run = config.overall.dry_run or config.migration.dry_run
+        self._evictor = Evictor(client)
+        self._queue = WorkQueue[str](context.clock)  # of jobs' UIDs, as are the keys below
+        self.jobs: dict[str, Job] = {}
         self.workloads = Workloads(census.records, census.controlled)
         self._rates = Rates(self._args, self.workloads)
-        self._acts: dict[str, tuple[Act, float, str]] = {}  # the last; when again; what hindered it
-        self._spent: set[str] | None = None  # the jobs that have had their token
-        self._calm_at_s = 0.0  # for evictQPS
+        self._rulings: dict[str, Ruling] = {}  # of the last arbitration, until carried out
+        # The cause of a refused action goes into the status, so the reconcile must go on.
+        self._refused_actions = RetryTable[str](_ACTION_BACKOFF, context.clock)
+        self._obstacles: dict[str, str] = {}  # what last kept each job's action from being done
+        self._evicted: set[str] = set()  # the jobs that have been charged to the rate limits
+        self._next_eviction_s = 0.0  # for evictQPS
+        self.informers: dict[str, Informer[Any]] = {
+            resource.plural: Informer(
+                client, every(resource, key="uid"), read_scale, self.workloads.set_scale
+            )
+            for resource in WORKLOADS
+        }
+        self.informers[MIGRATION.plural] = Informer(
+            client, every(MIGRATION, key="uid"), read_job, self.set_job
+        )
+
+    def start(self, supervisor: Supervisor) -> None:
+        self._charge_earlier_evictions()
+        for phase in Phase:
+            self._context.metrics.migrations.labels(phase).set_function(partial(self._count, phase))
+        self._queue.add(_ARBITRATION)
+        supervisor.controller("migrations", self._queue, self.reconcile, self._title_of)
 
     def set_job(self, uid: str, job: Job | None) -> None:
-        """The answer to our own write may come before the watch's news of an earlier one."""
+        """Keep the newest version. The answer to a write can overtake the informer."""
         if not job:
             self.jobs.pop(uid, None)
         elif not (old := self.jobs.get(uid)) or _version(job) >= _version(old):
             self.jobs[uid] = job
+        self._queue.add(uid)
 
-    async def step(self) -> None:
-        self._recall()
-        pleas: list[Plea] = []
-        rooms = {one.name: one for one in self._census.books.reservations.values()}
-        for job in list(self.jobs.values()):
-            await self._for(job, self._tend, job, rooms.get(job.reservation_name), pleas)
-        args = self._args
-        now_s = time.time()
-        running = [  # one whose end cannot be written must not count for ever
-            job
-            for job in self.jobs.values()
-            if job.phase is Phase.RUNNING and now_s < job.deadline_s(args)
-        ]
-        for ruling in list(arbitrate(pleas, running, args, self.workloads, self._rates, now_s)):
-            await self._for(ruling.job, self._carry_out, ruling)
-        phases = Counter(job.phase for job in self.jobs.values())
-        for phase in Phase:
-            self._metrics.migrations.labels(phase).set(phases[phase])
+    def _count(self, phase: Phase) -> int:
+        return sum(job.phase is phase for job in self.jobs.values())
 
-    async def _for(self, job: Job, write: Callable[..., Awaitable[None]], *args: object) -> None:
+    def _title_of(self, key: str) -> str:
+        return f"{KIND} {self.jobs[key].name}" if key in self.jobs else key
+
+    def _charge_earlier_evictions(self) -> None:
+        """Count an earlier leader's evictions against the rate limits."""
+        for job in sorted(self.jobs.values(), key=lambda job: job.eviction_s or 0):
+            ref = job.spec.pod_ref
+            record = self._census.records.get(ref.uid)
+            if job.eviction_s and not (record and record.is_staying):
+                self._rates.spend(ref.namespace, job.route.workload, job.eviction_s)
+                self._evicted.add(job.uid)
+
+    async def reconcile(self, key: str) -> float | None:
+        interval_s = self._args.arbitration_args.interval
+        if key == _ARBITRATION:
+            self._arbitrate()
+            return interval_s
+        if not (job := self.jobs.get(key)):
+            self._refused_actions.forget(key)
+            self._obstacles.pop(key, None)
+            self._evicted.discard(key)
+            return None
         with unless_overtaken():
-            await self._link.alone(f"{KIND} {job.name}", write, *args)
+            await self._sync(job)
+        # An unfinished job also depends on its pod, its reservation and the time.
+        return _CLEAN_UP_INTERVAL_S if job.phase.is_over else interval_s
 
-    def _recall(self) -> None:
-        """An earlier leader's evictions count against the rates too."""
-        if self._spent is None:
-            records = self._census.records
-            done = [
-                job
-                for job in self.jobs.values()
-                if job.eviction_s
-                and not ((record := records.get(job.spec.pod_ref.uid)) and record.is_staying)
-            ]
-            for job in sorted(done, key=lambda job: job.eviction_s or 0):
-                self._rates.spend(
-                    job.spec.pod_ref.namespace, job.route.workload, job.eviction_s or 0
-                )
-            self._spent = {job.uid for job in done}
-        self._spent &= self.jobs.keys()
-        self._acts = {uid: act for uid, act in self._acts.items() if uid in self.jobs}
-
-    async def _tend(self, job: Job, room: Reservation | None, pleas: list[Plea]) -> None:
-        """One that awaits arbitration is added to `pleas`, with its pod."""
-        now_s = time.time()
+    async def _sync(self, job: Job) -> None:
         if job.phase.is_over:
-            await self._clear_up(job, room, now_s)
+            await self._clean_up(job)
         elif job.problem:
             await self._write(job, steps.status_as(job, Phase.FAILED, "Invalid", job.problem))
-        elif now_s >= job.deadline_s(self._args):
+        elif self._clock.now_s() >= job.deadline_s(self._args):
             await self._write(job, steps.timed_out(job))
         elif job.spec.paused:
             pass
-        elif job.phase is Phase.RUNNING and not self._is_dry:
-            await self._advance(job, room, now_s)
-        elif job.phase is Phase.PENDING and (record := await self._pod_of(job)):
-            pleas.append((self.jobs.get(job.uid, job), record))
+        elif job.phase is Phase.RUNNING:
+            if not self._is_dry_run:
+                await self._take_next_step(job)
+        elif not self._pod_of(job):
+            await self._resolve_pod(job)
+        else:
+            if job.uid in self._queue.retries.failures:  # it was left out while it backed off
+                self._arbitrate()
+            if ruling := self._rulings.pop(job.uid, None):
+                await self._carry_out(ruling)
 
-    async def _pod_of(self, job: Job) -> Record | None:
+    # --- Pending jobs ---
+
+    def _pod_of(self, job: Job) -> Record | None:
+        """Return the job's pod, if the cache has it under that UID and name and it is staying."""
         ref = job.spec.pod_ref
-        records = self._census.records
-        if not (record := records.get(ref.uid)) or record.pod.is_leaving:
-            whole = await self._link.find(POD, ref.name, namespace=ref.namespace)
-            meta = whole["metadata"] if whole else {}
-            if not whole or "deletionTimestamp" in meta or ref.uid not in ("", meta["uid"]):
-                text = f"there is no pod {ref.namespace}/{ref.name}, or it is leaving"
-                await self._write(job, steps.status_as(job, Phase.FAILED, "MissingPod", text))
-                return None
-            if not ref.uid:  # so that a namesake is never taken for it
-                await self._patch(job, {"spec": {"podRef": {"uid": meta["uid"]}}})
-            record = records.get(meta["uid"])
-        if record and (record.pod.namespace, record.pod.name) != (ref.namespace, ref.name):
-            text = f"podRef.uid is not that of {ref.namespace}/{ref.name}"
-            await self._write(job, steps.status_as(job, Phase.FAILED, "MissingPod", text))
+        record = self._census.records.get(ref.uid)
+        if not record or record.pod.is_leaving:
             return None
-        return record
+        return record if ref_of(record.pod) == (ref.namespace, ref.name, ref.uid) else None
+
+    async def _resolve_pod(self, job: Job) -> None:
+        """Fail a job whose pod is missing. Give the others their pod's UID, against namesakes."""
+        ref = job.spec.pod_ref
+        if (record := self._census.records.get(ref.uid)) and not record.pod.is_leaving:
+            problem = f"podRef.uid is not that of {ref.namespace}/{ref.name}"
+        else:
+            pod = await self._client.find(POD, ref.name, namespace=ref.namespace)
+            metadata = pod["metadata"] if pod else {}
+            if pod and "deletionTimestamp" not in metadata and ref.uid in ("", metadata["uid"]):
+                if not ref.uid:
+                    await self._patch(job, {"spec": {"podRef": {"uid": metadata["uid"]}}})
+                return
+            problem = f"there is no pod {ref.namespace}/{ref.name}, or it is leaving"
+        await self._write(job, steps.status_as(job, Phase.FAILED, "MissingPod", problem))
+
+    def _arbitrate(self) -> None:
+        """Rule on every pending job, and queue them to carry the rulings out."""
+        args = self._args
+        now_s = self._clock.now_s()
+        running = []
+        pending = []
+        for job in self.jobs.values():
+            if job.phase.is_over or now_s >= job.deadline_s(args):
+                continue  # one whose end cannot be written must not count for ever
+            if job.phase is Phase.RUNNING:
+                running.append(job)
+            elif not (job.problem or job.spec.paused or self._queue.retries.wait_s(job.uid)) and (
+                record := self._pod_of(job)
+            ):
+                pending.append((job, record))
+        rulings = arbitrate(pending, running, args, self.workloads, self._rates, now_s)
+        self._rulings = {ruling.job.uid: ruling for ruling in rulings}
+        self._queue.add_first(*self._rulings)
 
     async def _carry_out(self, ruling: Ruling) -> None:
         job = ruling.job
@@ -144,92 +187,102 @@ class Migrator:
             status = steps.status_as(job, Phase.FAILED, "ForbiddenMigratePod", ruling.refusal)
         elif ruling.delay:
             status = steps.status_as(job, Phase.PENDING, "Delayed", ruling.delay)
-        elif self._is_dry:
-            self._metrics.evictions.labels("Migrated", "true").inc()
+        elif self._is_dry_run:
+            self._context.metrics.evictions.labels("Migrated", "true").inc()
             text = f"{pod.title} would be moved from {pod.node}"
             status = steps.status_as(job, Phase.ABORTED, "DryRun", text)
         else:
             route = replace(job.route, source=pod.node, workload=self.workloads.of(ruling.record))
             if route != job.route:
-                job = await self._patch(
-                    job, {"metadata": {"annotations": {keys.MIGRATION_ROUTE: str(route)}}}
-                )
+                annotations = {keys.MIGRATION_ROUTE: str(route)}
+                job = await self._patch(job, {"metadata": {"annotations": annotations}})
             status = steps.status_as(job, Phase.RUNNING)
         await self._write(job, status)
 
-    async def _advance(self, job: Job, room: Reservation | None, now_s: float) -> None:
-        last, again_s, hindrance = self._acts.get(job.uid, (Act.NOTHING, 0, ""))
-        step = steps.next_step(job, self._census.records, room, self._args, now_s, hindrance)
+    # --- Running jobs ---
+
+    async def _take_next_step(self, job: Job) -> None:
+        census = self._census
+        reservation = census.books.reservation_named(job.reservation_name)
+        obstacle = self._obstacles.get(job.uid, "")
+        now_s = self._clock.now_s()
+        step = steps.next_step(job, census.records, reservation, self._args, now_s, obstacle)
         job = await self._write(job, step.status)
-        if step.act is Act.NOTHING or (step.act is last and now_s < again_s):
+        if step.act is Act.NOTHING or self._refused_actions.wait_s(job.uid, attempt=step.act.name):
             return
         try:
-            hindrance = await (self._reserve(job) if step.act is Act.RESERVE else self._evict(job))
-            self._acts[job.uid] = step.act, now_s + _RETRY_S * (not hindrance), hindrance
+            obstacle = await (self._reserve(job) if step.act is Act.RESERVE else self._evict(job))
         except ApiError as error:
-            is_done = error.status in OVERTAKEN and not error.lacks_kind
-            self._acts[job.uid] = step.act, now_s + _RETRY_S, "" if is_done else str(error)
+            obstacle = "" if error.is_overtaken else str(error)
+            self._refused_actions.failed(job.uid, attempt=step.act.name)
+        self._obstacles[job.uid] = obstacle
 
     async def _reserve(self, job: Job) -> str:
         ref = job.spec.pod_ref
-        pod = await self._link.call("get", POD, ref.name, namespace=ref.namespace)
-        body = steps.reservation_for(job, pod, job.deadline_s(self._args) - time.time())
-        about = {"apiVersion": RESERVATION.api_version, "kind": RESERVATION.kind}
-        await self._link.call("create", RESERVATION, body=about | body)
+        pod = await self._client.call("get", POD, ref.name, namespace=ref.namespace)
+        body = steps.reservation_for(job, pod, job.deadline_s(self._args) - self._clock.now_s())
+        type_meta = {"apiVersion": RESERVATION.api_version, "kind": RESERVATION.kind}
+        await self._client.call("create", RESERVATION, body=type_meta | body)
         return ""
 
     async def _evict(self, job: Job) -> str:
-        """Returns why not yet. The UID is a precondition, so no other pod can be hit."""
-        assert self._spent is not None
+        """Evict the job's pod, or return why that must wait."""
         ref = job.spec.pod_ref
-        args = self._args
-        if job.uid in self._spent:
+        if job.uid in self._evicted:
             return ""
-        if delay := self._rates.objection(ref.namespace, job.route.workload, time.time()):
+        if delay := self._rates.objection(ref.namespace, job.route.workload, self._clock.now_s()):
             return delay
-        await self._pace()
-        if not self._lease.is_held:
+        await self._wait_for_evict_qps()
+        if not self._context.election.is_held:
             return "the Lease is lost"
-        said = msgspec.to_builtins(job.spec.delete_options or args.default_delete_options)
-        # Whatever the manner, the Eviction API is asked, because it knows the disruption budgets.
-        body = eviction_of(ref.name, ref.uid, is_trial=args.eviction_policy is not Manner.EVICTION)
-        body["deleteOptions"] = said | body["deleteOptions"]
-        await self._link.call(
-            "create", POD, ref.name, body, namespace=ref.namespace, part="eviction"
-        )
+        pod = PodRef(ref.namespace, ref.name, ref.uid)
         why = job.route.cause or f"the {KIND} {job.name} asks for it"
-        if args.eviction_policy is Manner.DELETE:
-            options = said | {"preconditions": {"uid": ref.uid}}
-            await self._link.call("delete", POD, ref.name, options, namespace=ref.namespace)
-        elif args.eviction_policy is Manner.SOFT:
-            wish = {"timestamp": timestamp(datetime.now(UTC)), "deleteOptions": said}
-            note = msgspec.json.encode(wish | {"initiator": "koordlet", "reason": why}).decode()
-            patch = {"metadata": {"uid": ref.uid, "annotations": {keys.SOFT_EVICTION: note}}}
-            await self._link.call(
-                "patch", POD, ref.name, patch, namespace=ref.namespace, part="status"
-            )
-        self._spent.add(job.uid)
-        self._rates.spend(ref.namespace, job.route.workload, time.time())
-        self._metrics.evictions.labels("Migrated", "false").inc()
+        await self._apply_eviction_policy(job, pod, why)
+        self._evicted.add(job.uid)
+        self._rates.spend(ref.namespace, job.route.workload, self._clock.now_s())
+        self._context.metrics.evictions.labels("Migrated", "false").inc()
         log.warning("%s/%s: evicted from %s: %s", ref.namespace, ref.name, job.route.source, why)
         text = f"Evicted from {job.route.source} to be placed elsewhere: {why}"
-        await self._link.announce(Notice("Pod", ref.namespace, ref.name, ref.uid, "Migrated", text))
+        self._context.recorder.record(KubeEvent(POD.kind, *pod, "Migrated", text))
         return ""
 
-    async def _pace(self) -> None:
+    async def _apply_eviction_policy(self, job: Job, pod: PodRef, why: str) -> None:
+        policy = self._args.eviction_policy
+        options = msgspec.to_builtins(job.spec.delete_options or self._args.default_delete_options)
+        # The other policies ask the Eviction API too, because it knows the disruption budgets.
+        is_dry_run = policy is not Manner.EVICTION
+        await self._evictor.evict(pod, dry_run=is_dry_run, delete_options=options)
+        if policy is Manner.DELETE:
+            await self._evictor.delete(pod, options)
+        elif policy is Manner.SOFT:
+            request = {
+                "timestamp": timestamp(datetime.now(UTC)),
+                "deleteOptions": options,
+                "initiator": "koordlet",
+                "reason": why,
+            }
+            text = msgspec.json.encode(request).decode()
+            await self._evictor.evict_softly(pod, keys.SOFT_EVICTION, text)
+
+    async def _wait_for_evict_qps(self) -> None:
         if self._args.evict_qps:
             gap_s = 1 / self._args.evict_qps
-            now_s = time.monotonic()
-            wait_s = self._calm_at_s - now_s - max(self._args.evict_burst - 1, 0) * gap_s
-            self._calm_at_s = max(self._calm_at_s, now_s) + gap_s
-            await asyncio.sleep(max(wait_s, 0))
+            now_s = self._clock.now_s()
+            wait_s = self._next_eviction_s - now_s - max(self._args.evict_burst - 1, 0) * gap_s
+            self._next_eviction_s = max(self._next_eviction_s, now_s) + gap_s
+            if wait_s > 0:
+                await self._clock.sleep(wait_s)
 
-    async def _clear_up(self, job: Job, room: Reservation | None, now_s: float) -> None:
+    # --- Finished jobs, and writes ---
+
+    async def _clean_up(self, job: Job) -> None:
+        """Delete the unused reservation that was made for a job, and LowNodeLoad's old jobs."""
+        reservation = self._census.books.reservation_named(job.reservation_name)
         is_ours = not job.spec.reservation_options.reservation_ref
-        if room and is_ours and room.phase is not reservations.Phase.SUCCEEDED:
-            await self._link.call("delete", RESERVATION, room.name)
-        if job.route.cause and now_s > job.created_s + _KEPT_S:
-            await self._link.call("delete", MIGRATION, job.name)
+        if reservation and is_ours and reservation.phase is not reservations.Phase.SUCCEEDED:
+            await self._client.call("delete", RESERVATION, reservation.name)
+        if job.route.cause and self._clock.now_s() > job.created_s + _KEPT_S:
+            await self._client.call("delete", MIGRATION, job.name)
 
     async def _write(self, job: Job, status: Json) -> Job:
         if status == (old := job.whole.get("status") or {}):
@@ -240,17 +293,18 @@ class Migrator:
         return new
 
     async def _patch(self, job: Job, patch: Json, part: str = "") -> Job:
-        meta = patch.get("metadata", {}) | {"resourceVersion": str(_version(job))}
+        metadata = patch.get("metadata", {}) | {"resourceVersion": str(_version(job))}
         try:
-            whole = await self._link.call(
-                "patch", MIGRATION, job.name, patch | {"metadata": meta}, part=part
+            answer = await self._client.call(
+                "patch", MIGRATION, job.name, patch | {"metadata": metadata}, part=part
             )
         except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:  # the watch may have said so before we had it
+            # The informer may have reported the deletion before the creation was answered.
+            if error.status == HTTPStatus.NOT_FOUND:
                 self.set_job(job.uid, None)
             raise
-        new = read_job(whole)
-        if job.uid in self.jobs:  # else it has been deleted since
+        new = read_job(answer)
+        if job.uid in self.jobs and _version(new) > _version(job):  # else deleted, or unchanged
             self.set_job(job.uid, new)
         return new
 

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from koordlet.cluster.census import Census
-from koordlet.cluster.evictions import Evictions, are_among
-from koordlet.cluster.link import skip_on_fault
+from koordlet.cluster.context import skip_on_fault
+from koordlet.cluster.evictions import VictimEvictor, are_among
 from koordlet.cluster.placing.pods import Listed
 from koordlet.cluster.placing.records import Record
 from koordlet.cluster.placing.scores import Rating
 from koordlet.cluster.quotas.accounts import Earmark
 from koordlet.cluster.quotas.gpus import format_figure
 from koordlet.cluster.quotas.reclaiming import Job, Reclaimer
-from koordlet.cluster.waiting import Waiter, WaitingRoom
+from koordlet.cluster.waiting import PodRetryController, UnschedulablePod
+from koordlet.control.supervisor import Supervisor
 
+_PREEMPT_INTERVAL_S = 1
 _KEPT_S = 60  # for a gang to have its turn, once its victims have left
 _REST_S = 600  # if it did not start even so, lest it evict their replacements without end
 
@@ -28,21 +30,28 @@ class _Claim:
     until_s: float
 
 
-class QuotaEvictor:
-    def __init__(self, census: Census, waiting: WaitingRoom, evictions: Evictions) -> None:
+class QuotaEvictionController:
+    def __init__(self, census: Census, retries: PodRetryController, evictor: VictimEvictor) -> None:
         self._census = census
-        self._waiting = waiting
+        self._retries = retries
         self._args = census.accounts.args
-        self._evictions = evictions
+        self._evictor = evictor
         self._over_since_s: dict[str, float] = {}
         self._inputs: object = None
         self._claims: dict[str, _Claim] = {}  # by gang
 
+    def start(self, supervisor: Supervisor) -> None:
+        args = self._args
+        if args.enable_preemption:
+            supervisor.periodic("preempt-in-quotas", _PREEMPT_INTERVAL_S, self.preempt)
+        if args.monitor_all_quotas:
+            supervisor.periodic("reclaim-quotas", args.revoke_pod_interval, self.take_loans_back)
+
     def _reclaimer(self) -> Reclaimer:
         census = self._census
-        evictions = self._evictions
+        evictor = self._evictor
         return Reclaimer(
-            census.accounts, census.records, census.roll.mates, evictions.going, evictions.spared
+            census.accounts, census.records, census.roll.mates, evictor.going, evictor.spared
         )
 
     async def take_loans_back(self) -> None:
@@ -63,7 +72,7 @@ class QuotaEvictor:
         why = f"as the quota {name} is {amounts} over its runtime"
         for job in self._reclaimer().to_repay(name):
             if await self._may_evict([job], "LoanTakenBack", why):
-                await self._evictions.evict(_pods([job]), "LoanTakenBack", why)
+                await self._evictor.evict(_pods([job]), "LoanTakenBack", why)
 
     async def preempt(self) -> None:
         self._keep_claims()
@@ -86,7 +95,7 @@ class QuotaEvictor:
             uids = [one.uid for one in victims]
             self._claims[key] = _Claim(pods, uids, census.books.now_s + _KEPT_S)
             self._keep_claims()
-            if not await self._evictions.evict(victims, "Preempted", why):
+            if not await self._evictor.evict(victims, "Preempted", why):
                 self._claims.pop(key, None)
 
     def _to_admit_gang(self, key: str) -> list[Job] | None:
@@ -110,7 +119,7 @@ class QuotaEvictor:
         accounts = self._census.accounts
         earmarks: dict[str, Earmark] = {}
         for key, claim in list(self._claims.items()):
-            if any(uid in self._evictions.going for uid in claim.victims):
+            if any(uid in self._evictor.going for uid in claim.victims):
                 claim.until_s = books.now_s + _KEPT_S
             if books.now_s > claim.until_s + _REST_S or not all(map(self._waits, claim.pods)):
                 del self._claims[key]
@@ -122,19 +131,19 @@ class QuotaEvictor:
 
     async def _preempt_for_lone_pods(self) -> None:
         census = self._census
-        barred = [one for one in self._waiting.waiters.values() if one.is_barred]
-        inputs = census.accounts.revision, self._evictions.pardons, self._waiting.entries
+        blocked = [one for one in self._retries.unschedulable.values() if one.is_blocked]
+        inputs = census.accounts.revision, self._evictor.pardons, self._retries.additions
         if inputs == self._inputs:
             return
         self._inputs = inputs
         hopeless = set()
-        for waiter in sorted(barred, key=lambda one: -one.pod.priority):
-            record = census.records.get(waiter.pod.uid)
+        for unschedulable in sorted(blocked, key=lambda one: -one.pod.priority):
+            record = census.records.get(unschedulable.pod.uid)
             if not (record and self._may_preempt(record)):
                 continue
             kind = census.accounts.charge_for(record).quota, record.pod.demand
             with skip_on_fault(f"preempting for {record.pod.title}"):
-                if kind not in hopeless and not await self._make_room(waiter, record):
+                if kind not in hopeless and not await self._make_room(unschedulable, record):
                     hopeless.add(kind)
             await asyncio.sleep(0)
 
@@ -143,11 +152,11 @@ class QuotaEvictor:
         is_unplaced = record.is_waiting and not census.books.home_of(record.uid)
         return is_unplaced and record.pod.may_preempt and census.turns.is_free(record)
 
-    async def _make_room(self, waiter: Waiter, record: Record) -> bool:
+    async def _make_room(self, unschedulable: UnschedulablePod, record: Record) -> bool:
         """Only if a node would then have it. Where none would, the scheduler's preemption acts."""
         books = self._census.books
         pod = record.pod
-        names = sorted(waiter.offered)
+        names = sorted(unschedulable.offered)
         if not (jobs := self._reclaimer().to_admit([record])):
             return False
         verdicts = zip(names, books.verdicts(pod, names), strict=True)
@@ -162,13 +171,13 @@ class QuotaEvictor:
         victims = _among(self._reclaimer().to_admit([still]), jobs)
         if not (victims and isinstance(verdict := books.verdicts(pod, [node])[0], Rating)):
             return False
-        return bool(await self._evictions.evict_for(pod, node, verdict.fit, victims, why))
+        return bool(await self._evictor.evict_for(pod, node, verdict.fit, victims, why))
 
     async def _may_evict(self, jobs: list[Job], reason: str, why: str) -> bool:
         if self._args.dry_run:
-            self._evictions.rehearse(_pods(jobs), reason, why)
+            self._evictor.rehearse(_pods(jobs), reason, why)
             return False
-        return await self._evictions.are_allowed(_pods(jobs), why)
+        return await self._evictor.are_allowed(_pods(jobs), why)
 
 
 def _pods(jobs: list[Job]) -> list[Listed]:

@@ -1,125 +1,151 @@
-"""Write the ElasticQuotas: those that are built in, those of profiles, and every one's figures."""
+"""Create the built-in ElasticQuotas and those of profiles, and report every quota's figures."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
-from koordlet.cluster.link import Link, skip_on_fault, unless_overtaken
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.context import Informers, LeaderContext, every, write_status
 from koordlet.cluster.quotas import profiles, statuses
 from koordlet.cluster.quotas.gpus import unit_of
 from koordlet.cluster.quotas.profiles import QuotaProfile
 from koordlet.cluster.quotas.quota import BUILT_IN, Quota, read_quota
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
 from koordlet.kube import fields
-from koordlet.kube.client import QUOTA, QUOTA_PROFILE, ApiError, Json
+from koordlet.kube.client import ApiError, Json, unless_overtaken
+from koordlet.kube.informer import Informer
+from koordlet.kube.resources import QUOTA, QUOTA_PROFILE
 
 log = logging.getLogger(__name__)
 
-_MOST_WRITES = 50  # in one step: one pod can change the runtime of every quota
+_RESYNC_S = 2  # for a profile, whose quota depends on every node, and for a missing CRD
+_STATUS_INTERVAL_S = 1
+_WRITES_A_SECOND = 50  # one pod can change the runtime of every quota
 
 
-class QuotaKeeper:
-    def __init__(self, census: Census, link: Link, metrics: Metrics) -> None:
+class QuotaController:
+    def __init__(self, context: LeaderContext, census: Census) -> None:
+        self._context = context
+        self._client = client = context.client
         self._books = census.books
         self._accounts = census.accounts
-        self._link = link
-        self._metrics = metrics
-        self.profiles: dict[str, QuotaProfile] = {}
-        self._revision = -1
-        self._due: list[str] = []
-        self._tended: dict[str, object] = {}  # what each was last tended by
-        self._series: dict[str, set[tuple[str, str]]] = {}
+        self._built_in_queue = WorkQueue[str](context.clock)  # of quotas' names
+        self._profile_queue = WorkQueue[str](context.clock)  # of profiles' UIDs
+        self._status_queue = WorkQueue[str](context.clock)  # of quotas' names
+        self._queued_revision = -1
+        self._reported: dict[str, object] = {}  # the inputs of each quota's last report
+        self._series: dict[str, set[tuple[str, str]]] = {}  # each quota's resources and figures
+        self._quotas = Informer(client, every(QUOTA, key="uid"), read_quota, self._set_quota)
+        self._profiles = Informer(
+            client,
+            every(QUOTA_PROFILE, key="uid"),
+            profiles.read_quota_profile,
+            lambda uid, _: self._profile_queue.add(uid),
+        )
+        self.informers: Informers = {
+            QUOTA.plural: self._quotas,
+            QUOTA_PROFILE.plural: self._profiles,
+        }
 
-    async def make(self) -> None:
-        quotas = self._accounts.directory.quotas
-        args = self._accounts.args
-        home = args.quota_group_namespace or self._link.namespace
-        for name in BUILT_IN:
-            if name not in quotas:
-                body = statuses.built_in(name, args)
-                await self._link.alone(f"{QUOTA.kind} {name}", self._create, body, home)
-        for profile in list(self.profiles.values()):
-            subject = f"{QUOTA_PROFILE.kind} {profile.namespace}/{profile.name}"
-            await self._link.alone(subject, self._keep_top, profile)
+    def start(self, supervisor: Supervisor) -> None:
+        self._built_in_queue.add(*BUILT_IN)
+        supervisor.controller(
+            "built-in-quotas", self._built_in_queue, self._reconcile_built_in, _title_of
+        )
+        supervisor.controller(
+            "quota-profiles", self._profile_queue, self._reconcile_profile, self._title_of_profile
+        )
+        supervisor.periodic("scan-quotas", _STATUS_INTERVAL_S, self._queue_statuses)
+        supervisor.controller("quota-status", self._status_queue, self._reconcile_status, _title_of)
 
-    async def _keep_top(self, profile: QuotaProfile) -> None:
-        sites = filter(None, map(self._books.site, self._books.names()))
-        wanted = profiles.top_quota(profile, sites)
-        there = self._accounts.directory.quotas.get(profile.spec.quota_name)
-        if not there:
+    def _set_quota(self, uid: str, quota: Quota | None) -> None:
+        self._accounts.set_quota(uid, quota)
+        if not quota:
+            self._built_in_queue.add(*BUILT_IN)
+
+    # --- Creating quotas ---
+
+    async def _reconcile_built_in(self, name: str) -> float | None:
+        if name in self._accounts.directory.quotas:
+            return None
+        if self._quotas.is_served:
+            args = self._accounts.args
+            namespace = args.quota_group_namespace or self._context.namespace
+            await self._create(statuses.built_in(name, args), namespace)
+        return _RESYNC_S
+
+    def _title_of_profile(self, uid: str) -> str:
+        profile = self._profiles.objects.get(uid)
+        return f"{QUOTA_PROFILE.kind} {profile.namespace}/{profile.name}" if profile else uid
+
+    async def _reconcile_profile(self, uid: str) -> float | None:
+        if not (profile := self._profiles.objects.get(uid)):
+            return None
+        if self._quotas.is_served:
+            await self._sync_top_quota(profile)
+        return _RESYNC_S
+
+    async def _sync_top_quota(self, profile: QuotaProfile) -> None:
+        nodes = filter(None, map(self._books.site, self._books.names()))
+        wanted = profiles.top_quota(profile, nodes)
+        live = self._accounts.directory.quotas.get(profile.spec.quota_name)
+        if not live:
             await self._create(wanted, profile.namespace)
             return
-        owner = (there.whole["metadata"].get("labels") or {}).get(keys.QUOTA_PROFILE, profile.name)
-        if (there.namespace, owner) != (profile.namespace, profile.name):
-            raise ApiError(f"it cannot have {there.name}, which is another's", is_particular=True)
-        patch = fields.difference(there.whole, {"metadata": wanted["metadata"]})
+        owner = (live.whole["metadata"].get("labels") or {}).get(keys.QUOTA_PROFILE, profile.name)
+        if (live.namespace, owner) != (profile.namespace, profile.name):
+            raise ApiError(f"it cannot have {live.name}, which is another's", is_particular=True)
+        patch = fields.difference(live.whole, {"metadata": wanted["metadata"]})
         new = read_quota(wanted)
-        if (new.min, new.max) != (there.min, there.max):
-            patch["spec"] = fields.replacement(there.whole.get("spec") or {}, wanted["spec"])
+        if (new.min, new.max) != (live.min, live.max):
+            patch["spec"] = fields.replacement(live.whole.get("spec") or {}, wanted["spec"])
         if patch:
             with unless_overtaken():
-                await self._link.call("patch", QUOTA, there.name, patch, namespace=there.namespace)
+                await self._client.call("patch", QUOTA, live.name, patch, namespace=live.namespace)
 
     async def _create(self, body: Json, namespace: str) -> None:
-        about = {"apiVersion": QUOTA.api_version, "kind": QUOTA.kind}
+        type_meta = {"apiVersion": QUOTA.api_version, "kind": QUOTA.kind}
         with unless_overtaken():
-            await self._link.call("create", QUOTA, body=about | body, namespace=namespace)
+            await self._client.call("create", QUOTA, body=type_meta | body, namespace=namespace)
             log.info("made the %s %s", QUOTA.kind, body["metadata"]["name"])
 
-    async def report(self) -> None:
-        accounts = self._accounts
-        writes = 0
-        if not self._due and self._revision != accounts.revision:
-            self._revision = accounts.revision
-            self._due = list(
-                accounts.directory.quotas.keys() | self._tended.keys() | self._series.keys()
-            )
-        while self._due and writes < _MOST_WRITES:
-            name = self._due.pop()
-            quota = accounts.directory.quotas.get(name)
-            try:
-                with skip_on_fault(f"{QUOTA.kind} {name}"):
-                    writes += await self._tend(name, quota)
-            except ApiError:
-                self._revision = -1
-                raise
-            await asyncio.sleep(0)
+    # --- Reporting figures ---
 
-    async def _tend(self, name: str, quota: Quota | None) -> bool:
-        """Returns whether it wrote. Of thousands, most are as they were."""
-        last = self._tended.pop(name, None)
+    async def _queue_statuses(self) -> None:
+        """Queue every quota after any change, because the runtimes depend on one another."""
+        accounts = self._accounts
+        if not self._status_queue and self._queued_revision != accounts.revision:
+            self._queued_revision = accounts.revision
+            self._status_queue.add(*accounts.directory.quotas, *self._reported, *self._series)
+
+    async def _reconcile_status(self, name: str) -> None:
+        last_inputs = self._reported.pop(name, None)
+        if not (quota := self._accounts.directory.quotas.get(name)):
+            self._export(name, {})
+            return
         forest = self._accounts.forest
-        if not quota:
-            self._measure(name, {})
-            return False
         figures = statuses.figures_of(name, forest)
         sums = forest.sums(name)
         version = quota.whole["metadata"]["resourceVersion"]
         inputs = version, figures, dict(sums.firm_asked), dict(sums.firm_used)
-        write = None
-        if inputs != last:
-            self._measure(name, figures)
-            write = self._write_for(quota)
-        with unless_overtaken():
-            if write and not await self._link.alone(f"{QUOTA.kind} {name}", write):
-                self._revision = -1  # so that it has another try
-                return True
-        self._tended[name] = inputs
-        return bool(write)
+        if inputs != last_inputs:  # of thousands, most are as they were
+            self._export(name, figures)
+            await self._write_status(quota)
+        self._reported[name] = inputs
 
-    def _write_for(self, quota: Quota) -> Callable[[], Awaitable[None]] | None:
-        notes, status = statuses.report_of(quota.name, self._accounts.forest)
-        meta = fields.difference(quota.whole["metadata"], {"annotations": notes})
-        if not meta and ((quota.whole.get("status") or {}).get("used") or {}) == status["used"]:
-            return None
-        return partial(self._link.report, QUOTA, quota.whole, status, meta)
+    async def _write_status(self, quota: Quota) -> None:
+        annotations, status = statuses.report_of(quota.name, self._accounts.forest)
+        metadata = fields.difference(quota.whole["metadata"], {"annotations": annotations})
+        if metadata or ((quota.whole.get("status") or {}).get("used") or {}) != status["used"]:
+            with unless_overtaken():
+                await write_status(self._client, QUOTA, quota.whole, status, metadata)
+            await self._context.clock.sleep(1 / _WRITES_A_SECOND)
 
-    def _measure(self, name: str, figures: Mapping[str, Mapping[str, int]]) -> None:
-        gauge = self._metrics.quotas
+    def _export(self, name: str, figures: Mapping[str, Mapping[str, int]]) -> None:
+        """Set a quota's metrics, and remove those that these figures lack."""
+        gauge = self._context.metrics.quotas
         series = set()
         for figure, amounts in figures.items():
             for resource, amount in amounts.items():
@@ -131,3 +157,7 @@ class QuotaKeeper:
                 gauge.remove(name, *stale)
         if series:
             self._series[name] = series
+
+
+def _title_of(name: str) -> str:
+    return f"{QUOTA.kind} {name}"

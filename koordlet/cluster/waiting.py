@@ -1,125 +1,136 @@
-"""Pods that we have refused everywhere.
+"""Have kube-scheduler retry the pods that the extender has refused on every node.
 
 kube-scheduler does not watch reservations, devices, load or quotas, and would leave such a pod for
-five minutes. So once what held it back has changed, the pod is touched, and is tried again.
+five minutes. So once what held it back has changed, the pod is activated: it gets a new annotation,
+and that update makes kube-scheduler try it again.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
-from koordlet.cluster.link import Link, skip_on_fault
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.context import TICK_S, LeaderContext, ref_of
 from koordlet.cluster.placing.books import Applicant
 from koordlet.cluster.placing.pods import Listed
 from koordlet.cluster.placing.records import Record
 from koordlet.cluster.placing.scores import Rating
-from koordlet.kube.client import POD, ApiError
-from koordlet.kube.pod_writer import GONE
+from koordlet.control.faults import contained
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
+from koordlet.kube.client import ApiError
+from koordlet.kube.evictor import PodRef
+from koordlet.kube.resources import POD
 
-_MOST_WAITING = 5000
-_MOST_CALLED = 50  # of one quota, in one step
-_RECHECK_S = 5
+_MOST_PODS = 5000
+_MOST_ACTIVATED = 50  # of one quota, in one scan
+_RESCAN_S = 5
 _FORGOTTEN_S = 600  # by then the scheduler has asked again, unless the pod is gone
 
 
 @dataclass(slots=True)
-class Waiter:
+class UnschedulablePod:
     pod: Listed
-    applicant: Applicant  # the pod, or the reservation that it stands in for
+    applicant: Applicant  # the pod itself, or the reservation of a reserve pod
     offered: frozenset[str]  # the nodes that passed kube-scheduler's own filters
     since_s: float
-    is_barred: bool  # by its quota or its gang, whatever the nodes say
-    may_preempt: bool = True  # false after a vain try, until one of those nodes changes
+    is_blocked: bool  # by its quota or its gang, on every node
+    may_preempt: bool = True  # false after a failed try, until one of those nodes changes
 
 
-class WaitingRoom:
-    def __init__(self, census: Census, link: Link, metrics: Metrics) -> None:
+class PodRetryController:
+    def __init__(self, context: LeaderContext, census: Census) -> None:
+        self._client = context.client
         self._census = census
         self._books = census.books
-        self._link = link
-        self.entries = 0
-        self._inputs: object = None  # when those that are barred were last looked at
-        self.waiters: dict[str, Waiter] = {}  # by the pod's UID
+        self._queue = WorkQueue[PodRef](context.clock)
+        self.unschedulable: dict[str, UnschedulablePod] = {}  # by UID
+        self.additions = 0  # how often a pod has been added
         self._last_offered = frozenset[str]()
-        metrics.waiting.set_function(lambda: len(self.waiters))
+        self._changed_nodes: set[str] = set()
+        self._scanned_inputs: object = None  # as of the last scan of the blocked pods
+        context.metrics.waiting.set_function(lambda: len(self.unschedulable))
 
-    def enter(
-        self, pod: Listed, applicant: Applicant, names: Sequence[str], *, is_barred: bool = False
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.periodic("scan-unschedulable-pods", TICK_S, self._scan)
+        supervisor.controller(
+            "activate-pods", self._queue, self._reconcile, lambda pod: f"{pod.namespace}/{pod.name}"
+        )
+
+    def add(
+        self, pod: Listed, applicant: Applicant, names: Sequence[str], *, is_blocked: bool = False
     ) -> None:
-        self.entries += 1
+        self.additions += 1
         if (offered := frozenset(names)) != self._last_offered:  # a job's pods share one set
             self._last_offered = offered
-        if pod.uid in self.waiters or len(self.waiters) < _MOST_WAITING:
-            self.waiters[pod.uid] = Waiter(
-                pod, applicant, self._last_offered, self._books.now_s, is_barred
+        if pod.uid in self.unschedulable or len(self.unschedulable) < _MOST_PODS:
+            self.unschedulable[pod.uid] = UnschedulablePod(
+                pod, applicant, self._last_offered, self._books.now_s, is_blocked
             )
 
-    def leave(self, uid: str) -> None:
-        self.waiters.pop(uid, None)
+    def remove(self, uid: str) -> None:
+        self.unschedulable.pop(uid, None)
 
-    async def step(self) -> None:
-        books = self._books
-        changed = books.changed
-        books.changed = set()
-        try:
-            for waiter in list(self.waiters.values()):
-                if books.now_s > waiter.since_s + _FORGOTTEN_S:
-                    self.leave(waiter.pod.uid)
-                elif not waiter.is_barred and (names := changed & waiter.offered):
-                    with skip_on_fault(f"retrying {waiter.pod.title}"):
-                        await self._retry_if_it_fits(waiter, names)
-                    await asyncio.sleep(0)
-        except ApiError:
-            books.changed |= changed
-            raise
-        await self._unbar()
+    def activate(self, pod: Listed, *, is_urgent: bool = False) -> None:
+        """Have kube-scheduler try a pod again."""
+        self.remove(pod.uid)
+        if is_urgent:
+            self._queue.add_first(ref_of(pod))
+        else:
+            self._queue.add(ref_of(pod))
 
-    async def _retry_if_it_fits(self, waiter: Waiter, names: set[str]) -> None:
-        waiter.may_preempt = True
-        if any(isinstance(one, Rating) for one in self._books.verdicts(waiter.applicant, names)):
-            await self.touch(waiter.pod)
+    def note_changed_nodes(self, names: Set[str]) -> None:
+        self._changed_nodes |= names
 
-    async def _unbar(self) -> None:
-        """The most important first, and no more of a quota's pods than it has room for."""
+    async def _scan(self) -> None:
+        changed = self._changed_nodes
+        self._changed_nodes = set()
+        for entry in list(self.unschedulable.values()):
+            if self._books.now_s > entry.since_s + _FORGOTTEN_S:
+                self.remove(entry.pod.uid)
+            elif not entry.is_blocked and (names := changed & entry.offered):
+                with contained(f"retrying {entry.pod.title}"):
+                    entry.may_preempt = True
+                    verdicts = self._books.verdicts(entry.applicant, names)
+                    if any(isinstance(verdict, Rating) for verdict in verdicts):
+                        self.activate(entry.pod)
+                await asyncio.sleep(0)
+        await self._scan_blocked()
+
+    async def _scan_blocked(self) -> None:
+        """Activate as many of each quota's pods as it has room for, the most important first."""
         census = self._census
-        called = dict[str, list[Record]]()
-        inputs = census.accounts.revision, self.entries, int(census.books.now_s / _RECHECK_S)
-        if inputs == self._inputs:
+        inputs = census.accounts.revision, self.additions, int(census.books.now_s / _RESCAN_S)
+        if inputs == self._scanned_inputs:
             return
-        barred = [uid for uid, waiter in self.waiters.items() if waiter.is_barred]
+        blocked = [uid for uid, entry in self.unschedulable.items() if entry.is_blocked]
         records = sorted(
-            filter(None, map(census.records.get, barred)),
+            filter(None, map(census.records.get, blocked)),
             key=lambda record: (-record.pod.priority, record.created_s),
         )
+        activated: dict[str, list[Record]] = {}  # by quota
         for record in records:
-            with skip_on_fault(f"retrying {record.pod.title}"):
-                others = called.setdefault(census.accounts.charge_for(record).quota, [])
-                # A gang's pods are called by its turn.
-                is_due = census.turns.is_free(record) and len(others) < _MOST_CALLED
+            with contained(f"retrying {record.pod.title}"):
+                others = activated.setdefault(census.accounts.charge_for(record).quota, [])
+                # The gang controller activates the pods of a gang that has not started.
+                is_due = census.turns.is_free(record) and len(others) < _MOST_ACTIVATED
                 if is_due and not census.accounts.objection([*others, record]):
                     others.append(record)
-                    await self.touch(record.pod)
+                    self.activate(record.pod)
             await asyncio.sleep(0)
-        self._inputs = None if any(called.values()) else inputs
+        self._scanned_inputs = None if any(activated.values()) else inputs
 
-    async def touch(self, pod: Listed) -> None:
-        """If that is refused, the pod waits out the scheduler's five minutes."""
-        waiter = self.waiters.get(pod.uid)
-        await self._link.alone(pod.title, self._stamp, pod)
-        if self.waiters.get(pod.uid) is waiter:
-            self.leave(pod.uid)
-
-    async def _stamp(self, pod: Listed) -> None:
+    async def _reconcile(self, pod: PodRef) -> None:
+        if (record := self._census.records.get(pod.uid)) and not record.is_waiting:
+            return
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         patch = {"metadata": {"uid": pod.uid, "annotations": {keys.RETRY_AT: now}}}
         try:
-            await self._link.call(
+            await self._client.call(
                 "patch", POD, pod.name, patch, namespace=pod.namespace, part="status"
             )
         except ApiError as error:
-            if error.status not in GONE:
+            if not error.is_gone:
                 raise

@@ -3,13 +3,13 @@
 import base64
 import random
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import msgspec
-from aiohttp import web
 
 from koordlet.api import keys
 from koordlet.api.errors import InputError, RefusedError
@@ -23,18 +23,20 @@ from koordlet.cluster.admission import (
     validation,
 )
 from koordlet.cluster.admission.patches import json_patch
-from koordlet.cluster.admission.profiles import PriorityClass, Profile
 from koordlet.cluster.census import Census
 from koordlet.cluster.gangs.gang import terms_on_pod, with_gate
-from koordlet.cluster.link import Feed, Link, put_in
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.metrics import ClusterMetrics
 from koordlet.cluster.placing.config import Config
 from koordlet.cluster.placing.records import read_record
-from koordlet.cluster.quotas.profiles import QuotaProfile, kept_to_its_tree, read_quota_profile
+from koordlet.cluster.quotas.profiles import kept_to_its_tree, read_quota_profile
 from koordlet.cluster.quotas.quota import DEEPEST, ROOT, Directory, Quota, read_quota
 from koordlet.cluster.quotas.validation import objections_to, objections_to_removal
-from koordlet.cluster.serving import route
-from koordlet.kube.client import (
+from koordlet.cluster.serving import json_route
+from koordlet.control.http import Handler
+from koordlet.control.supervisor import Supervisor
+from koordlet.kube.client import ApiError, Json, KubeClient
+from koordlet.kube.informer import Informer, Subscription
+from koordlet.kube.resources import (
     LIMIT_RANGE,
     NAMESPACE,
     POD_GROUP,
@@ -43,10 +45,10 @@ from koordlet.kube.client import (
     QUOTA,
     QUOTA_PROFILE,
     RESOURCE_QUOTA,
-    ApiError,
-    Json,
+    Resource,
 )
-from koordlet.kube.watch import Subscription
+
+T = TypeVar("T")
 
 _LONGEST_LABEL = 63
 
@@ -81,53 +83,46 @@ def _labels(whole: Json) -> dict[str, str]:
 
 
 class Webhooks:
-    def __init__(self, link: Link, metrics: Metrics, config: Config) -> None:
-        self._link = link
+    def __init__(
+        self, client: KubeClient, namespace: str, metrics: ClusterMetrics, config: Config
+    ) -> None:
+        self._client = client
+        self._namespace = namespace
         self._metrics = metrics
         self._scheduler = config.scheduler_name
         self._directory = Directory(config.trusted_namespaces)
         self._census: Census | None = None  # while this replica leads
-        self._quota_profiles: dict[str, QuotaProfile] = {}
-        self._pod_groups = Feed[None](Subscription(POD_GROUP, ""), lambda _: None, lambda *_: None)
-        self._profiles: dict[str, Profile] = {}
-        self._namespaces: dict[str, dict[str, str]] = {}  # their labels
-        self._classes: dict[str, PriorityClass] = {}
-        self._rules: dict[str, namespace_rules.Rule] = {}  # by UID
+        self._informers: list[Informer[Any]] = []
+        self._profiles = self._watch(PROFILE, profiles.read_profile).objects
+        self._namespaces = self._watch(NAMESPACE, _labels).objects
+        self._classes = self._watch(PRIORITY_CLASS, profiles.read_priority_class).objects
+        self._quota_profiles = self._watch(QUOTA_PROFILE, read_quota_profile, "uid").objects
+        self._rules = (
+            self._watch(LIMIT_RANGE, namespace_rules.read_limit_range, "uid").objects,
+            self._watch(RESOURCE_QUOTA, namespace_rules.read_resource_quota, "uid").objects,
+        )
+        self._watch(QUOTA, read_quota, "uid", self._set_quota)
+        # This one caches nothing. It only tells whether the CRD is installed.
+        self._pod_groups: Informer[object] = self._watch(POD_GROUP, lambda _: None)
 
-    async def catch_up(self, stack: ExitStack) -> None:
-        feeds: list[Feed[Any]] = [
-            Feed(Subscription(PROFILE, ""), profiles.read_profile, put_in(self._profiles)),
-            Feed(Subscription(NAMESPACE, ""), _labels, put_in(self._namespaces)),
-            Feed(
-                Subscription(PRIORITY_CLASS, ""),
-                profiles.read_priority_class,
-                put_in(self._classes),
-            ),
-            Feed(Subscription(QUOTA, ""), read_quota, self._set_quota, key="uid"),
-            Feed(
-                Subscription(QUOTA_PROFILE, ""),
-                read_quota_profile,
-                put_in(self._quota_profiles),
-                key="uid",
-            ),
-            Feed(
-                Subscription(LIMIT_RANGE, ""),
-                namespace_rules.read_limit_range,
-                put_in(self._rules),
-                key="uid",
-            ),
-            Feed(
-                Subscription(RESOURCE_QUOTA, ""),
-                namespace_rules.read_resource_quota,
-                put_in(self._rules),
-                key="uid",
-            ),
-            self._pod_groups,  # only to know whether there is such a kind
-        ]
-        for feed in feeds:
-            feed.start(self._link, stack)
-        for feed in feeds:
-            await feed.heard.wait()
+    def _watch(
+        self,
+        resource: Resource,
+        read: Callable[[Json], T | None],
+        key: str = "name",
+        on_change: Callable[[str, T | None], None] | None = None,
+    ) -> Informer[T]:
+        informer = Informer(self._client, Subscription(resource, key=key), read, on_change)
+        self._informers.append(informer)
+        return informer
+
+    async def start(self, supervisor: Supervisor) -> None:
+        """Start the informers, and return once each has listed its objects."""
+        for informer in self._informers:
+            informer.start(supervisor, f"webhook-{informer.subscription.resource.plural}")
+        self._metrics.webhook_informers += self._informers
+        for informer in self._informers:
+            await informer.synced.wait()
 
     @contextmanager
     def leading(self, census: Census) -> Iterator[None]:
@@ -140,7 +135,7 @@ class Webhooks:
     def _set_quota(self, uid: str, quota: Quota | None) -> None:
         self._directory.put(uid, quota)
 
-    def routes(self) -> list[web.RouteDef]:
+    def routes(self) -> dict[str, Handler]:
         hooks = {
             "mutate-pod": self._mutate_pod,
             "validate-pod": self._validate_pod,
@@ -150,12 +145,14 @@ class Webhooks:
             "validate-quota": self._validate_quota,
             "validate-quota-profile": self._validate_quota_profile,
         }
-        latency = self._metrics.webhooks
-        return [route(name, _Review, _reviewer(hook), latency) for name, hook in hooks.items()]
+        routes: dict[str, Handler] = {}
+        for name, hook in hooks.items():
+            routes |= json_route(name, _Review, _reviewer(hook), self._metrics.webhooks)
+        return routes
 
     async def _mutate_pod(self, request: _Request) -> _Answer:
         pod = request.subject
-        is_stand_in = keys.STANDS_FOR in _labels(pod) and request.namespace == self._link.namespace
+        is_stand_in = keys.STANDS_FOR in _labels(pod) and request.namespace == self._namespace
         if request.operation != "CREATE" or is_stand_in:
             return _Answer()
         namespace = await self._labels_of(request.namespace)
@@ -166,7 +163,8 @@ class Webhooks:
             pod = profiles.applied(profile, pod, self._classes)
         warnings: list[str] = []
         if matched and not any(profile.keeps_resources for profile in matched):
-            rules = (one for one in self._rules.values() if one.namespace == request.namespace)
+            every_rule = chain.from_iterable(by_uid.values() for by_uid in self._rules)
+            rules = (rule for rule in every_rule if rule.namespace == request.namespace)
             pod, warnings = translation.translate(pod, rules)
         trees = self._quota_profiles.values()
         pod = kept_to_its_tree(pod, request.namespace, self._directory, trees)
@@ -178,7 +176,7 @@ class Webhooks:
         """A namespace and its first pod often come in one `kubectl apply`."""
         if namespace in self._namespaces or not self._profiles:
             return self._namespaces.get(namespace, {})
-        whole = await self._link.find(NAMESPACE, namespace, timeout_s=2)
+        whole = await self._client.find(NAMESPACE, namespace, timeout_s=2)
         return _labels(whole) if whole else {}
 
     async def _validate_pod(self, request: _Request) -> _Answer:
@@ -236,7 +234,7 @@ class Webhooks:
 
         async def refresh(stale: list[str], **query: str) -> None:
             try:
-                listed = await self._link.call("list", QUOTA, query=query, timeout_s=2)
+                listed = await self._client.call("list", QUOTA, query=query, timeout_s=2)
             except ApiError:
                 return  # what the watch has told must do
             for name in stale:

@@ -1,13 +1,13 @@
 """Last-level cache occupancy and memory bandwidth, by resctrl group."""
 
 from koordlet.collectors import usage
-from koordlet.collectors.collector import Context
-from koordlet.collectors.pacing import every
-from koordlet.collectors.roster import Level
+from koordlet.collectors.collector import CollectorContext
+from koordlet.collectors.targets import TargetKind
+from koordlet.control.supervisor import Supervisor
 from koordlet.host.meters import resctrl
-from koordlet.host.meters.resctrl import Reading
+from koordlet.host.meters.resctrl import ResctrlSample
 from koordlet.host.resctrl import DEFAULT_GROUP
-from koordlet.model.feature import FeatureStatus
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.resctrl import OWN_PREFIX
 
 _GATE = "ResctrlCollector"
@@ -19,7 +19,7 @@ def pod_group(uid: str) -> str:
     return OWN_PREFIX + uid
 
 
-def figures(now: Reading, before: Reading | None) -> dict[tuple[str, int], float]:
+def figures(now: ResctrlSample, before: ResctrlSample | None) -> dict[tuple[str, int], float]:
     """Occupancy as it is, and bandwidth as bytes a second."""
     found: dict[tuple[str, int], float | None] = {}
     for place, value in now.values.items():
@@ -31,23 +31,25 @@ def figures(now: Reading, before: Reading | None) -> dict[tuple[str, int], float
 
 
 class CacheCollector:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CollectorContext) -> None:
         self._context = context
         self._mount = context.options.resctrl_mount
         self._obstacle = resctrl.obstacle(self._mount)
-        self._last: dict[str, Reading] = {}
+        self._last: dict[str, ResctrlSample] = {}
 
     def status(self) -> FeatureStatus:
         working = FeatureStatus(_GATE, "resctrl", *self._obstacle or ())
         return self._context.gate_is_off(_GATE) or working
 
-    async def run(self) -> None:
+    def start(self, supervisor: Supervisor) -> None:
         if not self._context.gate_is_off(_GATE):
-            await every(self._context.options.detail_interval_s, self._collect)
+            supervisor.periodic(
+                "collect-resctrl", self._context.options.detail_interval_s, self._collect
+            )
 
     async def _collect(self) -> None:
         context = self._context
-        pods = (await context.roster.current()).of(Level.POD)
+        pods = (await context.targets.current()).of(TargetKind.POD)
         caches = await context.worker.run(self._read, [one.pod.uid for one in pods if one.pod])
         context.post(context.options.detail_interval_s, caches=caches)
 

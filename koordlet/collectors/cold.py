@@ -1,23 +1,23 @@
 """Cold memory: choose a way to find it, and scan within a CPU budget."""
 
 import logging
-import time
-from contextlib import closing
+import math
 from typing import NamedTuple
 
 from koordlet.api.colocation import MemoryPolicy
-from koordlet.collectors.board import ColdScan
-from koordlet.collectors.collector import Context
+from koordlet.collectors.collector import CollectorContext
+from koordlet.collectors.metric_store import ColdScan
 from koordlet.collectors.options import ColdMode
-from koordlet.collectors.pacing import Budget, every
-from koordlet.collectors.roster import Level
+from koordlet.collectors.targets import TargetKind
 from koordlet.collectors.usage import ESTIMATE
+from koordlet.control.pacing import CpuThrottle
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.worker import Worker
 from koordlet.host.meters.cold import ColdMeter
 from koordlet.host.meters.idle_pages import IdlePages
 from koordlet.host.meters.kidled import Kidled
 from koordlet.host.meters.mglru import Mglru
-from koordlet.host.worker import Worker
-from koordlet.model.feature import FeatureStatus
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import Cold
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,9 @@ class _Wish(NamedTuple):
 
 
 class ColdCollector:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CollectorContext) -> None:
         self._context = context
+        self._worker = Worker()
         options = context.options
         cgroups = context.cgroups
         self._meters: dict[str, ColdMeter] = {
@@ -79,28 +80,30 @@ class ColdCollector:
             obstacles.append(f"{name}: {obstacle}")
         return estimated("; ".join(obstacles), "boot a kernel with LRU_GEN or IDLE_PAGE_TRACKING")
 
-    async def run(self) -> None:
-        with closing(Worker("cold")) as self._worker:
-            await every(_RECHECK_S, self._collect)
+    def start(self, supervisor: Supervisor) -> None:
+        # A scan is held to a CPU budget, and so can take any time.
+        supervisor.periodic(
+            "collect-cold-memory", _RECHECK_S, self._collect, stalled_after_s=math.inf
+        )
 
     async def _collect(self) -> None:
         context = self._context
         age_s = self._context.options.cold_age_s
         wish = self._current_wish()
-        if wish != self._wish or time.monotonic() > self._choice_due_s:
+        if wish != self._wish or self._context.clock.now_s() > self._choice_due_s:
             self._wish = wish
-            self._choice_due_s = time.monotonic() + age_s
+            self._choice_due_s = self._context.clock.now_s() + age_s
             self._meter, status = await self._worker.run(self._choose, wish)
             if status != self._status:
                 log.info("cold memory is %s", status.reason or f"found by {status.mechanism}")
                 context.post(0, scan=None)
             self._status = status
-        if (meter := self._meter) and (started_s := time.monotonic()) > self._scan_due_s:
-            hosted = (await context.roster.current()).of(Level.APPLICATION)
+        if (meter := self._meter) and (started_s := self._context.clock.now_s()) > self._scan_due_s:
+            hosted = (await context.targets.current()).of(TargetKind.APPLICATION)
             roots = [context.source.node.options.cgroup_root or "/", *(one.key for one in hosted)]
             found = await self._worker.run(self._scan, meter, roots)
-            took_s = time.monotonic() - started_s
-            self._scan_due_s = time.monotonic() + age_s
+            took_s = self._context.clock.now_s() - started_s
+            self._scan_due_s = self._context.clock.now_s() + age_s
             context.metrics.scan_seconds.labels("cold").set(took_s)
             # A scan takes longer as memory fills, so allow the next one twice as long.
             next_in_s = age_s + _RECHECK_S + 2 * took_s
@@ -108,7 +111,7 @@ class ColdCollector:
 
     def _scan(self, meter: ColdMeter, roots: list[str]) -> dict[str, Cold]:
         try:
-            return meter.scan(roots, Budget(self._context.options.scan_cores).pace)
+            return meter.scan(roots, CpuThrottle(self._context.options.scan_cores).pace)
         except OSError as error:  # go on to the next mechanism
             self._failures[meter.name] = f"a scan failed: {error.strerror}"
             self._choice_due_s = 0

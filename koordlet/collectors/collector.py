@@ -1,35 +1,37 @@
 """What every collector is given, and what it must offer."""
 
-import time
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from koordlet.collectors.board import Board, Snapshot
-from koordlet.collectors.metrics import Metrics
-from koordlet.collectors.options import Collecting
-from koordlet.collectors.roster import RosterKeeper, Source
+from koordlet.collectors.export.daemon_metrics import DaemonMetrics
+from koordlet.collectors.metric_store import MetricStore, Snapshot
+from koordlet.collectors.options import CollectorOptions
+from koordlet.collectors.targets import NodeReader, TargetDiscovery
+from koordlet.control.clock import Clock
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.worker import Worker
 from koordlet.host.cgroups import Cgroups
-from koordlet.host.meters.machine import Machine
-from koordlet.host.worker import Worker
-from koordlet.model.feature import FeatureStatus
+from koordlet.host.meters.machine import NodeMeter
+from koordlet.model.feature_status import FeatureStatus
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
-    options: Collecting
-    source: Source
+class CollectorContext:
+    options: CollectorOptions
+    source: NodeReader
     cgroups: Cgroups
-    machine: Machine
-    roster: RosterKeeper
-    board: Board
-    metrics: Metrics
-    worker: Worker  # for reads that are soon over; whoever may take longer has a thread of its own
+    machine: NodeMeter
+    targets: TargetDiscovery
+    samples: MetricStore
+    metrics: DaemonMetrics
+    clock: Clock
+    worker: Worker  # for reads that are soon over; a collector that may take longer has its own
 
     def snapshot(self) -> Snapshot:
-        return self.board.snapshot(time.monotonic())
+        return self.samples.snapshot(self.clock.now_s())
 
     def post(self, next_in_s: float, **fields: Any) -> None:
-        self.board.post(time.monotonic() + next_in_s, **fields)
+        self.samples.post(self.clock.now_s() + next_in_s, **fields)
 
     def gate_is_off(self, gate: str) -> FeatureStatus | None:
         if self.source.node.options.gates.allow(gate):
@@ -43,5 +45,5 @@ class Collector(Protocol):
     def status(self) -> FeatureStatus:
         """Cheap: it tells what the last attempt found."""
 
-    async def run(self) -> None:
-        """Collect until cancelled, or return if there is nothing to do."""
+    def start(self, supervisor: Supervisor) -> None:
+        """Start its periodic task, unless it has nothing to do."""

@@ -5,6 +5,7 @@ take turns, as many at a time as the descriptors allow.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -12,14 +13,14 @@ from functools import partial
 
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import RefusedError
-from koordlet.collectors.collector import Context
-from koordlet.collectors.pacing import Budget, every
-from koordlet.collectors.roster import Level, Roster
+from koordlet.collectors.collector import CollectorContext
+from koordlet.collectors.targets import ScrapeTargets, TargetKind
+from koordlet.control.pacing import CpuThrottle
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.worker import Worker
 from koordlet.host.meters import perf
-from koordlet.host.worker import Worker
-from koordlet.model import layout
-from koordlet.model.feature import FeatureStatus
-from koordlet.model.knob import Knob
+from koordlet.model import controls, layout
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import NODE
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def turns(needs: Mapping[str, int], most: int) -> Iterator[list[str]]:
         yield turn
 
 
-def rolled_up(counted: Rates, roster: Roster) -> Rates:
+def rolled_up(counted: Rates, targets: ScrapeTargets) -> Rates:
     """Pods, tiers and the node get the sums of what was counted in them."""
 
     def total(keys: Iterable[str]) -> dict[str, float]:
@@ -59,24 +60,25 @@ def rolled_up(counted: Rates, roster: Roster) -> Rates:
         return sums
 
     outermost = layout.outermost(counted)
-    sums = {pod.key: total(pod.parts) for pod in roster.of(Level.POD)}
-    for tier in roster.of(Level.TIER):
+    sums = {pod.key: total(pod.parts) for pod in targets.of(TargetKind.POD)}
+    for tier in targets.of(TargetKind.QOS_CLASS):
         sums[tier.key] = total(key for key in outermost if layout.is_within(key, tier.key))
     return {NODE: total(outermost), **sums, **counted}
 
 
 class EventCollector:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CollectorContext) -> None:
         self._context = context
+        self._worker = Worker()
         gates = context.source.node.options.gates
         further = context.options.perf_events
         self._is_on = gates.allow(_GATE) and (gates.ask_for(_GATE) or bool(further))
-        self._groups: list[perf.Group] = []
+        self._groups: list[perf.EventGroup] = []
         self._lacks: dict[tuple[str, ...], str] = {}  # why a group cannot be counted at all
         self._failure = ""  # what went wrong in the last round
         for names in dict.fromkeys((CPI_EVENTS, *further)) if self._is_on else ():
             try:
-                group = perf.Group(names, use_libpfm=gates.allow("Libpfm4"))
+                group = perf.EventGroup(names, use_libpfm=gates.allow("Libpfm4"))
                 group.try_out()
                 self._groups.append(group)
             except RefusedError as error:
@@ -102,29 +104,30 @@ class EventCollector:
         lacks = (self._lacks.get(names, "") for names in self._context.options.perf_events)
         return status("; ".join(filter(None, (*lacks, self._failure))))
 
-    async def run(self) -> None:
+    def start(self, supervisor: Supervisor) -> None:
         for lack in self._lacks.values():
             log.warning("%s", lack)
         if self._groups and perf.hierarchy(self._context.cgroups):
-            with closing(Worker("perf")) as self._worker:
-                await every(self._context.options.perf_interval_s, self._collect)
+            interval_s = self._context.options.perf_interval_s
+            # A round is held to a CPU budget, and so can take any time.
+            supervisor.periodic("collect-perf", interval_s, self._collect, stalled_after_s=math.inf)
 
     async def _collect(self) -> None:
         context = self._context
-        started_s = time.monotonic()
-        roster = await context.roster.current()
+        started_s = self._context.clock.now_s()
+        targets = await context.targets.current()
         cpus = context.source.node.host.topology.online
-        events = await self._worker.run(self._count_all, roster, cpus)
-        took_s = time.monotonic() - started_s
+        events = await self._worker.run(self._count_all, targets, cpus)
+        took_s = self._context.clock.now_s() - started_s
         context.metrics.scan_seconds.labels("perf").set(took_s)
         context.post(context.options.perf_interval_s + 2 * took_s, events=events)
 
-    def _count_all(self, roster: Roster, online: CpuSet) -> Rates:
+    def _count_all(self, targets: ScrapeTargets, online: CpuSet) -> Rates:
         options = self._context.options
-        pace = Budget(self._context.options.scan_cores).pace
+        pace = CpuThrottle(self._context.options.scan_cores).pace
         places: dict[str, CpuSet] = {}
-        for subject in roster.of(Level.CONTAINER, Level.APPLICATION):
-            own = self._context.cgroups.effective(subject.key, Knob.CPUSET_CPUS)
+        for subject in targets.of(TargetKind.CONTAINER, TargetKind.APPLICATION):
+            own = self._context.cgroups.effective(subject.key, controls.CPUSET_CPUS)
             places[subject.key] = own & online or online
             pace()
         events = sum(len(group.names) for group in self._groups)
@@ -141,7 +144,7 @@ class EventCollector:
         if failures and failures[0] != self._failure:
             log.warning("%s", failures[0])
         self._failure = failures[0] if failures else ""
-        return rolled_up(counted, roster)
+        return rolled_up(counted, targets)
 
     def _count(
         self,

@@ -4,20 +4,20 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping
 
 from koordlet.api.devices import DeviceType
-from koordlet.collectors.collector import Context
-from koordlet.collectors.pacing import every
-from koordlet.collectors.roster import Level, Roster
+from koordlet.collectors.collector import CollectorContext
+from koordlet.collectors.targets import ScrapeTargets, TargetKind
+from koordlet.control.supervisor import Supervisor
 from koordlet.host.devices.nvml_report import CardUse
 from koordlet.host.meters import processes
 from koordlet.model import layout
-from koordlet.model.feature import FeatureStatus
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import NODE, GpuUse
 
 Heard = tuple[float, Mapping[str, CardUse]]  # when NVML last answered, and what, by UUID
 
 
 def attribute(
-    cards: Mapping[str, CardUse], roster: Roster, cgroup_of: Callable[[int], str | None]
+    cards: Mapping[str, CardUse], targets: ScrapeTargets, cgroup_of: Callable[[int], str | None]
 ) -> dict[str, dict[str, GpuUse]]:
     """By subject, then card. A process counts for its container, pod and tiers."""
     found = {NODE: {uuid: _use(card.busy_percent, card.memory) for uuid, card in cards.items()}}
@@ -26,10 +26,10 @@ def attribute(
     # By the last part of the path, which is all that holds across cgroup namespaces.
     containers = {
         posixpath.basename(part): (part, pod.key)
-        for pod in roster.of(Level.POD)
+        for pod in targets.of(TargetKind.POD)
         for part in pod.parts
     }
-    others = [one.key for one in roster.of(Level.TIER, Level.APPLICATION)]
+    others = [one.key for one in targets.of(TargetKind.QOS_CLASS, TargetKind.APPLICATION)]
 
     def holders(cgroup: str) -> Iterator[str]:
         for name in cgroup.split("/"):
@@ -58,7 +58,7 @@ def _add(one: float | None, other: float | None) -> float | None:
 
 
 class GpuCollector:
-    def __init__(self, context: Context, last_heard: Callable[[], Heard]) -> None:
+    def __init__(self, context: CollectorContext, last_heard: Callable[[], Heard]) -> None:
         self._context = context
         self._last_heard = last_heard
 
@@ -70,8 +70,8 @@ class GpuCollector:
             reason = "NVML reports no card's use"
         return FeatureStatus("GPUCollector", "nvml", reason)
 
-    async def run(self) -> None:
-        await every(self._context.options.detail_interval_s, self._collect)
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.periodic("collect-gpus", self._context.options.detail_interval_s, self._collect)
 
     async def _collect(self) -> None:
         context = self._context
@@ -80,6 +80,8 @@ class GpuCollector:
         def cgroup_of(pid: int) -> str | None:
             return processes.cgroup_of(context.options.proc_root, pid)
 
-        gpus = await context.worker.run(attribute, cards, await context.roster.current(), cgroup_of)
+        gpus = await context.worker.run(
+            attribute, cards, await context.targets.current(), cgroup_of
+        )
         # The helper's next report may just miss our next look.
-        context.board.post(heard_at_s + 2 * context.options.detail_interval_s, gpus=gpus)
+        context.samples.post(heard_at_s + 2 * context.options.detail_interval_s, gpus=gpus)

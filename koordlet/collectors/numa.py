@@ -1,15 +1,15 @@
 """CPU and memory use on each NUMA node."""
 
-import time
 from collections.abc import Mapping
 
 from koordlet.collectors import usage
-from koordlet.collectors.board import Tick
-from koordlet.collectors.collector import Context
-from koordlet.collectors.pacing import every, sliced
-from koordlet.collectors.roster import Level, Roster
+from koordlet.collectors.collector import CollectorContext
+from koordlet.collectors.metric_store import Tick
+from koordlet.collectors.targets import ScrapeTargets, TargetKind
+from koordlet.control.pacing import sliced
+from koordlet.control.supervisor import Supervisor
 from koordlet.host.meters import cgroup_stats
-from koordlet.model.feature import FeatureStatus
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import NODE, SYSTEM, NumaMemory
 from koordlet.model.topology import Topology
 
@@ -17,7 +17,7 @@ Spread = Mapping[str, Mapping[int, NumaMemory]]
 
 
 class NumaCollector:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CollectorContext) -> None:
         self._context = context
         self._nodes: list[int] = []
         self._sweeper = cgroup_stats.numa_memory(context.cgroups, self._nodes)
@@ -29,14 +29,14 @@ class NumaCollector:
         reason = "" if known else "the kernel was built without NUMA"
         return FeatureStatus("NUMAUsageCollector", "memory.numa_stat", reason)
 
-    async def run(self) -> None:
-        await every(self._context.options.detail_interval_s, self._collect)
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.periodic("collect-numa", self._context.options.detail_interval_s, self._collect)
 
     async def _collect(self) -> None:
         context = self._context
-        roster = await context.roster.current()
+        targets = await context.targets.current()
         topology = context.source.node.host.topology
-        spread, machine, cores = await context.worker.run(self._read, roster, topology)
+        spread, machine, cores = await context.worker.run(self._read, targets, topology)
         context.metrics.note_collected("cpu", bool(self._cpu_s))
         context.metrics.note_collected("numa", bool(machine))
         tick = context.snapshot().tick
@@ -44,12 +44,12 @@ class NumaCollector:
         context.post(
             context.options.detail_interval_s,
             numa_spread=spread,
-            numa_bytes={NODE: sizes, SYSTEM: await _system_bytes(sizes, spread, roster, tick)},
+            numa_bytes={NODE: sizes, SYSTEM: await _system_bytes(sizes, spread, targets, tick)},
             numa_cores={NODE: cores, SYSTEM: _system_cores(cores, tick)},
         )
 
     def _read(
-        self, roster: Roster, topology: Topology
+        self, targets: ScrapeTargets, topology: Topology
     ) -> tuple[Spread, dict[int, NumaMemory], dict[int, float]]:
         machine = self._context.machine
         nodes = list(topology.resources)
@@ -59,13 +59,13 @@ class NumaCollector:
         before = self._cpu_s
         then_s = self._read_at_s
         self._cpu_s = machine.numa_cpu_s(topology)
-        self._read_at_s = time.monotonic()
+        self._read_at_s = self._context.clock.now_s()
         cores = {
             node: rate
             for node, total in self._cpu_s.items()
             if (rate := usage.rate(total, before.get(node), self._read_at_s - then_s)) is not None
         }
-        return self._sweeper.read(roster.cgroups), machine.numa_memory(nodes), cores
+        return self._sweeper.read(targets.cgroups), machine.numa_memory(nodes), cores
 
 
 def _in_use(spread: Mapping[int, NumaMemory], tick: Tick, key: str) -> dict[int, float]:
@@ -74,14 +74,14 @@ def _in_use(spread: Mapping[int, NumaMemory], tick: Tick, key: str) -> dict[int,
 
 
 async def _system_bytes(
-    whole: Mapping[int, float], spread: Spread, roster: Roster, tick: Tick
+    whole: Mapping[int, float], spread: Spread, targets: ScrapeTargets, tick: Tick
 ) -> dict[int, float]:
-    parts = {pod.key: pod.parts for pod in roster.of(Level.POD) if not pod.has_cgroup}
+    parts = {pod.key: pod.parts for pod in targets.of(TargetKind.POD) if not pod.has_cgroup}
     taken: dict[int, float] = {}
-    async for key in sliced(part for own in roster.tenants for part in parts.get(own, (own,))):
+    async for key in sliced(part for own in targets.tenants for part in parts.get(own, (own,))):
         for node, size in _in_use(spread.get(key, {}), tick, key).items():
             taken[node] = taken.get(node, 0) + size
-    if roster.tenants and not taken:
+    if targets.tenants and not taken:
         return {}
     return {node: max(size - taken.get(node, 0), 0) for node, size in whole.items()}
 

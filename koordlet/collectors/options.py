@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from koordlet.api.colocation import MemoryPolicy
-from koordlet.collectors.peaks import Tuning
+from koordlet.collectors.prediction.peaks import PredictionTuning
 from koordlet.model.node import NodeState
 
 
@@ -18,7 +18,7 @@ class ColdMode(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Collecting:
+class CollectorOptions:
     proc_root: Path
     sys_root: Path
     resctrl_mount: Path
@@ -36,7 +36,7 @@ class Collecting:
     perf_descriptors: int
     training_interval_s: float
     checkpoint_interval_s: float
-    tuning: Tuning
+    tuning: PredictionTuning
 
     def memory_policy_on(self, node: NodeState) -> MemoryPolicy:
         asked = self.memory_policy or node.policy.colocation.metric_memory_collect_policy

@@ -2,18 +2,18 @@
 
 from functools import partial
 
-from koordlet.collectors.collector import Context
-from koordlet.collectors.pacing import every
+from koordlet.collectors.collector import CollectorContext
+from koordlet.control.supervisor import Supervisor
 from koordlet.host.files import read_text
 from koordlet.host.meters import cgroup_stats
-from koordlet.model.feature import FeatureStatus
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import NODE
 
 _GATE = "PSICollector"
 
 
 class PressureCollector:
-    def __init__(self, context: Context, most_open: int) -> None:
+    def __init__(self, context: CollectorContext, most_open: int) -> None:
         self._context = context
         self._sweeper = cgroup_stats.pressure(context.cgroups, context.options.proc_root, most_open)
         self._status = context.gate_is_off(_GATE) or self._probe()
@@ -30,12 +30,14 @@ class PressureCollector:
     def status(self) -> FeatureStatus:
         return self._status
 
-    async def run(self) -> None:
+    def start(self, supervisor: Supervisor) -> None:
         if not self._context.gate_is_off(_GATE):
-            await every(self._context.options.detail_interval_s, self._collect)
+            supervisor.periodic(
+                "collect-pressure", self._context.options.detail_interval_s, self._collect
+            )
 
     async def _collect(self) -> None:
         context = self._context
-        keys = NODE, *(await context.roster.current()).cgroups
+        keys = NODE, *(await context.targets.current()).cgroups
         pressure = await context.worker.run(self._sweeper.read, keys)
         context.post(context.options.detail_interval_s, pressure=pressure)

@@ -1,19 +1,18 @@
 """CPU and memory use, each second."""
 
-import time
 from collections.abc import Mapping
-from contextlib import closing
 from functools import partial
 
 from koordlet.collectors import usage
-from koordlet.collectors.board import Snapshot, Tick
-from koordlet.collectors.collector import Context
+from koordlet.collectors.collector import CollectorContext
 from koordlet.collectors.history import History
-from koordlet.collectors.pacing import every, sliced
-from koordlet.collectors.roster import Level, Roster
+from koordlet.collectors.metric_store import Snapshot, Tick
+from koordlet.collectors.targets import ScrapeTargets, TargetKind
+from koordlet.control.pacing import sliced
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.worker import Worker
 from koordlet.host.meters import cgroup_stats
-from koordlet.host.worker import Worker
-from koordlet.model.feature import FeatureStatus
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import NODE, SYSTEM, Counters, Usage
 
 _UNREAD = Usage(None, None, None, None, None)
@@ -30,8 +29,9 @@ def gpu_key(key: str, card: str) -> str:
 
 
 class Sampler:
-    def __init__(self, context: Context, history: History, most_open: int) -> None:
+    def __init__(self, context: CollectorContext, history: History, most_open: int) -> None:
         self._context = context
+        self._worker = Worker()
         self._history = history
         trust_s = context.options.detail_interval_s
         self._sweeper = cgroup_stats.counters(context.cgroups, most_open, trust_s)
@@ -45,19 +45,18 @@ class Sampler:
             return status(f"the {lacking[0]} cgroup controller is not mounted", "mount it")
         return status()
 
-    async def run(self) -> None:
-        with closing(Worker("sampler")) as self._worker:
-            await every(self._context.options.sample_interval_s, self._sample)
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.periodic("collect-usage", self._context.options.sample_interval_s, self._sample)
 
     async def _sample(self) -> None:
         context = self._context
         last = self._last
-        roster = await context.roster.current()
-        machine, counters = await self._worker.run(self._read, roster.cgroups)
+        targets = await context.targets.current()
+        machine, counters = await self._worker.run(self._read, targets.cgroups)
         snapshot = context.snapshot()
         policy = context.options.memory_policy_on(context.source.node)
         tick = Tick(policy, counters, last.counters, snapshot.scan)
-        await self._work_out(tick, roster, machine)
+        await self._work_out(tick, targets, machine)
         if policy is not last.policy:
             self._history.forget_memory()
         self._last = tick
@@ -68,18 +67,20 @@ class Sampler:
     def _read(self, cgroups: tuple[str, ...]) -> tuple[Counters, Mapping[str, Counters]]:
         return self._context.machine.counters(), self._sweeper.read(cgroups)
 
-    async def _work_out(self, tick: Tick, roster: Roster, machine: Counters) -> None:
+    async def _work_out(self, tick: Tick, targets: ScrapeTargets, machine: Counters) -> None:
         done = tick.worked_out
         before = self._last.worked_out
         elapsed_s = machine.at_s - self._machine.at_s if self._machine else 0
         done[NODE] = tick.usage_from(NODE, machine, self._machine)
-        async for subject in sliced(roster.of(Level.TIER, Level.POD, Level.APPLICATION)):
+        async for subject in sliced(
+            targets.of(TargetKind.QOS_CLASS, TargetKind.POD, TargetKind.APPLICATION)
+        ):
             if subject.has_cgroup:
                 done[subject.key] = tick.usage(subject.key) or _UNREAD
             else:
                 parts = [tick.usage(key) or _UNREAD for key in subject.parts]
                 done[subject.key] = usage.combined(parts, before.get(subject.key), elapsed_s)
-        tenants = [done[key] for key in roster.tenants]
+        tenants = [done[key] for key in targets.tenants]
         done[SYSTEM] = usage.remainder(done[NODE], tenants, before.get(SYSTEM), elapsed_s)
 
     async def _remember(self, tick: Tick, snapshot: Snapshot) -> None:
@@ -97,4 +98,4 @@ class Sampler:
             for card, use in snapshot.gpus[key].items():
                 history.put(gpu_key(key, card), *use)
                 keys.add(gpu_key(key, card))
-        history.advance(time.monotonic(), keys)
+        history.advance(self._context.clock.now_s(), keys)

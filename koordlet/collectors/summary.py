@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from koordlet.collectors.board import Snapshot
 from koordlet.collectors.history import CPU, MEMORY, History, Summary
-from koordlet.collectors.pacing import sliced
-from koordlet.collectors.roster import Level, Roster
+from koordlet.collectors.metric_store import Snapshot
 from koordlet.collectors.sampler import gpu_key, numa_key
+from koordlet.collectors.targets import ScrapeTargets, TargetKind
+from koordlet.control.pacing import sliced
 from koordlet.model.cluster import Aggregates, UsageReport, Use
 from koordlet.model.sample import NODE, SYSTEM, Amount, GpuUse
 
@@ -20,7 +20,7 @@ class Summariser:
         self._now_s = time.monotonic()
 
     async def report(
-        self, roster: Roster, numa_nodes: Iterable[int], windows_s: Sequence[float]
+        self, targets: ScrapeTargets, numa_nodes: Iterable[int], windows_s: Sequence[float]
     ) -> UsageReport | None:
         """None unless the node is being measured now."""
         node = self._use(NODE)
@@ -30,7 +30,7 @@ class Summariser:
         pods = []
         applications = []
         numa = {}
-        async for subject in sliced(roster.of(Level.POD, Level.APPLICATION)):
+        async for subject in sliced(targets.of(TargetKind.POD, TargetKind.APPLICATION)):
             if (use := self._use(subject.key)) and subject.pod:
                 pods.append((subject.pod, use))
             elif use and subject.application:

@@ -1,15 +1,15 @@
 """Disk I/O and network bytes."""
 
-from koordlet.collectors.collector import Context
-from koordlet.collectors.pacing import every
-from koordlet.collectors.roster import Level, Roster
+from koordlet.collectors.collector import CollectorContext
+from koordlet.collectors.targets import ScrapeTargets, TargetKind
+from koordlet.control.supervisor import Supervisor
 from koordlet.host.meters import cgroup_stats, processes
-from koordlet.model.feature import FeatureStatus
+from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import NODE, Traffic
 
 
 class DiskCollector:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CollectorContext) -> None:
         self._context = context
         self._sweeper = cgroup_stats.disk_io(context.cgroups)
         self._obstacle = cgroup_stats.disk_io_obstacle(context.cgroups)
@@ -18,16 +18,16 @@ class DiskCollector:
         mechanism = "io.stat" if self._context.cgroups.version == 2 else "blkio"
         return FeatureStatus("DiskIOCollector", mechanism, *self._obstacle or ())
 
-    async def run(self) -> None:
-        await every(self._context.options.detail_interval_s, self._collect)
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.periodic("collect-disks", self._context.options.detail_interval_s, self._collect)
 
     async def _collect(self) -> None:
         context = self._context
         worker = self._context.worker
-        roster = await context.roster.current()
+        targets = await context.targets.current()
         self._obstacle = await worker.run(cgroup_stats.disk_io_obstacle, context.cgroups)
         stacked = await worker.run(context.machine.stacked_disks)
-        cgroups = () if self._obstacle else roster.cgroups
+        cgroups = () if self._obstacle else targets.cgroups
         disks = await worker.run(self._sweeper.read, cgroups, stacked.values())
         whole = await worker.run(context.machine.disk_io, stacked)
         context.metrics.note_collected("local_storage", whole is not None)
@@ -35,26 +35,28 @@ class DiskCollector:
 
 
 class NetworkCollector:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CollectorContext) -> None:
         self._context = context
 
     def status(self) -> FeatureStatus:
         return FeatureStatus("NetworkCollector", "net/dev")
 
-    async def run(self) -> None:
-        await every(self._context.options.detail_interval_s, self._collect)
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.periodic(
+            "collect-network", self._context.options.detail_interval_s, self._collect
+        )
 
     async def _collect(self) -> None:
         context = self._context
-        traffic = await context.worker.run(self._read, await context.roster.current())
+        traffic = await context.worker.run(self._read, await context.targets.current())
         context.post(context.options.detail_interval_s, traffic=traffic)
 
-    def _read(self, roster: Roster) -> dict[str, Traffic]:
+    def _read(self, targets: ScrapeTargets) -> dict[str, Traffic]:
         """A pod on the host's network has no counters of its own."""
         context = self._context
         proc_root = self._context.options.proc_root
         found = {NODE: context.machine.traffic()}
-        for subject in roster.of(Level.POD):
+        for subject in targets.of(TargetKind.POD):
             sandboxes = subject.pod.sandboxes.values() if subject.pod else ()
             if own := next((one for one in sandboxes if one.running and one.has_network), None):
                 members = filter(None, (own.cgroup, *subject.parts))

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from koordlet.api.colocation import MemoryPolicy
-from koordlet.model.sample import Cold, Counters, Memory, NumaMemory, Usage
+from koordlet.model.sample import Cold, Counters, MemoryUsage, NumaMemory, Usage
 
 ESTIMATE = "estimate"
-Parts = TypeVar("Parts", Memory, Cold)
+Parts = TypeVar("Parts", MemoryUsage, Cold)
 
 
 def growth(now: float | None, before: float | None) -> float | None:
@@ -40,7 +40,7 @@ def usage_of(now: Counters, before: Counters | None, cold: Cold | None) -> Usage
     if cold:  # some may have been freed since the scan
         cold = Cold(min(cold.anonymous_bytes, anonymous), max(min(cold.cache_bytes, cache), 0))
     hot_cache = cache - cold.cache_bytes if cold else cache
-    memory = Memory(anonymous, anonymous + cache, anonymous + hot_cache)
+    memory = MemoryUsage(anonymous, anonymous + cache, anonymous + hot_cache)
     return Usage(now.cpu_s, cores, throttled_share, memory, cold)
 
 
@@ -48,7 +48,7 @@ def combined(parts: Sequence[Usage], before: Usage | None, elapsed_s: float) -> 
     """For a pod that has no cgroup of its own: the sum of those containers that could be read."""
     rates = [part.cores for part in parts if part.cores is not None]
     cores = sum(rates) if rates else None
-    memory = _total(Memory, (part.memory for part in parts))
+    memory = _total(MemoryUsage, (part.memory for part in parts))
     cold = _total(Cold, (part.cold for part in parts))
     return Usage(_integral(before, cores, elapsed_s), cores, None, memory, cold)
 
@@ -86,7 +86,7 @@ def _less(whole: Parts | None, taken: Parts | None) -> Parts | None:
 
 
 def by_numa_node(
-    spread: Mapping[int, NumaMemory], whole: Memory | None, policy: MemoryPolicy
+    spread: Mapping[int, NumaMemory], whole: MemoryUsage | None, policy: MemoryPolicy
 ) -> dict[int, float]:
     """Bytes in use. Cold cache is taken to be spread like the rest of the cache."""
     share = 0.0 if policy is MemoryPolicy.WITHOUT_CACHE else 1.0

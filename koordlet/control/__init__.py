@@ -1,1 +1,1 @@
-"""What every loop shares."""
+"""What every loop shares: the clock, back-off, work queues, supervision, health and HTTP."""

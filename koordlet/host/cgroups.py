@@ -9,20 +9,10 @@ from pathlib import Path
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.api.errors import RefusedError
 from koordlet.host import io_lines
-from koordlet.host.dialect import Dialect
+from koordlet.host.cgroup_encoding import CgroupEncoding
 from koordlet.host.files import read_text, write_text
-from koordlet.model import layout
-from koordlet.model.knob import (
-    NOT_IN_FILES,
-    ON_DISKS,
-    ON_HOST,
-    PERIOD_US,
-    RECLAIM,
-    Control,
-    Keyed,
-    Knob,
-    lacking_in_mainline,
-)
+from koordlet.model import controls, layout
+from koordlet.model.controls import CONTROLS, PERIOD_US, Control, ControlScope, lacking_in_mainline
 
 _SWAP_LIMIT = "memory.memsw.limit_in_bytes"
 _V1_UNLIMITED = 2**62  # "no limit" reads back as the largest multiple of the page size
@@ -49,7 +39,7 @@ class Cgroups:
                     f"no cgroups at {mount}: looked for cgroup.controllers (v2) and for cpu/,"
                     " cpuset/ and memory/ (v1); set --cgroup-root-dir"
                 )
-        self.dialect = Dialect(version, os.sysconf("SC_PAGE_SIZE"))
+        self.encoding = CgroupEncoding(version, os.sysconf("SC_PAGE_SIZE"))
         self.version = version
         self._recording = threading.local()
 
@@ -57,30 +47,32 @@ class Cgroups:
         """Where a controller is mounted, if it is. A hybrid host's v2 mount is "unified"."""
         return str(self.mount) if self.version == 2 else self._roots.get(controller)
 
-    def directory(self, cgroup: str, knob: Control) -> str:
-        controller = self._controller(knob)
+    def directory(self, cgroup: str, control: Control) -> str:
+        controller = self._controller(control)
         return (self._roots.get(controller) or f"{self.mount}/{controller}") + cgroup.rstrip("/")
 
-    def _controller(self, knob: str) -> str:
-        controller = knob.partition(".")[0]
+    def _controller(self, control: str) -> str:
+        controller = control.partition(".")[0]
         return "blkio" if controller == "io" and self.version == 1 else controller
 
-    def exists(self, cgroup: str, knob: Control) -> bool:
-        return os.path.isdir(self.directory(cgroup, knob))
+    def exists(self, cgroup: str, control: Control) -> bool:
+        return os.path.isdir(self.directory(cgroup, control))
 
     def inner_of(self, cgroup: str) -> str | None:
         """With the systemd driver, crun runs a container in a cgroup below its scope."""
         inner = f"{cgroup}/container"
-        return inner if cgroup.endswith(".scope") and self.exists(inner, Knob.CPU_QUOTA) else None
+        return (
+            inner if cgroup.endswith(".scope") and self.exists(inner, controls.CPU_QUOTA) else None
+        )
 
-    def children(self, cgroup: str, knob: Knob) -> list[str]:
-        names = _subdirectories(self.directory(cgroup, knob))
+    def children(self, cgroup: str, control: Control) -> list[str]:
+        names = _subdirectories(self.directory(cgroup, control))
         return [f"{cgroup.rstrip('/')}/{name}" for name in names]
 
-    def descendants(self, cgroup: str, knob: Knob) -> Iterator[str]:
+    def descendants(self, cgroup: str, control: Control) -> Iterator[str]:
         pending = [cgroup]
         while pending:
-            found = self.children(pending.pop(), knob)
+            found = self.children(pending.pop(), control)
             yield from found
             pending += found
 
@@ -99,74 +91,86 @@ class Cgroups:
             texts.setdefault(path, text)
         return text
 
-    def read(self, cgroup: str, knob: Control) -> str | None:
-        text = self._read(f"{self.directory(cgroup, knob)}/{self.dialect.file(knob)}")
-        if isinstance(knob, Keyed) and text is not None:
-            return io_lines.value_in(text, knob)
-        if knob is Knob.MEMORY_LIMIT and text and text.isdigit() and int(text) > _V1_UNLIMITED:
+    def read(self, cgroup: str, control: Control) -> str | None:
+        text = self._read(f"{self.directory(cgroup, control)}/{self.encoding.file(control)}")
+        if control.key and text is not None:
+            return io_lines.value_in(text, control)
+        if (
+            control is controls.MEMORY_LIMIT
+            and text
+            and text.isdigit()
+            and int(text) > _V1_UNLIMITED
+        ):
             return "-1"
         return text
 
-    def period_us(self, cgroup: str, knob: Control, text: str) -> int:
+    def period_us(self, cgroup: str, control: Control, text: str) -> int:
         """The period that goes with `text`, if that was read from a quota or burst file."""
-        if knob is Knob.CPU_BURST:
-            return self.period_us(cgroup, Knob.CPU_QUOTA, self.read(cgroup, Knob.CPU_QUOTA) or "")
-        if knob is not Knob.CPU_QUOTA:
+        if control is controls.CPU_BURST:
+            return self.period_us(
+                cgroup, controls.CPU_QUOTA, self.read(cgroup, controls.CPU_QUOTA) or ""
+            )
+        if control is not controls.CPU_QUOTA:
             return PERIOD_US
         if self.version == 2:
             return int(text.partition(" ")[2] or PERIOD_US)
-        return int(self._read(f"{self.directory(cgroup, knob)}/cpu.cfs_period_us") or PERIOD_US)
+        return int(self._read(f"{self.directory(cgroup, control)}/cpu.cfs_period_us") or PERIOD_US)
 
-    def effective(self, cgroup: str, knob: Knob) -> CpuSet:
+    def effective(self, cgroup: str, control: Control) -> CpuSet:
         """The CPUs or NUMA nodes that a cgroup can really use. Empty if unknown."""
-        name = knob.value if self.version == 1 else f"{knob}.effective"
-        text = read_text(f"{self.directory(cgroup, knob)}/{name}")
+        name = str(control) if self.version == 1 else f"{control}.effective"
+        text = read_text(f"{self.directory(cgroup, control)}/{name}")
         return CpuSet.parse(text) if text else NO_CPUS
 
-    def write(self, cgroup: str, knob: Control, text: str) -> None:
-        directory = self.directory(cgroup, knob)
-        if isinstance(knob, Keyed):
-            text = io_lines.line_for(knob, text, self.version)
-        if knob is Knob.MEMORY_LIMIT and self.version == 1:
+    def write(self, cgroup: str, control: Control, text: str) -> None:
+        directory = self.directory(cgroup, control)
+        if control.key:
+            text = io_lines.line_for(control, text, self.version)
+        if control is controls.MEMORY_LIMIT and self.version == 1:
             _write_v1_memory(directory, int(text))
             return
-        write_text(f"{directory}/{self.dialect.file(knob)}", text)
-        if knob is Knob.CPU_IDLE and text == "0":
+        write_text(f"{directory}/{self.encoding.file(control)}", text)
+        if control is controls.CPU_IDLE and text == "0":
             # Leaving idle resets the weight to the default; the besteffort directory had the least.
-            self.write(cgroup, Knob.CPU_SHARES, "1" if self.version == 2 else "2")
+            self.write(cgroup, controls.CPU_SHARES, "1" if self.version == 2 else "2")
 
     def limits_swap(self) -> bool:
         """Whether a runtime can set a swap limit, as NRI does beside any memory limit."""
-        root = self.directory("/", Knob.MEMORY_LIMIT)
+        root = self.directory("/", controls.MEMORY_LIMIT)
         return self.version == 2 or os.path.exists(f"{root}/{_SWAP_LIMIT}")
 
-    def missing_knobs(self) -> dict[str, str]:
-        """The knobs that this kernel lacks, and why."""
-        missing = {}
+    def missing_controls(self) -> dict[str, str]:
+        """The controls that this kernel lacks, and why."""
+        missing: dict[str, str] = {}
         usually = lacking_in_mainline(self.version)
         available = self._roots.keys() if self.version == 1 else self._v2_controllers()
-        samples = {"cpu": self._sample(Knob.CPU_SHARES), "memory": self._sample(Knob.MEMORY_LIMIT)}
-        for knob in (*(set(Knob) - ON_HOST - NOT_IN_FILES), RECLAIM):
-            controller = self._controller(knob)
-            file = self.dialect.file(knob) if isinstance(knob, Knob) else knob
+        samples = {
+            "cpu": self._sample(controls.CPU_SHARES),
+            "memory": self._sample(controls.MEMORY_LIMIT),
+        }
+        for control in CONTROLS.values():
+            if control.scope not in (ControlScope.CGROUP, ControlScope.DISK):
+                continue
+            controller = self._controller(control)
+            file = self.encoding.file(control)
             if controller not in available:
-                missing[knob] = f"the {controller} cgroup controller is not available"
-            elif knob in (Knob.IO_COST_QOS, Knob.IO_COST_MODEL):
+                missing[control] = f"the {controller} cgroup controller is not available"
+            elif control in (controls.IO_COST_QOS, controls.IO_COST_MODEL):
                 if not os.path.exists(f"{self._roots[controller]}/{file}"):
-                    missing[knob] = f"the kernel has no {file}"
-            elif knob not in ON_DISKS and (files := samples.get(controller)):
+                    missing[control] = f"the kernel has no {file}"
+            elif control.scope is not ControlScope.DISK and (files := samples.get(controller)):
                 if file not in files:
-                    missing[knob] = usually.get(knob) or f"the kernel has no {file}"
-            elif knob in usually:
-                missing[knob] = usually[knob]
+                    missing[control] = usually.get(control) or f"the kernel has no {file}"
+            elif control in usually:
+                missing[control] = usually[control]
         return missing
 
-    def _sample(self, usual: Knob) -> set[str]:
+    def _sample(self, usual: Control) -> set[str]:
         """The files of a cgroup that has a controller on. The root lacks many; others vanish."""
         for cgroup in (*self.children("/", usual), *["/"] * (self.version == 1)):
             with suppress(OSError):
                 files = set(os.listdir(self.directory(cgroup, usual)))
-                if self.dialect.file(usual) in files and self.read(cgroup, usual) is not None:
+                if self.encoding.file(usual) in files and self.read(cgroup, usual) is not None:
                     return files
         return set()
 
@@ -181,7 +185,7 @@ class Cgroups:
             level = [one for one in level if one == below or not one.endswith(".scope")]
             if found := [one for one in level if layout.is_kubepods(os.path.basename(one))]:
                 return [layout.Kubepods(path) for path in sorted(found)]
-            level = [child for one in level for child in self.children(one, Knob.CPU_SHARES)]
+            level = [child for one in level for child in self.children(one, controls.CPU_SHARES)]
         return []
 
     def find_units(self, names: Collection[str]) -> dict[str, str]:
@@ -189,7 +193,7 @@ class Cgroups:
         found = dict[str, str]()
         slices = ["/"]
         while slices and len(found) < len(names):
-            for cgroup in self.children(slices.pop(0), Knob.MEMORY_LIMIT):
+            for cgroup in self.children(slices.pop(0), controls.MEMORY_LIMIT):
                 if (name := os.path.basename(cgroup)) in names and not self._is_left_over(cgroup):
                     found[name] = cgroup
                 if name.endswith(".slice") and not layout.is_kubepods(name):
@@ -198,7 +202,7 @@ class Cgroups:
 
     def _is_left_over(self, cgroup: str) -> bool:
         """systemd can leave a stopped service's cgroup behind, and start it in another slice."""
-        events = read_text(f"{self.directory(cgroup, Knob.MEMORY_LIMIT)}/cgroup.events") or ""
+        events = read_text(f"{self.directory(cgroup, controls.MEMORY_LIMIT)}/cgroup.events") or ""
         return not cgroup.endswith(".slice") and "populated 0" in events
 
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from koordlet.api.limits import read_bounded
+from koordlet.api.parsing.limits import read_bounded
 
 _MAX_BYTES = 65536
 _KEEP_SIZE = 1  # for fallocate
 
 
-class Roots(NamedTuple):
+class HostRoots(NamedTuple):
     """Where the host's file systems are seen."""
 
     proc: Path

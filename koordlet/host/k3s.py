@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from koordlet.api.errors import InputError
-from koordlet.api.text import first_mapping
+from koordlet.api.parsing.text import first_mapping
 from koordlet.host.files import read_input, read_text
 from koordlet.host.processes import parse_flags
 from koordlet.host.symlinks import resolve_in

@@ -3,16 +3,17 @@
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.cookies import Cookies
 from koordlet.host.disks import Disks
-from koordlet.host.files import Roots
+from koordlet.host.files import HostRoots
 from koordlet.host.resctrl import Resctrl
 from koordlet.host.systemd import Systemd
 from koordlet.host.tasks import TaskFiles
 from koordlet.host.tunables import Tunables
-from koordlet.model.knob import ON_HOST, Control, Keyed, Knob
+from koordlet.model import controls
+from koordlet.model.controls import Control, ControlScope
 
 
 class Kernel:
-    def __init__(self, cgroups: Cgroups, roots: Roots, systemd: Systemd) -> None:
+    def __init__(self, cgroups: Cgroups, roots: HostRoots, systemd: Systemd) -> None:
         self.cgroups = cgroups
         self.roots = roots
         self.systemd = systemd
@@ -23,25 +24,25 @@ class Kernel:
         self._tunables = Tunables(roots.proc, roots.sys)
 
     def read(self, cgroup: str, control: Control) -> str | None:
-        if isinstance(control, Keyed) and control.knob in ON_HOST:
+        if control.scope is ControlScope.HOST:
             return self._tunables.read(control)
         return self.cgroups.read(cgroup, control)
 
     def write(self, cgroup: str, control: Control, text: str) -> None:
-        if isinstance(control, Keyed) and control.knob in ON_HOST:
+        if control.scope is ControlScope.HOST:
             self._tunables.write(control, text)
         else:
             self.cgroups.write(cgroup, control, text)
 
     def has_place_for(self, cgroup: str, control: Control) -> bool:
-        is_hosts = isinstance(control, Keyed) and control.knob in ON_HOST
+        is_hosts = control.scope is ControlScope.HOST
         return is_hosts or self.cgroups.exists(cgroup, control)
 
     def missing(self) -> dict[str, str]:
         """What this kernel lacks, and why."""
         obstacles: dict[str, str] = {
-            Knob.CORE_GROUP: self.cookies.obstacle(),
-            Knob.CACHE_SHARE: self.resctrl.obstacle(),
+            controls.CORE_GROUP: self.cookies.obstacle(),
+            controls.CACHE_SHARE: self.resctrl.obstacle(),
         }
-        lacks = {knob: obstacle for knob, obstacle in obstacles.items() if obstacle}
-        return {**self.cgroups.missing_knobs(), **self._tunables.missing(), **lacks}
+        lacks = {control: obstacle for control, obstacle in obstacles.items() if obstacle}
+        return {**self.cgroups.missing_controls(), **self._tunables.missing(), **lacks}

@@ -10,10 +10,10 @@ from msgspec import Meta, field
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.decode import Count, Shape, decode
+from koordlet.api.parsing.decode import Count, Shape, decode
+from koordlet.api.parsing.text import first_mapping
 from koordlet.api.placement import NumaPolicy
 from koordlet.api.quantity import Amounts, parse_quantity
-from koordlet.api.text import first_mapping
 from koordlet.host.files import read_input
 from koordlet.host.symlinks import resolve_in
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices

@@ -1,9 +1,10 @@
 """systemd's readiness and watchdog protocol. Outside a Type=notify unit, it does nothing."""
 
-import asyncio
 import os
 import socket
 from contextlib import suppress
+
+from koordlet.control.supervisor import Supervisor
 
 
 def notify(state: str) -> None:
@@ -13,9 +14,12 @@ def notify(state: str) -> None:
             link.sendto(state.encode(), socket.MSG_DONTWAIT, abstract)
 
 
-async def feed_watchdog() -> None:
-    """Runs on the event loop, so that systemd restarts a daemon whose loop has hung."""
-    interval_us = os.environ.get("WATCHDOG_USEC", "")
-    while interval_us.isdecimal() and int(interval_us):
+def feed_watchdog(supervisor: Supervisor) -> None:
+    """Ping from the event loop, so that systemd restarts a daemon whose loop has hung."""
+
+    async def ping() -> None:
         notify("WATCHDOG=1")
-        await asyncio.sleep(int(interval_us) / 3e6)
+
+    timeout_us = os.environ.get("WATCHDOG_USEC", "")
+    if timeout_us.isdecimal() and int(timeout_us):
+        supervisor.periodic("systemd-watchdog", int(timeout_us) / 3e6, ping)

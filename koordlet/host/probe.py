@@ -6,7 +6,7 @@ from dataclasses import replace
 from koordlet.api.cpuset import NO_CPUS
 from koordlet.host import sysfs
 from koordlet.host.kernel import Kernel
-from koordlet.model.knob import Knob
+from koordlet.model import controls
 from koordlet.model.layout import Kubepods
 from koordlet.model.node import Host
 
@@ -40,7 +40,7 @@ class Probe:
             self._cgroups.version,
             kubepods,
             origin,
-            self._cgroups.effective(kubepods.path, Knob.CPUSET_CPUS) if kubepods else NO_CPUS,
+            self._cgroups.effective(kubepods.path, controls.CPUSET_CPUS) if kubepods else NO_CPUS,
             self._kernel.missing(),
             self._cgroups.limits_swap(),
             self._systemd_version,
@@ -52,7 +52,7 @@ class Probe:
 
     def _search(self) -> tuple[Kubepods | None, str]:
         found = self._cgroups.find_kubepods(self._search_below)
-        place = self._cgroups.directory(self._search_below, Knob.CPU_SHARES)
+        place = self._cgroups.directory(self._search_below, controls.CPU_SHARES)
         if len(found) == 1:
             return found[0], f"found below {place}"
         if found:

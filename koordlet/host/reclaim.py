@@ -8,7 +8,8 @@ from pathlib import Path
 
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_number, read_text, write_text
-from koordlet.model.knob import MAX_BYTES, Knob
+from koordlet.model import controls
+from koordlet.model.controls import MAX_BYTES
 from koordlet.model.sample import Reclaimable
 
 _REFAULTS = re.compile(r"^workingset_refault_(?:anon|file) (\d+)", re.MULTILINE)
@@ -22,7 +23,7 @@ class Reclaim:
         self._proc_root = proc_root
 
     def look(self, cgroup: str) -> Reclaimable | None:
-        home = self._cgroups.directory(cgroup, Knob.MEMORY_LIMIT)
+        home = self._cgroups.directory(cgroup, controls.MEMORY_LIMIT)
         used = read_number(f"{home}/memory.current")
         stat = read_text(f"{home}/memory.stat")
         if used is None or stat is None:
@@ -41,7 +42,7 @@ class Reclaim:
 
     def take(self, cgroup: str, size: int) -> int:
         """Blocks while the kernel works. Returns by how many bytes the cgroup shrank."""
-        home = self._cgroups.directory(cgroup, Knob.MEMORY_LIMIT)
+        home = self._cgroups.directory(cgroup, controls.MEMORY_LIMIT)
         before = read_number(f"{home}/memory.current") or 0
         with suppress(OSError):  # it found less than was asked for, or the cgroup has gone
             write_text(f"{home}/memory.reclaim", str(size))

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from koordlet.api.cpuset import CpuSet
-from koordlet.host.dialect import whole_percent
-from koordlet.host.worker import Worker
-from koordlet.model.knob import Control, Keyed, Knob, knob_of
+from koordlet.control.worker import Worker
+from koordlet.host.cgroup_encoding import whole_percent
+from koordlet.model import controls
+from koordlet.model.controls import Control
 
 log = logging.getLogger(__name__)
 
@@ -24,57 +25,35 @@ _INFINITY = 2**64 - 1  # which also stands for "not set"
 _IDLE_WEIGHT = 0
 _TIMEOUT_S = 20  # systemd answers nobody during a daemon-reload
 _MANAGER = "org.freedesktop.systemd1.Manager"
-# On cgroup v2: each knob's property, and what its file has while that is not set.
-_PROPERTIES = {
-    Knob.CPU_SHARES: ("CPUWeight", "100"),
-    Knob.CPU_QUOTA: ("CPUQuotaPerSecUSec", "max 100000"),
-    Knob.CPUSET_CPUS: ("AllowedCPUs", ""),
-    Knob.CPUSET_MEMS: ("AllowedMemoryNodes", ""),
-    Knob.MEMORY_LIMIT: ("MemoryMax", "max"),
-    Knob.MEMORY_MIN: ("MemoryMin", "0"),
-    Knob.MEMORY_LOW: ("MemoryLow", "0"),
-    Knob.MEMORY_HIGH: ("MemoryHigh", "max"),
-    Knob.READ_BPS: ("IOReadBandwidthMax", "max"),
-    Knob.WRITE_BPS: ("IOWriteBandwidthMax", "max"),
-    Knob.READ_IOPS: ("IOReadIOPSMax", "max"),
-    Knob.WRITE_IOPS: ("IOWriteIOPSMax", "max"),
-}
-_V1_PROPERTIES = {
-    Knob.CPU_SHARES: ("CPUShares", "1024"),
-    Knob.CPU_QUOTA: ("CPUQuotaPerSecUSec", "-1"),
-    Knob.MEMORY_LIMIT: ("MemoryLimit", "-1"),
-}
 
 
 def unset_text(control: Control, cgroup_version: int) -> str | None:
-    """What a unit's file has while its property is not set. None if there is no property."""
-    known = (_PROPERTIES if cgroup_version == 2 else _V1_PROPERTIES).get(knob_of(control))
-    return known and known[1]
+    """Return what a unit's file holds while its property is not set. None if it has no property."""
+    known = control.properties[cgroup_version - 1]
+    return known.unset_text if known else None
 
 
 def unit_property(
     control: Control, text: str, cgroup_version: int, period_us: int, *, is_undoing: bool = False
 ) -> tuple[str, Variant] | None:
-    """The property that makes systemd write `text` to the knob's file, if there is one."""
-    knob = knob_of(control)
-    v2 = cgroup_version == 2
-    if knob is Knob.CPU_IDLE:
-        return ("CPUWeight", ("t", _IDLE_WEIGHT if int(text) else 1)) if v2 else None
-    if not (known := (_PROPERTIES if v2 else _V1_PROPERTIES).get(knob)):
+    """Return the property that makes systemd write `text` to the control's file, if any does."""
+    if control is controls.CPU_IDLE and cgroup_version == 2:
+        return "CPUWeight", ("t", _IDLE_WEIGHT if int(text) else 1)
+    known = control.properties[cgroup_version - 1]
+    if known is None:
         return None
-    name, unset = known
-    if knob.is_set:
+    if control.is_cpuset:
         mask = CpuSet.parse(text).mask
-        return name, ("ay", mask.to_bytes(-(-mask.bit_length() // 8), "little"))
+        return known.name, ("ay", mask.to_bytes(-(-mask.bit_length() // 8), "little"))
     word = text.split()[0]
     number = _INFINITY if word in ("max", "-1") else int(word)
-    if isinstance(control, Keyed):
-        return name, ("a(st)", [(f"/dev/block/{control.key}", number)])
-    if knob is Knob.CPU_QUOTA and number != _INFINITY:
+    if control.key:
+        return known.name, ("a(st)", [(f"/dev/block/{control.key}", number)])
+    if control is controls.CPU_QUOTA and number != _INFINITY:
         number = whole_percent(number, period_us) * 10_000
-    if knob is Knob.CPU_SHARES and is_undoing and text == unset:
+    if control is controls.CPU_SHARES and is_undoing and text == known.unset_text:
         number = _INFINITY  # any weight at all keeps the controller on for the unit's neighbours
-    return name, ("t", number)
+    return known.name, ("t", number)
 
 
 class Systemd:
@@ -82,7 +61,7 @@ class Systemd:
 
     def __init__(self, run_root: Path) -> None:
         self._bus = run_root / "dbus/system_bus_socket"
-        self._worker = Worker("systemd")
+        self._worker = Worker()
         self._connection: Any = None
         self._lock = threading.Lock()
         self._pending: dict[str, dict[str, tuple[str, Variant]]] = {}
@@ -127,7 +106,7 @@ class Systemd:
 
     def close(self, timeout_s: float) -> None:
         self._worker.submit(self._disconnect)
-        self._worker.close(timeout_s)
+        self._worker.drain(timeout_s)
 
     def _enqueue(self, unit: str, properties: dict[str, tuple[str, Variant]]) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_number, read_text, read_whole, write_text
-from koordlet.model.knob import Knob
+from koordlet.model import controls
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +26,12 @@ class TaskFiles:
     def of(self, cgroup: str) -> Tasks | None:
         """None if there is no such cgroup. The daemon itself is in no answer."""
         cgroups = self._cgroups
-        knob = Knob.MEMORY_LIMIT  # systemd has units in this v1 hierarchy
-        if not cgroups.exists(cgroup, knob):
+        control = controls.MEMORY_LIMIT  # systemd has units in this v1 hierarchy
+        if not cgroups.exists(cgroup, control):
             return None
         homes = [
-            cgroups.directory(one, knob) for one in (cgroup, *cgroups.descendants(cgroup, knob))
+            cgroups.directory(one, control)
+            for one in (cgroup, *cgroups.descendants(cgroup, control))
         ]
         lists = {path: read_whole(path) for path in (f"{home}/cgroup.procs" for home in homes)}
         name = "cgroup.threads" if cgroups.version == 2 else "tasks"

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from koordlet.host.files import read_text, write_text
-from koordlet.model.knob import TUNABLES, Keyed, Knob
+from koordlet.model import controls
+from koordlet.model.controls import TUNABLES, Control
 
 _FEATURE_FILES = (
     "kernel/debug/sched/features",
@@ -17,15 +18,15 @@ class Tunables:
         self._proc_root = proc_root
         self._sys_root = sys_root
 
-    def read(self, control: Keyed) -> str | None:
+    def read(self, control: Control) -> str | None:
         text = read_text(self._path(control))
-        if control.knob is Knob.TUNABLE or text is None:
+        if control.base is controls.TUNABLE or text is None:
             return text
         states = {word.removeprefix("NO_"): not word.startswith("NO_") for word in text.split()}
         return str(int(states[control.key])) if control.key in states else None
 
-    def write(self, control: Keyed, text: str) -> None:
-        if control.knob is Knob.SCHED_FEATURE:
+    def write(self, control: Control, text: str) -> None:
+        if control.base is controls.SCHED_FEATURE:
             text = "NO_" * (text == "0") + control.key
         write_text(self._path(control), text)
 
@@ -35,13 +36,13 @@ class Tunables:
             one: f"the kernel has no {one.key}" for one in paths if not os.path.exists(paths[one])
         }
         if not os.path.exists(self._features_file()):
-            lacks[Knob.SCHED_FEATURE] = (
+            lacks[controls.SCHED_FEATURE] = (
                 "the kernel has no sched/features, or debugfs is not mounted"
             )
         return lacks
 
-    def _path(self, control: Keyed) -> str:
-        if control.knob is Knob.SCHED_FEATURE:
+    def _path(self, control: Control) -> str:
+        if control.base is controls.SCHED_FEATURE:
             return self._features_file()
         if "/" in control.key:
             return f"{self._sys_root}/{control.key}"

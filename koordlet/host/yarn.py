@@ -11,7 +11,7 @@ from typing import NamedTuple
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_text, read_whole
 from koordlet.host.meters import cgroup_stats
-from koordlet.model.knob import Knob
+from koordlet.model import controls
 from koordlet.model.sample import Counters
 
 _NAME = re.compile(r"container_(e\d+_)?\d+_\d+_\d+_\d+")
@@ -38,7 +38,7 @@ class YarnContainers:
     def below(self, parents: Iterable[str]) -> list[YarnContainer]:
         """Those that have processes."""
         children = (
-            one for parent in parents for one in self._cgroups.children(parent, Knob.CPU_SHARES)
+            one for parent in parents for one in self._cgroups.children(parent, controls.CPU_SHARES)
         )
         pids = {one: self._pids(one) for one in children if _NAME.fullmatch(os.path.basename(one))}
         table = self._sweeper.read([cgroup for cgroup, own in pids.items() if own])
@@ -66,13 +66,15 @@ class YarnContainers:
 
     def _pids(self, cgroup: str) -> list[int]:
         """0 stands for a process in a PID namespace that we cannot see."""
-        text = read_whole(f"{self._cgroups.directory(cgroup, Knob.CPU_SHARES)}/cgroup.procs") or ""
+        text = (
+            read_whole(f"{self._cgroups.directory(cgroup, controls.CPU_SHARES)}/cgroup.procs") or ""
+        )
         return [pid for pid in map(int, text.split()) if pid > 1 and pid != os.getpid()]
 
     def _vcores(self, cgroup: str) -> int:
-        weight = int(self._cgroups.read(cgroup, Knob.CPU_SHARES) or 0)
+        weight = int(self._cgroups.read(cgroup, controls.CPU_SHARES) or 0)
         return round(weight / _WEIGHT_OF_A_VCORE[self._cgroups.version])
 
     def _resident(self, pid: int) -> int:
         pages = (read_text(f"{self._proc_root}/{pid}/statm") or "0 0 0").split()
-        return (int(pages[1]) - int(pages[2])) * self._cgroups.dialect.page_size
+        return (int(pages[1]) - int(pages[2])) * self._cgroups.encoding.page_size

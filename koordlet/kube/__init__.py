@@ -1,5 +1,4 @@
-"""The API server: what is read from it, and what is written to it.
+"""The API server, for the node and the cluster role alike.
 
-`watch` feeds `view`, which tells the engine. The writers (`reports`, `publisher` and `pod_writer`)
-each compare what should be with what is, and send the difference. `cluster` runs them all.
+There is one client, informer, event recorder, evictor and leader election.
 """

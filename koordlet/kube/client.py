@@ -1,14 +1,14 @@
-"""Raw calls to the API server. They block.
+"""Calls to the API server, as plain JSON.
 
 The kubernetes package gives the configuration and the connections. Its typed API and models are
 never touched: they would cost 20 MiB more, and ten times the CPU.
 """
 
 import json
+import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,13 @@ from urllib.parse import urlencode
 import msgspec
 
 from koordlet.api.errors import InputError
+from koordlet.control.backoff import RetryableError
+from koordlet.control.worker import Worker
+from koordlet.kube.resources import Resource
 
 Json = dict[str, Any]
 
 FIELD_MANAGER = "koordlet"  # as the Go koordlet's, so that neither takes the other for an operator
-# The cluster role stands for koord-scheduler's own, so that the two never allocate side by side.
-SCHEDULER_LEASE = "koord-scheduler"
-MANAGER_LEASE = "koordinator-manager"
 TIMEOUT_S = 15
 _CONNECT_S = 5
 _UNAUTHORIZED = re.compile(r'User ".*?" cannot ')  # a policy's own message may have the word too
@@ -36,69 +36,13 @@ _REJECTED = (
 # These refuse with other codes too, 500 among them.
 _JUDGES = ("admission webhook", "failed calling webhook", "more than one PodDisruptionBudget")
 _LONGEST_WAIT_S = 60
+_CALLS_AT_ONCE = 16
+_CONNECTIONS = 64  # one for each informer, and for each call that may be under way
 _METHODS = {"create": "POST", "patch": "PATCH", "delete": "DELETE"}
-_MOST_CONNECTIONS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Resource:
-    kind: str
-    plural: str
-    group: str = ""
-    version: str = "v1"
-
-    @property
-    def api_version(self) -> str:
-        return f"{self.group}/{self.version}".lstrip("/")
-
-    def path(self, namespace: str, *rest: str) -> str:
-        scope = ("namespaces", namespace) if namespace else ()
-        parts = "apis" if self.group else "api", self.api_version, *scope, self.plural, *rest
-        return "/" + "/".join(filter(None, parts))
-
-    def __str__(self) -> str:
-        return f"{self.plural}.{self.group}".rstrip(".")
-
-
-POD = Resource("Pod", "pods")
-NODE = Resource("Node", "nodes")
-CONFIG_MAP = Resource("ConfigMap", "configmaps")
-EVENT = Resource("Event", "events")
-NAMESPACE = Resource("Namespace", "namespaces")
-SECRET = Resource("Secret", "secrets")
-LIMIT_RANGE = Resource("LimitRange", "limitranges")
-RESOURCE_QUOTA = Resource("ResourceQuota", "resourcequotas")
-PRIORITY_CLASS = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
-LEASE = Resource("Lease", "leases", "coordination.k8s.io")
-NODE_SLO = Resource("NodeSLO", "nodeslos", "slo.koordinator.sh", "v1alpha1")
-NODE_METRIC = Resource("NodeMetric", "nodemetrics", "slo.koordinator.sh", "v1alpha1")
-DEVICE = Resource("Device", "devices", "scheduling.koordinator.sh", "v1alpha1")
-RESERVATION = Resource("Reservation", "reservations", "scheduling.koordinator.sh", "v1alpha1")
-PROFILE = Resource(
-    "ClusterColocationProfile", "clustercolocationprofiles", "config.koordinator.sh", "v1alpha1"
-)
-QUOTA = Resource("ElasticQuota", "elasticquotas", "scheduling.sigs.k8s.io", "v1alpha1")
-POD_GROUP = Resource("PodGroup", "podgroups", "scheduling.sigs.k8s.io", "v1alpha1")
-QUOTA_PROFILE = Resource(
-    "ElasticQuotaProfile", "elasticquotaprofiles", "quota.koordinator.sh", "v1alpha1"
-)
-MIGRATION = Resource("PodMigrationJob", "podmigrationjobs", "scheduling.koordinator.sh", "v1alpha1")
-BUDGET = Resource("PodDisruptionBudget", "poddisruptionbudgets", "policy")
-RESOURCE_SLICES = tuple(  # Kubernetes 1.34, 1.33 and 1.32
-    Resource("ResourceSlice", "resourceslices", "resource.k8s.io", version)
-    for version in ("v1", "v1beta2", "v1beta1")
-)
-WORKLOADS = tuple(
-    Resource(kind, f"{kind.lower()}s", "apps")
-    for kind in ("Deployment", "ReplicaSet", "StatefulSet")
-)
-TOPOLOGY = Resource(
-    "NodeResourceTopology", "noderesourcetopologies", "topology.node.k8s.io", "v1alpha1"
-)
-
-
-class ApiError(Exception):
-    """Its text names the cause, or the permission that is missing."""
+class ApiError(RetryableError):
+    """A failed call. Its text names the cause, or the permission that is missing."""
 
     def __init__(
         self,
@@ -111,18 +55,83 @@ class ApiError(Exception):
     ) -> None:
         super().__init__(text)
         self.status = status  # 0 if the server did not answer
-        self.wait_s = wait_s  # how long it asked us to stay away
+        self.wait_s = wait_s
         self.lacks_kind = lacks_kind  # the CRD is not installed
-        self.is_particular = is_particular  # the same write may work for another object
+        self.is_particular = is_particular
+        self.blocks_readiness = not lacks_kind  # a missing CRD turns off only what needs it
+        if lacks_kind:
+            self.log_level = logging.INFO
+        elif status in (HTTPStatus.CONFLICT, HTTPStatus.GONE):  # the next try reads anew
+            self.log_level = logging.DEBUG
+
+    @property
+    def is_overtaken(self) -> bool:
+        """Whether the object has gone, or has changed since it was read."""
+        return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT) and not self.lacks_kind
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether a write that named a UID found no such object. A namesake gives 422."""
+        return self.is_overtaken or self.status == HTTPStatus.UNPROCESSABLE_ENTITY
 
 
-class Api:
-    def __init__(self, kubeconfig: Path | None, connections: int = _MOST_CONNECTIONS) -> None:
-        """Without a kubeconfig, as the pod's service account."""
+@contextmanager
+def unless_overtaken() -> Iterator[None]:
+    """Ignore a write's failure if its object has gone or changed. The informer will report that."""
+    try:
+        yield
+    except ApiError as error:
+        if not error.is_overtaken:
+            raise
+
+
+class KubeClient:
+    def __init__(self, kubeconfig: Path | None) -> None:
+        """Without a kubeconfig, it acts as the pod's service account."""
         self._kubeconfig = kubeconfig
-        self._connections = connections
         self._client = self._connect()
+        self._worker = Worker(at_once=_CALLS_AT_ONCE)
+        self._urgent_worker = Worker(at_once=_CALLS_AT_ONCE)
         self.writes = 0
+
+    async def call(
+        self,
+        verb: str,
+        resource: Resource,
+        name: str = "",
+        body: Json | None = None,
+        *,
+        namespace: str = "",
+        part: str = "",
+        query: Mapping[str, object] | None = None,
+        timeout_s: float = TIMEOUT_S,
+        is_urgent: bool = False,
+        precondition: Callable[[], None] | None = None,
+    ) -> Json:
+        """Make one call, and return the server's answer. Raises ApiError.
+
+        `part` is a subresource. A patch is a JSON merge patch. An urgent call, such as a Lease's
+        renewal, does not queue behind the others. `precondition` runs on the call's thread, after
+        any wait for one, and raises to keep the call from being sent.
+        """
+
+        def send() -> Json:
+            if precondition:
+                precondition()
+            with self.open(verb, resource, name, body, namespace, part, query, timeout_s) as got:
+                return msgspec.json.decode(got.read(), type=Json)
+
+        self.writes += verb in _METHODS
+        return await (self._urgent_worker if is_urgent else self._worker).run(send)
+
+    async def find(self, resource: Resource, name: str, **options: Any) -> Json | None:
+        """Get an object. Return None if there is none."""
+        try:
+            return await self.call("get", resource, name, **options)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND and not error.lacks_kind:
+                return None
+            raise
 
     def _connect(self) -> Any:
         from kubernetes import client, config  # 24 MiB that a bare host never needs
@@ -141,36 +150,10 @@ class Api:
             cause = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())
             raise InputError(f"{place}: {cause}") from None
         settings.retries = False  # each caller has its own deadline, or its own backoff
-        settings.connection_pool_maxsize = self._connections
+        settings.connection_pool_maxsize = _CONNECTIONS
         made = client.ApiClient(settings)
         made.user_agent = FIELD_MANAGER
         return made
-
-    def call(
-        self,
-        verb: str,
-        resource: Resource,
-        name: str = "",
-        body: Json | None = None,
-        *,
-        namespace: str = "",
-        part: str = "",
-        query: Mapping[str, object] | None = None,
-        timeout_s: float = TIMEOUT_S,
-    ) -> Json:
-        """`part` is a subresource. A patch is a JSON merge patch."""
-        self.writes += verb in _METHODS
-        with self.open(verb, resource, name, body, namespace, part, query or {}, timeout_s) as got:
-            return msgspec.json.decode(got.read(), type=Json)
-
-    def find(self, resource: Resource, name: str, **more: Any) -> Json | None:
-        """None if there is no such object."""
-        try:
-            return self.call("get", resource, name, **more)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND and not error.lacks_kind:
-                return None
-            raise
 
     @contextmanager
     def open(
@@ -181,15 +164,17 @@ class Api:
         body: Json | None,
         namespace: str,
         part: str,
-        query: Mapping[str, object],
+        query: Mapping[str, object] | None,
         timeout_s: float,
     ) -> Iterator[Any]:
-        """A successful response. A failure while reading it is an ApiError too."""
+        """Block, and yield a successful response. A failure while reading it is an ApiError too."""
         from kubernetes.client import ApiException
         from urllib3.exceptions import HTTPError
 
-        what = f"{verb} {resource}" + f"/{part}" * bool(part) + f" in {namespace}" * bool(namespace)
-        path = f"{resource.path(namespace, name, part)}?{urlencode(query)}".rstrip("?")
+        what = f"{verb} {resource}/{part}" if part else f"{verb} {resource}"
+        if namespace:
+            what += f" in {namespace}"
+        path = f"{resource.path(namespace, name, part)}?{urlencode(query or {})}".rstrip("?")
         try:
             response = self._send(verb, path, body, timeout_s)
             if response.status == HTTPStatus.UNAUTHORIZED:  # the credentials may have been replaced

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from koordlet.api import keys
-from koordlet.kube import devices, fields
+from koordlet.kube import fields
 from koordlet.kube.client import Json
 from koordlet.model.pod import our_annotations, our_labels
+from koordlet.node.controllers.reporting import device_object
 
 
 def _only(entries: Mapping[str, Any] | None, *names: str) -> Json:
@@ -91,4 +92,7 @@ def device(whole: Json) -> Json:
         section: _only(meta.get(section), *fields.set_by_others(whole, section))
         for section in ("labels", "annotations")
     }
-    return {"metadata": {**_metadata(whole), **notes}, "spec": {"devices": devices.edits(whole)}}
+    return {
+        "metadata": {**_metadata(whole), **notes},
+        "spec": {"devices": device_object.edits(whole)},
+    }

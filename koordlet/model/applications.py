@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from koordlet.api.asks import Asks
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.policy import Policy
+from koordlet.api.qos_overrides import QosOverrides
 from koordlet.api.slo import CgroupBase, CgroupPath, HostApplication
 from koordlet.model import layout
 from koordlet.model.node import NodeState
@@ -20,21 +20,21 @@ _BASES = {
 
 @dataclass(frozen=True, slots=True)
 class Application:
-    said: HostApplication
+    spec: HostApplication
     cgroup: str  # empty if it cannot be told
     problem: str = ""  # why nothing is set on it
 
     @property
     def title(self) -> str:
-        return PREFIX + self.said.name
+        return PREFIX + self.spec.name
 
     @property
     def qos(self) -> Qos:
-        return self.said.qos or Qos.LS
+        return self.spec.qos or Qos.LS
 
     @property
-    def asks(self) -> Asks:
-        return Asks.of_application(self.said.strategy)
+    def overrides(self) -> QosOverrides:
+        return QosOverrides.of_application(self.spec.strategy)
 
 
 def applications_on(node: NodeState) -> Iterator[Application]:
@@ -69,6 +69,6 @@ def _locate(said: HostApplication, node: NodeState) -> tuple[str | None, str]:
     if place.base in _BASES:
         if not node.host.kubepods:
             return None, f"the kubelet's cgroup is not known: {node.host.kubepods_origin}"
-        base = node.host.kubepods.tier(_BASES[place.base])
+        base = node.host.kubepods.qos_cgroup(_BASES[place.base])
     cgroup = layout.resolve(f"/{base}/{place.parent_dir}/{place.relative_path}")
     return cgroup, "" if cgroup else "its cgroupPath does not lead to a cgroup below the root"

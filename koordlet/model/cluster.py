@@ -9,7 +9,7 @@ from koordlet.model.sample import Amount, GpuUse
 
 
 @dataclass(frozen=True, slots=True)
-class NodeListing:
+class NodeStatus:
     """From the Node's status. Plain CPU is in millicores."""
 
     capacity: Mapping[str, int] = field(default_factory=dict)
@@ -17,7 +17,7 @@ class NodeListing:
 
 
 @dataclass(frozen=True, slots=True)
-class Neighbours:
+class KoordinatorComponents:
     """Which of Koordinator's components have ever been seen in the cluster."""
 
     manager: bool = False

@@ -51,7 +51,7 @@ class HookStage(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Hook:
+class OciHook:
     """An OCI hook: a program of the host's that the runtime runs for a container."""
 
     stage: HookStage
@@ -67,7 +67,7 @@ class ContainerEdits:
     env: Mapping[str, str]
     files: tuple[DeviceFile, ...]
     mounts: tuple[Mount, ...]
-    hooks: tuple[Hook, ...]
+    hooks: tuple[OciHook, ...]
 
 
 @dataclass(frozen=True, slots=True)

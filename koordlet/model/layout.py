@@ -28,7 +28,7 @@ class Kubepods:
     def systemd(self) -> bool:
         return self.path.endswith(".slice")
 
-    def tier(self, qos: KubeQos) -> str:
+    def qos_cgroup(self, qos: KubeQos) -> str:
         if qos is KubeQos.GUARANTEED:
             return self.path
         if self.systemd:
@@ -51,7 +51,7 @@ def _locate_tier(tier: str) -> tuple[Kubepods, KubeQos] | None:
     for path in (tier, posixpath.dirname(tier)):
         if is_kubepods(posixpath.basename(path)):
             root = Kubepods(path)
-            return next(((root, qos) for qos in KubeQos if root.tier(qos) == tier), None)
+            return next(((root, qos) for qos in KubeQos if root.qos_cgroup(qos) == tier), None)
     return None
 
 
@@ -65,7 +65,7 @@ def belongs_to_kubelet(cgroup: str, kubepods: Kubepods) -> bool:
     """Whether a cgroup is or holds one of the tiers, or is or is in a pod's."""
     inner = cgroup[len(kubepods.path) :] if is_within(cgroup, kubepods.path) else ""
     is_pods = re.search(r"[/-]pod[0-9a-f_-]{32,}", inner) is not None
-    return is_pods or any(is_within(kubepods.tier(qos), cgroup) for qos in KubeQos)
+    return is_pods or any(is_within(kubepods.qos_cgroup(qos), cgroup) for qos in KubeQos)
 
 
 def resolve(spelling: str) -> str | None:

@@ -10,12 +10,12 @@ from koordlet.api.gates import Gates
 from koordlet.api.placement import Scoring
 from koordlet.api.policy import Policy
 from koordlet.model.allocation import Ledger
-from koordlet.model.cluster import NodeListing
+from koordlet.model.cluster import NodeStatus
+from koordlet.model.controller_output import ControllerOutput
 from koordlet.model.device import Inventory
 from koordlet.model.dra import DraDevices
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 from koordlet.model.layout import Kubepods
-from koordlet.model.steering import Steering
 from koordlet.model.topology import CpuInfo, Topology
 
 EQUAL_WEIGHTS: Mapping[str, int] = dict.fromkeys((*keys.ANY_CPU, *keys.ANY_MEMORY), 1)
@@ -45,7 +45,9 @@ class Options:
     """The operator's flags."""
 
     gates: Gates = field(default_factory=Gates)
-    ceded: frozenset[str] = frozenset()  # knobs and parts of an injection, left to another plugin
+    ceded: frozenset[str] = (
+        frozenset()
+    )  # controls and parts of an injection, left to another plugin
     cgroup_root: str | None = None  # pods outside it are not ours
     keep_pinned_quota: bool = False
     dry_run: bool = False
@@ -138,11 +140,13 @@ class NodeState:
     discovered: Inventory = field(default_factory=Inventory)
     runtime: RuntimeAbilities = field(default_factory=RuntimeAbilities)
     ledger: Ledger = field(default_factory=dict)
-    listing: NodeListing = field(default_factory=NodeListing)
+    listing: NodeStatus = field(default_factory=NodeStatus)
     units: Mapping[str, str] = field(default_factory=dict)  # the cgroups of those in the policy
     preexisting: frozenset[str] | None = None  # containers that ran before koordlet, once known
-    rival: str = ""  # says so, if a Go koordlet is running here
-    steering: Steering = field(default_factory=Steering, compare=False)  # it changes all the time
+    go_koordlet: str = ""  # says so, if a Go koordlet is running here
+    controller_output: ControllerOutput = field(
+        default_factory=ControllerOutput, compare=False
+    )  # it changes all the time
     # Derived from the rest.
     pools: Pools = field(default_factory=Pools)
     inventory: Inventory = field(default_factory=Inventory)
@@ -150,4 +154,4 @@ class NodeState:
     @property
     def is_passive(self) -> bool:
         """It decides and explains, but changes nothing."""
-        return self.options.dry_run or bool(self.rival)
+        return self.options.dry_run or bool(self.go_koordlet)

@@ -12,10 +12,10 @@ from msgspec import Meta, field
 from koordlet.api import keys
 from koordlet.api.annotations import NodeReservation, SystemQosResource, parse_annotation
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.decode import Shape, decode
 from koordlet.api.devices import DeviceInfo, DeviceType
 from koordlet.api.errors import InputError, quote
-from koordlet.api.manifest import Manifest
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.manifest import Manifest
 from koordlet.api.partitions import PartitionPolicy, partitions_json
 from koordlet.api.placement import NumaPolicy
 from koordlet.api.quantity import Amounts, format_amount, format_amounts

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from koordlet.model.device import DeviceFile, Hook, Mount
-from koordlet.model.feature import Feature
-from koordlet.model.knob import NOT_IN_FILES, ON_TASKS, Control, Value
+from koordlet.model.controls import Control, ControlScope, Value
+from koordlet.model.device import DeviceFile, Mount, OciHook
 from koordlet.model.pod import Container
 
 # The owners of the plans that are not a pod's or a host application's.
@@ -22,19 +21,19 @@ ABOVE_PODS = (HOST, CACHES, SUPPRESSION, NODE, PROTECTION, BATCH_PARENTS)
 
 @dataclass(frozen=True, slots=True)
 class Setting:
-    knob: Control
+    control: Control
     value: Value
-    feature: Feature
+    feature: str  # its name
     reason: str
     withheld: str = ""  # why it is not applied, if it is not
     is_routine: bool = False  # it follows a pool or a measurement, and is not worth a log line
     # For a value that is only for the moment, the one that goes into the runtime's spec instead.
     lasting: Value | None = None
-    only_lowers: bool = False  # it gives way to an earlier, lower value for the same knob
+    only_lowers: bool = False  # it gives way to an earlier, lower value for the same control
     own_limit: int = 0  # the pod's own Batch or Mid limit, where this value is derived from that
 
     def over(self, earlier: "Setting | None") -> "Setting":
-        """The one that holds, of two for the same knob."""
+        """The one that holds, of two for the same control."""
         if not (self.only_lowers and earlier and not earlier.withheld):
             return self
         assert isinstance(self.value, int)
@@ -54,7 +53,7 @@ class Injection:
     cdi: tuple[str, ...] = ()
     reason: str = ""
     obstacle: str = ""  # why it cannot be given, so that a new container must be refused
-    hooks: tuple[Hook, ...] = ()  # a CDI spec's, where we apply it instead of the runtime
+    hooks: tuple[OciHook, ...] = ()  # a CDI spec's, where we apply it instead of the runtime
 
 
 def injection_json(injection: Injection) -> dict[str, Any]:
@@ -67,7 +66,7 @@ def injection_json(injection: Injection) -> dict[str, Any]:
 
 
 @dataclass(slots=True)
-class Wishes:
+class DesiredSettings:
     """What one policy wants for one pod."""
 
     pod: list[Setting] = field(default_factory=list)
@@ -86,7 +85,7 @@ class Wishes:
 
 class Level(StrEnum):
     HOST = "host"
-    TIER = "tier"
+    QOS_CLASS = "tier"  # kubepods, burstable or besteffort
     POD = "pod"
     SANDBOX = "sandbox"
     CONTAINER = "container"
@@ -94,8 +93,8 @@ class Level(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
-    """One cgroup's settings, at most one a knob."""
+class CgroupPlan:
+    """One cgroup's settings, at most one a control."""
 
     level: Level
     name: str
@@ -107,16 +106,20 @@ class Group:
     def applied(self) -> list[Setting]:
         return [setting for setting in self.settings if not setting.withheld]
 
-    def sets(self, knob: Control) -> bool:
-        return any(setting.knob is knob for setting in self.applied)
+    def sets(self, control: Control) -> bool:
+        return any(setting.control is control for setting in self.applied)
 
     @property
     def on_files(self) -> list[Setting]:
-        return [one for one in self.settings if not (one.withheld or one.knob in NOT_IN_FILES)]
+        return [one for one in self.settings if one.control.is_file and not one.withheld]
 
     @property
     def on_tasks(self) -> list[Setting]:
-        return [one for one in self.settings if one.knob in ON_TASKS and not one.withheld]
+        return [
+            one
+            for one in self.settings
+            if one.control.scope is ControlScope.TASKS and not one.withheld
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,12 +128,12 @@ class Plan:
 
     owner: str  # a pod's UID, a host application's title, or one of ABOVE_PODS
     title: str
-    groups: tuple[Group, ...] = ()
+    groups: tuple[CgroupPlan, ...] = ()
     warnings: tuple[str, ...] = ()
     injections: Mapping[str, Injection] = field(default_factory=dict)  # by container id
     missed: Mapping[str, list[str]] = field(default_factory=dict)  # what only a restart can give
     refusal: str = ""
     volumes: Mapping[str, str] = field(default_factory=dict)  # their paths on the host, by name
 
-    def group(self, cgroup: str | None) -> Group | None:
+    def group(self, cgroup: str | None) -> CgroupPlan | None:
         return next((group for group in self.groups if group.cgroup == cgroup), None)

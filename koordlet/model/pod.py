@@ -13,17 +13,31 @@ from koordlet.api.annotations import (
     read_annotation,
     read_label,
 )
-from koordlet.api.asks import ANNOTATION_KEYS, LABEL_KEYS, NOTHING, Asks, read_asks
 from koordlet.api.classes import KubeQos, Priority, Qos, default_qos, priority_class
 from koordlet.api.devices import DeviceAllocated, Hints, IsolationProvider, Joint, PartitionSpec
-from koordlet.api.limits import within_limits
+from koordlet.api.parsing.limits import within_limits
 from koordlet.api.placement import NumaSpec, ResourceSpec
-from koordlet.model import layout
+from koordlet.api.qos_overrides import (
+    ANNOTATION_KEYS,
+    LABEL_KEYS,
+    NO_OVERRIDES,
+    QosOverrides,
+    read_overrides,
+)
+from koordlet.model import controls, layout
 from koordlet.model.allocation import Allocation
-from koordlet.model.knob import MAX_SHARES, MIN_SHARES, PERIOD_US, Knob, Value, Values, amount
+from koordlet.model.controls import (
+    MAX_SHARES,
+    MIN_SHARES,
+    PERIOD_US,
+    Control,
+    Value,
+    Values,
+    amount,
+)
 
 
-class Role(Enum):
+class ContainerRole(Enum):
     INIT = auto()
     SIDECAR = auto()  # an init container that keeps running
     MAIN = auto()
@@ -34,7 +48,7 @@ class ContainerSpec:
     """What a container asks for, whether or not it exists yet."""
 
     name: str
-    role: Role
+    role: ContainerRole
     requests: Mapping[str, int]
     limits: Mapping[str, int]
     volumes: Mapping[str, str] = field(default_factory=dict)  # their names, by where it has them
@@ -45,7 +59,13 @@ class ContainerSpec:
     @classmethod
     def of(cls, name: str, asked: Requirements, *, init: bool) -> "ContainerSpec":
         sidecar = asked.restart_policy.lower() == "always"
-        role = Role.MAIN if not init else Role.SIDECAR if sidecar else Role.INIT
+        role = (
+            ContainerRole.MAIN
+            if not init
+            else ContainerRole.SIDECAR
+            if sidecar
+            else ContainerRole.INIT
+        )
         requests = {**asked.limits, **asked.requests}
         return cls(name, role, requests, asked.limits, restart_policy=asked.restart_policy)
 
@@ -62,9 +82,9 @@ def pod_total(specs: Sequence[ContainerSpec], need: Callable[[ContainerSpec], in
     """
     sidecars = main = peak = 0
     for spec in specs:
-        if spec.role is Role.INIT:
+        if spec.role is ContainerRole.INIT:
             peak = max(peak, sidecars + need(spec))
-        elif spec.role is Role.SIDECAR:
+        elif spec.role is ContainerRole.SIDECAR:
             sidecars += need(spec)
         else:
             main += need(spec)
@@ -79,7 +99,7 @@ def total_requests(specs: Sequence[ContainerSpec]) -> dict[str, int]:
 
 
 @dataclass(frozen=True, slots=True)
-class Outfit:
+class CreationSpec:
     """What a container got at its creation, and cannot get later."""
 
     env: Mapping[str, str] = field(default_factory=dict)  # only what concerns devices
@@ -87,7 +107,7 @@ class Outfit:
     privileged: bool = False
     # From our stamps: its pod's allocation, and each value asked for beside the one we gave.
     allocation: Allocation | None = None
-    replaced: Mapping[Knob, tuple[Value, Value]] = field(default_factory=dict)
+    replaced: Mapping[Control, tuple[Value, Value]] = field(default_factory=dict)
     mounts: Mapping[str, str] = field(default_factory=dict)  # their sources, by destination
     oom_score: int | None = None  # the kubelet's, if the runtime tells it
 
@@ -102,14 +122,14 @@ class Container:
     requested: Values  # what the kubelet asked the runtime for
     spec: Values  # what the runtime has stored, which includes our replies
     period_us: int = PERIOD_US
-    outfit: Outfit = field(default_factory=Outfit)
+    creation_spec: CreationSpec = field(default_factory=CreationSpec)
     is_new: bool = False  # it is being created, so anything can still be set
     stale: Values = field(default_factory=dict)  # what the runtime wrongly reports of its spec
 
     @property
     def requested_quota(self) -> int:
         """The CPU quota that the kubelet asked for, or 0 for none."""
-        return amount(self.requested, Knob.CPU_QUOTA)
+        return amount(self.requested, controls.CPU_QUOTA)
 
 
 CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own priority classes begin here
@@ -128,7 +148,7 @@ class Sandbox:
 
 
 @dataclass(frozen=True, slots=True)
-class Placing:
+class PlacementSpec:
     """How a pod wants its CPUs and devices chosen, and what a scheduler has chosen."""
 
     cpus: ResourceSpec = field(default_factory=ResourceSpec)
@@ -140,7 +160,7 @@ class Placing:
     status: ResourceStatus = field(default_factory=ResourceStatus)
     allocated: DeviceAllocated = field(default_factory=DeviceAllocated)
     # With results that a node wrote back. They tell what the pod had, and ask for nothing.
-    as_written_back: "Placing | None" = field(default=None, compare=False)
+    as_written_back: "PlacementSpec | None" = field(default=None, compare=False)
 
     @property
     def has_results(self) -> bool:
@@ -148,7 +168,7 @@ class Placing:
         return bool(self.status.cpuset or self.status.numa_node_resources or devices)
 
 
-PLACING: dict[str, tuple[str, type[Any]]] = {
+PLACEMENT_ANNOTATIONS: dict[str, tuple[str, type[Any]]] = {
     keys.RESOURCE_SPEC: ("cpus", ResourceSpec),
     keys.NUMA_TOPOLOGY_SPEC: ("numa", NumaSpec),
     keys.DEVICE_HINT: ("hints", Hints),
@@ -157,10 +177,15 @@ PLACING: dict[str, tuple[str, type[Any]]] = {
     keys.RESOURCE_STATUS: ("status", ResourceStatus),
     keys.DEVICE_ALLOCATED: ("allocated", DeviceAllocated),
 }
-_NO_PLACING = Placing()
+_NO_PLACEMENT = PlacementSpec()
 # All that a node reads. These are looked up, because a pod may have tens of thousands of others.
 _LABELS = (*LABEL_KEYS, keys.QOS_CLASS, keys.PRIORITY_CLASS, keys.GPU_ISOLATION, keys.SKIP_HOOKS)
-_ANNOTATIONS = (*ANNOTATION_KEYS, *PLACING, keys.EXTENDED_RESOURCE_SPEC, keys.ALLOCATED_BY)
+_ANNOTATIONS = (
+    *ANNOTATION_KEYS,
+    *PLACEMENT_ANNOTATIONS,
+    keys.EXTENDED_RESOURCE_SPEC,
+    keys.ALLOCATED_BY,
+)
 _ANNOTATIONS += (keys.CONFIG_SOURCE, keys.CONFIG_MIRROR)
 
 
@@ -183,14 +208,14 @@ class Pod:
     priority: Priority = Priority.PROD
     specs: tuple[ContainerSpec, ...] = ()  # init containers first, in starting order
     requests: Mapping[str, int] = field(default_factory=dict)  # the pod's, at its peak
-    placing: Placing = _NO_PLACING
+    placement: PlacementSpec = _NO_PLACEMENT
     requested: Values = field(default_factory=dict)  # the kubelet's totals
     warnings: tuple[str, ...] = ()  # about its labels and annotations
     sandboxes: Mapping[str, Sandbox] = field(default_factory=dict)
     containers: Mapping[str, Container] = field(default_factory=dict)
     is_static: bool = False  # the kubelet has it from a file, and the API server only a mirror
     is_listed: bool = False  # its labels, annotations and requests are the API server's
-    asks: Asks = NOTHING
+    overrides: QosOverrides = NO_OVERRIDES
     priority_value: int = 0  # spec.priority, if it is known
     is_standalone: bool = False  # one container of Docker's or nerdctl's, which CRI does not list
     skips_hooks: bool = False  # its label asks proxies to leave its calls alone
@@ -266,11 +291,11 @@ def make_pod(
     warnings: list[str] = []
     qos_label = read_label(labels, keys.QOS_CLASS, Qos, warnings)
     priority_label = read_label(labels, keys.PRIORITY_CLASS, Priority, warnings)
-    placing = _placing(labels, annotations, warnings)
+    placement = _placement(labels, annotations, warnings)
     listed = read_annotation(
         annotations, keys.EXTENDED_RESOURCE_SPEC, ExtendedResourceSpec, warnings
     )
-    asks = read_asks(labels, annotations, warnings)
+    asks = read_overrides(labels, annotations, warnings)
     kube_qos = _kube_qos(parent, requested)
     specs = _specs(listed) if listed else ()
     qos_label = _class_for([*specs, *own_specs], qos_label, warnings)
@@ -284,11 +309,11 @@ def make_pod(
         priority_class(priority_label, priority, default_qos(qos_label, kube_qos)),
         specs,
         with_runtimes_figures(total_requests(specs), requested),
-        placing,
+        placement,
         requested,
         tuple(warnings),
         is_static=annotations.get(keys.CONFIG_SOURCE, "api") != "api",
-        asks=asks,
+        overrides=asks,
         priority_value=priority,
         skips_hooks=labels.get(keys.SKIP_HOOKS) == "true",
     )
@@ -311,7 +336,7 @@ def unconfirmed(pod: Pod) -> Pod:
     Its owner wrote its annotation, and no scheduler or quota has counted that. So it gives no CPUs,
     memory or devices. Beside a scheduler's results, it may still say which container gets what.
     """
-    dropped = {keys.CPU, keys.MEMORY, *(() if pod.placing.has_results else keys.ANY_DEVICE)}
+    dropped = {keys.CPU, keys.MEMORY, *(() if pod.placement.has_results else keys.ANY_DEVICE)}
 
     def without(amounts: Mapping[str, int]) -> dict[str, int]:
         return {name: amount for name, amount in amounts.items() if name not in dropped}
@@ -326,7 +351,7 @@ def unconfirmed(pod: Pod) -> Pod:
     return replace(confirmed, is_unconfirmed=True, awaited=next(lost, ""))
 
 
-def informed(pod: Pod, listed: Pod) -> Pod:
+def with_api_pod(pod: Pod, listed: Pod) -> Pod:
     """The runtime's pod, with what the API server knows better."""
     return replace(
         pod,
@@ -337,14 +362,14 @@ def informed(pod: Pod, listed: Pod) -> Pod:
         overhead=listed.overhead,
         pod_level_limits=listed.pod_level_limits,
         resources_by_claim=listed.resources_by_claim,
-        placing=listed.placing,
+        placement=listed.placement,
         warnings=listed.warnings,
         is_listed=True,
         is_unread=False,
         is_unconfirmed=False,
         awaited="",
         restart_policy=listed.restart_policy,
-        asks=listed.asks.after(pod.asks),
+        overrides=listed.overrides.after(pod.overrides),
         priority_value=listed.priority_value,
     )
 
@@ -355,31 +380,31 @@ def with_overhead(pod: Pod, overhead: Mapping[str, int]) -> Pod:
     return replace(pod, requests=requests, overhead=overhead)
 
 
-def _placing(
+def _placement(
     labels: Mapping[str, str], annotations: Mapping[str, str], warnings: list[str]
-) -> Placing:
+) -> PlacementSpec:
     said = {"isolation": read_label(labels, keys.GPU_ISOLATION, IsolationProvider, warnings)}
-    for key, (name, kind) in PLACING.items():
+    for key, (name, kind) in PLACEMENT_ANNOTATIONS.items():
         if key in annotations:
             said[name] = read_annotation(annotations, key, kind, warnings)
     given: dict[str, Any] = {name: value for name, value in said.items() if value is not None}
-    placing = Placing(**given) if given else _NO_PLACING
+    placement = PlacementSpec(**given) if given else _NO_PLACEMENT
     if keys.ALLOCATED_BY not in annotations:
-        return placing
+        return placement
     return replace(
-        placing, status=ResourceStatus(), allocated=DeviceAllocated(), as_written_back=placing
+        placement, status=ResourceStatus(), allocated=DeviceAllocated(), as_written_back=placement
     )
 
 
 def with_runtimes_figures(requests: Mapping[str, int], requested: Values) -> dict[str, int]:
     """Add the CPU request, which shares give exactly, and for memory the limit."""
     figures = dict(requests)
-    if (shares := amount(requested, Knob.CPU_SHARES)) > MIN_SHARES:
+    if (shares := amount(requested, controls.CPU_SHARES)) > MIN_SHARES:
         figures[keys.CPU] = -(-shares * 1000 // 1024)
     if shares == MAX_SHARES:  # 256 CPUs or more
-        limit = amount(requested, Knob.CPU_QUOTA) * 1000 // PERIOD_US
+        limit = amount(requested, controls.CPU_QUOTA) * 1000 // PERIOD_US
         figures[keys.CPU] = max(figures[keys.CPU], requests.get(keys.CPU) or limit)
-    if memory := amount(requested, Knob.MEMORY_LIMIT):
+    if memory := amount(requested, controls.MEMORY_LIMIT):
         figures.setdefault(keys.MEMORY, memory)
     return figures
 
@@ -397,6 +422,6 @@ def _kube_qos(parent: str | None, requested: Values) -> KubeQos:
     if parent and (place := layout.locate(parent)):
         return place[1]
     # No kubelet made this pod. Call it best-effort only if it expressly asks for nothing.
-    asks = amount(requested, Knob.CPU_QUOTA) or amount(requested, Knob.MEMORY_LIMIT)
-    least = requested.get(Knob.CPU_SHARES) == MIN_SHARES
+    asks = amount(requested, controls.CPU_QUOTA) or amount(requested, controls.MEMORY_LIMIT)
+    least = requested.get(controls.CPU_SHARES) == MIN_SHARES
     return KubeQos.BEST_EFFORT if least and not asks else KubeQos.BURSTABLE

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, NamedTuple
 
-from koordlet.api import limits
-from koordlet.api.decode import Count, Shape, decode
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import Manifest, to_manifest
+from koordlet.api.parsing import limits
+from koordlet.api.parsing.decode import Count, Shape, decode
+from koordlet.api.parsing.manifest import Manifest, to_manifest
 from koordlet.model.pod import FINISHED_PHASES
 
 # For each kind, the path to the spec that holds its pod template.
@@ -65,7 +65,7 @@ class _JobStatus(Shape, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class PodSource:
     """A Pod, or a workload that makes pods."""
 
     key: Key  # its name is empty if the API server is to generate one
@@ -91,7 +91,7 @@ def has_pods(manifest: Manifest) -> bool:
     return isinstance(pod_spec, dict) and "containers" in pod_spec
 
 
-def read_source(manifest: Manifest) -> Source:
+def read_source(manifest: Manifest) -> PodSource:
     metadata = decode(manifest.body.get("metadata") or {}, _Metadata, path="metadata")
     key = Key(manifest.namespace or "default", manifest.kind, manifest.name)
     base_name = manifest.name or metadata.generate_name.rstrip("-")
@@ -100,7 +100,7 @@ def read_source(manifest: Manifest) -> Source:
     if manifest.kind == "Pod":
         status = decode(manifest.body.get("status") or {}, dict[str, Any], path="status")
         is_active = status.get("phase") not in FINISHED_PHASES
-        return Source(key, base_name, metadata.uid, owner, manifest, "spec", int(is_active))
+        return PodSource(key, base_name, metadata.uid, owner, manifest, "spec", int(is_active))
 
     path = ("spec",) if manifest.is_foreign else WORKLOADS.get(manifest.kind, ("spec",))
     spec = manifest.body
@@ -110,7 +110,7 @@ def read_source(manifest: Manifest) -> Source:
     body = decode(spec.get("template") or {}, dict[str, Any], path=template_path)
     template = replace(to_manifest("Pod", body), namespace=manifest.namespace)
     active = _active_pods(manifest, decode(spec, _Scale, path=".".join(path)))
-    return Source(key, base_name, "", owner, template, f"{template_path}.spec", active)
+    return PodSource(key, base_name, "", owner, template, f"{template_path}.spec", active)
 
 
 def _active_pods(manifest: Manifest, scale: _Scale) -> int:
@@ -126,7 +126,7 @@ def _active_pods(manifest: Manifest, scale: _Scale) -> int:
     return min(scale.parallelism, max(0, scale.completions - status.succeeded))
 
 
-def pods_of(sources: Sequence[Source]) -> list[list[Manifest]]:
+def pods_of(sources: Sequence[PodSource]) -> list[list[Manifest]]:
     """For each source, its pods. No two have the same name in a namespace, or the same UID."""
     counts = _pod_counts(sources)
     made = sum(n for source, n in zip(sources, counts, strict=True) if not source.is_pod)
@@ -142,7 +142,7 @@ def pods_of(sources: Sequence[Source]) -> list[list[Manifest]]:
     return pods
 
 
-def _pod_counts(sources: Sequence[Source]) -> list[int]:
+def _pod_counts(sources: Sequence[PodSource]) -> list[int]:
     workloads = {one.key: one for one in sources if not one.is_pod}
     owners = [_top_owner(one, workloads) for one in sources]
     running: Counter[Key | None] = Counter()
@@ -160,7 +160,7 @@ def _pod_counts(sources: Sequence[Source]) -> list[int]:
     return counts
 
 
-def _top_owner(source: Source, workloads: Mapping[Key, Source]) -> Key | None:
+def _top_owner(source: PodSource, workloads: Mapping[Key, PodSource]) -> Key | None:
     """The workload at the top of the chain of owners, as far as the files have it."""
     top = None
     owner = source.owner
@@ -177,12 +177,12 @@ def _top_owner(source: Source, workloads: Mapping[Key, Source]) -> Key | None:
 class _Names:
     """Gives each pod a name that is free in its namespace. A named Pod keeps its own."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[PodSource]) -> None:
         self._taken = {(one.key.namespace, one.key.name) for one in sources if one.is_pod}
         self._base_kinds: dict[tuple[str, str], str] = {}
         self._numbers: dict[tuple[str, str], Iterator[int]] = {}
 
-    def take(self, source: Source, pod_count: int) -> list[str]:
+    def take(self, source: PodSource, pod_count: int) -> list[str]:
         namespace, kind, own_name = source.key
         if source.is_pod and own_name:
             return [own_name]
@@ -204,6 +204,6 @@ class _Names:
         return is_free
 
 
-def _pod(source: Source, name: str, uid: str) -> Manifest:
+def _pod(source: PodSource, name: str, uid: str) -> Manifest:
     metadata = {**(source.template.body.get("metadata") or {}), "uid": uid}
     return replace(source.template, name=name, body={**source.template.body, "metadata": metadata})

@@ -28,7 +28,7 @@ class Counters(NamedTuple):
     refaulted_pages: float | None = None  # of page cache that was reclaimed, and read again
 
 
-class Memory(NamedTuple):
+class MemoryUsage(NamedTuple):
     """Bytes in use, by each of the three definitions."""
 
     without_cache: float
@@ -69,7 +69,7 @@ class Usage(NamedTuple):
     cpu_s: float | None
     cores: float | None
     throttled_share: float | None  # of the quota periods in which it ran
-    memory: Memory | None
+    memory: MemoryUsage | None
     cold: Cold | None
 
 

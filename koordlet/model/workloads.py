@@ -10,17 +10,18 @@ from msgspec import field
 from koordlet.api import keys
 from koordlet.api.annotations import Requirements
 from koordlet.api.classes import KubeQos
-from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import Manifest
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.manifest import Manifest
 from koordlet.api.quantity import Amounts
-from koordlet.model.knob import Knob, Value, Values, quota_for, shares_for
+from koordlet.model import controls
+from koordlet.model.controls import Control, Value, Values, quota_for, shares_for
 from koordlet.model.layout import Kubepods
 from koordlet.model.pod import (
     FINISHED_PHASES,
     Container,
     ContainerSpec,
-    Outfit,
+    CreationSpec,
     Pod,
     Sandbox,
     make_pod,
@@ -136,7 +137,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
     whole = ContainerSpec.of("", spec.resources, init=False)
     counted = [whole] if whole.requests else plain
     limits = _total_limits(plain) | dict(whole.limits)
-    parent = f"{KUBEPODS.tier(_kube_qos(counted))}/pod{uid}"
+    parent = f"{KUBEPODS.qos_cgroup(_kube_qos(counted))}/pod{uid}"
     pod = make_pod(
         uid=uid,
         namespace=namespace,
@@ -155,11 +156,17 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
     for own, (entry, _) in zip(plain, entries.values(), strict=True):
         # The kubelet gives the pod's own limit to each container that has none.
         values = _values(own.requests, {**whole.limits, **own.limits})
-        outfit = Outfit(
+        creation_spec = CreationSpec(
             {v.name: v.value for v in entry.env}, privileged=entry.security_context.privileged
         )
         containers[own.name] = Container(
-            own.name, own.name, f"{parent}/{own.name}", values, values, outfit=outfit, is_new=True
+            own.name,
+            own.name,
+            f"{parent}/{own.name}",
+            values,
+            values,
+            creation_spec=creation_spec,
+            is_new=True,
         )
     stray = [key for key in ("annotations", "labels") if key in manifest.body]
     pod = replace(
@@ -223,9 +230,9 @@ def _total_limits(specs: list[ContainerSpec]) -> dict[str, int]:
 
 
 def _values(requests: Mapping[str, int], limits: Mapping[str, int]) -> Values:
-    values: dict[Knob, Value] = {Knob.CPU_SHARES: shares_for(requests.get(keys.CPU, 0))}
+    values: dict[Control, Value] = {controls.CPU_SHARES: shares_for(requests.get(keys.CPU, 0))}
     if millis := limits.get(keys.CPU):
-        values[Knob.CPU_QUOTA] = quota_for(millis)
+        values[controls.CPU_QUOTA] = quota_for(millis)
     if memory := limits.get(keys.MEMORY):
-        values[Knob.MEMORY_LIMIT] = memory
+        values[controls.MEMORY_LIMIT] = memory
     return values

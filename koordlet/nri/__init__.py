@@ -1,1 +1,1 @@
-"""The Node Resource Interface: its wire format, and a thin adapter onto the engine."""
+"""The Node Resource Interface: its wire format, and a thin adapter onto the node's hooks."""

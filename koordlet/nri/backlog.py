@@ -4,13 +4,14 @@ A runtime drops a plugin that is late, and would send the same list again after 
 So pods are read smallest first for a part of the deadline, and the rest after the reply.
 """
 
-import asyncio
-import time
 from collections.abc import Iterable, Iterator
 
-from koordlet.control.faults import contained
-from koordlet.engine.engine import Engine
+from koordlet.control.clock import Clock
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
 from koordlet.model.pod import Pod
+from koordlet.node.hooks.hooks import RuntimeHooks
+from koordlet.node.state.events import PodAnnotationsRead
 from koordlet.nri import api_pb2 as nri
 from koordlet.nri import convert
 
@@ -18,37 +19,41 @@ _BUDGET_S = 0.1  # runtimes drop a plugin after 2 s
 
 
 class Backlog:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, hooks: RuntimeHooks, clock: Clock) -> None:
+        self._hooks = hooks
+        self._clock = clock
         self._unread: dict[str, nri.Sandbox] = {}  # by id, the smallest first
-        self._task: asyncio.Task[None] | None = None
+        self._queue = WorkQueue[str](clock)
+
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.controller("nri-backlog", self._queue, self._read_next)
 
     def read_some(self, sandboxes: Iterable[nri.Sandbox]) -> Iterator[tuple[nri.Sandbox, Pod]]:
-        """Every sandbox with its pod. Those that there was no time for are marked as unread."""
-        deadline_s = time.monotonic() + _BUDGET_S
+        """Yield every sandbox with its pod. Those that there was no time for are marked unread."""
+        self._unread = {}
+        deadline_s = self._clock.now_s() + _BUDGET_S
         for sandbox in sorted(sandboxes, key=_size):
-            if is_unread := bool(sandbox.annotations) and time.monotonic() > deadline_s:
+            if is_unread := bool(sandbox.annotations) and self._clock.now_s() > deadline_s:
                 self._unread[sandbox.id] = sandbox
             yield sandbox, convert.to_pod(sandbox, is_unread=is_unread)
 
-    def start(self) -> None:
-        """Call it once the engine has the pods."""
-        self._task = asyncio.create_task(self._read_the_rest())
+    def read_the_rest(self, after_s: float = _BUDGET_S) -> None:
+        """Call this once the node has taken the list."""
+        if self._unread:
+            self._queue.add_after(next(iter(self._unread)), after_s)
 
     def read_now(self, sandbox_id: str) -> None:
         sandbox = self._unread.pop(sandbox_id, None)
-        known = self._engine.pods.by_sandbox(sandbox_id)
+        known = self._hooks.state.pods.by_sandbox(sandbox_id)
         if sandbox and known and known.is_unread:
-            self._engine.annotations_read(convert.to_pod(sandbox))
+            self._hooks.notify(PodAnnotationsRead(convert.to_pod(sandbox)))
 
-    async def _read_the_rest(self) -> None:
-        took_s = _BUDGET_S
-        for sandbox_id in list(self._unread):
-            await asyncio.sleep(took_s)  # half of the time is left to hooks and the writer
-            started_s = time.monotonic()
-            with contained(f"reading sandbox {sandbox_id}"):
-                self.read_now(sandbox_id)
-            took_s = time.monotonic() - started_s
+    async def _read_next(self, sandbox_id: str) -> None:
+        started_s = self._clock.now_s()
+        try:
+            self.read_now(sandbox_id)
+        finally:  # half of the time is left to hooks and the writer
+            self.read_the_rest(after_s=self._clock.now_s() - started_s)
 
 
 def _size(sandbox: nri.Sandbox) -> int:

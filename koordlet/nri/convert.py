@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from koordlet.api.cpuset import CpuSet
-from koordlet.engine import intake, stamps
-from koordlet.engine.engine import Creation
-from koordlet.model import layout
+from koordlet.model import controls, layout
+from koordlet.model.controls import PERIOD_US, Values, quota_in_period
 from koordlet.model.device import TMPFS, Mount
-from koordlet.model.knob import PERIOD_US, Knob, Values, quota_in_period
-from koordlet.model.pod import Container, Outfit, Pod, Sandbox, our_labels
+from koordlet.model.pod import Container, CreationSpec, Pod, Sandbox, our_labels
+from koordlet.node.hooks import container_annotations, intake
+from koordlet.node.hooks.hooks import Creation
 from koordlet.nri import api_pb2 as nri
 
 _STOPPED = 4
@@ -47,13 +47,17 @@ def to_container(
     resources = container.linux.resources
     spec = to_values(resources)
     known = pod.containers.get(container.id)
-    outfit = known.outfit if known and not known.is_new else _outfit(container, sandbox)
-    return Container(container.id, container.name, cgroup, spec, spec, period_of(resources), outfit)
+    creation_spec = (
+        known.creation_spec if known and not known.is_new else _creation_spec(container, sandbox)
+    )
+    return Container(
+        container.id, container.name, cgroup, spec, spec, period_of(resources), creation_spec
+    )
 
 
-def _outfit(container: nri.Container, sandbox: nri.Sandbox) -> Outfit:
+def _creation_spec(container: nri.Container, sandbox: nri.Sandbox) -> CreationSpec:
     linux = container.linux
-    return intake.outfit_of(
+    return intake.creation_spec_of(
         container.env,
         (device.path for device in linux.devices),
         {mount.destination: mount.source for mount in container.mounts},
@@ -99,16 +103,18 @@ def to_values(resources: nri.Resources, period_us: int = PERIOD_US) -> Values:
 
 def from_values(values: Values, period_us: int) -> nri.Resources:
     resources = nri.Resources()
-    for knob, value in values.items():
+    for control, value in values.items():
         if isinstance(value, CpuSet):
-            setattr(resources.cpu, "cpus" if knob is Knob.CPUSET_CPUS else "mems", str(value))
+            setattr(
+                resources.cpu, "cpus" if control is controls.CPUSET_CPUS else "mems", str(value)
+            )
             continue
         assert isinstance(value, int)
-        if knob is Knob.CPU_SHARES:
+        if control is controls.CPU_SHARES:
             resources.cpu.shares.value = value
-        elif knob is Knob.CPU_QUOTA:
+        elif control is controls.CPU_QUOTA:
             resources.cpu.quota.value = quota_in_period(value, period_us)
-        elif knob is Knob.MEMORY_LIMIT:
+        elif control is controls.MEMORY_LIMIT:
             resources.memory.limit.value = value
     return resources
 
@@ -118,7 +124,9 @@ def from_creation(creation: Creation, container: Container) -> nri.CreateReply:
     adjustment = reply.adjustment
     if creation.values:
         adjustment.linux.resources.CopyFrom(from_values(creation.values, container.period_us))
-    if notes := stamps.for_reply(container.requested, creation.values, creation.allocation):
+    if notes := container_annotations.for_reply(
+        container.requested, creation.values, creation.allocation
+    ):
         adjustment.annotations.update(notes)
     if injection := creation.injection:
         for key, text in injection.env.items():

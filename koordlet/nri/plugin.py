@@ -1,4 +1,4 @@
-"""The calls that a runtime makes to a plugin, mapped onto the engine.
+"""The calls that a runtime makes to a plugin, mapped onto the node's hooks.
 
 We never call `UpdateContainers`, which can deadlock containerd, and a reply changes only the
 container that it is about, because each update costs the runtime tens of milliseconds.
@@ -9,10 +9,17 @@ from enum import IntEnum
 
 from koordlet.api.errors import RefusedError
 from koordlet.control.faults import report_fault
-from koordlet.engine import stamps
-from koordlet.engine.engine import Engine
-from koordlet.engine.link import Channel
 from koordlet.model.pod import Pod
+from koordlet.node.hooks import container_annotations
+from koordlet.node.hooks.hooks import RuntimeHooks
+from koordlet.node.state.events import (
+    ContainerStopped,
+    SandboxRemoved,
+    SandboxResized,
+    SandboxStarted,
+    SandboxStopped,
+)
+from koordlet.node.state.runtime import RuntimeChannel
 from koordlet.nri import api_pb2 as nri
 from koordlet.nri import convert
 from koordlet.nri.backlog import Backlog
@@ -54,11 +61,11 @@ _UNSUBSCRIBED = {
 class Plugin:
     """The state of one registration."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, hooks: RuntimeHooks, backlog: Backlog) -> None:
+        self._hooks = hooks
         self._runtime_name = self._version = ""
         self._parts: list[nri.Synchronize] = []
-        self._backlog = Backlog(engine)
+        self._backlog = backlog
         self.synchronized = False
 
     async def answer(self, call: nri.Call) -> tuple[str, nri.Answer]:
@@ -78,7 +85,7 @@ class Plugin:
             if not self.synchronized:
                 raise  # without the list of pods there is no going on; connect again
             report_fault(f"{name}; the container is not held up", error)
-            self._engine.metrics.hook_faults.labels(name).inc()
+            self._hooks.record_fault(name)
             payload = b""
         if payload is None:
             status = nri.Status(code=UNIMPLEMENTED, message=f"koordlet does not serve {name}")
@@ -124,21 +131,24 @@ class Plugin:
                 (container for one in parts for container in one.containers),
                 self._runtime_name,
             )
-            pods = await self._engine.with_true_specs(self._runtime_name, pods)
-            self._engine.synchronize(Channel.NRI, self._runtime_name, self._version, pods)
-            self._backlog.start()
+            await self._hooks.synchronize(
+                RuntimeChannel.NRI, self._runtime_name, self._version, pods
+            )
+            self._backlog.read_the_rest()
             self.synchronized = True
-            runtime = self._engine.link.runtime
+            runtime = self._hooks.state.runtime.runtime
             log.info("in step with %s: %d pods, %d parts", runtime, len(pods), len(parts))
         return nri.SynchronizeReply(more=part.more)
 
     async def _create(self, event: nri.Event) -> nri.CreateReply:
         pod = self._pod(event.sandbox)
         container = convert.to_container(event.container, event.sandbox, pod, self._runtime_name)
-        if stamps.is_by_proxy(event.container.annotations, event.sandbox.annotations):
-            self._engine.container_updated(pod, container)  # we registered while it was on its way
+        if container_annotations.is_by_proxy(
+            event.container.annotations, event.sandbox.annotations
+        ):
+            self._hooks.container_updated(pod, container)  # we registered while it was on its way
             return nri.CreateReply()
-        creation = await self._engine.create_container(pod, event.sandbox.id, container)
+        creation = await self._hooks.create_container(pod, event.sandbox.id, container)
         return convert.from_creation(creation, container)
 
     async def _update(self, event: nri.UpdateEvent) -> nri.UpdateReply:
@@ -147,37 +157,39 @@ class Plugin:
         period_us = convert.period_of(event.resources, container.period_us)
         request = convert.to_values(event.resources, period_us)
         reply = nri.UpdateReply()
-        if values := await self._engine.update_container(pod, container, request):
+        if values := await self._hooks.update_container(pod, container, request):
             linux = nri.LinuxUpdate(resources=convert.from_values(values, period_us))
             reply.updates.add(container_id=container.id, linux=linux)
         return reply
 
     def _update_sandbox(self, event: nri.SandboxUpdateEvent) -> None:
-        if pod := self._engine.pods.by_sandbox(event.sandbox.id):
-            self._engine.sandbox_updated(pod, convert.to_values(event.resources))
+        if pod := self._hooks.state.pods.by_sandbox(event.sandbox.id):
+            self._hooks.notify(SandboxResized(pod.uid, convert.to_values(event.resources)))
 
     async def _notice(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
-        engine = self._engine
         if event == "RunPodSandbox":
-            await engine.ask_about(pod := convert.to_pod(sandbox))
-            engine.sandbox_started(pod)
+            await self._hooks.fetch_api_pod(pod := convert.to_pod(sandbox))
+            self._hooks.notify(SandboxStarted(pod))
         elif event in ("StartContainer", "PostUpdateContainer"):
             pod = self._pod(sandbox)
             seen = convert.to_container(container, sandbox, pod, self._runtime_name)
             if event == "StartContainer":
-                await engine.start_container(pod, seen)
+                await self._hooks.start_container(pod, seen)
             else:
-                engine.container_updated(pod, seen)
-        elif known := engine.pods.by_sandbox(sandbox.id or container.sandbox_id):
+                self._hooks.container_updated(pod, seen)
+        elif known := self._hooks.state.pods.by_sandbox(sandbox.id or container.sandbox_id):
             if event in ("StopContainer", "RemoveContainer"):
-                engine.container_stopped(known, container.id)
+                self._hooks.notify(ContainerStopped(known.uid, container.id))
             elif event == "StopPodSandbox":
-                engine.sandbox_stopped(known, sandbox.id)
+                self._hooks.notify(SandboxStopped(known.uid, sandbox.id))
             elif event == "RemovePodSandbox":
-                engine.sandbox_removed(known, sandbox.id)
+                self._hooks.notify(SandboxRemoved(known.uid, sandbox.id))
 
     def _pod(self, sandbox: nri.Sandbox) -> Pod:
         """One that started while we were registering is in no list, so adopt it here."""
         self._backlog.read_now(sandbox.id)
-        known = self._engine.pods.by_sandbox(sandbox.id)
-        return known or self._engine.sandbox_started(convert.to_pod(sandbox))
+        if not self._hooks.state.pods.by_sandbox(sandbox.id):
+            self._hooks.notify(SandboxStarted(convert.to_pod(sandbox)))
+        pod = self._hooks.state.pods.by_sandbox(sandbox.id)
+        assert pod
+        return pod

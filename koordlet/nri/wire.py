@@ -27,21 +27,21 @@ class ProtocolError(Exception):
     """The peer is not speaking NRI. The connection cannot go on."""
 
 
-class Channel(IntEnum):
+class MuxConnection(IntEnum):
     PLUGIN = 1  # the runtime calls us
     RUNTIME = 2  # we call the runtime
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
     REQUEST = 1
     RESPONSE = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    channel: Channel
+    channel: MuxConnection
     stream: int
-    kind: Kind
+    kind: MessageKind
     body: bytes
 
 
@@ -54,7 +54,7 @@ def encode(message: Message) -> bytes:
 class Decoder:
     def __init__(self) -> None:
         self._frames = bytearray()
-        self._channels = {channel.value: bytearray() for channel in Channel}
+        self._channels = {channel.value: bytearray() for channel in MuxConnection}
 
     def feed(self, data: bytes) -> list[Message]:
         """Take the next bytes from the socket; return the messages that they complete."""
@@ -67,10 +67,10 @@ class Decoder:
             if (payload := _take(self._frames, _FRAME.size, length)) is None:
                 break
             self._channels[channel] += payload
-            messages += self._complete_messages(Channel(channel))
+            messages += self._complete_messages(MuxConnection(channel))
         return messages
 
-    def _complete_messages(self, channel: Channel) -> list[Message]:
+    def _complete_messages(self, channel: MuxConnection) -> list[Message]:
         buffer = self._channels[channel]
         messages = []
         while len(buffer) >= _MESSAGE.size:
@@ -79,8 +79,11 @@ class Decoder:
                 raise ProtocolError(f"a message of {length} bytes is too large")
             if (body := _take(buffer, _MESSAGE.size, length)) is None:
                 break
-            if kind in (Kind.REQUEST, Kind.RESPONSE):  # NRI has no use for streamed data
-                messages.append(Message(channel, stream, Kind(kind), body))
+            if kind in (
+                MessageKind.REQUEST,
+                MessageKind.RESPONSE,
+            ):  # NRI has no use for streamed data
+                messages.append(Message(channel, stream, MessageKind(kind), body))
         return messages
 
 

@@ -6,21 +6,21 @@ Disks go by the names that were said. The writer finds their numbers.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from koordlet.api.classes import Qos
+from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.slo import EVERY_DISK, BlkioQos, Block, BlockType, IoConfig
-from koordlet.model.feature import Feature
-from koordlet.model.knob import IO_LIMITS, Keyed, Knob, knob_of
+from koordlet.model import controls
+from koordlet.model.controls import IO_LIMITS
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Setting, Wishes
+from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
-from koordlet.qos import suppression
-from koordlet.qos.tenant import Tenant, class_of, for_whole, is_trusted
+from koordlet.qos.feature import Feature, any_class
+from koordlet.qos.tenant import Tenant, class_of, for_whole, is_in_besteffort, is_trusted
 
 _LIMITS = {
-    Knob.READ_BPS: "read_bps",
-    Knob.WRITE_BPS: "write_bps",
-    Knob.READ_IOPS: "read_iops",
-    Knob.WRITE_IOPS: "write_iops",
+    controls.READ_BPS: "read_bps",
+    controls.WRITE_BPS: "write_bps",
+    controls.READ_IOPS: "read_iops",
+    controls.WRITE_IOPS: "write_iops",
 }
 # The kernel's bounds.
 _LEAST_LIMIT = 2
@@ -35,23 +35,22 @@ _MODEL = {
 }
 
 
-def decide(pod: Pod, node: NodeState) -> Wishes:
-    is_in_tier = suppression.is_in_tier(pod, node)
-    wishes = for_whole(pod, settings := settings_for(pod, node, is_in_tier=is_in_tier))
+def decide(pod: Pod, node: NodeState) -> DesiredSettings:
+    desired = for_whole(pod, settings := settings_for(pod, node))
     if node.host.cgroup_version == 1:  # whose limits do not reach down to children
-        settings = [*(decide_tier(node) if is_in_tier else ()), *settings]
-        limits = [one for one in settings if knob_of(one.knob) in IO_LIMITS]
+        settings = [*(_for_besteffort(node) if is_in_besteffort(pod, node) else ()), *settings]
+        limits = [one for one in settings if one.control.base in IO_LIMITS]
         for container_id in pod.containers if limits else ():
-            wishes.containers[container_id] = [*wishes.containers.get(container_id, ()), *limits]
-    return wishes
+            desired.containers[container_id] = [*desired.containers.get(container_id, ()), *limits]
+    return desired
 
 
-def settings_for(tenant: Tenant, node: NodeState, *, is_in_tier: bool = False) -> list[Setting]:
+def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
     """The besteffort directory has class BE's limits for all that is in it, except on volumes."""
     of_class = class_of(tenant, node).blkio_qos
-    own = tenant.asks.blkio or BlkioQos()
+    own = tenant.overrides.blkio or BlkioQos()
     blocks = _blocks(of_class) if of_class.enable else []
-    if is_in_tier and tenant.qos is Qos.BE:
+    if tenant.qos is Qos.BE and is_in_besteffort(tenant, node):
         blocks = [block for block in blocks if block.type is BlockType.POD_VOLUME]
     settings = [s for block in blocks for s in _settings(block, f"class {tenant.qos} has")]
     if own.enable is not False:
@@ -60,7 +59,7 @@ def settings_for(tenant: Tenant, node: NodeState, *, is_in_tier: bool = False) -
     return settings
 
 
-def decide_tier(node: NodeState) -> list[Setting]:
+def _for_besteffort(node: NodeState) -> list[Setting]:
     said = node.policy.slo.resource_qos_strategy.be_class.blkio_qos
     blocks = (one for one in _blocks(said) if one.type is not BlockType.POD_VOLUME)
     return [s for block in blocks if said.enable for s in _settings(block, "class BE has")]
@@ -83,12 +82,12 @@ def _disk(block: Block) -> str:
 
 def _settings(block: Block, whose: str) -> Iterator[Setting]:
     reason = f"{whose} blkioQOS on {block.name}"
-    for knob, name in _LIMITS.items():
+    for control, name in _LIMITS.items():
         if limit := getattr(block.io_cfg, name):
             limit = max(min(limit, _MOST_IOPS) if name.endswith("iops") else limit, _LEAST_LIMIT)
-            yield Setting(Keyed(knob, _disk(block)), limit, Feature.BLOCK_IO, reason)
+            yield Setting(control.with_key(_disk(block)), limit, FEATURE.name, reason)
     if weight := block.io_cfg.io_weight_percent:
-        yield Setting(Keyed(Knob.IO_WEIGHT, _disk(block)), weight, Feature.BLOCK_IO, reason)
+        yield Setting(controls.IO_WEIGHT.with_key(_disk(block)), weight, FEATURE.name, reason)
 
 
 def _cost(block: Block) -> Iterator[Setting]:
@@ -99,9 +98,9 @@ def _cost(block: Block) -> Iterator[Setting]:
         f" rlat={_or(said.read_latency, 3000)} wpct={_or(said.write_latency_percent, 95)}.00"
         f" wlat={_or(said.write_latency, 3000)}"
     )
-    yield Setting(Keyed(Knob.IO_COST_QOS, _disk(block)), qos, Feature.BLOCK_IO, reason)
+    yield Setting(controls.IO_COST_QOS.with_key(_disk(block)), qos, FEATURE.name, reason)
     model, lack = _model(said)
-    yield Setting(Keyed(Knob.IO_COST_MODEL, _disk(block)), model, Feature.BLOCK_IO, reason, lack)
+    yield Setting(controls.IO_COST_MODEL.with_key(_disk(block)), model, FEATURE.name, reason, lack)
 
 
 def _model(said: IoConfig) -> tuple[str, str]:
@@ -115,3 +114,18 @@ def _model(said: IoConfig) -> tuple[str, str]:
 
 def _or(said: int | None, default: int) -> int:
     return default if said is None else said
+
+
+def for_qos_cgroup(qos: KubeQos, node: NodeState) -> list[Setting]:
+    return _for_besteffort(node) if qos is KubeQos.BEST_EFFORT else []
+
+
+FEATURE = Feature(
+    name="BlkIOReconcile",
+    mechanisms=(controls.READ_BPS,),
+    precedence=100,
+    for_pod=decide,
+    for_application=settings_for,
+    for_qos_cgroup=for_qos_cgroup,
+    is_requested=any_class(lambda of_class: of_class.blkio_qos.enable),
+)

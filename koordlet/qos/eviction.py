@@ -9,9 +9,9 @@ from koordlet.api import keys
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.slo import CpuEvictPolicy
 from koordlet.model.capacity import capacity
-from koordlet.model.feature import Feature
 from koordlet.model.node import NodeState
 from koordlet.model.pod import CRITICAL_PRIORITY, Pod
+from koordlet.qos.protection import memory as memory_protection
 from koordlet.qos.protection import scope
 
 CPU = keys.CPU
@@ -21,7 +21,7 @@ _USUAL = {Priority.PROD: 9500, Priority.MID: 7500, Priority.BATCH: 5500, Priorit
 _SHORTEST_WINDOW_S = 2
 _DEFAULT_MARGIN_PERCENT = 2
 _IDLE = {CPU: 10, MEMORY: 4 << 20, IO: 0}  # a pod that uses no more is not the cause of pressure
-PROTECTION = Feature.MEMORY_PROTECTION.gate  # the only one that is on by default
+PROTECTION = memory_protection.FEATURE.name  # the only one that is on by default
 _ONLY_BE = ("BEMemoryEvict", "BECPUEvict", "PressureEvict", PROTECTION)  # others take the willing
 
 
@@ -83,7 +83,7 @@ def gates_for(pod: Pod, node: NodeState) -> list[str]:
 
 def protection_evicts(node: NodeState) -> bool:
     """A policy that evicts batch pods for memory has the say instead."""
-    is_on = scope.is_on(Feature.MEMORY_PROTECTION, node) and node.options.protection_evicts
+    is_on = scope.is_on(memory_protection.FEATURE, node) and node.options.protection_evicts
     return is_on and "BEMemoryEvict" not in gates_on(node)
 
 
@@ -96,7 +96,7 @@ def for_protection(
 
 
 def _may_evict(pod: Pod, gate: str, node: NodeState) -> bool:
-    allowed = pod.asks.eviction_gates
+    allowed = pod.overrides.eviction_gates
     said = node.policy.slo.thresholds
     if pod.qos is Qos.SYSTEM or pod.priority_value >= CRITICAL_PRIORITY:
         return False
@@ -108,7 +108,7 @@ def _may_evict(pod: Pod, gate: str, node: NodeState) -> bool:
         return pod.qos_label is Qos.BE
     most = said.evict_enabled_priority_threshold
     most = said.allocatable_evict_priority_threshold if "Allocatable" in gate else most
-    return pod.asks.is_evictable and most is not None and _priority(pod) <= most
+    return pod.overrides.is_evictable and most is not None and _priority(pod) <= most
 
 
 def _priority(pod: Pod) -> int:
@@ -118,7 +118,13 @@ def _priority(pod: Pod) -> int:
 def _in_order(pods: Iterable[tuple[Pod, float]]) -> list[tuple[Pod, float]]:
     def rank(one: tuple[Pod, float]) -> tuple[int, int, int, float, str]:
         pod, size = one
-        return pod.asks.eviction_priority, _priority(pod), pod.asks.sub_priority, -size, pod.uid
+        return (
+            pod.overrides.eviction_priority,
+            _priority(pod),
+            pod.overrides.sub_priority,
+            -size,
+            pod.uid,
+        )
 
     return sorted(pods, key=rank)
 

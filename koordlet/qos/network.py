@@ -1,21 +1,23 @@
 """Network QoS: a class for each tenant, and a pod's own limits."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from koordlet.api import keys
 from koordlet.api.bandwidth import Direction, NetClass, format_bits
 from koordlet.api.classes import Qos
 from koordlet.api.slo import NetPolicy
-from koordlet.model.applications import governed_applications
-from koordlet.model.feature import Feature
-from koordlet.model.knob import CLASS_IDS, Knob
+from koordlet.model import controls
+from koordlet.model.applications import Application
+from koordlet.model.controls import CLASS_IDS
 from koordlet.model.network import Member, Shaping
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Setting, Wishes
+from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod, Sandbox
+from koordlet.qos import applications
+from koordlet.qos.feature import Feature, Obstacle, Subjects
 from koordlet.qos.tenant import Tenant, for_whole
 
-LIMIT_KNOBS = {Direction.INGRESS: Knob.NET_INGRESS, Direction.EGRESS: Knob.NET_EGRESS}
+LIMIT_CONTROLS = {Direction.INGRESS: controls.NET_INGRESS, Direction.EGRESS: controls.NET_EGRESS}
 _CLASSES = {Qos.SYSTEM: NetClass.L0, Qos.BE: NetClass.L2}
 
 
@@ -25,53 +27,53 @@ def asks_for_terway(node: NodeState) -> bool:
 
 def feature_on(node: NodeState) -> Feature:
     is_terways = asks_for_terway(node) and node.host.has_terway
-    return Feature.TERWAY if is_terways else Feature.NETWORK
+    return TERWAY if is_terways else TC
 
 
 def has_classes(node: NodeState) -> bool:
     return node.policy.slo.resource_qos_strategy.shapes_network
 
 
-def decide(pod: Pod, node: NodeState) -> Wishes:
+def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     settings = class_settings(pod, node)
     feature = feature_on(node)
-    if not (settings or pod.asks.network):
-        return Wishes()
+    if not (settings or pod.overrides.network):
+        return DesiredSettings()
     is_on_hosts = pod.running and _sandbox(pod) is None
     lack = "it is on the host's network, and has no interface of its own"
-    lack *= is_on_hosts and feature is Feature.NETWORK
+    lack *= is_on_hosts and feature is TC
     for direction, bits in own_limits(pod).items():
         reason = f"it asks for an {direction} limit"
-        settings.append(Setting(LIMIT_KNOBS[direction], format_bits(bits), feature, reason, lack))
-    wishes = for_whole(pod, settings)
+        settings.append(
+            Setting(LIMIT_CONTROLS[direction], format_bits(bits), feature.name, reason, lack)
+        )
+    desired = for_whole(pod, settings)
     if lack and own_limits(pod):
-        wishes.warnings.append(f"annotation {keys.NETWORK_QOS}: ignored, because {lack}")
+        desired.warnings.append(f"annotation {keys.NETWORK_QOS}: ignored, because {lack}")
     for container_id in pod.containers if is_on_hosts else ():
         for setting in class_id(pod, node):
-            wishes.add(container_id, setting)
-    return wishes
+            desired.add(container_id, setting)
+    return desired
 
 
 def class_settings(tenant: Tenant, node: NodeState) -> list[Setting]:
-    if not has_classes(node) or (
-        feature_on(node) is Feature.TERWAY and not isinstance(tenant, Pod)
-    ):
+    if not has_classes(node) or (feature_on(node) is TERWAY and not isinstance(tenant, Pod)):
         return []
     own = _class_of(tenant)
     strategy = node.policy.slo.resource_qos_strategy
     asked = ((way, strategy.network_classes(way)[own]) for way in Direction)
     bands = (f"{way} {one.request or 0} to {one.limit or '100%'}" for way, one in asked)
     reason = f"class {tenant.qos} is {own}" + f": {', '.join(bands)}" * (own is not NetClass.L0)
-    return [Setting(Knob.NET_CLASS, own.value, feature_on(node), reason)]
+    return [Setting(controls.NET_CLASS, own.value, feature_on(node).name, reason)]
 
 
 def class_id(tenant: Tenant, node: NodeState) -> list[Setting]:
     """Only a host with no unified hierarchy needs net_cls to tell whose a socket is."""
-    is_ours = has_classes(node) and feature_on(node) is Feature.NETWORK
+    is_ours = has_classes(node) and feature_on(node) is TC
     if not is_ours or node.host.has_unified or (own := _class_of(tenant)) is NetClass.L0:
         return []
     reason = f"its sockets are on the host's network, and in {own}"
-    return [Setting(Knob.NET_CLASS_ID, CLASS_IDS[own], Feature.NETWORK, reason)]
+    return [Setting(controls.NET_CLASS_ID, CLASS_IDS[own], TC.name, reason)]
 
 
 def wanted(
@@ -80,16 +82,16 @@ def wanted(
     """`member_of` is `as_member`, from a caller that remembers its results."""
     feature = feature_on(node)
     slo = node.policy.slo
-    if not node.options.gates.allow(feature):
+    if not feature.is_allowed(node):
         return Shaping()
-    is_for_all = has_classes(node) or feature is Feature.TERWAY
-    members = [(member_of or as_member)(pod) for pod in pods if is_for_all or pod.asks.network]
-    if has_classes(node) and node.options.gates.allow(Feature.APPLICATIONS):
-        hosted = governed_applications(node) if feature is Feature.NETWORK else ()
+    is_for_all = has_classes(node) or feature is TERWAY
+    members = [(member_of or as_member)(pod) for pod in pods if is_for_all or pod.overrides.network]
+    if has_classes(node) and feature is TC:
+        hosted = applications.managed(node)
         members += (Member(a.title, a.title, (a.cgroup,), _class_of(a)) for a in hosted)
     classes = {way: slo.resource_qos_strategy.network_classes(way) for way in Direction}
     total = node.policy.annotated_bandwidth or slo.system_strategy.total_network_bandwidth or 0
-    by_terway = feature is Feature.TERWAY
+    by_terway = feature is TERWAY
     return Shaping(classes if has_classes(node) else {}, total, tuple(members), by_terway)
 
 
@@ -102,7 +104,7 @@ def _sandbox(pod: Pod) -> Sandbox | None:
 
 
 def own_limits(pod: Pod) -> dict[Direction, int]:
-    own = pod.asks.network
+    own = pod.overrides.network
     said = zip(Direction, (own.ingress_limit, own.egress_limit), strict=True) if own else ()
     return {direction: bits for direction, bits in said if bits}
 
@@ -113,3 +115,39 @@ def as_member(pod: Pod) -> Member:
     cgroups = (pod.cgroup,) if pod.cgroup else tuple(filter(None, parts))
     place = (own.id, own.pid) if (own := _sandbox(pod)) else ("", 0)
     return Member(pod.uid, pod.title, cgroups, _class_of(pod), *place, own_limits(pod))
+
+
+def for_application(application: Application, node: NodeState) -> list[Setting]:
+    return [*class_settings(application, node), *class_id(application, node)]
+
+
+def _terway_unavailable(node: NodeState) -> Obstacle | None:
+    remedy = "install Terway QoS, or set --terway-dir"
+    return (
+        None if node.host.has_terway else Obstacle("Terway's directory is not on this host", remedy)
+    )
+
+
+def _terway_warnings(node: NodeState) -> Iterator[str]:
+    if asks_for_terway(node) and not node.host.has_terway:
+        yield "netQOSPolicy is terway-qos, but Terway is not here, so koordlet shapes the traffic"
+
+
+# One policy serves both features, because they are two ways to enforce the same classes.
+TC: Feature = Feature(
+    name="TCNetworkQoS",
+    mechanisms=("tc", "nftables"),
+    precedence=110,
+    for_pod=decide,
+    for_application=for_application,
+    is_requested=lambda node: has_classes(node) and feature_on(node) is TC,
+)
+TERWAY: Feature = Feature(
+    name="TerwayQoS",
+    mechanisms=("files",),
+    precedence=111,
+    subjects=Subjects.PODS,
+    is_requested=lambda node: feature_on(node) is TERWAY,
+    warnings=_terway_warnings,
+    unavailable=_terway_unavailable,
+)

@@ -13,20 +13,20 @@ from dataclasses import dataclass
 
 from koordlet.api import keys
 from koordlet.api.quantity import format_bytes
-from koordlet.model.feature import Feature
-from koordlet.model.knob import (
+from koordlet.model import controls
+from koordlet.model.controls import (
     MAX_BYTES,
     MIN_SHARES,
     PERIOD_US,
-    Knob,
     Values,
     amount,
     quota_for,
     shares_for,
 )
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Setting, Wishes
+from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Container, ContainerSpec, Pod, pod_total
+from koordlet.qos.feature import Feature, Subjects
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +37,13 @@ class _Resource:
     def limit_in(self, by_kubelet: Values) -> int:
         """In millicores or bytes, or 0 for none."""
         if self.plain == keys.CPU:
-            return math.ceil(amount(by_kubelet, Knob.CPU_QUOTA) * 1000 / PERIOD_US)
-        return amount(by_kubelet, Knob.MEMORY_LIMIT)
+            return math.ceil(amount(by_kubelet, controls.CPU_QUOTA) * 1000 / PERIOD_US)
+        return amount(by_kubelet, controls.MEMORY_LIMIT)
 
 
 @dataclass(frozen=True, slots=True)
 class _Tier:
-    feature: Feature
+    feature: str
     cpu: _Resource
     memory: _Resource
 
@@ -52,30 +52,30 @@ class _Tier:
 
 
 _BATCH = _Tier(
-    Feature.BATCH_RESOURCE,
+    "BatchResource",
     _Resource(keys.BATCH_CPU, keys.CPU),
     _Resource(keys.BATCH_MEMORY, keys.MEMORY),
 )
 _MID = _Tier(
-    Feature.MID_RESOURCE, _Resource(keys.MID_CPU, keys.CPU), _Resource(keys.MID_MEMORY, keys.MEMORY)
+    "MidResource", _Resource(keys.MID_CPU, keys.CPU), _Resource(keys.MID_MEMORY, keys.MEMORY)
 )
 
 
-def decide(pod: Pod, node: NodeState) -> Wishes:
-    wishes = Wishes()
+def decide(pod: Pod, node: NodeState) -> DesiredSettings:
+    desired = DesiredSettings()
     tiers = [tier for tier in (_BATCH, _MID) if any(map(tier.is_used_by, pod.specs))]
     if not tiers:
-        return wishes
+        return desired
     if len(tiers) > 1:
-        wishes.warnings.append("the pod asks for both batch and mid resources; mid is ignored")
+        desired.warnings.append("the pod asks for both batch and mid resources; mid is ignored")
 
     tier = tiers[0]
     specs = {spec.name: spec for spec in pod.specs}
     for container in pod.containers.values():
         if spec := specs.get(container.name):
-            wishes.containers[container.id] = _for_container(spec, container, tier)
-    wishes.pod = _for_pod(pod, tier)
-    return wishes
+            desired.containers[container.id] = _for_container(spec, container, tier)
+    desired.pod = _for_pod(pod, tier)
+    return desired
 
 
 def _for_container(spec: ContainerSpec, container: Container, tier: _Tier) -> list[Setting]:
@@ -92,7 +92,7 @@ def _for_container(spec: ContainerSpec, container: Container, tier: _Tier) -> li
 def _for_pod(pod: Pod, tier: _Tier) -> list[Setting]:
     request = pod_total(pod.specs, lambda spec: spec.requests.get(tier.cpu.name, 0))
     cpu_limit = _pods_limit(pod, tier.cpu)
-    if amount(pod.requested, Knob.CPU_SHARES) > MIN_SHARES:
+    if amount(pod.requested, controls.CPU_SHARES) > MIN_SHARES:
         # Some container asks for plain CPU, so the pod's CPU stays as the kubelet set it. That
         # container may have a limit too, and on cgroup v1 could not start under a smaller one.
         request = cpu_limit = 0
@@ -146,11 +146,28 @@ def _settings(
     settings = []
     if request_millis:
         reason = f"{whose} {cpu} request is {request_millis}m"
-        settings.append(Setting(Knob.CPU_SHARES, shares_for(request_millis), tier.feature, reason))
+        settings.append(
+            Setting(controls.CPU_SHARES, shares_for(request_millis), tier.feature, reason)
+        )
     if limit_millis:
         reason = f"{whose} {cpu} limit is {limit_millis}m"
-        settings.append(Setting(Knob.CPU_QUOTA, quota_for(limit_millis), tier.feature, reason))
+        settings.append(Setting(controls.CPU_QUOTA, quota_for(limit_millis), tier.feature, reason))
     if 0 < limit_bytes <= MAX_BYTES:
         reason = f"{whose} {memory} limit is {format_bytes(limit_bytes)}"
-        settings.append(Setting(Knob.MEMORY_LIMIT, limit_bytes, tier.feature, reason))
+        settings.append(Setting(controls.MEMORY_LIMIT, limit_bytes, tier.feature, reason))
     return settings
+
+
+_LIMITS = controls.CPU_SHARES, controls.CPU_QUOTA, controls.MEMORY_LIMIT
+# One policy serves both features, because a pod that asks for both gets only Batch.
+BATCH = Feature(
+    name=_BATCH.feature, mechanisms=_LIMITS, precedence=10, subjects=Subjects.PODS, for_pod=decide
+)
+MID = Feature(
+    name=_MID.feature,
+    gates=(_BATCH.feature, _MID.feature),
+    mechanisms=_LIMITS,
+    precedence=11,
+    subjects=Subjects.PODS,
+)
+FEATURE_NAMES = BATCH.name, MID.name

@@ -1,24 +1,14 @@
 """What pods and host applications have in common."""
 
-from typing import Protocol
-
-from koordlet.api.asks import Asks
-from koordlet.api.classes import Qos
+from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.slo import ClassQos, CpuQos
+from koordlet.model import layout
+from koordlet.model.applications import Application
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Setting, Wishes
+from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
 
-
-class Tenant(Protocol):
-    @property
-    def title(self) -> str: ...
-
-    @property
-    def qos(self) -> Qos: ...
-
-    @property
-    def asks(self) -> Asks: ...
+Tenant = Pod | Application
 
 
 def is_trusted(tenant: Tenant, node: NodeState) -> bool:
@@ -46,8 +36,32 @@ def cpu_class_of(tenant: Tenant, node: NodeState) -> CpuQos:
     return own
 
 
-def for_whole(pod: Pod, settings: list[Setting]) -> Wishes:
+def for_whole(pod: Pod, settings: list[Setting]) -> DesiredSettings:
     """On the pod's cgroup, or on each container's if it has none."""
     if pod.cgroup or not settings:
-        return Wishes(pod=settings)
-    return Wishes(containers={id_: list(settings) for id_ in pod.containers})
+        return DesiredSettings(pod=settings)
+    return DesiredSettings(containers={id_: list(settings) for id_ in pod.containers})
+
+
+def besteffort_cgroup(node: NodeState) -> str | None:
+    """Return the kubelet's cgroup for BestEffort pods, if the node has one."""
+    return node.host.kubepods.qos_cgroup(KubeQos.BEST_EFFORT) if node.host.kubepods else None
+
+
+def is_in_besteffort(tenant: Tenant, node: NodeState) -> bool:
+    if isinstance(tenant, Application):
+        besteffort = besteffort_cgroup(node)
+        return besteffort is not None and layout.is_within(tenant.cgroup, besteffort)
+    is_under_the_kubelet = tenant.kubepods is not None and tenant.kubepods == node.host.kubepods
+    return is_under_the_kubelet and tenant.kube_qos is KubeQos.BEST_EFFORT
+
+
+def has_cpu_qos(node: NodeState) -> bool:
+    return any(
+        of_class.cpu_qos.enable for of_class in node.policy.slo.resource_qos_strategy.classes
+    )
+
+
+def unique_name(tenant: Tenant) -> str:
+    """Return a name that no other pod or host application on the node has."""
+    return tenant.uid if isinstance(tenant, Pod) else f"host-{tenant.spec.name}"

@@ -1,73 +1,85 @@
-"""The engine's side of a hooked call, for our proxy and for koord-runtime-proxy alike."""
+"""What our proxy and the hook server share: turning a CRI call into the node's hooks."""
 
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from koordlet.api.errors import RefusedError
-from koordlet.engine.arrivals import Arrivals
-from koordlet.engine.engine import Creation, Engine
-from koordlet.model.knob import Values
-from koordlet.model.pod import Container, Outfit, Pod
+from koordlet.model.controls import Values
+from koordlet.model.pod import Container, CreationSpec, Pod
+from koordlet.node.hooks.hooks import Creation, RuntimeHooks
+from koordlet.node.state.events import ContainerStopped
 from koordlet.runtimeproxy import convert
-from koordlet.runtimeproxy import cri_pb2 as cri
-from koordlet.runtimeproxy.follower import Follower
+from koordlet.runtimeproxy.expected_pods import ExpectedPods
+from koordlet.runtimeproxy.poller import CriPoller
+from koordlet.runtimeproxy.protocols import cri_pb2 as cri
 
 _LONGEST_SANDBOX_START_S = 240  # the kubelet's own limit
 
 
 class Adjuster:
     def __init__(
-        self, engine: Engine, follower: Follower, arrivals: Arrivals, *, fails_closed: bool
+        self,
+        hooks: RuntimeHooks,
+        poller: CriPoller,
+        expected_pods: ExpectedPods,
+        *,
+        fails_closed: bool,
     ) -> None:
-        self.engine = engine
-        self.follower = follower
-        self.arrivals = arrivals
+        self.hooks = hooks
+        self.poller = poller
+        self.expected_pods = expected_pods
         self._fails_closed = fails_closed
 
     def on_fault(self, event: str) -> None:
-        self.engine.metrics.hook_faults.labels(event).inc()
+        self.hooks.record_fault(event)
         if self._fails_closed:
             raise RefusedError("internal fault, and --runtime-hooks-failure-policy is Fail")
 
     async def expect(self, config: cri.PodConfig) -> None:
         """Also beside NRI, which hears of a sandbox only after CNI has run."""
-        await self.follower.take_charge()
-        if config.metadata.uid and self.engine.link.channel:
+        await self.poller.take_charge()
+        if config.metadata.uid and self.hooks.state.runtime.channel:
             with self._timed("RunPodSandbox"):
-                await self.engine.ask_about(pod := convert.to_pod("", config))
+                await self.hooks.fetch_api_pod(pod := convert.to_pod("", config))
                 end_s = time.monotonic() + _LONGEST_SANDBOX_START_S
-                self.arrivals.expect(pod, lambda: time.monotonic() < end_s)
+                self.expected_pods.expect(pod, lambda: time.monotonic() < end_s)
 
     @asynccontextmanager
     async def creating(
-        self, pod: Pod, sandbox_id: str, name: str, resources: cri.Resources, outfit: Outfit
+        self,
+        pod: Pod,
+        sandbox_id: str,
+        name: str,
+        resources: cri.Resources,
+        creation_spec: CreationSpec,
     ) -> AsyncIterator[tuple[Container, Creation]]:
         """Its values go into `resources`. Meanwhile a stand-in keeps room for it in its pod."""
-        engine = self.engine
-        new = convert.new_container(pod, engine.link.name, name, resources, outfit)
+        new = convert.new_container(
+            pod, self.hooks.state.runtime.name, name, resources, creation_spec
+        )
         try:
             with self._timed("CreateContainer"):
-                creation = await engine.create_container(pod, sandbox_id, new)
+                creation = await self.hooks.create_container(pod, sandbox_id, new)
                 convert.put_values(resources, creation.values, new.period_us)
             yield new, creation
         finally:
-            if now := engine.pods.get(pod.uid):
-                engine.container_stopped(now, new.id)
+            if now := self.hooks.state.pods.get(pod.uid):
+                self.hooks.notify(ContainerStopped(now.uid, new.id))
 
     async def update(
         self, pod: Pod, old: Container, asked: Values, resources: cri.Resources
     ) -> bool:
         """Our values go into `resources`. Returns whether there were any."""
         with self._timed("UpdateContainer"):
-            values = await self.engine.update_container(pod, old, asked)
+            values = await self.hooks.update_container(pod, old, asked)
             convert.put_values(resources, values, convert.period_of(resources, old.period_us))
         return bool(values)
 
     async def settle(self, container_id: str) -> None:
         """Before its start, to make room in its pod; after, for what no spec can say."""
-        if await self.follower.take_charge():
-            await self.follower.look_at_container(container_id, waits=True)
+        if await self.poller.take_charge():
+            await self.poller.look_at_container(container_id, waits=True)
 
     @contextmanager
     def _timed(self, event: str) -> Iterator[None]:
@@ -77,4 +89,4 @@ class Adjuster:
             yield
             succeeded = True
         finally:
-            self.engine.metrics.note_hook(event, time.perf_counter() - started, succeeded)
+            self.hooks.record_call(event, time.perf_counter() - started, succeeded)

@@ -6,17 +6,21 @@ from dataclasses import replace
 from uuid import uuid4
 
 from koordlet.api.cpuset import CpuSet
-from koordlet.engine import intake
-from koordlet.model import layout
-from koordlet.model.knob import PERIOD_US, Knob, Values, quota_in_period
-from koordlet.model.pod import Container, Outfit, Pod, Sandbox
-from koordlet.runtimeproxy import cri_pb2 as cri
+from koordlet.model import controls, layout
+from koordlet.model.controls import PERIOD_US, Values, quota_in_period
+from koordlet.model.pod import Container, CreationSpec, Pod, Sandbox
+from koordlet.node.hooks import intake
 from koordlet.runtimeproxy import oci
+from koordlet.runtimeproxy.protocols import cri_pb2 as cri
 
 READY = 0  # a sandbox's state
 RUNNING = 1  # a container's state
 ALIVE = 0, RUNNING  # it is created, or running
-_NUMBERS = {Knob.CPU_SHARES: "shares", Knob.CPU_QUOTA: "quota", Knob.MEMORY_LIMIT: "memory"}
+_NUMBERS = {
+    controls.CPU_SHARES: "shares",
+    controls.CPU_QUOTA: "quota",
+    controls.MEMORY_LIMIT: "memory",
+}
 
 
 def to_values(resources: cri.Resources, period_us: int = PERIOD_US) -> Values:
@@ -31,16 +35,18 @@ def period_of(resources: cri.Resources, default: int = PERIOD_US) -> int:
 
 
 def put_values(resources: cri.Resources, values: Values, period_us: int) -> None:
-    for knob, value in values.items():
+    for control, value in values.items():
         if isinstance(value, CpuSet):
-            setattr(resources, "cpus" if knob is Knob.CPUSET_CPUS else "mems", str(value))
+            setattr(resources, "cpus" if control is controls.CPUSET_CPUS else "mems", str(value))
         else:
             assert isinstance(value, int)
-            is_quota = knob is Knob.CPU_QUOTA
+            is_quota = control is controls.CPU_QUOTA
             setattr(
-                resources, _NUMBERS[knob], quota_in_period(value, period_us) if is_quota else value
+                resources,
+                _NUMBERS[control],
+                quota_in_period(value, period_us) if is_quota else value,
             )
-    if Knob.MEMORY_LIMIT in values:  # as a runtime does for NRI
+    if controls.MEMORY_LIMIT in values:  # as a runtime does for NRI
         resources.memory_and_swap = resources.memory
 
 
@@ -55,10 +61,10 @@ def to_pod(sandbox_id: str, config: cri.PodConfig) -> Pod:
     return intake.pod_of(sandbox_id, identity, *notes, linux.cgroup_parent, totals, overhead)
 
 
-def config_of(found: cri.SandboxStatus, info: oci.Info) -> cri.PodConfig:
+def config_of(found: cri.SandboxStatus, info: oci.VerboseInfo) -> cri.PodConfig:
     """What a sandbox was made from, as far as the runtime remembers."""
     status = found.status
-    spec = info.runtime_spec or oci.Spec()
+    spec = info.runtime_spec or oci.OciSpec()
     config = cri.PodConfig(
         metadata=status.metadata, labels=status.labels, annotations=status.annotations
     )
@@ -85,14 +91,14 @@ def _to_resources(said: oci.CriResources) -> cri.Resources:
 def found_pod(sandbox_id: str, found: cri.SandboxStatus) -> Pod:
     info = oci.info_of(found.info)
     pod = to_pod(sandbox_id, config_of(found, info))
-    spec = info.runtime_spec or oci.Spec()
+    spec = info.runtime_spec or oci.OciSpec()
     cgroup = intake.sandbox_cgroup(spec.cgroup, info.pid, pod)
     own = Sandbox(sandbox_id, cgroup, found.status.state == READY, spec.has_network, info.pid)
     return replace(pod, sandboxes={sandbox_id: own}, runtime_handler=found.status.runtime_handler)
 
 
 def found_container(
-    own_id: str, found: cri.ContainerStatus, spec: oci.Spec, pods_notes: Mapping[str, str]
+    own_id: str, found: cri.ContainerStatus, spec: oci.OciSpec, pods_notes: Mapping[str, str]
 ) -> Container:
     """Our stamps are in its spec if NRI took them there, and in its status if a proxy did."""
     notes = {**spec.annotations, **found.status.annotations}
@@ -100,17 +106,17 @@ def found_container(
 
 
 def new_container(
-    pod: Pod, runtime: str, name: str, resources: cri.Resources, outfit: Outfit
+    pod: Pod, runtime: str, name: str, resources: cri.Resources, creation_spec: CreationSpec
 ) -> Container:
     """The runtime has not yet given it an id, so it has a made-up one, and a cgroup to match."""
     own_id = f"new-{uuid4().hex}"
     values = to_values(resources)
     cgroup = layout.conventional_child(pod.parent or "", runtime, own_id)
-    return Container(own_id, name, cgroup, values, values, period_of(resources), outfit)
+    return Container(own_id, name, cgroup, values, values, period_of(resources), creation_spec)
 
 
-def outfit_of(config: cri.ContainerConfig, images_env: Iterable[str]) -> Outfit:
-    return intake.outfit_of(
+def creation_spec_of(config: cri.ContainerConfig, images_env: Iterable[str]) -> CreationSpec:
+    return intake.creation_spec_of(
         (*images_env, *(f"{key}={text}" for key, text in env_of(config).items())),
         (device.path for device in config.devices),
         {mount.destination: mount.source for mount in config.mounts},

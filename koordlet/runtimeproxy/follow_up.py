@@ -5,57 +5,50 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from koordlet.api.devices import DeviceType
-from koordlet.engine.engine import Engine
-from koordlet.engine.link import Channel
-from koordlet.runtimeproxy.client import UnreachableError
+from koordlet.node.hooks.hooks import RuntimeHooks
+from koordlet.node.state.events import ContainerdConfigRead, SandboxStatesRead
+from koordlet.node.state.runtime import RuntimeChannel
+from koordlet.runtimeproxy.cri_client import CriClient
+from koordlet.runtimeproxy.runtime_socket import UnreachableError
 
 if TYPE_CHECKING:
-    from koordlet.runtimeproxy.calls import Calls
+    pass
 
 log = logging.getLogger(__name__)
 
 
-def is_due(engine: Engine) -> bool:
-    return _lacks_config(engine) or bool(engine.link.sandboxes_in_doubt)
+def is_due(hooks: RuntimeHooks) -> bool:
+    return _lacks_config(hooks) or bool(hooks.state.runtime.sandboxes_in_doubt)
 
 
-async def ask(engine: Engine, socket: Path) -> None:
+async def ask(hooks: RuntimeHooks, socket: Path) -> None:
     """What gets no answer stays due."""
-    from koordlet.runtimeproxy.calls import Calls  # 10 MiB of gRPC
+    from koordlet.runtimeproxy.cri_client import CriClient  # 10 MiB of gRPC
 
-    calls = Calls([socket])
+    calls = CriClient([socket])
     try:
-        await learn_config(engine, calls)
-        await _settle_doubts(engine, calls)
+        await learn_config(hooks, calls)
+        if hooks.state.runtime.sandboxes_in_doubt:
+            hooks.notify(SandboxStatesRead(await calls.stopped_sandboxes()))
     except UnreachableError as error:
         log.debug("%s", error)
     finally:
         await calls.channel.close()
 
 
-async def learn_config(engine: Engine, calls: "Calls") -> None:
+async def learn_config(hooks: RuntimeHooks, calls: "CriClient") -> None:
     """On a GPU node, read containerd's configuration unless it is already known."""
-    if not _lacks_config(engine):
+    if not _lacks_config(hooks):
         return
     try:
-        engine.learn_config(await calls.containerd_config())
+        hooks.notify(ContainerdConfigRead(await calls.containerd_config()))
     except UnreachableError as error:
         log.debug("%s", error)
 
 
-def _lacks_config(engine: Engine) -> bool:
+def _lacks_config(hooks: RuntimeHooks) -> bool:
     """containerd's configuration decides how a GPU's driver gets into a container."""
-    is_hooked = engine.link.channel in (Channel.NRI, Channel.PROXY)
-    is_containerd = is_hooked and engine.runtime_name == "containerd"
-    has_gpus = bool(engine.node.inventory.by_type[DeviceType.GPU])
-    return is_containerd and has_gpus and engine.link.config is None
-
-
-async def _settle_doubts(engine: Engine, calls: "Calls") -> None:
-    if not (in_doubt := engine.link.sandboxes_in_doubt):
-        return
-    stopped = await calls.stopped_sandboxes()
-    for sandbox_id in in_doubt & stopped:
-        if pod := engine.pods.by_sandbox(sandbox_id):
-            engine.sandbox_stopped(pod, sandbox_id)
-    in_doubt.clear()
+    is_hooked = hooks.state.runtime.channel in (RuntimeChannel.NRI, RuntimeChannel.PROXY)
+    is_containerd = is_hooked and hooks.state.runtime.name.lower() == "containerd"
+    has_gpus = bool(hooks.state.node.inventory.by_type[DeviceType.GPU])
+    return is_containerd and has_gpus and hooks.state.runtime.config is None

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from koordlet.engine import intake
-from koordlet.engine.link import ContainerdConfig
 from koordlet.model import layout
-from koordlet.model.knob import PERIOD_US
+from koordlet.model.controls import PERIOD_US
 from koordlet.model.pod import Container
+from koordlet.node.hooks import intake
+from koordlet.node.state.runtime import ContainerdConfig
 
 # Where CRI-O keeps what the kubelet said of a pod. Older versions use the second key of each pair.
 _CRIO_RESOURCES = ("pod-linux-resources.crio.io", "io.kubernetes.cri-o.PodLinuxResources")
@@ -66,7 +66,7 @@ class _Process(_Camel, frozen=True):
     oom_score_adj: int | None = None
 
 
-class Spec(_Camel, frozen=True):
+class OciSpec(_Camel, frozen=True):
     process: _Process = _Process()
     mounts: tuple[_Entry, ...] = ()
     annotations: dict[str, str] = {}
@@ -106,22 +106,22 @@ class _Image(_Camel, frozen=True):
     config: _ImageConfig = _ImageConfig()
 
 
-class Info(_Camel, frozen=True):
+class VerboseInfo(_Camel, frozen=True):
     """A verbose status, of a sandbox, a container or an image."""
 
     pid: int = 0
     sandbox_id: str = field(default="", name="sandboxID")
-    runtime_spec: Spec | None = None
+    runtime_spec: OciSpec | None = None
     config: _CriConfig | None = None  # only containerd has it
     image_spec: _Image = _Image()
 
 
-def info_of(verbose: Mapping[str, str]) -> Info:
+def info_of(verbose: Mapping[str, str]) -> VerboseInfo:
     """CRI promises nothing about it, so one that we cannot read is empty."""
     try:
-        return msgspec.json.decode(verbose.get("info", "{}"), type=Info)
+        return msgspec.json.decode(verbose.get("info", "{}"), type=VerboseInfo)
     except msgspec.DecodeError:
-        return Info()
+        return VerboseInfo()
 
 
 class _Handler(_Camel, frozen=True):
@@ -147,11 +147,11 @@ def config_of(verbose: Mapping[str, str]) -> ContainerdConfig:
     return ContainerdConfig(config.enable_cdi is not False, is_nvidia)
 
 
-def pod_resources(info: Info) -> tuple[CriResources, CriResources]:
+def pod_resources(info: VerboseInfo) -> tuple[CriResources, CriResources]:
     """A sandbox's totals and its overhead, as the kubelet gave them to the runtime."""
     if info.config:
         return info.config.linux.resources, info.config.linux.overhead
-    annotations = (info.runtime_spec or Spec()).annotations
+    annotations = (info.runtime_spec or OciSpec()).annotations
     return _annotated(annotations, _CRIO_RESOURCES), _annotated(annotations, _CRIO_OVERHEAD)
 
 
@@ -164,14 +164,14 @@ def _annotated(annotations: Mapping[str, str], keys: tuple[str, ...]) -> CriReso
 
 
 def to_container(
-    own_id: str, name: str, spec: Spec, notes: Mapping[str, str], pods_notes: Mapping[str, str]
+    own_id: str, name: str, spec: OciSpec, notes: Mapping[str, str], pods_notes: Mapping[str, str]
 ) -> Container:
     resources = spec.linux.resources
     cpu = resources.cpu
     period_us = resources.cpu.period or PERIOD_US
     memory = resources.memory.limit
     values = intake.values_of(cpu.shares, cpu.quota, period_us, memory, cpu.cpus, cpu.mems)
-    outfit = intake.outfit_of(
+    creation_spec = intake.creation_spec_of(
         spec.process.env,
         (device.path for device in spec.linux.devices),
         {mount.destination: mount.source for mount in spec.mounts},
@@ -182,4 +182,4 @@ def to_container(
             r.allow and r.type in ("", "a") and r.major is None for r in resources.devices
         ),
     )
-    return Container(own_id, name, spec.cgroup, values, values, period_us, outfit)
+    return Container(own_id, name, spec.cgroup, values, values, period_us, creation_spec)

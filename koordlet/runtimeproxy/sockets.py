@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 
 from koordlet.api.errors import RefusedError
-from koordlet.runtimeproxy.client import socket_problem
+from koordlet.runtimeproxy.runtime_socket import socket_problem
 
 _GRACE_S = 5  # for calls that are under way when we stop
 # The two ends have their own limits.

@@ -22,9 +22,9 @@ _UNCHANGED = "its allocation has not followed its change"
 
 def admit(pod: Pod, node: NodeState) -> Allocation | None:
     """None if the pod needs nothing. Raises RefusedError if it cannot have what it needs."""
-    if (earlier := pod.placing.as_written_back) and not node.options.local_allocation:
-        pod = dataclasses.replace(pod, placing=earlier)  # the scheduler now counts on these
-    if pod.placing.has_results:
+    if (earlier := pod.placement.as_written_back) and not node.options.local_allocation:
+        pod = dataclasses.replace(pod, placement=earlier)  # the scheduler now counts on these
+    if pod.placement.has_results:
         wants = device_wants(pod, node)
         _check_isolation(pod, wants, node)
         if objections := _objections(pod, wants, node):
@@ -48,7 +48,7 @@ def adopt(pod: Pod, node: NodeState, *, has_devices: bool = True) -> Allocation 
 
     Devices that it names wrongly and does not yet have are not given to it, though.
     """
-    if not pod.placing.has_results:
+    if not pod.placement.has_results:
         return admit(pod, node)
     try:
         wants = device_wants(pod, node)
@@ -122,7 +122,7 @@ def _on_cpus(allocation: Allocation, cpus: CpuSet, reason: str, node: NodeState)
 
 
 def _blank(pod: Pod) -> Allocation:
-    is_isolated = bool(pod.placing.isolation)
+    is_isolated = bool(pod.placement.isolation)
     return Allocation(pod.title, exclusive=pod.qos is Qos.LSE, is_isolated=is_isolated)
 
 
@@ -134,7 +134,7 @@ def _as_annotated(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> Allocat
         _blank(pod),
         local=False,
         cpus=results.named_cpus(pod, node),
-        repels=pod.placing.cpus.preferred_cpu_exclusive_policy,
+        repels=pod.placement.cpus.preferred_cpu_exclusive_policy,
         numa=results.named_shares(pod),
         devices=grants,
         reason="pinned by resource-status",
@@ -155,5 +155,5 @@ def _objections(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> dict[str,
 
 def _check_isolation(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> None:
     problem = node.inventory.isolation.problem
-    if pod.placing.isolation and problem and any(want.is_share for want in wants):
-        raise RefusedError(f"the pod asks for {pod.placing.isolation} isolation, but {problem}")
+    if pod.placement.isolation and problem and any(want.is_share for want in wants):
+        raise RefusedError(f"the pod asks for {pod.placement.isolation} isolation, but {problem}")

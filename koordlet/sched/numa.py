@@ -46,7 +46,7 @@ class Aligner:
         self._cpus = cpus
         self._devices = devices
         self._strategy = strategy
-        self._budget = search.Budget()
+        self._budget = search.SearchBudget()
         zones = free.zones.values()
         # Memory cannot be aligned on a machine that does not say how much each node has.
         knows_memory = any(keys.MEMORY in zone.capacity for zone in zones)

@@ -15,10 +15,11 @@ from koordlet.api.placement import (
     NumaPolicy,
     Strictness,
 )
-from koordlet.model.feature import Feature
-from koordlet.model.knob import Knob
+from koordlet.model import controls
 from koordlet.model.node import Mode, NodeState
-from koordlet.model.pod import Pod, Role
+from koordlet.model.pod import ContainerRole, Pod
+from koordlet.qos.cpu import cpusets
+from koordlet.qos.devices import injection
 from koordlet.sched.inventory import nodes_of_foreign_devices
 from koordlet.sched.wants import InvalidRequestError, Want, describe, want_of
 
@@ -26,7 +27,7 @@ _NODE_BINDS = {
     NodeBindPolicy.FULL_CORES: BindPolicy.FULL_CORES,
     NodeBindPolicy.SPREAD: BindPolicy.SPREAD,
 }
-_FEATURES = {DeviceType.GPU: Feature.GPU, DeviceType.RDMA: Feature.RDMA}
+_FEATURES = {DeviceType.GPU: injection.GPU, DeviceType.RDMA: injection.RDMA}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,7 @@ def request_of(pod: Pod, node: NodeState) -> Request:
     cpus = cpu_want(pod, node)
     wants = device_wants(pod, node)
     policy = _numa_policy(pod, node, is_allocated_here=bool(cpus or wants))
-    numa = pod.placing.numa
+    numa = pod.placement.numa
     # The kubelet's policy alone aligns only what is handed out: not shared CPUs, nor their memory.
     is_asked_for = {numa.numa_topology_policy, node.policy.numa_policy} != {NumaPolicy.NONE}
     amounts = {}
@@ -98,8 +99,8 @@ def request_of(pod: Pod, node: NodeState) -> Request:
         apart is Strictness.REQUIRED if apart else by_default,
         wants,
         joint,
-        bool(joint) and pod.placing.joint.required_scope is JointScope.SAME_SWITCH,
-        pod.placing.partition,
+        bool(joint) and pod.placement.joint.required_scope is JointScope.SAME_SWITCH,
+        pod.placement.partition,
         anchors,
         _may_widen(pod, node, anchors),
     )
@@ -119,7 +120,7 @@ def _numa_policy(pod: Pod, node: NodeState, *, is_allocated_here: bool) -> NumaP
     The kubelet has already applied its policy to the others.
     """
     nodes = node.kubelet_config.numa_policy
-    pods = pod.placing.numa.numa_topology_policy
+    pods = pod.placement.numa.numa_topology_policy
     if nodes is NumaPolicy.NONE or not (is_allocated_here or pods is not NumaPolicy.NONE):
         nodes = node.policy.numa_policy
     if NumaPolicy.NONE not in (nodes, pods) and nodes is not pods:
@@ -131,7 +132,7 @@ def _numa_policy(pod: Pod, node: NodeState, *, is_allocated_here: bool) -> NumaP
 
 def _may_widen(pod: Pod, node: NodeState, anchors: CpuSet) -> bool:
     """Whether a pod that fails a strict NUMA policy gets BestEffort instead of a refusal."""
-    if pod.placing.numa.numa_topology_policy is not NumaPolicy.NONE:
+    if pod.placement.numa.numa_topology_policy is not NumaPolicy.NONE:
         return False
     if anchors:  # the kubelet has admitted and placed it
         return True
@@ -139,7 +140,7 @@ def _may_widen(pod: Pod, node: NodeState, anchors: CpuSet) -> bool:
         return False
     # The kubelet's default scope is the container, and we allocate for the pod as a whole.
     # Without the API server, `specs` may be empty.
-    return sum(spec.role is not Role.INIT for spec in pod.specs) != 1
+    return sum(spec.role is not ContainerRole.INIT for spec in pod.specs) != 1
 
 
 def binds_every_pod(node: NodeState) -> bool:
@@ -155,14 +156,14 @@ def _node_bind_policy(node: NodeState) -> BindPolicy | None:
 
 def pins_cpus(pod: Pod, node: NodeState) -> bool:
     """Whether the pod's CPUs are ours to pin, if it wants any."""
-    ceded = Knob.CPUSET_CPUS in node.options.ceded
+    ceded = controls.CPUSET_CPUS in node.options.ceded
     allowed = node.options.gates.allow
-    return allowed(Feature.CPUSET.gate) and not ceded and pod.uid not in node.kubelet.pinned
+    return allowed(cpusets.FEATURE.name) and not ceded and pod.uid not in node.kubelet.pinned
 
 
 def cpu_want(pod: Pod, node: NodeState) -> CpuWant | None:
     millis = pod.containers_millis
-    spec = pod.placing.cpus
+    spec = pod.placement.cpus
     nodes = _node_bind_policy(node)
     by_class = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
     if not (millis and (by_class or binds_every_pod(node)) and pins_cpus(pod, node)):
@@ -196,16 +197,16 @@ def device_wants(pod: Pod, node: NodeState) -> tuple[Want, ...]:
     served = node.plugins.served if node.options.own_devices is Mode.AUTO else {}
     requests = {n: a for n, a in pod.requests.items() if n not in theirs and n not in served}
     wants = (
-        want_of(kind, requests, pod.specs, getattr(pod.placing.hints, kind))
+        want_of(kind, requests, pod.specs, getattr(pod.placement.hints, kind))
         for kind in DeviceType
-        if kind not in _FEATURES or node.options.gates.allow(_FEATURES[kind].gate)
+        if kind not in _FEATURES or _FEATURES[kind].is_allowed(node)
     )
     return tuple(want for want in wants if want)
 
 
 def joint_types(pod: Pod, wants: tuple[Want, ...]) -> tuple[DeviceType, ...]:
     eligible = {want.type for want in wants if not want.every_one}
-    listed = dict.fromkeys(kind for kind in pod.placing.joint.device_types if kind in eligible)
+    listed = dict.fromkeys(kind for kind in pod.placement.joint.device_types if kind in eligible)
     # A follower may get more devices than it asked for, which must never happen to GPUs.
     ordered = sorted(listed, key=lambda kind: kind is not DeviceType.GPU)
     return tuple(ordered) if len(ordered) > 1 else ()

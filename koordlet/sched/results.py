@@ -18,19 +18,19 @@ from koordlet.sched.wants import Want, describe
 
 
 def named_cpus(pod: Pod, node: NodeState) -> CpuSet:
-    return pod.placing.status.cpuset if pins_cpus(pod, node) else NO_CPUS
+    return pod.placement.status.cpuset if pins_cpus(pod, node) else NO_CPUS
 
 
 def named_shares(pod: Pod) -> dict[int, dict[str, int]]:
     shares: dict[int, dict[str, int]] = {}
-    for share in pod.placing.status.numa_node_resources:
+    for share in pod.placement.status.numa_node_resources:
         total = shares.setdefault(share.node, {})
         total.update({name: total.get(name, 0) + n for name, n in share.resources.items()})
     return shares
 
 
 def _entries(pod: Pod, kind: DeviceType) -> tuple[AllocatedDevice, ...]:
-    entries: tuple[AllocatedDevice, ...] = getattr(pod.placing.allocated, kind)
+    entries: tuple[AllocatedDevice, ...] = getattr(pod.placement.allocated, kind)
     return entries
 
 
@@ -110,7 +110,7 @@ def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
 
 def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Iterator[str]:
     # koord-scheduler mixes the two kinds on a card, and its pods have been living with that.
-    is_isolated = None if node.options.gates.cautious else bool(pod.placing.isolation)
+    is_isolated = None if node.options.gates.cautious else bool(pod.placement.isolation)
     free = Free(node, is_isolated=is_isolated)
     by_type = {want.type: want for want in wants}
     joint = joint_types(pod, tuple(wants))

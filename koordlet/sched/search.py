@@ -16,7 +16,7 @@ class GaveUpError(Exception):
     """The budget ran out."""
 
 
-class Budget:
+class SearchBudget:
     """Covering is NP-hard, and a hook must answer whatever the machine."""
 
     def __init__(self, steps: int = 20_000) -> None:
@@ -34,7 +34,9 @@ def fewest(amounts: Sequence[int], need: int) -> int | None:
     return next((count for count, total in enumerate(sums) if total >= need), None)
 
 
-def covers(rows: Sequence[Row], need: Row, size: int, budget: Budget) -> Iterator[tuple[int, ...]]:
+def covers(
+    rows: Sequence[Row], need: Row, size: int, budget: SearchBudget
+) -> Iterator[tuple[int, ...]]:
     """Every set of `size` rows that covers the need, as indices, in lexical order."""
     short = [column for column, amount in enumerate(need) if amount > 0]
     rows = [_with_total([min(row[c], need[c]) for c in short], need, short) for row in rows]

@@ -7,7 +7,7 @@ from koordlet.api import keys
 from koordlet.api.devices import DeviceExclusive, DeviceType
 from koordlet.model.allocation import Grant
 from koordlet.model.device import Device
-from koordlet.model.pod import Role, pod_total
+from koordlet.model.pod import ContainerRole, pod_total
 from koordlet.sched import search
 from koordlet.sched.wants import ContainerWant, Want
 
@@ -28,7 +28,7 @@ class SharePacker:
         self._want = want
         self._has_room = has_room
         self._choices = choices
-        self._budget = search.Budget()
+        self._budget = search.SearchBudget()
         self._starting_order = {one.spec.name: n for n, one in enumerate(want.containers)}
 
     def pack(self, cards: Sequence[Device]) -> list[Grant] | None:
@@ -55,7 +55,7 @@ class SharePacker:
             charge = one.want.charge(cards[0])
             percent = max(charge.get(keys.GPU_RATIO, 0), charge.get(keys.GPU_CORE, 0))
             # An init container goes last, since it can borrow what the others have.
-            return one.spec.role is Role.INIT, -percent, -one.want.count
+            return one.spec.role is ContainerRole.INIT, -percent, -one.want.count
 
         return next(self._search(sorted(self._want.containers, key=largest_first), cards, {}), None)
 

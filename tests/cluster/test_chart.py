@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from koordlet.api import keys
-from koordlet.cli import settings
 from koordlet.cluster.moving.config import parse_descheduling
+from koordlet.settings import settings
 from lab import manifests
 from lab.manifests import CHART, DEPLOY
 from lab.process import LabError

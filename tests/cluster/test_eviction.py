@@ -63,7 +63,7 @@ def test_eviction_does_not_wait_behind_a_report_that_hangs(node, api, crowded):
             api.request("DELETE", f"{path}/silent")
 
 
-def test_h14_a_refused_victim_is_not_counted_and_not_killed(node, crowded):
+def test_a_refused_victim_is_not_counted_and_not_killed(node, crowded):
     crowded(GATE)
     becomes(lambda: leaving(node), ["second", "third"])
     stays(lambda: leaving(node), ["second", "third"], seconds=1)

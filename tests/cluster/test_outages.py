@@ -45,7 +45,7 @@ def test_a_write_that_is_forbidden_is_named_and_tried_again(node, api):
     becomes(lambda: node.offered(BATCH_CPU), 4800, timeout_s=30)
 
 
-def test_h3_hooks_answer_while_the_server_hangs_and_the_pod_catches_up(node, api):
+def test_hooks_answer_while_the_server_hangs_and_the_pod_catches_up(node, api):
     with without(api, "watch"):
         node.start(ready=False)
         becomes(lambda: "to watch pods" in why_unready(node), True)

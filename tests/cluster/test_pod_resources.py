@@ -3,7 +3,7 @@
 import pytest
 
 from koordlet.api import keys
-from koordlet.runtimeproxy import kubelet_pb2 as kubelet
+from koordlet.runtimeproxy.protocols import kubelet_pb2 as kubelet
 from tests.support.cluster import BATCH_CPU, PODS
 from tests.support.fake_gpus import FakeDriver
 from tests.support.fake_grpc import call, serving

@@ -25,7 +25,7 @@ def quota_in_spec(node, container):
     return node.inspect(container)["runtimeSpec"]["linux"]["resources"]["cpu"].get("quota")
 
 
-def test_h1_dropped_twice_there_is_still_one_registration(node, stopped):
+def test_dropped_twice_there_is_still_one_registration(node, stopped):
     with Relay(node.root / "relay.sock", node.nri_socket, cut_after=[-1, 1, 2]) as relay:
         daemon = stopped.start(f"--nri-socket={relay.path}")
         relay.cut()  # and the next two connections are cut in mid-handshake
@@ -37,7 +37,7 @@ def test_h1_dropped_twice_there_is_still_one_registration(node, stopped):
         assert relay.most_at_once == 1
 
 
-def test_h1_a_field_can_be_ceded_to_another_plugin(node, cgroups, stopped, cpus):
+def test_a_field_can_be_ceded_to_another_plugin(node, cgroups, stopped, cpus):
     """The other plugin is a second koordlet that sets only cpusets, and to other CPUs."""
     with Koordlet(node.root / "other", node.nri_socket, cgroups.root) as other:
         other.slo_file.write_text(node_yaml(reserved=cpus.first))
@@ -54,7 +54,7 @@ def test_h1_a_field_can_be_ceded_to_another_plugin(node, cgroups, stopped, cpus)
         assert "ceded to another plugin" in daemon.command("explain", "job").stdout
 
 
-def test_h2_a_synchronize_of_over_4_mib(node, cgroups, stopped):
+def test_a_synchronize_of_over_4_mib(node, cgroups, stopped):
     jobs = [run_job(node, f"job{n}", bulk="x" * 200_000) for n in range(24)]
     daemon = stopped.start()
 
@@ -64,7 +64,7 @@ def test_h2_a_synchronize_of_over_4_mib(node, cgroups, stopped):
     assert daemon.metric("koordlet_runtime_connections_total") == 1
 
 
-def test_h3_after_a_missed_deadline_it_reconnects_and_repairs(node, cgroups, daemon):
+def test_after_a_missed_deadline_it_reconnects_and_repairs(node, cgroups, daemon):
     daemon.process.send_signal(signal.SIGSTOP)
     job = run_job(node, "job")
     assert limits(cgroups, job) == (None, None)

@@ -67,7 +67,7 @@ def test_a_load_step_cuts_the_quota_and_it_comes_back_gradually(node, cgroups, c
     assert calm.metric("koordlet_be_suppress_cpu_cores", type="cfsQuota") > 0
 
 
-def test_h7_h10_h19_suppression_by_quota_from_start_to_end(node, cgroups, daemon):
+def test_suppression_by_quota_from_start_to_end(node, cgroups, daemon):
     main = job(node)
     outside = job(node, "outside", "Burstable")
     tier = tier_of(main)
@@ -133,7 +133,7 @@ def test_burst_cuts_throttling(node, cgroups, daemon):
     assert with_burst < without / 2
 
 
-def test_h9_burst_and_normalization_settle_on_one_quota(node, cgroups, calm):
+def test_burst_and_normalization_settle_on_one_quota(node, cgroups, calm):
     calm.slo_file.write_text(slo(burst={"policy": "cpuBurstOnly"}, node=ratio(1.5)))
     calm.start("--sample-interval=200ms")
     web = service(node)

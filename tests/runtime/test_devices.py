@@ -53,7 +53,7 @@ def try_to_open(node, container, numbers):
     return node.exec(container, "sh", "-c", f"({script}) 2>&1; true").strip().rpartition(": ")[2]
 
 
-def test_h21_a_container_can_open_its_own_card_and_no_other(node, stopped, gpus):
+def test_a_container_can_open_its_own_card_and_no_other(node, stopped, gpus):
     gpus(2)
     stopped.start()
     pod = node.run_pod("train", {}, wanting(main={"nvidia.com/gpu": 1}))
@@ -82,7 +82,7 @@ def test_a_privileged_container_keeps_all(node, stopped, gpus):
     assert env_of(node, agent)[VISIBLE] == "all"
 
 
-def test_h22_no_card_is_given_twice(node, stopped, gpus):
+def test_no_card_is_given_twice(node, stopped, gpus):
     gpus(8)
     daemon = stopped.start()
 

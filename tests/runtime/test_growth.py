@@ -22,7 +22,7 @@ NAMES = "abcde"
 
 
 @pytest.mark.parametrize("version", ["2"])
-def test_h15_replacing_100_of_150_containers_again_and_again(stopped, node):
+def test_replacing_100_of_150_containers_again_and_again(stopped, node):
     daemon = stopped.start(*EVERYTHING_AND_OFTEN)
 
     def run_pod(name):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from koordlet.api.policy import parse_policy
-from koordlet.cli.inputs import read_files
+from koordlet.cli.planning.inputs import read_files
 from lab.kube_api import KubeApi
 from lab.process import UnavailableError
 
@@ -130,7 +130,7 @@ def pods_in(path):
             "name": one.pod.title,
             "annotation": one.manifest.annotations.get("note"),
             "requests": {name: amount for name, amount in one.pod.requests.items() if amount},
-            "outfits": [container.outfit for container in one.pod.containers.values()],
+            "outfits": [container.creation_spec for container in one.pod.containers.values()],
         }
         for one in read_files([str(path)]).pods
     ]

@@ -97,7 +97,7 @@ def test_be_work_outside_besteffort_gets_the_least_weight(node, cgroups, daemon)
     assert cgroups.weight(web.cgroup) == cgroups.kubelet_weight(2048)
 
 
-def test_h8_values_out_of_range_are_clamped_or_left_alone(node, daemon, cpus):
+def test_values_out_of_range_are_clamped_or_left_alone(node, daemon, cpus):
     daemon.slo_file.write_text(node_yaml(reserved=cpus.all))
     becomes(lambda: daemon.report("doctor")["cpus"]["shared"], "")
     pod = node.run_pod("tiny", BE, batch(1, None), "BestEffort")
@@ -109,7 +109,7 @@ def test_h8_values_out_of_range_are_clamped_or_left_alone(node, daemon, cpus):
     assert daemon.metric("koordlet_write_errors_total") == 0
 
 
-def test_h11_the_kubelets_cpus_stay_the_kubelets(node, cgroups, stopped, cpus):
+def test_the_kubelets_cpus_stay_the_kubelets(node, cgroups, stopped, cpus):
     daemon = stopped.start("--reconcile-interval=100ms")
     web, _ = run(node, node.run_pod("web", LS))
     job, _ = run(node, node.run_pod("job", BE, qos="BestEffort"))
@@ -126,7 +126,7 @@ def test_h11_the_kubelets_cpus_stay_the_kubelets(node, cgroups, stopped, cpus):
     assert cgroups.cpus(web.cgroup) == cpus.but_last
 
 
-def test_h12_init_containers_and_sidecars(node, cgroups, daemon):
+def test_init_containers_and_sidecars(node, cgroups, daemon):
     init = {"setup": asks(4000, "64Mi"), "proxy": asks(200, "48Mi", restartPolicy="Always")}
     pod = node.run_pod("job", BE, listed(init, main=asks(100, "32Mi")), "BestEffort")
 

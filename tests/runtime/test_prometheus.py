@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from koordlet.cluster.metrics import Metrics as ClusterMetrics
-from koordlet.collectors import series
+from koordlet.cluster.metrics import ClusterMetrics
+from koordlet.collectors.export import series
 from lab import programs
 from lab.containerd import Resources
 from lab.project import ROOT

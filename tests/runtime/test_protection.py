@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from koordlet.cli import control
+from koordlet.node.daemon import control_socket
 from lab import antagonists, loads, services
 from lab.antagonists import Place
 from lab.colocation import PODS_MIB, WIRE_MBIT
@@ -93,7 +93,7 @@ def serve(node, start, site, outside, stack):
 
 
 def status(daemon, feature):
-    features = control.ask(daemon.state_dir, "/doctor")["features"]
+    features = control_socket.ask(daemon.state_dir, "/doctor")["features"]
     return next(one for one in features if one["feature"] == feature)
 
 
@@ -273,7 +273,7 @@ def test_batch_memory_that_grows_is_evicted_and_the_service_keeps_its_cache(
     stack.enter_context(loads.running(CREEPING, cgroups, job.cgroup))
 
     def evicted():
-        return [one["name"] for one in control.ask(daemon.state_dir, "/doctor")["evictions"]]
+        return [one["name"] for one in control_socket.ask(daemon.state_dir, "/doctor")["evictions"]]
 
     becomes(evicted, ["job"], timeout_s=90)
     assert cached_mib(cgroups, web) > 0.95 * before

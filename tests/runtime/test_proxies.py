@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from koordlet.runtimeproxy import hooks_pb2 as hooks
+from koordlet.runtimeproxy.protocols import hooks_pb2 as hooks
 from lab.containerd import Resources
 from tests.support.containers import first_report, has_least_weight, limits, reporter
 from tests.support.fake_grpc import call, hook_server

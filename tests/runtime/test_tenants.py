@@ -93,7 +93,7 @@ def test_a_host_application_is_governed_with_no_runtime(node, cgroups, cpus):
         becomes(lambda: (cgroups.quota_us(place), cgroups.cpus(place)), (None, cpus.all))
 
 
-def test_h14_a_bare_host_kills_just_enough_lowest_priority_first(node, stopped):
+def test_a_bare_host_kills_just_enough_lowest_priority_first(node, stopped):
     put_machine(proc := stopped.home / "proc", total=1000, free=100, available=900)
     put(proc / "sys/kernel/random/boot_id", "boot")
     stopped.slo_file.write_text(slo(ON))

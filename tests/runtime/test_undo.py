@@ -76,7 +76,7 @@ def test_what_was_changed_on_a_full_disk_is_undone_or_admitted(node, cgroups, st
         assert ("may remain" in done.stderr) == (not gets_room)
 
 
-def test_h19_off_means_off(node, cgroups, stopped):
+def test_off_means_off(node, cgroups, stopped):
     gates = "--feature-gates=BatchResource=false,MemoryProtection=false"
     off = (gates, "--reconcile-interval=100ms")
     daemon = stopped.start(*off)

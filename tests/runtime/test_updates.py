@@ -12,7 +12,7 @@ from tests.support.waiting import becomes, stays
 pytestmark = pytest.mark.both_ways
 
 
-def test_h4_an_update_keeps_our_cpuset_and_the_kubelets_other_changes(node, cgroups, daemon, cpus):
+def test_an_update_keeps_our_cpuset_and_the_kubelets_other_changes(node, cgroups, daemon, cpus):
     small = Resources(cpu_request=1000, memory_limit=64 * MI)
     pod = node.run_pod("db", LSR, pinned(cpus.last), "Guaranteed", resources=Resources(1000))
     db = node.run_container(pod, "main", resources=small)
@@ -48,7 +48,7 @@ def test_an_update_does_not_bring_back_an_old_pool(node, cgroups, daemon, cpus):
         becomes(lambda one=container: cgroups.cpus(one.cgroup), cpus.all)
 
 
-def test_h7_pools_move_while_containers_start(node, cgroups, daemon, cpus):
+def test_pools_move_while_containers_start(node, cgroups, daemon, cpus):
     pod = node.run_pod("job", BE, qos="BestEffort")
     first = node.run_container(pod, "first")
     nested = f"{first.cgroup}/inner"  # as when a container runs systemd, or other containers
@@ -82,7 +82,7 @@ def test_h7_pools_move_while_containers_start(node, cgroups, daemon, cpus):
     assert daemon.metric("koordlet_write_errors_total") == 0
 
 
-def test_h7_a_parent_that_someone_narrowed_fails_no_container(node, cgroups, daemon, cpus):
+def test_a_parent_that_someone_narrowed_fails_no_container(node, cgroups, daemon, cpus):
     """The Go koordlet leaves the besteffort directory like this."""
     tier = f"{cgroups.root}/kubepods/besteffort"
     cgroups.create(tier)
@@ -97,7 +97,7 @@ def test_h7_a_parent_that_someone_narrowed_fails_no_container(node, cgroups, dae
     assert cgroups.cpus(tier) == cpus.first
 
 
-def test_h7_a_pods_quota_is_lowered_under_its_containers(node, cgroups, stopped):
+def test_a_pods_quota_is_lowered_under_its_containers(node, cgroups, stopped):
     pod = node.run_pod("job", BE, batch(300), "BestEffort", resources=Resources())
     cgroups.set_quota_us(pod.cgroup, 200_000)
     main = node.run_container(pod, "main", resources=Resources(cpu_limit=2000))
@@ -117,7 +117,7 @@ def test_h7_a_pods_quota_is_lowered_under_its_containers(node, cgroups, stopped)
     assert cgroups.quota_us(main.cgroup) == 30_000
 
 
-def test_h10_drift_is_repaired_in_one_write_and_counted(node, cgroups, stopped):
+def test_drift_is_repaired_in_one_write_and_counted(node, cgroups, stopped):
     daemon = stopped.start("--reconcile-interval=100ms", "--protection=off")  # which writes too
     pod = node.run_pod("job", BE, batch(), "BestEffort")
     main = node.run_container(pod, "main")

@@ -5,10 +5,10 @@ from itertools import count
 import pytest
 
 from koordlet.api.errors import RefusedError
-from koordlet.api.manifest import to_manifest
-from koordlet.engine import planner
-from koordlet.engine.state import book
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.model.workloads import describe
+from koordlet.node.plan import planner
+from koordlet.node.state.derived import with_allocation
 from koordlet.sched import allocator
 from tests.support.model import a_node
 from tests.support.pods import spelt
@@ -36,13 +36,13 @@ class Bookings:
     def admit(self, *arguments, name=None, **spec):
         pod = pod_with(*arguments, name=name or f"p{next(self._numbers)}", **spec)
         allocation = allocator.admit(pod, self.node)
-        self.node = book(self.node, pod.uid, allocation)
+        self.node = with_allocation(self.node, pod.uid, allocation)
         self.pods[pod.uid] = pod
         self.last = pod
         return allocation
 
     def release(self, name):
-        self.node = book(self.node, name, None)
+        self.node = with_allocation(self.node, name, None)
 
     def refusal(self, *arguments, **more):
         with pytest.raises(RefusedError) as refused:

@@ -1,15 +1,19 @@
 """A cluster on paper for quotas, gangs and descheduling. The test plays the scheduler."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 from koordlet.cluster.census import Census
+from koordlet.cluster.context import LeaderContext
 from koordlet.cluster.gangs.gang import read_pod_group
+from koordlet.cluster.metrics import ClusterMetrics
 from koordlet.cluster.placing import sites
 from koordlet.cluster.placing.config import parse_config
 from koordlet.cluster.placing.records import read_record
 from koordlet.cluster.placing.scores import Rating
 from koordlet.cluster.quotas.quota import read_quota
 from lab import fleet
+from tests.support.fake_clock import FakeClock
 from tests.support.placing import NOW_S, stamp
 
 
@@ -72,3 +76,17 @@ class Town(Census):
     def wait(self, seconds=1.5):
         self.advance(self.books.now_s + seconds)
         self.turns.advance()
+
+
+def leader_context(client, clock=None, *, is_held=True):
+    """For a controller under test. The Events that it records are in `recorder.events`."""
+    events = []
+    recorder = SimpleNamespace(record=events.append, events=events)
+    election = SimpleNamespace(is_held=is_held, margin_s=5)
+    return LeaderContext(client, clock or fake_clock(), "own", election, recorder, ClusterMetrics())
+
+
+def fake_clock():
+    clock = FakeClock()
+    clock.time_s = NOW_S
+    return clock

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from koordlet.api.cpuset import CpuSet
 from koordlet.host.cgroups import Cgroups
-from koordlet.model.knob import Keyed, Knob
+from koordlet.model import controls
 from tests.support.sysfs import put
 
 _THROTTLES = ("read_bps", "write_bps", "read_iops", "write_iops")
@@ -56,7 +56,7 @@ class FakeCgroups(Cgroups):
         super().__init__(mount)
         self.writes = []
         self.refusals = []
-        self.broken = set()  # (cgroup, knob) pairs that refuse everything
+        self.broken = set()  # (cgroup, control) pairs that refuse everything
         self.make("/")
 
     def path(self, cgroup, name):
@@ -95,34 +95,40 @@ class FakeCgroups(Cgroups):
         threads = "\n".join(str(tid) for tids in processes.values() for tid in tids)
         self.set(cgroup, "cgroup.threads" if self.version == 2 else "tasks", threads)
 
-    def write(self, cgroup, knob, text):
-        if (cgroup, knob) in self.broken or not self._is_legal(cgroup, knob, text):
-            self.refusals.append((cgroup, knob, text))
+    def write(self, cgroup, control, text):
+        if (cgroup, control) in self.broken or not self._is_legal(cgroup, control, text):
+            self.refusals.append((cgroup, control, text))
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        self.writes.append((cgroup, knob, text))
-        path = self.path(cgroup, self.dialect.file(knob))
+        self.writes.append((cgroup, control, text))
+        path = self.path(cgroup, self.encoding.file(control))
         before = path.read_text()
-        super().write(cgroup, knob, text)
-        if isinstance(knob, Keyed):
+        super().write(cgroup, control, text)
+        if control.key:
             put(path, _with_line(before, path.read_text()))
 
-    def _is_legal(self, cgroup, knob, text):
-        if isinstance(knob, Keyed):
-            needs_cost = knob.knob is Knob.IO_WEIGHT  # to have been on at some time
-            return not needs_cost or f"{knob.key} enable=" in self.get("/", "io.cost.qos")
-        if knob in (Knob.CPU_QUOTA, Knob.CPU_BURST):
-            texts = {one: self.read(cgroup, one) for one in (Knob.CPU_QUOTA, Knob.CPU_BURST)}
-            quota, burst = (own.split()[0] for own in (texts | {knob: text}).values())
+    def _is_legal(self, cgroup, control, text):
+        if control.key:
+            needs_cost = control.base is controls.IO_WEIGHT  # to have been on at some time
+            return not needs_cost or f"{control.key} enable=" in self.get("/", "io.cost.qos")
+        if control in (controls.CPU_QUOTA, controls.CPU_BURST):
+            texts = {
+                one: self.read(cgroup, one) for one in (controls.CPU_QUOTA, controls.CPU_BURST)
+            }
+            quota, burst = (own.split()[0] for own in (texts | {control: text}).values())
             if quota.isdigit() and int(burst) > int(quota):
                 return False
-        if knob is Knob.CPU_SHARES:
+        if control is controls.CPU_SHARES:
             return self.get(cgroup, "cpu.idle") == "0"
-        if knob is Knob.CPU_QUOTA and text.split()[0].isdigit() and int(text.split()[0]) < 1000:
+        if (
+            control is controls.CPU_QUOTA
+            and text.split()[0].isdigit()
+            and int(text.split()[0]) < 1000
+        ):
             return False
-        if self.version == 2 or not (knob.is_set or knob is Knob.CPU_QUOTA):
+        if self.version == 2 or not (control.is_cpuset or control is controls.CPU_QUOTA):
             return True
-        tree = {one: self.read(one, knob) for one in ("/", *self.descendants("/", knob))}
-        return is_legal_v1_tree(knob, tree | {cgroup: text})
+        tree = {one: self.read(one, control) for one in ("/", *self.descendants("/", control))}
+        return is_legal_v1_tree(control, tree | {cgroup: text})
 
 
 def _with_line(text, written):
@@ -136,11 +142,11 @@ def _with_line(text, written):
     return "\n".join(" ".join((disk, *words)) for disk, words in lines.items() if words)
 
 
-def is_legal_v1_tree(knob, tree):
+def is_legal_v1_tree(control, tree):
     """`tree` has each cgroup's text. Every cgroup is taken to have tasks."""
     for cgroup, text in tree.items():
         above = [tree[one] for one in tree if f"{cgroup}/".startswith(one.rstrip("/") + "/")]
-        if knob.is_set:
+        if control.is_cpuset:
             if not text or not all(CpuSet.parse(text) <= CpuSet.parse(one) for one in above):
                 return False
         elif any(0 <= int(one) < int(text) for one in above):

@@ -9,7 +9,7 @@
 from copy import deepcopy
 
 from koordlet.nri import api_pb2 as nri
-from koordlet.runtimeproxy import cri_pb2 as cri
+from koordlet.runtimeproxy.protocols import cri_pb2 as cri
 from tests.support.fake_runtime import adjusted, container, sandbox
 
 READY = 0

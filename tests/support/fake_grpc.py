@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import grpc
 
-from koordlet.runtimeproxy import hooks_pb2 as hooks
+from koordlet.runtimeproxy.protocols import hooks_pb2 as hooks
 from tests.support.sysfs import put
 
 _OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]

@@ -8,11 +8,12 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import msgspec
 from hypothesis import strategies as st
 
-from koordlet.api import asks, keys, limits
+from koordlet.api import keys, qos_overrides
 from koordlet.api.cpuset import CpuSet
-from koordlet.api.decode import Shape
+from koordlet.api.parsing import limits
+from koordlet.api.parsing.decode import Shape
 from koordlet.api.quantity import Amounts
-from koordlet.model.pod import PLACING
+from koordlet.model.pod import PLACEMENT_ANNOTATIONS
 
 # Each would mean something to a terminal, a path, a shell, nft, Prometheus or a format string.
 NASTY = [
@@ -110,7 +111,7 @@ def at_the_limits():
         keys.DEVICE_ALLOCATED: ('{"x":1Gi,"gpu":[', "{minor: #}", "]}"),
     }
     unknown_keys = '{"x":1Gi,', "k#: 1", "}"
-    every = (*asks.JSON_ANNOTATIONS, *PLACING, keys.EXTENDED_RESOURCE_SPEC)
+    every = (*qos_overrides.JSON_ANNOTATIONS, *PLACEMENT_ANNOTATIONS, keys.EXTENDED_RESOURCE_SPEC)
     notes = {key: _filled(key, *short_entries.get(key, unknown_keys)) for key in every}
     room = (limits.POD_ANNOTATIONS_KIB << 10) - sum(map(len, notes.values()))
     for key, text in notes.items():

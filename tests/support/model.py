@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from koordlet.api.policy import parse_policy
-from koordlet.engine import planner
-from koordlet.engine.state import book, derive
 from koordlet.host.kubelet import parse_checkpoint
+from koordlet.model.controls import lacking_in_mainline
 from koordlet.model.device import Inventory
-from koordlet.model.knob import lacking_in_mainline
 from koordlet.model.kubelet import KubeletCpus
 from koordlet.model.layout import Kubepods
 from koordlet.model.node import Host, NodeState, Options, Protection
 from koordlet.model.pod import Container, Sandbox, make_pod
+from koordlet.node.plan import planner
+from koordlet.node.state.derived import derive, with_allocation
 from koordlet.sched import allocator
 from lab.machines import invented_topology
 
@@ -49,15 +49,15 @@ def a_node(policy="", pods=(), checkpoint="", options=None, devices=None, state=
     node = NodeState(host, options or Options(), parse_policy(policy.encode()), kubelet)
     node = derive(replace(node, discovered=devices or Inventory(), **(state or {})))
     for pod in {pod.uid: pod for pod in pods}.values():
-        node = book(node, pod.uid, allocator.adopt(pod, node))
+        node = with_allocation(node, pod.uid, allocator.adopt(pod, node))
     return node
 
 
 def planned(pod, node=None, name="main"):
-    """What is applied to one container, or with `name=None` to the pod, as text by knob."""
+    """What is applied to one container, or with `name=None` to the pod, as text by control."""
     plan = planner.plan_pod(pod, node or a_node(pods=[pod]))
     group = plan.group(pod.containers[name].cgroup if name else pod.cgroup)
-    return {str(setting.knob): str(setting.value) for setting in group.applied}
+    return {str(setting.control): str(setting.value) for setting in group.applied}
 
 
 def warnings_for(pod, node=None):

@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from koordlet.api.bandwidth import Direction, NetClass
-from koordlet.engine.journal import Header, Journal
-from koordlet.engine.network.writer import NetworkWriter
-from koordlet.engine.undo import Undone, undo_network
 from koordlet.host.cgroups import Cgroups
-from koordlet.host.files import Roots
+from koordlet.host.files import HostRoots
 from koordlet.host.kernel import Kernel
 from koordlet.host.net.htb import Htb
 from koordlet.host.net.netlink import Netlink
 from koordlet.model.network import Member
+from koordlet.node.apply.journal import Header, Journal
+from koordlet.node.apply.network.writer import NetworkWriter
+from koordlet.node.apply.undo import UndoReport, undo_network
 from koordlet.qos import network
 from lab.network import nft, shell
 from tests.support.crashes import after_each_death
@@ -28,7 +28,7 @@ from tests.support.policies import POSTS_NETWORK_POLICY
 home = Path(sys.argv[1])
 cgroup = sys.argv[2]
 pid = int(sys.argv[3])
-roots = Roots(Path("/proc"), Path("/sys"), home, home, home / "terway")
+roots = HostRoots(Path("/proc"), Path("/sys"), home, home, home / "terway")
 kernel = Kernel(Cgroups(Path("/sys/fs/cgroup")), roots, None)
 pod = Member("u", "default/u", (cgroup,), NetClass.L2, "s", pid, dict.fromkeys(Direction, 10**7))
 wanted = replace(network.wanted(a_node(POSTS_NETWORK_POLICY), ()), members=(pod,))
@@ -46,7 +46,7 @@ def shape():
 
 
 def reset():
-    undone = Undone()
+    undone = UndoReport()
     with_writer(lambda writer: undo_network(writer, undone))
     assert undone.failed == []
 

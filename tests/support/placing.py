@@ -209,11 +209,11 @@ class Placed:
         self.node = whole["spec"].get("nodeName") or whole.get("status", {}).get("nodeName")
         notes = whole["metadata"].get("annotations") or {}
         pod = read_pod(whole | {"spec": {"containers": []}}).demand.placed
-        self.cpus = set(pod.placing.status.cpuset) if pod else set()
-        self.zones = [one.node for one in pod.placing.status.numa_node_resources] if pod else []
+        self.cpus = set(pod.placement.status.cpuset) if pod else set()
+        self.zones = [one.node for one in pod.placement.status.numa_node_resources] if pod else []
         self.shares = {
             one.minor: one.resources["koordinator.sh/gpu-memory-ratio"]
-            for one in (pod.placing.allocated.gpu if pod else ())
+            for one in (pod.placement.allocated.gpu if pod else ())
         }
         self.gpus = set(self.shares)
         used = re.search('"name":"(.*?)"', notes.get(f"{S}reservation-allocated", ""))

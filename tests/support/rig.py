@@ -2,13 +2,14 @@
 
 from contextlib import nullcontext
 
-from koordlet.collectors.metrics import Metrics
-from koordlet.engine import node_plans, planner
-from koordlet.engine.journal import Header, Journal
-from koordlet.engine.writer import Writer
-from koordlet.host.files import Roots
+from koordlet.collectors.export.daemon_metrics import DaemonMetrics
+from koordlet.host.files import HostRoots
 from koordlet.host.kernel import Kernel
+from koordlet.node.apply.journal import Header, Journal
+from koordlet.node.apply.writer import Writer
+from koordlet.node.plan import node_plans, planner
 from tests.support.fake_cgroups import FakeCgroups
+from tests.support.fake_clock import FakeClock
 from tests.support.fake_cookies import FakeCookies
 from tests.support.model import a_node
 
@@ -18,10 +19,12 @@ class Rig:
 
     def __init__(self, home, version=2):
         self.home = home
-        self.now = 0
+        self.clock = FakeClock()
         self.properties = []
         self.cgroups = FakeCgroups(home / "cgroup", version)
-        roots = Roots(home / "proc", home / "sys", home / "dev", home / "resctrl", home / "terway")
+        roots = HostRoots(
+            home / "proc", home / "sys", home / "dev", home / "resctrl", home / "terway"
+        )
         self.kernel = Kernel(self.cgroups, roots, self)
         self.kernel.tasks.own_pid = -1  # or an invented task could happen to be pytest itself
         self.kernel.cookies = self.cookies = FakeCookies()
@@ -34,7 +37,7 @@ class Rig:
         if not with_journal:
             (self.home / "journal").unlink()
         journal = Journal(self.home / "journal", Header(boot_id="boot"))
-        self.writer = Writer(self.kernel, journal, Metrics(), lambda: self.now)
+        self.writer = Writer(self.kernel, journal, DaemonMetrics(), self.clock)
 
     def set_property(self, unit, name, value, key=""):
         self.properties.append((unit, name, value))

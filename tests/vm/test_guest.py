@@ -47,7 +47,7 @@ def test_as_a_daemonset(in_guest, share):
 def test_the_host_lab_on_cgroup_v2(in_guest, share):
     """With the guest's own containerd, and a runc that has the newer weight formula."""
     shutil.copy(programs.find_new_runc(), share)
-    chosen = "hosts_network or batch_limits or pinning or h4 or the_weight"
+    chosen = "hosts_network or batch_limits or pinning or keeps_our_cpuset or the_weight"
     chosen = f"(({chosen}) and not protection) or as_a_whole_only or wherever_its_cgroup"
     runtime = {"KOORDLET_TEST_CONTAINERD": "1.7", "KOORDLET_TEST_RUNC": "/share/runc"}
     assert in_guest("tests/runtime", "-k", chosen, **runtime) == 0

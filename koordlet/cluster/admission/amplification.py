@@ -8,8 +8,8 @@ from fractions import Fraction
 from koordlet.api import keys
 from koordlet.api.annotations import parse_annotation, read_annotation
 from koordlet.api.colocation import Amplification, Ratio
-from koordlet.api.decode import decode
 from koordlet.api.errors import InputError
+from koordlet.api.parsing.decode import decode
 from koordlet.api.quantity import Amounts, format_amount, format_amounts
 from koordlet.api.slo_config import config_for_node
 from koordlet.cluster.placing.pods import only

@@ -10,8 +10,8 @@ from msgspec import field
 from koordlet.api import keys
 from koordlet.api.annotations import Requirements
 from koordlet.api.classes import Qos
-from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError, RefusedError, quote
+from koordlet.api.parsing.decode import Shape, decode
 from koordlet.api.quantity import Amounts
 from koordlet.api.selector import Selector
 from koordlet.cluster.admission.patches import strategic_merge

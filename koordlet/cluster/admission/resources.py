@@ -8,8 +8,8 @@ from koordlet.api import keys
 from koordlet.api.devices import WHOLE
 from koordlet.api.quantity import parse_quantity
 from koordlet.cluster.placing.pods import only
-from koordlet.manager.offer import RECLAIMED
 from koordlet.model.objects import Json
+from koordlet.overcommit.offer import RECLAIMED
 
 SIDES = ("requests", "limits")
 

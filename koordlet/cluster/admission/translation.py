@@ -12,9 +12,9 @@ from koordlet.api.quantity import format_amount, parse_quantity
 from koordlet.cluster.admission.namespace_rules import Rule
 from koordlet.cluster.admission.resources import SIDES, containers_resources
 from koordlet.cluster.placing.pods import demand_of, only
-from koordlet.manager.offer import TIERS
 from koordlet.model.objects import Json
-from koordlet.model.pod import Role, total_requests
+from koordlet.model.pod import ContainerRole, total_requests
+from koordlet.overcommit.offer import TIERS
 
 
 class _UntranslatableError(Exception):
@@ -96,7 +96,9 @@ def _move_pod_level_request(pod: Json, plain: str, name: str) -> None:
     specs = demand_of(pod).pod.specs
     if total_requests(specs).get(name, 0) >= wanted:
         return
-    missing = wanted - sum(one.requests.get(name, 0) for one in specs if one.role is not Role.INIT)
+    missing = wanted - sum(
+        one.requests.get(name, 0) for one in specs if one.role is not ContainerRole.INIT
+    )
     for container in pod["spec"]["containers"]:
         resources = container["resources"] = container.get("resources") or {}
         if name not in (resources.get("limits") or {}):  # a request may not exceed its limit

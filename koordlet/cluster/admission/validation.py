@@ -36,7 +36,7 @@ def objections_to_new(pod: Json) -> Iterator[str]:
         yield f"an {qos} pod must request whole CPUs, not {millis}m"
     for kind in DeviceType:
         try:
-            hint = getattr(demand.pod.placing.hints, kind)
+            hint = getattr(demand.pod.placement.hints, kind)
             want_of(kind, demand.pod.requests, demand.pod.specs, hint)
         except InvalidRequestError as error:
             yield str(error)

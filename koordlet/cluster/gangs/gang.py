@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import msgspec
 
-from koordlet.api import keys, limits
+from koordlet.api import keys
 from koordlet.api.annotations import parse_annotation, parse_plain
-from koordlet.api.decode import Count, Shape, decode
 from koordlet.api.duration import Seconds
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing import limits
+from koordlet.api.parsing.decode import Count, Shape, decode
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.quantity import Amounts
 from koordlet.cluster.placing.config import MatchPolicy
 from koordlet.cluster.placing.records import Record

@@ -1,6 +1,6 @@
 """Who is in which gang, and how many more of each must be placed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from koordlet.api import keys
@@ -39,6 +39,7 @@ class Roll:
         self.gangs: dict[str, Gang] = {}
         self.has_pod_groups = True  # their CRD is installed
         self.admitted: set[str] = set()  # pods that were held when their group succeeded
+        self.on_change: Callable[[str], None] = lambda key: None  # of a gang's pods or PodGroup
         self._keys: dict[str, str] = {}  # by the pod's UID
 
     def of(self, record: Record) -> Gang | None:
@@ -117,6 +118,7 @@ class Roll:
         old = self.gangs.get(self._keys.pop(uid, ""))
         if old and old.key != key:
             del old.members[uid]
+            self.on_change(old.key)
             self._prune(old)
         if not (record and record.is_waiting):
             self.admitted.discard(uid)
@@ -126,6 +128,7 @@ class Roll:
         last = gang.members.get(uid)
         self._keys[uid] = key
         gang.members[uid] = record
+        self.on_change(key)
         pod = record.pod
         if not last or (last.notes, last.pod.labels) != (record.notes, pod.labels):
             gang.annotated = terms_on_pod(pod.labels, record.notes, pod.namespace) or gang.annotated
@@ -134,6 +137,7 @@ class Roll:
     def set_pod_group(self, key: str, pod_group: PodGroup | None) -> None:
         gang = self.gangs.setdefault(key, Gang(key))
         gang.pod_group = pod_group
+        self.on_change(key)
         self._prune(gang)
 
     def _prune(self, gang: Gang) -> None:

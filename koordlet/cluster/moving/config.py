@@ -8,10 +8,10 @@ from typing import Annotated, Any, Self
 import msgspec
 
 from koordlet.api import keys
-from koordlet.api.decode import Count, Shape, decode
 from koordlet.api.duration import Delay, Seconds
 from koordlet.api.errors import InputError, quote, suggest
-from koordlet.api.manifest import parse_manifests
+from koordlet.api.parsing.decode import Count, Shape, decode
+from koordlet.api.parsing.manifest import parse_manifests
 from koordlet.api.selector import Selector
 
 KIND = "DeschedulerConfiguration"

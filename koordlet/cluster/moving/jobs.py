@@ -10,9 +10,9 @@ import msgspec
 
 from koordlet.api import keys
 from koordlet.api.annotations import read_annotation
-from koordlet.api.decode import Shape, decode
 from koordlet.api.duration import Delay, Instant
 from koordlet.api.errors import InputError, quote
+from koordlet.api.parsing.decode import Shape, decode
 from koordlet.cluster.moving.config import DeleteOptions, MigrationArgs, Mode
 from koordlet.cluster.placing.records import created_s
 from koordlet.model.objects import Json

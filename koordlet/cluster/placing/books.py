@@ -67,6 +67,7 @@ class Books:
         self._options = config.options
         self.now_s = now_s
         self.reservations: dict[str, Reservation] = {}  # by UID, as the API server has them
+        self._reservation_uids: dict[str, str] = {}  # by name
         self.unwritten: dict[str, Claim] = {}  # placed, and their status is yet to say so
         self.promises: dict[str, Promise] = {}
         self.discouraged: set[str] = set()  # nodes with a PreferNoSchedule taint
@@ -94,6 +95,20 @@ class Books:
 
     def tenants(self, name: str) -> Mapping[str, Tenant]:
         return page.tenants if (page := self._pages.get(name)) else {}
+
+    def reservations_on(self, name: str) -> Collection[str]:
+        """Return the UIDs of the reservations that are placed on a node."""
+        return page.claims.keys() if (page := self._pages.get(name)) else ()
+
+    def reservation_named(self, name: str) -> Reservation | None:
+        return self.reservations.get(self._reservation_uids.get(name, ""))
+
+    def unplaced_reservation(self, uid: str) -> Reservation | None:
+        """Return the reservation with this UID, if it is valid and still needs a node."""
+        reservation = self.reservations.get(uid)
+        if not reservation or reservation.problem or uid in self._homes:
+            return None
+        return reservation if reservation.phase is Phase.PENDING else None
 
     def home_of(self, uid: str) -> str:
         return self._homes.get(uid, "")
@@ -247,8 +262,11 @@ class Books:
 
     def set_reservation(self, uid: str, reservation: Reservation | None) -> None:
         old = self.reservations.pop(uid, None)
+        if old and self._reservation_uids.get(old.name) == uid:
+            del self._reservation_uids[old.name]
         if reservation:
             self.reservations[uid] = reservation
+            self._reservation_uids[reservation.name] = uid
             is_unplaced = reservation.phase is Phase.PENDING and not reservation.node
             if is_unplaced and old and old.whole.get("spec") == reservation.whole.get("spec"):
                 return  # an unwritten claim still stands

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import msgspec
 
 from koordlet.api import keys
-from koordlet.api.decode import Count, Shape, decode
 from koordlet.api.duration import Delay, Seconds
 from koordlet.api.errors import InputError, suggest
-from koordlet.api.manifest import Manifest, parse_manifests
+from koordlet.api.parsing.decode import Count, Shape, decode
+from koordlet.api.parsing.manifest import Manifest, parse_manifests
 from koordlet.api.placement import BindPolicy, Scoring
 from koordlet.api.quantity import Amounts
 from koordlet.model.node import EQUAL_WEIGHTS, Options

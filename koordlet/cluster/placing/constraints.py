@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import field
 
-from koordlet.api.decode import Shape
+from koordlet.api.parsing.decode import Shape
 from koordlet.api.selector import Expression
 from koordlet.model.objects import Json
 

@@ -252,12 +252,12 @@ def _allocate(demand: Demand, stock: Stock, config: Config) -> Allocation | Refu
 
 
 def _with_defaults(pod: Pod, config: Config) -> Pod:
-    spec = pod.placing.cpus
+    spec = pod.placement.cpus
     usual = config.numa.default_cpu_bind_policy
     if not usual or spec.preferred_cpu_bind_policy:
         return pod
     spec = msgspec.structs.replace(spec, preferred_cpu_bind_policy=usual)
-    return replace(pod, placing=replace(pod.placing, cpus=spec))
+    return replace(pod, placement=replace(pod.placement, cpus=spec))
 
 
 def _shortage(

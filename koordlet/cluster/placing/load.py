@@ -9,15 +9,15 @@ import msgspec
 
 from koordlet.api import keys
 from koordlet.api.classes import Priority
-from koordlet.api.decode import Shape, decode
 from koordlet.api.duration import Delay, Instant, format_duration
+from koordlet.api.parsing.decode import Shape, decode
 from koordlet.api.placement import Scoring
 from koordlet.api.quantity import Amounts
 from koordlet.cluster.placing.config import Aggregated, LoadArgs, Thresholds
 from koordlet.cluster.placing.occupancy import Occupancy
 from koordlet.cluster.placing.pods import Demand, Listed
-from koordlet.manager.offer import TIERS
 from koordlet.model.objects import Json
+from koordlet.overcommit.offer import TIERS
 from koordlet.sched.scoring import score
 
 Use = Mapping[str, int]

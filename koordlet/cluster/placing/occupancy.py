@@ -19,7 +19,7 @@ from koordlet.cluster.placing.reservations import Reservation
 from koordlet.cluster.placing.sites import Site
 from koordlet.model.allocation import Allocation, Grant
 from koordlet.model.node import NodeState
-from koordlet.qos import pools
+from koordlet.qos.cpu import pools
 from koordlet.sched import allocator
 from koordlet.sched.wants import RESOURCES
 
@@ -68,7 +68,7 @@ def held_by(pod: Listed, site: Site | None) -> Allocation | None:
 
 def _with_switch(grant: Grant, demand: Demand) -> Grant:
     """The result does not tell whether the rest of a switch is kept from others. The hint does."""
-    hint = getattr(demand.pod.placing.hints, grant.type)
+    hint = getattr(demand.pod.placement.hints, grant.type)
     alone = hint.exclusive_policy is DeviceExclusive.SWITCH
     return msgspec.structs.replace(grant, whole_switch=alone)
 

@@ -11,16 +11,16 @@ import msgspec
 from koordlet.api import keys
 from koordlet.api.annotations import ResourceStatus, parse_annotation, read_annotation
 from koordlet.api.classes import KubeQos, Priority, Qos
-from koordlet.api.decode import Shape
 from koordlet.api.devices import DeviceAllocated
 from koordlet.api.duration import Instant
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing.decode import Shape
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.placement import NumaPolicy
 from koordlet.cluster.placing.caching import cached_by_bytes
 from koordlet.cluster.placing.constraints import Term, Toleration
 from koordlet.model.objects import Json
-from koordlet.model.pod import PLACING, Pod, pod_total
+from koordlet.model.pod import PLACEMENT_ANNOTATIONS, Pod, pod_total
 from koordlet.model.workloads import listed_pod
 
 _Factor = Annotated[int, msgspec.Meta(ge=0, le=1000)]  # percent
@@ -29,7 +29,7 @@ _UNSET_REQUESTS = {keys.CPU: 100, keys.MEMORY: 200 << 20}  # as kube-scheduler s
 _BRACED_LIST = re.compile(r"\{([^{}:]+)\}")
 _LABELS = (keys.QOS_CLASS, keys.PRIORITY_CLASS, keys.GPU_ISOLATION, keys.RESERVATION_IGNORED)
 _ANNOTATIONS = (
-    *PLACING,
+    *PLACEMENT_ANNOTATIONS,
     keys.ALLOCATED_BY,
     keys.RESERVATION_AFFINITY,
     keys.EXACT_MATCH,
@@ -196,15 +196,15 @@ def _read_demand(encoded: bytes) -> Demand:
         pod = listed_pod(manifest)
     except InputError as error:
         return Demand(Pod("", "", "", None, KubeQos.BEST_EFFORT), problem=str(error))
-    said = pod.placing.as_written_back or pod.placing
+    said = pod.placement.as_written_back or pod.placement
     unplaced = replace(said, status=ResourceStatus(), allocated=DeviceAllocated())
     names = {name for spec in pod.specs for name in spec.limits}
     requests = counted(pod.requests)
     notes = manifest.annotations
     is_pinned = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
     demand = Demand(
-        replace(pod, placing=unplaced),
-        replace(pod, placing=said) if said.has_results else None,
+        replace(pod, placement=unplaced),
+        replace(pod, placement=said) if said.has_results else None,
         requests,
         {name: _total(pod, name, "limits", 0) for name in names},
         requests | _with_unset_requests(pod),
@@ -238,7 +238,7 @@ def _with_unset_requests(pod: Pod) -> dict[str, int]:
 
 def _with_wishes(demand: Demand, notes: Mapping[str, str]) -> Demand:
     """A node ignores a malformed wish. Here the pod can still wait for it to be mended."""
-    for key, (_, kind) in PLACING.items():
+    for key, (_, kind) in PLACEMENT_ANNOTATIONS.items():
         if key not in keys.RESULTS:
             parse_annotation(notes, key, kind, [])
     # A release post writes the list of names in braces.

@@ -9,9 +9,9 @@ import msgspec
 
 from koordlet.api import keys
 from koordlet.api.classes import KubeQos, Priority, Qos
-from koordlet.api.decode import decode
 from koordlet.api.duration import Instant
 from koordlet.api.errors import InputError
+from koordlet.api.parsing.decode import decode
 from koordlet.api.quantity import Amounts
 from koordlet.cluster.placing.caching import cached_by_bytes
 from koordlet.cluster.placing.constraints import Constraints

@@ -9,10 +9,10 @@ import msgspec
 
 from koordlet.api import keys
 from koordlet.api.annotations import parse_annotation
-from koordlet.api.decode import Shape, decode
 from koordlet.api.duration import Delay, Instant
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.quantity import Amounts, format_amount
 from koordlet.api.selector import Selector
 from koordlet.cluster.placing.constraints import UNSCHEDULABLE, Taint, untolerated

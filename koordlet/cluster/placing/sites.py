@@ -7,10 +7,10 @@ from msgspec import field
 
 from koordlet.api import keys
 from koordlet.api.annotations import parse_annotation
-from koordlet.api.decode import Shape, decode
 from koordlet.api.devices import DeviceType
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.placement import NumaPolicy
 from koordlet.api.policy import policy_of
 from koordlet.api.quantity import Amounts
@@ -23,7 +23,7 @@ from koordlet.model.kubelet import PluginDevices
 from koordlet.model.node import Host, NodeState, Options
 from koordlet.model.objects import Json
 from koordlet.model.topology import Topology
-from koordlet.qos import pools
+from koordlet.qos.cpu import pools
 from koordlet.sched.inventory import effective_inventory
 from koordlet.sched.request import binds_every_pod
 

@@ -8,9 +8,9 @@ import msgspec
 
 from koordlet.api import keys
 from koordlet.api.annotations import parse_annotation
-from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.selector import Expression, Operator, Selector
 from koordlet.cluster.placing.constraints import requiring
 from koordlet.cluster.placing.sites import Site

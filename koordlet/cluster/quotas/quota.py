@@ -9,9 +9,9 @@ import msgspec
 
 from koordlet.api import keys
 from koordlet.api.annotations import parse_annotation
-from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.cluster.placing.records import created_s
 from koordlet.cluster.quotas.gpus import Figures
 from koordlet.model.objects import Json

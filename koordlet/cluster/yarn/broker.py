@@ -1,29 +1,33 @@
-"""Tell each NodeManager what the pods leave, and each Node what YARN has taken."""
+"""Tell each NodeManager what the pods leave free, and each Node what YARN is using."""
 
-import asyncio
 import logging
 import math
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence, Set
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import aiohttp
 
 from koordlet.api import keys
 from koordlet.cluster.census import Census
-from koordlet.cluster.link import Link, unless_overtaken
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.context import Informers, LeaderContext, every
 from koordlet.cluster.yarn import shares
 from koordlet.cluster.yarn.client import Manager, ResourceManagers, YarnError
 from koordlet.cluster.yarn.shares import Address, Host, Size
-from koordlet.kube.client import NODE
+from koordlet.control.backoff import Backoff
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.workqueue import WorkQueue
+from koordlet.kube.client import ApiError, unless_overtaken
+from koordlet.kube.informer import Informer
+from koordlet.kube.resources import NODE
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 2
+_AT_NEXT_POLL = Backoff(first_s=_POLL_S, longest_s=_POLL_S, jitter=0)
 _LINGER_S = 10  # before less is reported: YARN's containers come and go by the second
-_REJOIN_S = 600  # YARN's own patience with a silent NodeManager
+_REJOIN_S = 600  # how long YARN itself waits for a silent NodeManager
+_NO_NODE_MANAGER = Address("", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,120 +35,146 @@ class YarnOptions:
     clusters: Mapping[str, Sequence[str]]  # the ResourceManagers' URLs, by cluster id
     user: str
 
+    def cluster_of(self, address: Address) -> str:
+        """Return a NodeManager's cluster. If there is only one, either side may omit its id."""
+        if len(self.clusters) == 1 and (not address.cluster or "" in self.clusters):
+            return next(iter(self.clusters))
+        return address.cluster
 
-class Broker:
-    def __init__(self, census: Census, link: Link, metrics: Metrics, options: YarnOptions) -> None:
-        self._census = census
-        self._link = link
-        self._metrics = metrics
-        self._options = options
-        self.hosts: dict[str, Host] = {}  # by the Node's name
-        self._enough_s: dict[str, float] = {}  # when each Node's report was last not too high
-        self._missed_s: dict[tuple[str, object], float] = {}
-        self._troubles: dict[str, str] = {}
 
-    async def run(self) -> None:
-        async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-            await asyncio.gather(
-                *(
-                    self._follow(cluster, ResourceManagers(session, urls, self._options.user))
-                    for cluster, urls in self._options.clusters.items()
-                )
-            )
+class YarnController:
+    """Finds each node's NodeManager, and runs a `_ClusterController` for each YARN cluster."""
 
-    async def _follow(self, cluster: str, managers: ResourceManagers) -> None:
-        async def step() -> None:
-            try:
-                found = await managers.nodes()
-            except YarnError as error:  # what the Nodes say stands, so it stays reserved
-                self._metrics.yarn_up.labels(cluster).set(0)
-                self._note(cluster, f"{error}; what YARN last held stays reserved")
-                return
-            self._metrics.yarn_up.labels(cluster).set(1)
-            self._note(cluster, "")
-            await self._share(cluster, managers, found)
+    def __init__(self, context: LeaderContext, census: Census, options: YarnOptions) -> None:
+        self.context = context
+        self.census = census
+        self.options = options
+        self.nodes = Informer(context.client, every(NODE), shares.read_host)
+        self.informers: Informers = {"yarn-nodes": self.nodes}
+        self._unknown_clusters: set[str] = set()
 
-        await self._link.troubles.keep(f"share with YARN {cluster}", step, _POLL_S)
+    @asynccontextmanager
+    async def running(self, parent: Supervisor) -> AsyncIterator[None]:
+        """Run the loops on a supervisor of their own, which stops before the session closes."""
+        async with (
+            aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session,
+            Supervisor(parent.clock, parent.health) as supervisor,
+        ):
+            for cluster, urls in self.options.clusters.items():
+                client = ResourceManagers(session, urls, self.options.user)
+                _ClusterController(self, cluster, client).start(supervisor)
+            yield
 
-    async def _share(
-        self, cluster: str, managers: ResourceManagers, found: Mapping[str, Manager]
-    ) -> None:
-        placed = self._placed()
-        current = {None, *placed.values()}
-        for name, host in list(self.hosts.items()):
-            # One whose pod has gone gets no more, and what it still runs is still reported.
-            address = host.taken_by if host.taken_by not in current else None
-            address = address or placed.get(name) or host.taken_by
-            if not address:
-                if host.taken is not None and cluster == self._cluster_of(Address("", "")):
-                    await self._report(name, host, Address("", ""), None)
-                continue
-            if self._cluster_of(address) != cluster:
-                continue
-            if not (manager := found.get(address.node_id)):
-                if self._is_given_up(name, managers, is_expected=placed.get(name) == address):
-                    await self._report(name, host, address, None)
-                continue
-            self._missed_s.pop((name, managers.epoch), None)
-            await self._report(name, host, address, manager.used)
-            tenants = self._census.books.tenants(name).values()
-            size = shares.capacity(host, (one.pod.demand.requests for one in tenants))
-            size = size if placed.get(name) == address else Size()
-            if manager.is_running and manager.capacity != size:
-                await self._resize(managers, name, address, size)
-
-    def _placed(self) -> dict[str, Address]:
-        """Each node's NodeManager. Of pods that claim one node or one id, the oldest counts."""
-        placed = {name: host.address for name, host in self.hosts.items() if host.address}
-        known = set(placed.values())
-        records = map(self._census.records.__getitem__, self._census.node_managers)
-        for record in sorted(records, key=lambda one: (one.created_s, one.uid)):
+    def node_managers(self) -> dict[str, Address]:
+        """Return each node's NodeManager. Of pods that claim one node or id, the oldest counts."""
+        census = self.census
+        by_node = {name: node.address for name, node in self.nodes.objects.items() if node.address}
+        known = set(by_node.values())
+        records = map(census.records.__getitem__, census.node_managers)
+        for record in sorted(records, key=lambda record: (record.created_s, record.uid)):
             address = shares.address_in(record.notes)
             if record.is_staying and address and address not in known:
-                known.add(placed.setdefault(record.pod.node, address))
-        for address in known:
-            is_lost = self._cluster_of(address) not in self._options.clusters
-            text = f"--yarn-resource-managers has none for the cluster {address.cluster!r}"
-            self._note(f"id {address.cluster}", text * is_lost)
-        return placed
+                known.add(by_node.setdefault(record.pod.node, address))
+        unknown = set(map(self.options.cluster_of, known)) - self.options.clusters.keys()
+        for cluster in unknown - self._unknown_clusters:
+            log.warning("YARN: --yarn-resource-managers has none for the cluster %r", cluster)
+        self._unknown_clusters = unknown
+        return by_node
 
-    def _cluster_of(self, address: Address) -> str:
-        clusters = self._options.clusters
-        is_only = len(clusters) == 1 and not (address.cluster and "" not in clusters)
-        return next(iter(clusters)) if is_only else address.cluster
 
-    def _is_given_up(self, name: str, managers: ResourceManagers, *, is_expected: bool) -> bool:
-        """A ResourceManager that has just taken over has yet to hear of the NodeManagers."""
-        since_s = self._missed_s.setdefault((name, managers.epoch), time.monotonic())
-        return time.monotonic() > since_s + (_REJOIN_S if is_expected else _LINGER_S)
+class _ClusterController:
+    """Polls one cluster's ResourceManager, and then reconciles each node against its answer."""
 
-    async def _report(self, name: str, host: Host, address: Address, used: Size | None) -> None:
-        now_s = time.monotonic()
-        taken = host.taken
-        if used == taken and (used is None or host.taken_by == address):
-            self._enough_s[name] = now_s
-            return
-        is_less = used is not None and taken is not None and used.within(taken)
-        if is_less and now_s < self._enough_s.get(name, -math.inf) + _LINGER_S:
-            return
-        self._enough_s[name] = now_s
-        notes = {keys.THIRD_PARTY_ALLOCATIONS: shares.note_for(host, address, used)}
-        patch = {"metadata": {"resourceVersion": host.version, "annotations": notes}}
-        write = partial(self._link.call, "patch", NODE, name, patch, part="status")
-        with unless_overtaken():
-            await self._link.alone(f"YARN's share of {name}", write)
+    def __init__(self, yarn: YarnController, cluster: str, client: ResourceManagers) -> None:
+        self._yarn = yarn
+        self._context = yarn.context
+        self._cluster = cluster
+        self._client = client
+        self._queue = WorkQueue[str](yarn.context.clock, _AT_NEXT_POLL)  # of nodes' names
+        self._polled: Mapping[str, Manager] | None = None  # by node id; None while YARN is down
+        self._expected: Mapping[str, Address] = {}  # by node
+        self._expected_ids: Set[Address] = set()
+        self._reported_s: dict[str, float] = {}  # when each Node's report was last not too high
+        self._missing_since_s: dict[tuple[str, object], float] = {}  # by node and epoch
 
-    async def _resize(self, managers: ResourceManagers, name: str, to: Address, size: Size) -> None:
+    def start(self, supervisor: Supervisor) -> None:
+        suffix = f"-{self._cluster}" if self._cluster else ""
+        supervisor.periodic(f"poll-yarn{suffix}", _POLL_S, self._poll, backoff=_AT_NEXT_POLL)
+        supervisor.controller(
+            f"yarn-nodes{suffix}",
+            self._queue,
+            self._reconcile,
+            lambda name: f"YARN's share of {name}",
+        )
+
+    async def _poll(self) -> None:
+        is_up = self._context.metrics.yarn_up
         try:
-            await managers.resize(to.node_id, size)
+            self._polled = await self._client.nodes()
         except YarnError as error:
-            self._note(f"node {name}", str(error))
-        else:
-            self._note(f"node {name}", "")
-            log.info("YARN on %s has %d vcores and %d MiB", name, *size)
+            self._polled = None
+            is_up.labels(self._cluster).set(0)
+            raise YarnError(f"YARN: {error}; what YARN last held stays reserved") from None
+        is_up.labels(self._cluster).set(1)
+        self._expected = self._yarn.node_managers()
+        self._expected_ids = set(self._expected.values())
+        nodes = self._yarn.nodes.objects.items()
+        self._queue.add(*self._expected, *(name for name, node in nodes if node.taken is not None))
 
-    def _note(self, about: str, trouble: str) -> None:
-        if trouble != self._troubles.pop(about, ""):
-            log.warning("YARN: %s", trouble or f"{about or 'it'} is in order again")
-        if trouble:
-            self._troubles[about] = trouble
+    async def _reconcile(self, name: str) -> None:
+        if self._polled is None or not (node := self._yarn.nodes.objects.get(name)):
+            return
+        address = self._expected.get(name) or node.taken_by
+        if node.taken_by and node.taken_by not in self._expected_ids:
+            address = node.taken_by  # its pod has gone, and what it still runs is still reported
+        if self._yarn.options.cluster_of(address or _NO_NODE_MANAGER) != self._cluster:
+            return
+        is_expected = self._expected.get(name) == address
+        if not address:
+            await self._report(name, node, _NO_NODE_MANAGER, None)
+        elif manager := self._polled.get(address.node_id):
+            self._missing_since_s.pop((name, self._client.epoch), None)
+            try:
+                await self._report(name, node, address, manager.used)
+            except ApiError:
+                await self._resize(name, node, address, manager, is_expected=is_expected)
+                raise
+            await self._resize(name, node, address, manager, is_expected=is_expected)
+        elif self._is_given_up(name, is_expected=is_expected):
+            await self._report(name, node, address, None)
+
+    def _is_given_up(self, name: str, *, is_expected: bool) -> bool:
+        """Return whether a NodeManager has been missing for long enough to count as gone.
+
+        A ResourceManager that has just taken over has yet to hear of the NodeManagers.
+        """
+        now_s = self._context.clock.now_s()
+        since_s = self._missing_since_s.setdefault((name, self._client.epoch), now_s)
+        return now_s > since_s + (_REJOIN_S if is_expected else _LINGER_S)
+
+    async def _report(self, name: str, node: Host, address: Address, used: Size | None) -> None:
+        """Write what YARN uses on the Node. A rise is written at once, and a fall after a while."""
+        now_s = self._context.clock.now_s()
+        if used == node.taken and (used is None or node.taken_by == address):
+            self._reported_s[name] = now_s
+            return
+        is_less = used is not None and node.taken is not None and used.within(node.taken)
+        if is_less and now_s < self._reported_s.get(name, -math.inf) + _LINGER_S:
+            return
+        self._reported_s[name] = now_s
+        annotations = {keys.THIRD_PARTY_ALLOCATIONS: shares.note_for(node, address, used)}
+        patch = {"metadata": {"resourceVersion": node.version, "annotations": annotations}}
+        with unless_overtaken():
+            await self._context.client.call("patch", NODE, name, patch, part="status")
+
+    async def _resize(
+        self, name: str, node: Host, address: Address, manager: Manager, *, is_expected: bool
+    ) -> None:
+        """Give a NodeManager what the pods leave, or nothing if it should not be on this node."""
+        size = Size()
+        if is_expected:
+            placed_pods = self._yarn.census.books.tenants(name).values()
+            size = shares.capacity(node, (placed.pod.demand.requests for placed in placed_pods))
+        if manager.is_running and manager.capacity != size:
+            await self._client.resize(address.node_id, size)
+            log.info("YARN on %s has %d vcores and %d MiB", name, *size)

@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 
 from koordlet.cluster.yarn.shares import Size
+from koordlet.control.backoff import RetryableError
 
 T = TypeVar("T")
 
@@ -16,8 +17,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10, sock_connect=2)
 _ALIVE = "NEW,RUNNING,UNHEALTHY,DECOMMISSIONING"
 
 
-class YarnError(Exception):
-    pass
+class YarnError(RetryableError):
+    is_particular = True  # one NodeManager's refusal must not hold up the others
 
 
 class Manager(NamedTuple):

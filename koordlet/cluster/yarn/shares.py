@@ -10,9 +10,9 @@ from koordlet.api import keys
 from koordlet.api.annotations import parse_annotation
 from koordlet.api.classes import Priority
 from koordlet.api.colocation import Origin, ThirdParties
-from koordlet.api.decode import decode
+from koordlet.api.parsing.decode import decode
+from koordlet.api.parsing.text import parse_json
 from koordlet.api.quantity import Amounts, format_amounts
-from koordlet.api.text import parse_json
 from koordlet.cluster.placing.occupancy import add_up
 from koordlet.model.objects import Json
 

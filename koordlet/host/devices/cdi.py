@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec import field
 
-from koordlet.api.decode import Shape, decode
 from koordlet.api.errors import InputError
-from koordlet.api.text import first_mapping
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.text import first_mapping
 from koordlet.host.devices import numbers
 from koordlet.host.files import read_input
-from koordlet.model.device import ContainerEdits, Device, DeviceFile, Hook, HookStage, Mount
+from koordlet.model.device import ContainerEdits, Device, DeviceFile, HookStage, Mount, OciHook
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ class CdiSpecs:
                 for one in part.mounts
             ),
             tuple(
-                Hook(one.hook_name, one.path, one.args, one.env)
+                OciHook(one.hook_name, one.path, one.args, one.env)
                 for part in parts
                 for one in part.hooks
             ),

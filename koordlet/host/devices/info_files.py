@@ -8,12 +8,12 @@ from msgspec import field
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.decode import Shape, decode
 from koordlet.api.devices import DeviceType, Minor
 from koordlet.api.errors import InputError
+from koordlet.api.parsing.decode import Shape, decode
+from koordlet.api.parsing.text import parse_documents
 from koordlet.api.partitions import Partition
 from koordlet.api.quantity import Amounts
-from koordlet.api.text import parse_documents
 from koordlet.host.devices import numbers, nvidia, pci
 from koordlet.host.files import read_input
 from koordlet.model.device import (
@@ -49,7 +49,7 @@ class _Status(Shape, frozen=True):
     err_message: str = ""
 
 
-class Info(Shape, frozen=True):
+class AcceleratorInfo(Shape, frozen=True):
     uuid: str
     minor: Minor
     vendor: str = ""
@@ -65,16 +65,16 @@ class InfoFiles:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._last: dict[Path, tuple[bytes, tuple[Info, ...], list[str]]] = {}
+        self._last: dict[Path, tuple[bytes, tuple[AcceleratorInfo, ...], list[str]]] = {}
 
-    def read(self) -> tuple[list[Info], list[str]]:
+    def read(self) -> tuple[list[AcceleratorInfo], list[str]]:
         """The devices, and warnings."""
         try:
             paths = sorted(p for p in self._directory.iterdir() if not _LEFTOVERS.search(p.name))
         except OSError:
             paths = []
         self._last = {path: self._read(path) for path in paths if path.is_file()}
-        infos: dict[int, Info] = {}
+        infos: dict[int, AcceleratorInfo] = {}
         warnings: list[str] = []
         for path, (_, listed, own_warnings) in self._last.items():
             warnings += (f"{path}: {warning}" for warning in own_warnings)
@@ -87,7 +87,7 @@ class InfoFiles:
                     infos[info.minor] = info
         return [infos[minor] for minor in sorted(infos)], warnings
 
-    def _read(self, path: Path) -> tuple[bytes, tuple[Info, ...], list[str]]:
+    def _read(self, path: Path) -> tuple[bytes, tuple[AcceleratorInfo, ...], list[str]]:
         last = self._last.get(path, (b"", (), []))
         data = b""
         try:
@@ -97,14 +97,14 @@ class InfoFiles:
             entries: list[Any] = []
             for document in parse_documents(data, warnings):
                 entries += document if isinstance(document, list) else [document]
-            return data, decode(entries, tuple[Info, ...], warnings), warnings
+            return data, decode(entries, tuple[AcceleratorInfo, ...], warnings), warnings
         except OSError as error:
             return b"", last[1], [error.strerror or str(error)]
         except InputError as error:
             return data, last[1], [str(error)]
 
 
-def inventory_of(infos: list[Info], trees: nvidia.Trees) -> Inventory:
+def inventory_of(infos: list[AcceleratorInfo], trees: nvidia.DriverPaths) -> Inventory:
     vendor = infos[0].vendor.lower()
     labels = {keys.GPU_VENDOR: infos[0].vendor, keys.GPU_MODEL: infos[0].model}
     groups = {
@@ -124,10 +124,10 @@ def inventory_of(infos: list[Info], trees: nvidia.Trees) -> Inventory:
     )
 
 
-def _device(info: Info, trees: nvidia.Trees) -> Device:
+def _device(info: AcceleratorInfo, trees: nvidia.DriverPaths) -> Device:
     said = info.topology
     address = pci.address_of(info.topology.bus_id)
-    place = pci.place_of(pci.directory_of(trees.sys, address)) if address else pci.Place()
+    place = pci.place_of(pci.directory_of(trees.sys, address)) if address else pci.PciLocation()
     found = {path: numbers.from_dev(trees.dev, path) for path in info.device_nodes}
     files = [file for file in found.values() if file]
     if info.vendor.lower() == NVIDIA:

@@ -28,13 +28,13 @@ _UNNAMED = "unidentified-"
 
 
 @dataclass(frozen=True, slots=True)
-class Trees:
+class DriverPaths:
     sys: Path
     proc: Path
     dev: Sequence[Path]  # a driver in a container has a /dev of its own
 
 
-def inventory_of(report: Report, before: Inventory, trees: Trees) -> Inventory:
+def inventory_of(report: Report, before: Inventory, trees: DriverPaths) -> Inventory:
     """`before` is the last result. Its cards stay, as unhealthy, if NVML has lost them."""
     cards = {card.uuid: card for card in report.cards if card.uuid}
     # The kernel still names a card that NVML cannot, and so does our memory.
@@ -78,10 +78,10 @@ def inventory_of(report: Report, before: Inventory, trees: Trees) -> Inventory:
     )
 
 
-def _device(card: Card, listed: Card, trees: Trees) -> Device:
+def _device(card: Card, listed: Card, trees: DriverPaths) -> Device:
     minor = next(n for n in (card.minor, listed.minor, card.index) if n is not None)
     address = pci.address_of(card.bus_id or listed.bus_id)
-    place = pci.place_of(pci.directory_of(trees.sys, address)) if address else pci.Place()
+    place = pci.place_of(pci.directory_of(trees.sys, address)) if address else pci.PciLocation()
     memory = {keys.GPU_MEMORY: card.memory} if card.memory else {}
     return Device(
         DeviceType.GPU,
@@ -108,13 +108,13 @@ def _as_the_kernel_lists(proc_root: Path) -> Iterable[Card]:
             yield Card(-1, uuid, int(minor), facts.get("Model", ""), bus_id=path.parent.name)
 
 
-def card_file(minor: int, trees: Trees) -> DeviceFile:
+def card_file(minor: int, trees: DriverPaths) -> DeviceFile:
     """The driver makes its files on first use, but a container needs only their numbers."""
     path = f"/dev/nvidia{minor}"
     return numbers.from_dev(trees.dev, path) or DeviceFile(path, _MAJOR, minor)
 
 
-def control_files(trees: Trees) -> tuple[DeviceFile, ...]:
+def control_files(trees: DriverPaths) -> tuple[DeviceFile, ...]:
     uvm = numbers.major_of(trees.proc, "nvidia-uvm")
     usual = zip(NVIDIA_CONTROL, (_MAJOR, uvm, uvm), (_CONTROL_MINOR, 0, 1), strict=True)
     files = (

@@ -13,7 +13,7 @@ _ROOT_COMPLEX = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class PciLocation:
     node: int = ANYWHERE
     switch: str = ""
 
@@ -28,7 +28,7 @@ def directory_of(sys_root: Path, address: str) -> Path:
     return Path(os.path.realpath(sys_root / "bus/pci/devices" / address))
 
 
-def place_of(directory: Path) -> Place:
+def place_of(directory: Path) -> PciLocation:
     """The switch is the topmost above the device: traffic within it never reaches a CPU."""
     node = read_number(directory / "numa_node")
     root = next(filter(_ROOT_COMPLEX.fullmatch, directory.parts), "")
@@ -39,4 +39,4 @@ def place_of(directory: Path) -> Place:
         switch = bridges[0].name  # a virtual machine shows a switch as one bridge
     else:
         switch = root
-    return Place(ANYWHERE if node is None or node < 0 else node, switch)
+    return PciLocation(ANYWHERE if node is None or node < 0 else node, switch)

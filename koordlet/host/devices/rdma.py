@@ -35,7 +35,7 @@ def find_nics(sys_root: Path, dev_root: Path) -> list[Device]:
     minors = _minors([functions[nic][0].name for nic in nics])
     devices = []
     for nic, minor in zip(nics, minors, strict=True):
-        place = pci.place_of(nic) if pci.address_of(nic.name) else pci.Place()
+        place = pci.place_of(nic) if pci.address_of(nic.name) else pci.PciLocation()
         vfs = sorted(Path(os.path.realpath(link)) for link in nic.glob("virtfn*"))
         devices.append(
             Device(

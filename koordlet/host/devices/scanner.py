@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from koordlet.api.devices import DeviceType
 from koordlet.api.gates import Gates
-from koordlet.control.faults import report_fault
-from koordlet.control.threads import call_on_loop
+from koordlet.control.health import LoopStatus
+from koordlet.control.supervisor import Supervisor
+from koordlet.control.worker import Worker, call_on_loop
 from koordlet.host.devices import hami, info_files, nvidia, nvml, rdma
 from koordlet.host.devices.cdi import CdiSpecs
 from koordlet.host.devices.nvml_report import Report
 from koordlet.host.symlinks import resolve_in
-from koordlet.host.worker import Worker
 from koordlet.model.device import Inventory
 
 # NVIDIA's GPU operator sets these to tell everything that uses a driver to let go of it. The first
@@ -25,7 +26,7 @@ _UPGRADING = "paused-for-driver-upgrade"
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
+class DevicePaths:
     sys_root: Path
     proc_root: Path
     dev_root: Path
@@ -47,10 +48,10 @@ class Places:
         return tuple(dict.fromkeys((*map(self.on_host, nvml.USUAL_ROOTS), Path("/"))))
 
 
-class Scanner:
+class DeviceScanner:
     def __init__(
         self,
-        places: Places,
+        places: DevicePaths,
         gates: Gates,
         interval_s: float,
         use_interval_s: float,
@@ -62,7 +63,7 @@ class Scanner:
         self._places = places
         self.gates = gates
         self._interval_s = interval_s
-        self._trees = nvidia.Trees(places.sys_root, places.proc_root, devs)
+        self._trees = nvidia.DriverPaths(places.sys_root, places.proc_root, devs)
         self._nvml = nvml.Nvml(min(interval_s, use_interval_s), recovery_s)
         self.gpu_use = self._nvml.use
         self._info_files = info_files.InfoFiles(places.info_dir)
@@ -111,30 +112,23 @@ class Scanner:
         self._nvidia = nvidia.inventory_of(report, self._nvidia, self._trees)
         return replace(self._nvidia, warnings=(*self._nvidia.warnings, *warnings))
 
-    async def follow(
+    def start(
         self,
+        supervisor: Supervisor,
         deliver: Callable[[Inventory], None],
         node_labels: Callable[[], Mapping[str, str]],
         *,
         prepare: bool,
-    ) -> None:
-        """Scan at each interval, and whenever NVML has news."""
-        loop = asyncio.get_running_loop()
-        news = asyncio.Event()
+    ) -> LoopStatus:
+        """Scan at each interval, and whenever NVML reports a change."""
+        changed = asyncio.Event()
+        self._nvml.on_change = partial(call_on_loop, asyncio.get_running_loop(), changed.set)
+        worker = Worker()
 
-        def wake() -> None:
-            call_on_loop(loop, news.set)
+        async def scan() -> None:
+            deliver(await worker.run(self.scan, node_labels(), prepare=prepare))
 
-        self._nvml.on_change = wake
-        with closing(Worker("devices")) as worker, closing(self):
-            while True:
-                news.clear()
-                try:
-                    deliver(await worker.run(self.scan, node_labels(), prepare=prepare))
-                except Exception as error:
-                    report_fault("the search for devices", error)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(news.wait(), self._interval_s)
+        return supervisor.periodic("devices", self._interval_s, scan, trigger=changed)
 
     def close(self) -> None:
         self._nvml.release()

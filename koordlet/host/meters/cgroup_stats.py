@@ -8,7 +8,7 @@ from pathlib import Path
 
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_text
-from koordlet.host.meters.sweep import Files, Format, Row, Rule, Sweeper
+from koordlet.host.meters.sweep import FieldRule, Files, Format, Row, Sweeper
 from koordlet.model.sample import (
     NODE,
     PRESSURE_KINDS,
@@ -31,12 +31,12 @@ _CACHE = ("active_file", "inactive_file")
 Layout = Sequence[tuple[str, str, Format]]  # a controller, one of its files, and how to read it
 
 
-def _flat(field: str, *names: str, scale: float = 1) -> list[Rule]:
+def _flat(field: str, *names: str, scale: float = 1) -> list[FieldRule]:
     """For lines of a name and a number."""
-    return [Rule(Counters._fields.index(field), name, name, scale) for name in names]
+    return [FieldRule(Counters._fields.index(field), name, name, scale) for name in names]
 
 
-def _memory_rules(prefix: str) -> list[Rule]:
+def _memory_rules(prefix: str) -> list[FieldRule]:
     return [
         *_flat("anonymous_bytes", *(prefix + name for name in _ANONYMOUS)),
         *_flat("cache_bytes", *(prefix + name for name in _CACHE)),
@@ -86,16 +86,16 @@ def counters(cgroups: Cgroups, most_open: int, trust_s: float = 0) -> Sweeper[Co
 
 def cpu_times(cgroups: Cgroups) -> Sweeper[float | None]:
     """CPU seconds and nothing else, for reading many times a second."""
-    layout = [("cpuacct", "cpuacct.usage", Format([Rule(1, scale=_NS)]))]
+    layout = [("cpuacct", "cpuacct.usage", Format([FieldRule(1, scale=_NS)]))]
     if cgroups.version == 2:
-        layout = [("cpu", "cpu.stat", Format([Rule(1, "usage_usec", "usage_usec", _US)]))]
+        layout = [("cpu", "cpu.stat", Format([FieldRule(1, "usage_usec", "usage_usec", _US)]))]
     return Sweeper(2, partial(_files, cgroups, layout), itemgetter(1), _FEW_OPEN)
 
 
 def cpu_waits(cgroups: Cgroups) -> Sweeper[float | None]:
     """Seconds in which some task was runnable but had no CPU."""
     root = pressure_hierarchy(cgroups)
-    kind = Format([Rule(1, "some", "total", _US)])
+    kind = Format([FieldRule(1, "some", "total", _US)])
     return Sweeper(
         2,
         lambda key: [(f"{root}{key}/cpu.pressure", kind)] if root else [],
@@ -108,7 +108,7 @@ def disk_io(cgroups: Cgroups) -> Sweeper[DiskIo]:
     """Summed over the devices that a read is not told to ignore."""
 
     def sums(first_column: int, *keys: str) -> Format:
-        return Format(Rule(column, key=key) for column, key in enumerate(keys, first_column))
+        return Format(FieldRule(column, key=key) for column, key in enumerate(keys, first_column))
 
     layout = [("io", "io.stat", sums(1, "rbytes", "wbytes", "rios", "wios"))]
     if cgroups.version == 1:
@@ -138,7 +138,7 @@ def numa_memory(cgroups: Cgroups, nodes: Sequence[int]) -> Sweeper[dict[int, Num
         lists = ("hierarchical_anon", "hierarchical_unevictable"), ("hierarchical_file",)
         scale = os.sysconf("SC_PAGE_SIZE")
     kind = Format(
-        Rule(1 + 2 * place + part, line, f"N{node}", scale)
+        FieldRule(1 + 2 * place + part, line, f"N{node}", scale)
         for place, node in enumerate(nodes)
         for part, lines in enumerate(lists)
         for line in lines
@@ -165,10 +165,10 @@ def pressure(cgroups: Cgroups, proc_root: Path, most_open: int = 0) -> Sweeper[P
     width = len(Stall._fields)
     root = pressure_hierarchy(cgroups)
     starts = {kind: 1 + n * width for n, kind in enumerate(PRESSURE_KINDS)}
-    rules: dict[str, list[Rule]] = {}
+    rules: dict[str, list[FieldRule]] = {}
     for (resource, degree), start in starts.items():
-        averages = (Rule(start + n, degree, key) for n, key in enumerate(Stall._fields[:-1]))
-        total = Rule(start + width - 1, degree, "total", _US)
+        averages = (FieldRule(start + n, degree, key) for n, key in enumerate(Stall._fields[:-1]))
+        total = FieldRule(start + width - 1, degree, "total", _US)
         rules.setdefault(resource, []).extend((*averages, total))
     formats = {resource: Format(own) for resource, own in rules.items()}
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from koordlet.host.cgroups import Cgroups
-from koordlet.model import layout
-from koordlet.model.knob import Knob
+from koordlet.model import controls, layout
 from koordlet.model.sample import Cold
 
 Pace = Callable[[], None]  # to be called often; it sleeps as long as the CPU budget needs
@@ -28,8 +27,8 @@ class ColdMeter(Protocol):
 def memory_cgroups(cgroups: Cgroups, roots: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each cgroup in some trees, with its directory."""
     for root in layout.outermost(roots):
-        for cgroup in (root, *cgroups.descendants(root, Knob.MEMORY_LIMIT)):
-            yield cgroup, cgroups.directory(cgroup, Knob.MEMORY_LIMIT)
+        for cgroup in (root, *cgroups.descendants(root, controls.MEMORY_LIMIT)):
+            yield cgroup, cgroups.directory(cgroup, controls.MEMORY_LIMIT)
 
 
 def with_descendants(own: Mapping[str, Cold], pace: Pace) -> dict[str, Cold]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_text, read_whole
 from koordlet.host.meters.cgroup_stats import pressure_hierarchy
-from koordlet.host.meters.sweep import Files, Format, Rule, Sweeper
+from koordlet.host.meters.sweep import FieldRule, Files, Format, Sweeper
 from koordlet.host.tasks import TaskFiles
 from koordlet.model.sample import DiskIo
 
@@ -16,7 +16,7 @@ _MOST_OPEN = 64
 _MOST_THREADS = 32
 _SECTOR_BYTES = 512
 _V2_IO_KEYS = "rbytes", "wbytes", "rios", "wios"
-_STALL = Format([Rule(1, "some", "total", 1e-6)])
+_STALL = Format([FieldRule(1, "some", "total", 1e-6)])
 
 
 def io_stalls(cgroups: Cgroups) -> Sweeper[float | None]:
@@ -32,7 +32,7 @@ def io_stalls(cgroups: Cgroups) -> Sweeper[float | None]:
 def throttled_periods(cgroups: Cgroups) -> Sweeper[float | None]:
     """Those in which a cgroup ran out of its own quota."""
     root = cgroups.hierarchy("cpu")
-    kind = Format([Rule(1, "nr_throttled", "nr_throttled")])
+    kind = Format([FieldRule(1, "nr_throttled", "nr_throttled")])
 
     def files_of(cgroup: str) -> Files:
         return [(f"{root}{cgroup}/cpu.stat", kind)]

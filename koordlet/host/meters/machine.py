@@ -32,7 +32,7 @@ def _busy_s(times: Any) -> float:
     return float(times.user + times.nice + times.system + times.irq + times.softirq)
 
 
-class Machine:
+class NodeMeter:
     def __init__(self, proc_root: Path, sys_root: Path) -> None:
         psutil.PROCFS_PATH = str(proc_root)
         self._proc_root = proc_root

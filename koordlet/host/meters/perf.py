@@ -41,7 +41,7 @@ _CAUSES = {
 }
 
 
-class Group:
+class EventGroup:
     """Events that are counted over the same instants, so that their ratios hold."""
 
     def __init__(self, names: Sequence[str], *, use_libpfm: bool) -> None:
@@ -76,7 +76,7 @@ def explain(error: OSError) -> str:
 class Counter:
     """Counts from its making until it is closed."""
 
-    def __init__(self, group: Group, cgroup_fd: int, cpus: Sequence[int]) -> None:
+    def __init__(self, group: EventGroup, cgroup_fd: int, cpus: Sequence[int]) -> None:
         self._group = group
         self._cpu_count = len(cpus)
         size = len(group.names)
@@ -103,7 +103,7 @@ def hierarchy(cgroups: Cgroups) -> str | None:
     return cgroups.hierarchy("perf_event") or cgroups.hierarchy("unified")
 
 
-def count(cgroups: Cgroups, cgroup: str, group: Group, cpus: CpuSet) -> Counter | None:
+def count(cgroups: Cgroups, cgroup: str, group: EventGroup, cpus: CpuSet) -> Counter | None:
     """None if the cgroup has gone. Any other failure is an OSError."""
     try:
         directory = os.open(f"{hierarchy(cgroups)}{cgroup}", os.O_RDONLY | os.O_CLOEXEC)

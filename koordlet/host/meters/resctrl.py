@@ -15,7 +15,7 @@ BANDWIDTHS = ("mbm_local_bytes", "mbm_total_bytes")
 _DOMAIN = re.compile(r"mon_L3_(\d+)")
 
 
-class Reading(NamedTuple):
+class ResctrlSample(NamedTuple):
     at_s: float
     values: Mapping[tuple[str, int], int]  # by event and cache id
 
@@ -38,7 +38,7 @@ def groups(mount: Path) -> set[str]:
         return set()
 
 
-def read_group(mount: Path, group: str) -> Reading:
+def read_group(mount: Path, group: str) -> ResctrlSample:
     """Cache ids have gaps. A counter that is not in place says "Unavailable" or "Error"."""
     data = mount / group / "mon_data"
     values = {}
@@ -50,4 +50,4 @@ def read_group(mount: Path, group: str) -> Reading:
         for event in (OCCUPANCY, *BANDWIDTHS):
             if (value := read_number(f"{data}/{domain[0]}/{event}")) is not None:
                 values[event, int(domain[1])] = value
-    return Reading(time.monotonic(), values)
+    return ResctrlSample(time.monotonic(), values)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 Row = Sequence[Any]  # the time of the reading, then a float or None for each column
 
 
-class Rule(NamedTuple):
+class FieldRule(NamedTuple):
     """Where a number is in a file; see native/sweep.h. Column 0 is the time."""
 
     column: int
@@ -24,7 +24,7 @@ class Rule(NamedTuple):
 class Format:
     """The rules for one kind of file."""
 
-    def __init__(self, rules: Iterable[Rule], guard: int = 0) -> None:
+    def __init__(self, rules: Iterable[FieldRule], guard: int = 0) -> None:
         """While the column `guard` of an earlier file stays the same, this is taken to as well."""
         rules = list(rules)
         self.guard = guard
@@ -38,7 +38,7 @@ class Format:
 Files = Iterable[tuple[str, Format]]  # by path
 
 
-class Table(Mapping[str, T]):
+class SweepResult(Mapping[str, T]):
     """One sweep's readings. Most are never asked for, so a row is decoded only when it is."""
 
     def __init__(
@@ -107,7 +107,7 @@ class Sweeper(Generic[T]):
         self._places: dict[str, int] = {}
         self._pointers = ffi.NULL
 
-    def read(self, keys: Sequence[str], ignored_lines: Iterable[str] = ()) -> Table[T]:
+    def read(self, keys: Sequence[str], ignored_lines: Iterable[str] = ()) -> SweepResult[T]:
         if keys is not self._keys:
             self._aim(keys)
         self._state.ignored = ignored = _text(f" {' '.join(ignored_lines)} ")
@@ -115,7 +115,7 @@ class Sweeper(Generic[T]):
         table = ffi.from_buffer("double[]", data)
         lib.kl_sweep(self._state, self._pointers, len(self._places), table, self._width)
         del ignored  # C had to be done with it first
-        return Table(self._places, data, self._row, self._decode)
+        return SweepResult(self._places, data, self._row, self._decode)
 
     def _aim(self, keys: Sequence[str]) -> None:
         old = self._sources

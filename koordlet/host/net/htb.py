@@ -6,7 +6,7 @@ from typing import Any
 
 from koordlet.api.bandwidth import Band, NetClass
 from koordlet.host.net.links import TRUNK, burst_bytes, queue_bytes
-from koordlet.model.knob import CLASS_IDS, HANDLE
+from koordlet.model.controls import CLASS_IDS, HANDLE
 
 _UNKNOWN_SPEED = 2**32 - 1
 

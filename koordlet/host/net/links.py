@@ -26,7 +26,7 @@ from koordlet.host.net.netlink import (
     decode,
     encode,
 )
-from koordlet.model.knob import CLASS_IDS, HANDLE
+from koordlet.model.controls import CLASS_IDS, HANDLE
 from koordlet.model.sample import Traffic
 
 ROOT = 0xFFFFFFFF

@@ -30,7 +30,7 @@ Expression = tuple[str, Attributes]
 Rule = Sequence[Expression]
 
 
-class Family(IntEnum):
+class AddressFamily(IntEnum):
     INET = 1
     NETDEV = 5
 
@@ -68,15 +68,15 @@ Elements = Mapping[str, Mapping[bytes, bytes]]  # by set; in one that is no map,
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
-    family: Family
+class NftTable:
+    family: AddressFamily
     name: str
     sets: Sequence[Set] = ()
     chains: Sequence[Chain] = ()
     elements: Elements = field(default_factory=dict, compare=False)
 
     @property
-    def key(self) -> tuple[Family, str]:
+    def key(self) -> tuple[AddressFamily, str]:
         return self.family, self.name
 
     @property
@@ -90,7 +90,7 @@ class Nftables:
     def __init__(self) -> None:
         self._link = Netlink(_NETLINK_NETFILTER)
 
-    def put(self, table: Table) -> None:
+    def put(self, table: NftTable) -> None:
         """It takes the place of any of that name. One with no chains is only removed."""
         name: Attributes = [(1, table.name)]
         messages = [(_NEW_TABLE, name), (_DELETE_TABLE, name)]
@@ -98,7 +98,7 @@ class Nftables:
             messages += [(_NEW_TABLE, name), *_contents(table)]
         self._commit(table.family, messages)
 
-    def update(self, old: Table, new: Table) -> None:
+    def update(self, old: NftTable, new: NftTable) -> None:
         """For tables that differ only in their elements."""
         messages: list[tuple[int, Attributes]] = []
         for name, now in new.elements.items():
@@ -111,11 +111,11 @@ class Nftables:
         if messages:
             self._commit(new.family, messages)
 
-    def count_rules(self, table: Table) -> int:
+    def count_rules(self, table: NftTable) -> int:
         body = _header(table.family) + encode([(1, table.name)])
         return len(self._link.ask(_SUBSYSTEM << 8 | _GET_RULE, DUMP, body))
 
-    def _commit(self, family: Family, messages: Sequence[tuple[int, Attributes]]) -> None:
+    def _commit(self, family: AddressFamily, messages: Sequence[tuple[int, Attributes]]) -> None:
         link = self._link
         edge = _header(0, _SUBSYSTEM)
         parts = [link.message(_BATCH_BEGIN, 0, edge)]
@@ -128,7 +128,7 @@ class Nftables:
         link.exchange(b"".join([*parts, link.message(_BATCH_END, 0, edge)]), first)
 
 
-def _contents(table: Table) -> Iterator[tuple[int, Attributes]]:
+def _contents(table: NftTable) -> Iterator[tuple[int, Attributes]]:
     for number, one in enumerate(table.sets, 1):
         flags = _IS_MAP * bool(one.value) | _IS_LEARNT * bool(one.learnt)
         fields: list[tuple[int, int | str | bytes | Attributes]]

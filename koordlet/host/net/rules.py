@@ -17,8 +17,17 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from koordlet.api.bandwidth import NetClass
-from koordlet.host.net.nftables import Chain, Elements, Expression, Family, Rule, Set, Table, Type
-from koordlet.model.knob import CLASS_IDS
+from koordlet.host.net.nftables import (
+    AddressFamily,
+    Chain,
+    Elements,
+    Expression,
+    NftTable,
+    Rule,
+    Set,
+    Type,
+)
+from koordlet.model.controls import CLASS_IDS
 
 # Hooks of the inet family.
 _OUTPUT = 3
@@ -64,21 +73,21 @@ _VERSIONS = (
     _Version("v4", 2, 0x0800, Type(7, 4), 12, 16),
     _Version("v6", 10, 0x86DD, Type(8, 16), 8, 24),
 )
-PODS = Table(Family.INET, "koordlet")
-HOST = Table(Family.INET, "koordlet_host")
-TO_IFB = Table(Family.NETDEV, "koordlet")
-UNROUTED = Table(Family.NETDEV, "koordlet_unrouted")
+PODS = NftTable(AddressFamily.INET, "koordlet")
+HOST = NftTable(AddressFamily.INET, "koordlet_host")
+TO_IFB = NftTable(AddressFamily.NETDEV, "koordlet")
+UNROUTED = NftTable(AddressFamily.NETDEV, "koordlet_unrouted")
 TABLES = TO_IFB, UNROUTED, HOST, PODS
 
 
-def pods_table(addresses: Elements, uplinks: Mapping[str, int]) -> Table:
+def pods_table(addresses: Elements, uplinks: Mapping[str, int]) -> NftTable:
     """`uplinks` has each one's index."""
     bare = _bare_pods_table(tuple(uplinks.items()))
     return replace(bare, elements={**bare.elements, **addresses})
 
 
 @lru_cache(1)
-def _bare_pods_table(uplinks: tuple[tuple[str, int], ...]) -> Table:
+def _bare_pods_table(uplinks: tuple[tuple[str, int], ...]) -> NftTable:
     sets = [Set("uplinks", _INTERFACE), Set("with_ports", _IP_PROTOCOL), *_address_maps()]
     outbound = list[Rule]()
     learning = list[Rule]()
@@ -104,40 +113,40 @@ def _bare_pods_table(uplinks: tuple[tuple[str, int], ...]) -> Table:
         "uplinks": {struct.pack("I", index): b"" for _, index in uplinks},
         "with_ports": {bytes([protocol]): b"" for protocol in _WITH_PORTS},
     }
-    return Table(PODS.family, PODS.name, sets, chains, elements)
+    return NftTable(PODS.family, PODS.name, sets, chains, elements)
 
 
-def host_table(cgroups: Mapping[int, NetClass] | None, levels: Iterable[int]) -> Table:
+def host_table(cgroups: Mapping[int, NetClass] | None, levels: Iterable[int]) -> NftTable:
     """By the ids of cgroups in the unified hierarchy, or with None by net_cls."""
     if cgroups is None:
         rules = [[*_is(_NET_CLS, _class(own)), *_classify(own)] for own in _BELOW_L0]
-        return Table(HOST.family, HOST.name, (), [Chain("sockets", _OUTPUT, _BEFORE_NAT, rules)])
+        return NftTable(HOST.family, HOST.name, (), [Chain("sockets", _OUTPUT, _BEFORE_NAT, rules)])
     rules = [  # the deepest comes last, and wins
         [("socket", [(1, 3), (2, _FIRST), (3, level)]), *_classify_by("cgroups")]
         for level in sorted(set(levels))
     ]
     chains = [Chain("sockets", _OUTPUT, _BEFORE_NAT, rules)] if rules else []
     elements = {"cgroups": {struct.pack("Q", id_): _class(own) for id_, own in cgroups.items()}}
-    return Table(HOST.family, HOST.name, [Set("cgroups", _CGROUP, _CLASS)], chains, elements)
+    return NftTable(HOST.family, HOST.name, [Set("cgroups", _CGROUP, _CLASS)], chains, elements)
 
 
-def unrouted_table(addresses: Elements, uplinks: Mapping[str, int]) -> Table:
+def unrouted_table(addresses: Elements, uplinks: Mapping[str, int]) -> NftTable:
     """For pods whose packets reach an uplink without being routed: macvlan, ipvlan, a bridge."""
     rules = [
         [*_is(_ETHERTYPE, struct.pack(">H", one.ethertype)), *_by_address(one, one.source)]
         for one in _VERSIONS
     ]
     chains = [Chain(f"to_{n}", _EGRESS, _LAST, rules, name) for name, n in uplinks.items()]
-    return Table(UNROUTED.family, UNROUTED.name, list(_address_maps()), chains, addresses)
+    return NftTable(UNROUTED.family, UNROUTED.name, list(_address_maps()), chains, addresses)
 
 
-def ifb_table(uplinks: Mapping[str, int], ifbs: Mapping[str, int]) -> Table:
+def ifb_table(uplinks: Mapping[str, int], ifbs: Mapping[str, int]) -> NftTable:
     """`ifbs` has the index of each uplink's. It hands a packet back as if nothing had happened."""
     chains = []
     for name, ifb in ifbs.items():
         forward: Rule = [_load(struct.pack("I", ifb)), ("fwd", [(1, _FIRST)])]
         chains.append(Chain(f"from_{uplinks[name]}", _INGRESS, _LAST + 1, [forward], name))
-    return Table(TO_IFB.family, TO_IFB.name, (), chains)
+    return NftTable(TO_IFB.family, TO_IFB.name, (), chains)
 
 
 def _address_maps() -> Iterator[Set]:

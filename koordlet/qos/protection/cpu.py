@@ -13,25 +13,25 @@ from itertools import islice
 from koordlet.api import keys
 from koordlet.api.classes import KubeQos
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.model.applications import Application
-from koordlet.model.feature import Feature
-from koordlet.model.knob import MIN_SHARES, Knob, shares_for
+from koordlet.model import controls
+from koordlet.model.controls import MIN_SHARES, shares_for
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Setting, Wishes
+from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
+from koordlet.qos.cpu import core_sched, suppression
 from koordlet.qos.protection import scope
-from koordlet.qos.protection.feedback import Tuning
+from koordlet.qos.protection.feedback import FeedbackTuning
+from koordlet.qos.protection.scope import ProtectionFeature
 from koordlet.qos.tenant import Tenant, for_whole
 
-FEATURE = Feature.CPU_PROTECTION
 BUSY_CPUS = 0.25  # a service that uses as much is worth a core to itself
 _COOKIE_GROUP = "(batch)"  # no label can spell it
 _KEEP_CORES_S = 10
 
 
-def tuning(node: NodeState) -> Tuning:
+def tuning(node: NodeState) -> FeedbackTuning:
     """The delay is the wait for each second of CPU time, and the floor is one core."""
-    return Tuning(floor=node.host.topology.threads_per_core, slack=0.25, least_stall=0.05)
+    return FeedbackTuning(floor=node.host.topology.threads_per_core, slack=0.25, least_stall=0.05)
 
 
 # --- Priority ---
@@ -49,27 +49,27 @@ def burstable_millis(pods: Iterable[Pod], node: NodeState) -> int | None:
     return sum(pod.requests.get(keys.CPU, 0) for pod in burstable if not scope.is_batch(pod))
 
 
-def decide_burstable(node: NodeState) -> list[Setting]:
-    millis = node.steering.batch.burstable_millis
-    if millis is None or not scope.is_on(FEATURE, node):
+def for_qos_cgroup(qos: KubeQos, node: NodeState) -> list[Setting]:
+    millis = node.controller_output.batch.burstable_millis
+    if qos is not KubeQos.BURSTABLE or millis is None or not scope.is_on(FEATURE, node):
         return []
     reason = f"its pods request {millis}m, leaving out the batch ones"
-    return [scope.setting(Knob.CPU_SHARES, shares_for(millis), FEATURE, reason, node)]
+    return [scope.setting(controls.CPU_SHARES, shares_for(millis), FEATURE, reason, node)]
 
 
 def decide_parents(node: NodeState) -> Iterator[tuple[str, Setting]]:
-    for cgroup in node.steering.batch.batch_parents if scope.is_on(FEATURE, node) else ():
+    for cgroup in node.controller_output.batch.batch_parents if scope.is_on(FEATURE, node) else ():
         reason = "it holds only batch work"
-        yield cgroup, scope.setting(Knob.CPU_SHARES, MIN_SHARES, FEATURE, reason, node)
+        yield cgroup, scope.setting(controls.CPU_SHARES, MIN_SHARES, FEATURE, reason, node)
 
 
 # --- Cookies ---
 
 
 def uses_cookies(node: NodeState) -> bool:
-    is_offered = not scope.is_switched_off(Feature.CORE_SCHED.gate, node)
+    is_offered = not scope.is_switched_off(core_sched.FEATURE.name, node)
     has_smt = node.host.topology.threads_per_core > 1
-    return has_smt and is_offered and Knob.CORE_GROUP not in node.host.missing
+    return has_smt and is_offered and controls.CORE_GROUP not in node.host.missing
 
 
 def cookie_for(tenant: Tenant, node: NodeState) -> list[Setting]:
@@ -77,10 +77,10 @@ def cookie_for(tenant: Tenant, node: NodeState) -> list[Setting]:
     if not (scope.is_batch(tenant) and scope.is_on(FEATURE, node) and uses_cookies(node)):
         return []
     reason = "batch work shares a core only with batch work"
-    return [scope.setting(Knob.CORE_GROUP, _COOKIE_GROUP, FEATURE, reason, node)]
+    return [scope.setting(controls.CORE_GROUP, _COOKIE_GROUP, FEATURE, reason, node)]
 
 
-def decide(pod: Pod, node: NodeState) -> Wishes:
+def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     return for_whole(pod, cookie_for(pod, node))
 
 
@@ -132,30 +132,52 @@ def cpus_for(limit: float | None, taken: ServiceCores, node: NodeState) -> CpuSe
 
 def narrowed(tenant: Tenant, own: Iterable[Setting], node: NodeState) -> list[Setting]:
     """The cpuset for a container or an application that would otherwise get the settings `own`."""
-    limit = node.steering.batch.cpus
+    limit = node.controller_output.batch.cpus
     if not (limit and scope.is_batch(tenant) and scope.is_on(FEATURE, node)):
         return []
-    given = (one.value for one in own if one.knob is Knob.CPUSET_CPUS and not one.withheld)
+    given = (one.value for one in own if one.control is controls.CPUSET_CPUS and not one.withheld)
     usual = next((cpus for cpus in given if isinstance(cpus, CpuSet)), NO_CPUS)
     cpus = limit.value & usual or usual or limit.value
-    setting = scope.setting(Knob.CPUSET_CPUS, cpus, FEATURE, limit.reason, node)
+    setting = scope.setting(controls.CPUSET_CPUS, cpus, FEATURE, limit.reason, node)
     return [replace(setting, lasting=usual)]
 
 
-def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
-    wishes = Wishes()
+def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSettings:
+    desired = DesiredSettings()
     by_kubelet = node.kubelet.pinned.get(pod.uid, {})
     held = node.ledger.get(pod.uid)
-    if not node.steering.batch.cpus or (held and held.cpus):
-        return wishes
-    if any(one.knob is Knob.CPUSET_CPUS for one in so_far.pod):  # it is confined as a whole
-        wishes.pod = narrowed(pod, so_far.pod, node)
-        return wishes
+    if not node.controller_output.batch.cpus or (held and held.cpus):
+        return desired
+    if any(one.control is controls.CPUSET_CPUS for one in so_far.pod):  # it is confined as a whole
+        desired.pod = narrowed(pod, so_far.pod, node)
+        return desired
     for one in pod.containers.values():
         if one.name not in by_kubelet:
-            wishes.containers[one.id] = narrowed(pod, so_far.containers.get(one.id, ()), node)
-    return wishes
+            desired.containers[one.id] = narrowed(pod, so_far.containers.get(one.id, ()), node)
+    return desired
 
 
-def settings_for(application: Application, own: list[Setting], node: NodeState) -> list[Setting]:
-    return [*narrowed(application, own, node), *cookie_for(application, node)]
+def _mechanisms(node: NodeState) -> tuple[str, ...]:
+    always = controls.CPU_SHARES, controls.CPUSET_CPUS
+    return (*always, controls.CORE_GROUP) if uses_cookies(node) else always
+
+
+def _policy_in_charge(node: NodeState) -> str:
+    if suppression.policy_on(node):
+        return "resourceUsedThresholdWithBE"
+    return "cpuQOS" if node.policy.slo.resource_qos_strategy.be_class.cpu_qos.enable else ""
+
+
+FEATURE = ProtectionFeature(
+    name="CPUProtection",
+    resource="CPU",
+    related=suppression.FEATURE,
+    policy_in_charge=_policy_in_charge,
+    mechanisms=_mechanisms,
+    precedence=50,
+    for_pod=decide,
+    for_application=cookie_for,
+    for_qos_cgroup=for_qos_cgroup,
+    refine_pod=refine,
+    refine_application=lambda application, node, so_far: narrowed(application, so_far, node),
+)

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from koordlet.model import controls
 from koordlet.model.applications import Application
-from koordlet.model.feature import Feature
-from koordlet.model.knob import Keyed, Knob
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Setting, Wishes
+from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
 from koordlet.model.sample import DiskIo
+from koordlet.qos import block_io
 from koordlet.qos.protection import scope
-from koordlet.qos.protection.feedback import Reading, State, Tuning, is_quiet
+from koordlet.qos.protection.feedback import FeedbackState, FeedbackTuning, Reading, is_quiet
+from koordlet.qos.protection.scope import ProtectionFeature
 
-FEATURE = Feature.DISK_PROTECTION
 # One figure limits both bytes and I/Os: a small I/O counts as this many bytes.
 BYTES_AN_IO = 128 << 10
 # The delay is the stall for each I/O.
-TUNING = Tuning(floor=4 << 20, slack=10e-6, least_stall=0.005)
+TUNING = FeedbackTuning(floor=4 << 20, slack=10e-6, least_stall=0.005)
 LEAST_SHARE = 256 << 10  # of one workload, however many there are
 # A limit is what makes I/O be counted: on cgroup v1 a disk's, and under systemd a service's.
 NOMINAL_LIMIT = 1 << 44
@@ -55,7 +55,9 @@ def served(asked: Sequence[DiskIo], queued: float, done: float) -> Served:
     return Served(own_cost, queued + new - ours, done - ours)
 
 
-def with_backlog(reading: Reading, served: Served, state: State, *, is_behind: bool) -> Reading:
+def with_backlog(
+    reading: Reading, served: Served, state: FeedbackState, *, is_behind: bool
+) -> Reading:
     """Correct a reading in which batch work looks idle, though its writes may still fill the disk.
 
     Otherwise the loop would take a service's delay behind them as normal, or undo a useful cut.
@@ -77,30 +79,50 @@ def with_backlog(reading: Reading, served: Served, state: State, *, is_behind: b
 
 
 def _limits(cgroup: str | None, node: NodeState) -> Iterator[Setting]:
-    for disk, limit in node.steering.batch.disks.get(cgroup or "", {}).items():
+    for disk, limit in node.controller_output.batch.disks.get(cgroup or "", {}).items():
         ios = limit.value // BYTES_AN_IO
-        for knob, value in (
-            (Knob.READ_BPS, limit.value),
-            (Knob.WRITE_BPS, limit.value),
-            (Knob.READ_IOPS, ios),
-            (Knob.WRITE_IOPS, ios),
+        for control, value in (
+            (controls.READ_BPS, limit.value),
+            (controls.WRITE_BPS, limit.value),
+            (controls.READ_IOPS, ios),
+            (controls.WRITE_IOPS, ios),
         ):
-            setting = scope.setting(Keyed(knob, disk), value, FEATURE, limit.reason, node)
+            setting = scope.setting(control.with_key(disk), value, FEATURE, limit.reason, node)
             yield replace(setting, only_lowers=True)
 
 
-def decide(pod: Pod, node: NodeState) -> Wishes:
-    wishes = Wishes()
-    if not (node.steering.batch.disks and scope.is_batch(pod) and scope.is_on(FEATURE, node)):
-        return wishes
+def decide(pod: Pod, node: NodeState) -> DesiredSettings:
+    desired = DesiredSettings()
+    if not (
+        node.controller_output.batch.disks and scope.is_batch(pod) and scope.is_on(FEATURE, node)
+    ):
+        return desired
     if pod.cgroup and node.host.cgroup_version == 2:
-        wishes.pod += _limits(pod.cgroup, node)
+        desired.pod += _limits(pod.cgroup, node)
     else:  # On cgroup v1, a limit does not reach down to children.
         for one in pod.containers.values():
-            wishes.containers[one.id] = list(_limits(pod.cgroup or one.cgroup, node))
-    return wishes
+            desired.containers[one.id] = list(_limits(pod.cgroup or one.cgroup, node))
+    return desired
 
 
 def settings_for(application: Application, node: NodeState) -> list[Setting]:
     is_held = scope.is_batch(application) and scope.is_on(FEATURE, node)
     return list(_limits(application.cgroup, node)) if is_held else []
+
+
+def _policy_in_charge(node: NodeState) -> str:
+    strategy = node.policy.slo.resource_qos_strategy
+    is_enabled = strategy.be_class.blkio_qos.enable or strategy.cgroup_root.blkio_qos.enable
+    return "blkioQOS" if is_enabled else ""
+
+
+FEATURE = ProtectionFeature(
+    name="DiskProtection",
+    resource="disk I/O",
+    related=block_io.FEATURE,
+    policy_in_charge=_policy_in_charge,
+    mechanisms=(controls.WRITE_BPS,),
+    precedence=101,
+    for_pod=decide,
+    for_application=settings_for,
+)

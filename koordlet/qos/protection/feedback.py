@@ -45,7 +45,7 @@ _FORGET_S = 600
 _GAIN = 0.25  # of each window, in a baseline
 
 
-class Delay(NamedTuple):
+class ServiceDelay(NamedTuple):
     """What one service waited for some amount of work: I/Os, CPU seconds or round trips."""
 
     waited_s: float
@@ -60,12 +60,12 @@ class Reading(NamedTuple):
     at_s: float
     elapsed_s: float
     batch: float  # its use, as a rate
-    delays: Mapping[str, Delay]  # of the services that used the resource, by name
+    delays: Mapping[str, ServiceDelay]  # of the services that used the resource, by name
     others: float = 0  # other use that counts towards the limit, and that nothing holds
 
 
 @dataclass(frozen=True, slots=True)
-class Tuning:
+class FeedbackTuning:
     floor: float  # batch work keeps this much, come what may
     slack: float  # so much more delay is never suffering
     least_stall: float = 0  # nor is more delay that adds up to less than this share of the time
@@ -94,7 +94,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class FeedbackState:
     limit: float | None = None  # on batch work and the others together
     harm: Harm | None = None  # behind the latest cut
     is_proven: bool = False  # a cut has been seen to help
@@ -115,7 +115,7 @@ class State:
     excused: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
 
-def step(state: State, reading: Reading, tuning: Tuning) -> State:
+def step(state: FeedbackState, reading: Reading, tuning: FeedbackTuning) -> FeedbackState:
     if reading.delays:
         state = replace(state, services_active_s=reading.at_s)
     if reading.at_s - state.changed_s < _SETTLE_S:
@@ -137,7 +137,7 @@ def step(state: State, reading: Reading, tuning: Tuning) -> State:
     return _judge(state, _summary(window, tuning), tuning)
 
 
-def _judge(state: State, window: Reading, tuning: Tuning) -> State:
+def _judge(state: FeedbackState, window: Reading, tuning: FeedbackTuning) -> FeedbackState:
     is_resting = window.at_s - state.services_active_s > _REST_S
     harm = _worst(state, window, tuning)
     is_harmful = harm is not None and _can_cut(state, window, tuning)
@@ -154,7 +154,9 @@ def _judge(state: State, window: Reading, tuning: Tuning) -> State:
     return state if harm else _grow(replace(state, trial=None), state.limit, window, tuning)
 
 
-def _judge_trial(state: State, trial: Trial, readings: Sequence[Reading], tuning: Tuning) -> State:
+def _judge_trial(
+    state: FeedbackState, trial: Trial, readings: Sequence[Reading], tuning: FeedbackTuning
+) -> FeedbackState:
     """Decide whether the cut to the floor helped the service, or wait for more readings.
 
     A disk can take seconds to finish what was queued before the cut. Undoing a cut by mistake
@@ -173,22 +175,24 @@ def _judge_trial(state: State, trial: Trial, readings: Sequence[Reading], tuning
     return _verdict(state, trial, window, delay, tuning) if is_due else state
 
 
-def _has_helped(harm: Harm, delay: Delay) -> bool:
+def _has_helped(harm: Harm, delay: ServiceDelay) -> bool:
     return delay.mean <= (harm.delay + (harm.baseline or 0)) / 2
 
 
-def _can_cut(state: State, reading: Reading, tuning: Tuning) -> bool:
+def _can_cut(state: FeedbackState, reading: Reading, tuning: FeedbackTuning) -> bool:
     return not (state.is_at_floor or is_quiet(reading.batch, tuning))
 
 
-def is_quiet(rate: float, tuning: Tuning) -> bool:
+def is_quiet(rate: float, tuning: FeedbackTuning) -> bool:
     return rate <= 1.25 * tuning.floor
 
 
 # --- Who suffers ---
 
 
-def _worst(state: State, reading: Reading, tuning: Tuning, leeway: float = 1) -> Harm | None:
+def _worst(
+    state: FeedbackState, reading: Reading, tuning: FeedbackTuning, leeway: float = 1
+) -> Harm | None:
     """`leeway` is the share that is given of what may be added to a baseline."""
     harms = []
     for service, delay in reading.delays.items():
@@ -207,7 +211,7 @@ def _worst(state: State, reading: Reading, tuning: Tuning, leeway: float = 1) ->
     return max(harms, key=lambda harm: harm.strain, default=None)
 
 
-def _learn(state: State, window: Reading, tuning: Tuning) -> State:
+def _learn(state: FeedbackState, window: Reading, tuning: FeedbackTuning) -> FeedbackState:
     """Beside busy batch work, a baseline only falls, and only when it is far too high.
 
     It rises slowly, because the first moment of a flood can pass for a quiet one.
@@ -233,15 +237,15 @@ def _learn(state: State, window: Reading, tuning: Tuning) -> State:
     return replace(state, baselines=baselines, excused=excused)
 
 
-def _summary(window: Sequence[Reading], tuning: Tuning) -> Reading:
-    by_service: dict[str, list[Delay]] = {}
+def _summary(window: Sequence[Reading], tuning: FeedbackTuning) -> Reading:
+    by_service: dict[str, list[ServiceDelay]] = {}
     for reading in window:
         for service, delay in reading.delays.items():
             by_service.setdefault(service, []).append(delay)
     delays = {
-        service: Delay(statistics.median_low(one.mean for one in own), 1)
+        service: ServiceDelay(statistics.median_low(one.mean for one in own), 1)
         if tuning.by_median
-        else Delay(*map(sum, zip(*own, strict=True)))
+        else ServiceDelay(*map(sum, zip(*own, strict=True)))
         for service, own in by_service.items()
     }
     elapsed_s = sum(one.elapsed_s for one in window)
@@ -253,7 +257,9 @@ def _summary(window: Sequence[Reading], tuning: Tuning) -> Reading:
 # --- Changing the limit ---
 
 
-def _cut(state: State, reading: Reading, harm: Harm, factor: float, tuning: Tuning) -> State:
+def _cut(
+    state: FeedbackState, reading: Reading, harm: Harm, factor: float, tuning: FeedbackTuning
+) -> FeedbackState:
     """The first cut goes to the floor. That ends the harm soonest, and shows whose it was."""
     if state.trial is None:
         is_near_the_knee = state.limit is not None and state.limit > 0.8 * state.knee
@@ -273,8 +279,12 @@ def _cut(state: State, reading: Reading, harm: Harm, factor: float, tuning: Tuni
 
 
 def _verdict(
-    state: State, trial: Trial, window: Reading, delay: Delay | None, tuning: Tuning
-) -> State:
+    state: FeedbackState,
+    trial: Trial,
+    window: Reading,
+    delay: ServiceDelay | None,
+    tuning: FeedbackTuning,
+) -> FeedbackState:
     """What services meet with batch work at its floor is not batch work's doing."""
     now_s = window.at_s
     harm = trial.harm
@@ -293,7 +303,9 @@ def _verdict(
     return _with_share(replace(state, knee=trial.knee), trial.limit - window.others, window, tuning)
 
 
-def _grow(state: State, limit: float, window: Reading, tuning: Tuning) -> State:
+def _grow(
+    state: FeedbackState, limit: float, window: Reading, tuning: FeedbackTuning
+) -> FeedbackState:
     share = limit - window.others
     if window.batch + tuning.floor < 0.8 * share or not window.delays:
         return state  # Nothing shows that more is wanted, or that more would be harmless.
@@ -313,7 +325,9 @@ def _grow(state: State, limit: float, window: Reading, tuning: Tuning) -> State:
     return _with_share(replace(state, growth=growth), share * (1 + growth), window, tuning)
 
 
-def _with_share(state: State, share: float, reading: Reading, tuning: Tuning) -> State:
+def _with_share(
+    state: FeedbackState, share: float, reading: Reading, tuning: FeedbackTuning
+) -> FeedbackState:
     is_at_floor = share <= 1.25 * tuning.floor and state.trial is not None
     return replace(
         state,
@@ -326,14 +340,16 @@ def _with_share(state: State, share: float, reading: Reading, tuning: Tuning) ->
     )
 
 
-def _released(state: State, now_s: float) -> State:
-    return State(changed_s=now_s, baselines=state.baselines, excused=state.excused)
+def _released(state: FeedbackState, now_s: float) -> FeedbackState:
+    return FeedbackState(changed_s=now_s, baselines=state.baselines, excused=state.excused)
 
 
 # --- For the caller ---
 
 
-def observe(state: State, reading: Reading, tuning: Tuning) -> tuple[State, State]:
+def observe(
+    state: FeedbackState, reading: Reading, tuning: FeedbackTuning
+) -> tuple[FeedbackState, FeedbackState]:
     """For when no limit is applied. Returns the state to go on from, and what would be done."""
     would = step(state, reading, tuning)
     if would.limit is None:
@@ -341,24 +357,24 @@ def observe(state: State, reading: Reading, tuning: Tuning) -> tuple[State, Stat
     return replace(state, window=()), would
 
 
-def postponed(state: State, now_s: float) -> State:
+def postponed(state: FeedbackState, now_s: float) -> FeedbackState:
     """Wait anew before judging whether a cut helped, since another cause has just turned up."""
     return replace(state, changed_s=now_s, window=()) if state.is_at_floor else state
 
 
-def is_troubled(state: State) -> bool:
+def is_troubled(state: FeedbackState) -> bool:
     """A service suffers, and no cut has been seen to help it yet."""
     return state.is_at_floor or state.severe_readings >= _SEVERE_READINGS
 
 
-def is_starving(state: State, others: float, tuning: Tuning) -> bool:
+def is_starving(state: FeedbackState, others: float, tuning: FeedbackTuning) -> bool:
     """Whether batch work is held near its floor, and far under what it would use."""
     if state.limit is None:
         return False
     return state.limit - others <= min(2 * tuning.floor, state.demand / 4)
 
 
-def livable(state: State, others: float) -> State:
+def livable(state: FeedbackState, others: float) -> FeedbackState:
     """For a daemon that stops, and so will not give anything back: a tenth of batch's demand."""
     if state.limit is None:
         return state

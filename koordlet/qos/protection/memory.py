@@ -5,24 +5,25 @@ from dataclasses import replace
 
 from koordlet.api.classes import KubeQos
 from koordlet.api.quantity import format_bytes
+from koordlet.model import controls
 from koordlet.model.applications import Application
-from koordlet.model.feature import RECLAIMED, Feature
-from koordlet.model.knob import UNLIMITED, Knob, amount
+from koordlet.model.controller_output import NEW_POD, Limit
+from koordlet.model.controls import UNLIMITED, Control, amount
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Setting, Wishes
+from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
-from koordlet.model.steering import NEW_POD, Limit
-from koordlet.qos import memory, reclaimed, suppression
+from koordlet.qos import reclaimed
+from koordlet.qos.memory import memory_qos
 from koordlet.qos.protection import scope
-from koordlet.qos.tenant import Tenant
+from koordlet.qos.protection.scope import ProtectionFeature
+from koordlet.qos.tenant import Tenant, besteffort_cgroup
 
-FEATURE = Feature.MEMORY_PROTECTION
 _FIRST_TO_BE_KILLED = 1000
 
 
-def limit_knob(node: NodeState) -> Knob:
+def limit_control(node: NodeState) -> Control:
     """memory.high slows a workload down. cgroup v1 has only the limit that kills."""
-    return Knob.MEMORY_HIGH if node.host.cgroup_version == 2 else Knob.MEMORY_LIMIT
+    return controls.MEMORY_HIGH if node.host.cgroup_version == 2 else controls.MEMORY_LIMIT
 
 
 # --- Services ---
@@ -30,38 +31,38 @@ def limit_knob(node: NodeState) -> Knob:
 
 def is_protected(tenant: Tenant, node: NodeState) -> bool:
     """By memory.low, which makes the kernel reclaim from everyone else first."""
-    if not node.steering.batch.has_batch or Knob.MEMORY_LOW in node.host.missing:
+    if not node.controller_output.batch.has_batch or controls.MEMORY_LOW in node.host.missing:
         return False
-    has_own_say = tenant.asks.memory is not None
+    has_own_say = tenant.overrides.memory is not None
     return scope.is_service(tenant) and not has_own_say and scope.is_on(FEATURE, node)
 
 
 def _low(request: int, node: NodeState) -> list[Setting]:
     reason = f"beside batch work, it keeps its request of {format_bytes(request)}"
-    return [scope.setting(Knob.MEMORY_LOW, request, FEATURE, reason, node)] if request else []
+    return [scope.setting(controls.MEMORY_LOW, request, FEATURE, reason, node)] if request else []
 
 
 def low_of_pod(pod: Pod, node: NodeState) -> list[Setting]:
-    return _low(memory.pod_request(pod), node) if is_protected(pod, node) else []
+    return _low(memory_qos.pod_request(pod), node) if is_protected(pod, node) else []
 
 
 def low_of_application(application: Application, node: NodeState) -> list[Setting]:
-    request = application.said.strategy.memory_request or 0
+    request = application.spec.strategy.memory_request or 0
     return _low(request, node) if is_protected(application, node) else []
 
 
-def decide(pod: Pod, node: NodeState) -> Wishes:
-    wishes = Wishes()
+def decide(pod: Pod, node: NodeState) -> DesiredSettings:
+    desired = DesiredSettings()
     if is_protected(pod, node):
-        wishes.pod = low_of_pod(pod, node) if pod.cgroup else []
+        desired.pod = low_of_pod(pod, node) if pod.cgroup else []
         for one in pod.containers.values():
-            wishes.containers[one.id] = _low(memory.request_and_limit(one, pod)[0], node)
+            desired.containers[one.id] = _low(memory_qos.request_and_limit(one, pod)[0], node)
     elif scope.is_batch(pod) and pod.kube_qos is not KubeQos.BEST_EFFORT:
         reason = "batch work goes before any service, whatever it requests"
-        score = scope.setting(Knob.OOM_SCORE, _FIRST_TO_BE_KILLED, FEATURE, reason, node)
+        score = scope.setting(controls.OOM_SCORE, _FIRST_TO_BE_KILLED, FEATURE, reason, node)
         if scope.is_on(FEATURE, node):
-            wishes.containers = {id_: [score] for id_ in pod.containers}
-    return wishes
+            desired.containers = {id_: [score] for id_ in pod.containers}
+    return desired
 
 
 # --- Batch work ---
@@ -69,53 +70,90 @@ def decide(pod: Pod, node: NodeState) -> Wishes:
 
 def own_limit(pod: Pod, node: NodeState) -> int:
     """The pod's memory limit without protection, or 0. It counts containers yet to start."""
-    is_ours = node.options.gates.allow(Feature.BATCH_RESOURCE.gate)
+    is_ours = reclaimed.BATCH.is_allowed(node)
     for one in reclaimed.decide(pod, node).pod if is_ours else ():
-        if one.knob is Knob.MEMORY_LIMIT and isinstance(one.value, int):
+        if one.control is controls.MEMORY_LIMIT and isinstance(one.value, int):
             return one.value
-    return amount(pod.requested, Knob.MEMORY_LIMIT)
+    return amount(pod.requested, controls.MEMORY_LIMIT)
 
 
 def _held(
     limit: Limit[int] | None, own: Iterable[Setting], by_kubelet: int, node: NodeState
 ) -> list[Setting]:
     """`own` is what its cgroup would get otherwise. Nothing is set above a limit that it has."""
-    found = (one for one in own if one.knob is Knob.MEMORY_LIMIT and not one.withheld)
+    found = (one for one in own if one.control is controls.MEMORY_LIMIT and not one.withheld)
     earlier = next(found, None)
     usual = earlier.value if earlier and isinstance(earlier.value, int) else by_kubelet
     if not limit or 0 < usual <= limit.value:
         return []
-    setting = scope.setting(limit_knob(node), limit.value, FEATURE, limit.reason, node)
-    if setting.knob is Knob.MEMORY_HIGH:
+    setting = scope.setting(limit_control(node), limit.value, FEATURE, limit.reason, node)
+    if setting.control is controls.MEMORY_HIGH:
         return [replace(setting, only_lowers=True)]
-    own_limit = usual if earlier and earlier.feature in RECLAIMED else 0
+    own_limit = usual if earlier and earlier.feature in reclaimed.FEATURE_NAMES else 0
     return [replace(setting, lasting=usual or UNLIMITED, own_limit=own_limit)]
 
 
-def refine(pod: Pod, node: NodeState, so_far: Wishes) -> Wishes:
-    wishes = Wishes()
-    limits = node.steering.batch.memory
+def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSettings:
+    desired = DesiredSettings()
+    limits = node.controller_output.batch.memory
     if not (limits and scope.is_batch(pod) and scope.is_on(FEATURE, node)):
-        return wishes
+        return desired
     if pod.cgroup:
         limit = limits.get(pod.cgroup) or limits.get(NEW_POD)
-        wishes.pod = _held(limit, so_far.pod, amount(pod.requested, Knob.MEMORY_LIMIT), node)
-        return wishes
+        desired.pod = _held(limit, so_far.pod, amount(pod.requested, controls.MEMORY_LIMIT), node)
+        return desired
     for one in pod.containers.values():
         limit = limits.get(one.cgroup or NEW_POD) or limits.get(NEW_POD)
         own = so_far.containers.get(one.id, ())
         by_kubelet = one.requested
-        wishes.containers[one.id] = _held(limit, own, amount(by_kubelet, Knob.MEMORY_LIMIT), node)
-    return wishes
+        desired.containers[one.id] = _held(
+            limit, own, amount(by_kubelet, controls.MEMORY_LIMIT), node
+        )
+    return desired
 
 
-def decide_tier(node: NodeState) -> list[Setting]:
-    """For the besteffort directory, while it holds only batch work."""
-    limit = node.steering.batch.memory.get(suppression.tier_of(node) or "/")
-    return _held(limit, (), 0, node) if scope.is_on(FEATURE, node) else []
+def for_qos_cgroup(qos: KubeQos, node: NodeState) -> list[Setting]:
+    """Limit the besteffort directory, which has a limit only while it holds just batch work."""
+    if qos is not KubeQos.BEST_EFFORT or not scope.is_on(FEATURE, node):
+        return []
+    return _held(
+        node.controller_output.batch.memory.get(besteffort_cgroup(node) or "/"), (), 0, node
+    )
 
 
-def settings_for(application: Application, own: list[Setting], node: NodeState) -> list[Setting]:
+def refine_application(
+    application: Application, node: NodeState, so_far: list[Setting]
+) -> list[Setting]:
     if not (scope.is_batch(application) and scope.is_on(FEATURE, node)):
-        return low_of_application(application, node)
-    return _held(node.steering.batch.memory.get(application.cgroup), own, 0, node)
+        return []
+    return _held(node.controller_output.batch.memory.get(application.cgroup), so_far, 0, node)
+
+
+def _mechanisms(node: NodeState) -> tuple[str, ...]:
+    if controls.MEMORY_LOW in node.host.missing:
+        return (limit_control(node),)
+    return controls.MEMORY_LOW, limit_control(node)
+
+
+def _policy_in_charge(node: NodeState) -> str:
+    for of_class in node.policy.slo.resource_qos_strategy.classes:
+        policy = of_class.memory_qos
+        percents = policy.min_limit_percent, policy.low_limit_percent, policy.throttling_percent
+        if policy.enable and any(percents):
+            return "memoryQOS"
+    return ""
+
+
+FEATURE = ProtectionFeature(
+    name="MemoryProtection",
+    resource="memory",
+    related=memory_qos.FEATURE,
+    policy_in_charge=_policy_in_charge,
+    mechanisms=_mechanisms,
+    precedence=70,
+    for_pod=decide,
+    for_application=low_of_application,
+    for_qos_cgroup=for_qos_cgroup,
+    refine_pod=refine,
+    refine_application=refine_application,
+)

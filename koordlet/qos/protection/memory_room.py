@@ -57,7 +57,7 @@ def protected_cache(own: WorkingSet, anonymous: float, request: int | None) -> f
     return min(own.cache_bytes, max(request - anonymous, 0))
 
 
-class Room(NamedTuple):
+class BatchRoom(NamedTuple):
     capacity: float
     others_anonymous: float
     services_cache: float

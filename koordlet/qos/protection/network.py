@@ -12,20 +12,19 @@ from dataclasses import replace
 
 from koordlet.api.bandwidth import Band, Direction, NetClass, format_bits
 from koordlet.model.applications import governed_applications
-from koordlet.model.feature import Feature
 from koordlet.model.network import Member, Shaping
 from koordlet.model.node import NodeState
-from koordlet.model.plan import Wishes
+from koordlet.model.plan import DesiredSettings
 from koordlet.model.pod import Pod
 from koordlet.model.sample import Connection, Traffic
 from koordlet.qos import network
 from koordlet.qos.protection import scope
-from koordlet.qos.protection.feedback import Tuning
+from koordlet.qos.protection.feedback import FeedbackTuning
+from koordlet.qos.protection.scope import ProtectionFeature
 from koordlet.qos.tenant import for_whole
 
-FEATURE = Feature.NETWORK_PROTECTION
 # The delay is a round trip.
-TUNING = Tuning(floor=4e6, slack=0.001, by_median=True)
+TUNING = FeedbackTuning(floor=4e6, slack=0.001, by_median=True)
 LEAST_SHARE = 1_000_000  # of one pod, however many there are
 # Classes put all of a NIC's packets through one lock, which would slow a faster link down.
 FASTEST_WITH_CLASSES = 10**10
@@ -84,17 +83,17 @@ def bands(link_bits: int) -> dict[NetClass, Band]:
 def _pod_rates(pod: Pod, node: NodeState) -> dict[Direction, int]:
     """Those that are below the pod's own limits."""
     own = network.own_limits(pod)
-    rates = node.steering.batch.pod_rates.get(pod.uid, {})
+    rates = node.controller_output.batch.pod_rates.get(pod.uid, {})
     return {way: one.value for way, one in rates.items() if one.value < own.get(way, one.value + 1)}
 
 
-def decide(pod: Pod, node: NodeState) -> Wishes:
-    limits = node.steering.batch.pod_rates.get(pod.uid)
+def decide(pod: Pod, node: NodeState) -> DesiredSettings:
+    limits = node.controller_output.batch.pod_rates.get(pod.uid)
     if not (limits and scope.is_batch(pod) and scope.is_on(FEATURE, node)):
-        return Wishes()
+        return DesiredSettings()
     settings = [
         scope.setting(
-            network.LIMIT_KNOBS[way], format_bits(bits), FEATURE, limits[way].reason, node
+            network.LIMIT_CONTROLS[way], format_bits(bits), FEATURE, limits[way].reason, node
         )
         for way, bits in _pod_rates(pod, node).items()
     ]
@@ -105,7 +104,7 @@ def added_to(
     shaping: Shaping, node: NodeState, pods: Sequence[Pod], member_of: Callable[[Pod], Member]
 ) -> Shaping:
     """`shaping` is what the policy and the pods themselves ask for."""
-    limits = node.steering.batch
+    limits = node.controller_output.batch
     is_holding = limits.pod_rates or limits.link_rates
     if not (is_holding and scope.is_enforced(FEATURE, node)) or shaping.by_terway:
         return shaping
@@ -125,3 +124,14 @@ def added_to(
         for name, rates in limits.link_rates.items()
     }
     return replace(shaping, members=tuple(members.values()), link_rates=link_rates)
+
+
+FEATURE = ProtectionFeature(
+    name="NetworkProtection",
+    resource="network bandwidth",
+    related=network.TC,
+    policy_in_charge=lambda node: "networkQOS" if network.has_classes(node) else "",
+    mechanisms=("tc", "nftables"),
+    precedence=112,
+    for_pod=decide,
+)

@@ -84,7 +84,7 @@ def test_a_container_uses_an_injected_soft_roce_device(daemon, nics):
     remove_pod("roce")
 
 
-def test_h21_a_card_opens_even_after_systemd_reloads_and_anothers_never_does(daemon):
+def test_a_card_opens_even_after_systemd_reloads_and_anothers_never_does(daemon):
     root = Path("/run/nvidia/driver")  # as NVIDIA's operator installs it, long after boot
     (root / "dev").mkdir(parents=True)
     numbers = [os.stat(path).st_rdev for path in ("/dev/loop-control", "/dev/autofs", "/dev/null")]
@@ -95,8 +95,8 @@ def test_h21_a_card_opens_even_after_systemd_reloads_and_anothers_never_does(dae
 
     add_pod("train", {}, wanting(main={"gpu": 100}))
     train = running("train")
-    add_pod("rival", {}, wanting(main={"gpu": 100}))
-    assert running("rival").shell("true </dev/nvidia1 && echo opened") == "opened\n"
+    add_pod("go_koordlet", {}, wanting(main={"gpu": 100}))
+    assert running("go_koordlet").shell("true </dev/nvidia1 && echo opened") == "opened\n"
     theirs = f"mknod /dev/theirs c {os.major(numbers[1])} {os.minor(numbers[1])}; true </dev/theirs"
     for _ in ("before", "after"):
         assert train.shell("true </dev/nvidia0 && echo $NVIDIA_VISIBLE_DEVICES") == "0\n"

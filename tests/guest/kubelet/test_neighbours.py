@@ -43,7 +43,7 @@ def start_some_pod(name):
 
 
 @pytest.mark.parametrize("state", ["alive", "dead"])
-def test_h24_the_kubelet_restarts_and_containers_update(daemon, cgroups, job, idle, state):
+def test_the_kubelet_restarts_and_containers_update(daemon, cgroups, job, idle, state):
     before = idle()
     if state == "dead":
         daemon.stop()
@@ -64,7 +64,7 @@ def test_h24_the_kubelet_restarts_and_containers_update(daemon, cgroups, job, id
     becomes(idle, before)
 
 
-def test_h25_values_hold_across_pod_starts_and_reloads(daemon, cgroups, job, idle):
+def test_values_hold_across_pod_starts_and_reloads(daemon, cgroups, job, idle):
     def values():
         return idle(), limits(cgroups, job.pod), limits(cgroups, job)
 

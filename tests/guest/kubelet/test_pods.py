@@ -19,7 +19,7 @@ def test_batch_limits(daemon, cgroups, driver, job, web):
     assert daemon.report("doctor")["cgroups"]["driver"] == driver
 
 
-def test_h12_init_containers_and_sidecars(daemon, cgroups):
+def test_init_containers_and_sidecars(daemon, cgroups):
     init = {"setup": asks(4000, "64Mi"), "proxy": asks(200, "48Mi", restartPolicy="Always")}
     add_pod(
         "staged",
@@ -33,7 +33,7 @@ def test_h12_init_containers_and_sidecars(daemon, cgroups):
     remove_pod("staged")
 
 
-def test_h11_pinning_beside_the_static_cpu_manager(daemon, cgroups, job, web):
+def test_pinning_beside_the_static_cpu_manager(daemon, cgroups, job, web):
     def pools():
         return cgroups.cpus(web.cgroup), cgroups.cpus(job.cgroup)
 

@@ -19,7 +19,7 @@ def policy(daemon):
     daemon.policy.write_text("kind: NodeSLO")
 
 
-def test_h25_suppression_holds_across_pod_starts_and_reloads(daemon, policy, cgroups, job):
+def test_suppression_holds_across_pod_starts_and_reloads(daemon, policy, cgroups, job):
     tier = os.path.dirname(job.pod.cgroup)
     policy(slo(held_to(25, "cpuset")))
     becomes(lambda: cgroups.cpus(job.cgroup), "0-1")
@@ -77,7 +77,7 @@ def test_a_service_expels_batch_work_from_its_sibling(policy, cgroups):
         remove_pod("batch")
 
 
-def test_h24_batch_requests_stay_out_of_the_burstable_weight_and_the_kubelet_restarts(
+def test_batch_requests_stay_out_of_the_burstable_weight_and_the_kubelet_restarts(
     daemon, cgroups, web
 ):
     tier = os.path.dirname(web.pod.cgroup)

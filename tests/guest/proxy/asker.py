@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from koordlet.runtimeproxy import kubelet_pb2 as kubelet
+from koordlet.runtimeproxy.protocols import kubelet_pb2 as kubelet
 from lab.cri import Cri
 from tests.support.fake_grpc import call
 

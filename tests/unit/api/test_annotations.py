@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from koordlet.api.text import parse_json
+from koordlet.api.parsing.text import parse_json
 from tests.support.model import a_pod
 from tests.support.pods import QOS, SPEC, STATUS
 
@@ -37,8 +37,8 @@ json_values = st.recursive(
 )
 def test_json_is_taken_as_the_release_posts_print_it(text):
     pod = a_pod(annotations={STATUS: text})
-    (share,) = pod.placing.status.numa_node_resources
-    assert str(pod.placing.status.cpuset) == "4-7"
+    (share,) = pod.placement.status.numa_node_resources
+    assert str(pod.placement.status.cpuset) == "4-7"
     assert share.node == 1
     assert share.resources == {"memory": 8 << 30}
     assert pod.warnings == ()

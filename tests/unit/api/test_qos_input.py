@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from koordlet.api.asks import read_asks
 from koordlet.api.errors import InputError
 from koordlet.api.policy import parse_policy
+from koordlet.api.qos_overrides import read_overrides
 from koordlet.model.applications import applications_on
-from koordlet.model.pod import informed
+from koordlet.model.pod import with_api_pod
 from tests.support.model import a_node, a_pod
 from tests.support.policies import asking, on_disk, slo
 
@@ -74,7 +74,7 @@ spec:
 )
 def test_a_bad_annotation_costs_only_itself(notes, message):
     warnings = []
-    asks = read_asks({}, notes | asking(eviction_priority=7), warnings)
+    asks = read_overrides({}, notes | asking(eviction_priority=7), warnings)
     assert asks.eviction_priority == 7
     assert len(asks.rejected) == 1
     assert message in warnings[0]
@@ -83,10 +83,10 @@ def test_a_bad_annotation_costs_only_itself(notes, message):
 def test_a_bad_edit_leaves_the_earlier_value_and_removal_does_not():
     pod = a_pod(annotations=asking(oom_score_adj=5))
     for text in ("5000", "many"):
-        pod = informed(pod, a_pod(annotations=asking(oom_score_adj=text)))
-        assert pod.asks.oom_score == 5
+        pod = with_api_pod(pod, a_pod(annotations=asking(oom_score_adj=text)))
+        assert pod.overrides.oom_score == 5
         assert len(pod.warnings) == 1
-    assert informed(pod, a_pod()).asks.oom_score is None
+    assert with_api_pod(pod, a_pod()).overrides.oom_score is None
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from koordlet.api.classes import Priority, Qos, priority_class
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import InputError
-from koordlet.api.gates import Gates
 from koordlet.api.quantity import Amounts, format_bytes, parse_quantity
+from koordlet.qos.registry import parse_gates
 
 ids = st.frozensets(st.integers(0, 800))
 
@@ -74,8 +74,8 @@ def test_priority_class(label, value, qos, expected):
 
 
 def test_a_named_gate_beats_its_group():
-    gates = Gates.parse("allbeta=false, BatchResource=true")
+    gates = parse_gates("allbeta=false, BatchResource=true")
     allowed = [gates.allow(name) for name in ("BatchResource", "CPUSetAllocator", "CoreSched")]
     assert allowed == [True, False, True]
     with pytest.raises(InputError, match="did you mean CoreSched"):
-        Gates.parse("CoreShed=true")
+        parse_gates("CoreShed=true")

@@ -1,28 +1,25 @@
 """Preemption while the cluster moves on. Each test acts in the middle of an API call."""
 
 import asyncio
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 
 from koordlet.api import keys
-from koordlet.cluster.evictions import Evictions
-from koordlet.cluster.metrics import Metrics
+from koordlet.cluster.evictions import VictimEvictor
 from koordlet.cluster.placing.reservations import read_reservation
-from koordlet.cluster.preemptor import Preemptor
-from koordlet.cluster.quota_evictor import QuotaEvictor
-from koordlet.cluster.waiting import WaitingRoom
+from koordlet.cluster.preemptor import PreemptionController
+from koordlet.cluster.quota_evictor import QuotaEvictionController
+from koordlet.cluster.waiting import PodRetryController
 from koordlet.kube.client import ApiError
 from lab import fleet
-from tests.support.census import Town
+from tests.support.census import Town, leader_context
 from tests.support.placing import NOW_S, reservation, stamp
 
 TEAM = {keys.QUOTA_NAME: "team"}
 
 
 class Scene:
-    """`low` fills the quota or the node, and `high` and `rival` wait. It also plays the Link."""
+    """`low` fills the quota or the node, and `high` and `rival` wait. It also plays the client."""
 
     def __init__(self, short_of):
         self.town = town = Town(only=32 if short_of == "quota" else 2)
@@ -40,17 +37,15 @@ class Scene:
         self.evicted = []
         self.after_trial = self.before_eviction = self.after_eviction = lambda: None
 
-        waiting = WaitingRoom(town, self, metrics := Metrics())
-        waiting.enter(high, applicant, ["only"], is_barred=short_of == "quota")
-        self.evictions = Evictions(town.books, self, SimpleNamespace(is_held=True), metrics)
+        context = leader_context(self)
+        retries = PodRetryController(context, town)
+        retries.add(high, applicant, ["only"], is_blocked=short_of == "quota")
+        self.evictions = VictimEvictor(context, town.books)
         self._step = (
-            QuotaEvictor(town, waiting, self.evictions).preempt
+            QuotaEvictionController(town, retries, self.evictions).preempt
             if short_of == "quota"
-            else Preemptor(town, waiting, self.evictions, self).step
+            else PreemptionController(context, town, retries, self.evictions).preempt
         )
-
-    def apart(self, subject):
-        return nullcontext()
 
     def preempt(self):
         asyncio.run(self._step())
@@ -65,9 +60,6 @@ class Scene:
 
     async def find(self, resource, name, **where):
         return {"metadata": {"uid": name}, "spec": {}, "status": {}}
-
-    async def announce(self, notice):
-        pass
 
 
 @pytest.fixture(params=["quota", "node", "node, for a reservation"])

@@ -1,21 +1,25 @@
 """A fault of ours costs only the object that met it, and is noticed."""
 
 import asyncio
+import json
 import time
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from koordlet.cluster import role
 from koordlet.cluster.gangs.prospects import Prospects
-from koordlet.cluster.link import Feed
+from koordlet.cluster.metrics import ClusterMetrics
 from koordlet.cluster.placing import fitting
+from koordlet.cluster.role import RoleReplica
 from koordlet.control.clock import SteadyClock
 from koordlet.control.faults import FAULTS
-from koordlet.kube.client import POD
-from koordlet.kube.setbacks import Setbacks
-from koordlet.kube.watch import Subscription
+from koordlet.control.workqueue import WorkQueue
+from koordlet.kube.informer import Informer, Subscription
+from koordlet.kube.resources import POD
 from tests.support.census import Town
+from tests.support.fake_clock import FakeClock, on_a_loop, supervising
 from tests.unit.cluster.test_gangs import gang, in_turn
 
 
@@ -53,48 +57,6 @@ def test_one_gangs_fault_leaves_the_turn_to_the_next(town, monkeypatch):
     assert town.reported == ["gang default/first"]
 
 
-def test_one_objects_fault_leaves_the_rest_of_a_list():
-    async def taken():
-        found = {}
-        feed = Feed(
-            Subscription(POD, ""),
-            lambda whole: 1 / whole["first"],
-            lambda name, value: value and found.update({name: 1 / (value - 1)}),
-        )
-        listed = ({"metadata": {"name": str(n)}, "first": n} for n in range(3))
-        await asyncio.to_thread(feed.replace, POD, listed)
-        return list(found), feed.heard.is_set()
-
-    before = faults()
-    assert asyncio.run(taken()) == (["2"], True)
-    assert faults() == before + 2
-
-
-def test_one_objects_fault_does_not_end_a_round_of_writes(caplog):
-    async def broken():
-        raise KeyError("oops")
-
-    assert asyncio.run(Setbacks().attempt("a broken pod", broken)) is False
-    assert "internal fault in a broken pod" in caplog.text
-
-
-def test_a_leader_whose_task_has_died_starts_a_new_term(caplog):
-    terms = []
-
-    async def dying():
-        raise KeyError("oops")
-
-    async def serve_term():
-        terms.append(len(terms))
-        if len(terms) == 2:
-            raise asyncio.CancelledError
-        await role._until_first(dying(), asyncio.sleep(60))
-
-    with pytest.raises(asyncio.CancelledError):
-        asyncio.run(role.Role._lead(SimpleNamespace(_serve_term=serve_term)))
-    assert "internal fault in the leader's term" in caplog.text
-
-
 @pytest.mark.parametrize("step_s", [-3600, 3600])
 def test_the_leaders_clock_runs_on_when_the_systems_is_set(step_s):
     shift = SimpleNamespace(seconds=0)
@@ -104,3 +66,55 @@ def test_the_leaders_clock_runs_on_when_the_systems_is_set(step_s):
     shift.seconds = step_s
     assert before_s <= clock.now_s() < before_s + 600
     assert clock.is_out_of_step
+
+
+@on_a_loop
+async def test_one_objects_fault_leaves_the_rest_of_a_list():
+    found = {}
+    items = [{"metadata": {"name": str(n)}, "first": n} for n in range(3)]
+    page = json.dumps({"metadata": {"resourceVersion": "1"}, "items": items}).encode()
+    response = SimpleNamespace(read=lambda: page, stream=lambda size: ())
+    informer = Informer(
+        SimpleNamespace(open=lambda *args: nullcontext(response)),
+        Subscription(POD),
+        lambda obj: 1 / obj["first"],
+        lambda name, value: value and found.update({name: 1 / (value - 1)}),
+    )
+    before = faults()
+    async with supervising(FakeClock()) as supervisor:
+        informer.start(supervisor)
+        await informer.synced.wait()
+    assert list(found) == ["2"]
+    assert faults() == before + 2
+
+
+@on_a_loop
+async def test_one_objects_fault_is_logged_under_its_name(caplog):
+    async def broken(key):
+        raise KeyError("oops")
+
+    async with supervising(clock := FakeClock()) as supervisor:
+        queue = WorkQueue(clock)
+        supervisor.controller("pods", queue, broken, lambda key: f"a {key} pod")
+        queue.add("broken")
+        await clock.advance()
+        assert "broken" in queue.retries.failures
+    assert "internal fault in pods, for a broken pod" in caplog.text
+
+
+@on_a_loop
+async def test_a_leader_that_meets_a_fault_starts_again(caplog):
+    starts = []
+
+    async def serve_extender():
+        starts.append(len(starts))
+        if len(starts) == 1:
+            raise KeyError("oops")
+        await asyncio.Event().wait()
+
+    replica = SimpleNamespace(_serve_extender=serve_extender, _metrics=ClusterMetrics())
+    async with supervising(clock := FakeClock()) as supervisor:
+        supervisor.connection("extender", partial(RoleReplica._lead, replica))
+        await clock.advance(60)
+    assert starts == [0, 1]
+    assert "internal fault in the leader's term" in caplog.text

@@ -12,9 +12,7 @@ from hypothesis import strategies as st
 from koordlet.api import keys
 from koordlet.api.errors import InputError
 from koordlet.cluster.balancer import decide
-from koordlet.cluster.link import Link
-from koordlet.cluster.metrics import Metrics
-from koordlet.cluster.migrator import Migrator
+from koordlet.cluster.migrator import MigrationController
 from koordlet.cluster.moving import steps
 from koordlet.cluster.moving.arbitration import arbitrate
 from koordlet.cluster.moving.balance import usage_score
@@ -25,7 +23,7 @@ from koordlet.cluster.moving.workloads import Scale, Workloads
 from koordlet.cluster.placing.load import Metric
 from koordlet.kube.client import ApiError
 from lab import fleet
-from tests.support.census import Town, record_of
+from tests.support.census import Town, leader_context, record_of
 from tests.support.moving import descheduling
 from tests.support.placing import NOW_S, stamp
 
@@ -271,14 +269,17 @@ def test_a_grace_period_in_yaml_is_a_number_for_the_api_server():
 
 @pytest.mark.parametrize(("status", "is_kept"), [(404, False), (409, True)])
 def test_a_job_that_was_deleted_before_its_creation_was_answered_is_forgotten(status, is_kept):
-    def refuse(*args, **kwargs):
+    async def refuse(*args, **kwargs):
         raise ApiError("refused", status)
 
-    link = Link(SimpleNamespace(call=refuse, find=lambda *args, **kwargs: None), "default")
-    migrator = Migrator(parsed(), Town(), link, None, Metrics())
+    async def find(*args, **kwargs):
+        return None
+
+    context = leader_context(SimpleNamespace(call=refuse, find=find))
+    migrator = MigrationController(context, Town(), parsed())
     job = job_for(record_of(fleet.pod("p", {})))  # its pod is missing, which is to be written
     job.whole["metadata"]["resourceVersion"] = "1"
     migrator.set_job(job.uid, None)
     migrator.set_job(job.uid, job)
-    asyncio.run(migrator.step())
+    asyncio.run(migrator.reconcile(job.uid))
     assert (job.uid in migrator.jobs) == is_kept

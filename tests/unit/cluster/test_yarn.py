@@ -4,9 +4,9 @@ import pytest
 
 from koordlet.api import keys
 from koordlet.api.errors import InputError
-from koordlet.cli.values import parse_resource_managers
 from koordlet.cluster.yarn import shares
 from koordlet.cluster.yarn.shares import Address, Size
+from koordlet.settings.values import parse_resource_managers
 
 BATCH = {keys.BATCH_CPU: "4500", keys.BATCH_MEMORY: "8Gi"}
 

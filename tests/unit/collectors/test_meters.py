@@ -8,7 +8,7 @@ from koordlet.api.errors import RefusedError
 from koordlet.collectors import events
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.meters import cgroup_stats, kidled, mglru, perf, processes
-from koordlet.host.meters.machine import Machine
+from koordlet.host.meters.machine import NodeMeter
 from koordlet.model.sample import NODE
 from lab.machines import invented_topology
 from tests.support.fake_cgroups import FakeCgroups
@@ -116,7 +116,7 @@ def test_controllers_that_share_a_mount(tmp_path):
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     monkeypatch.setattr("psutil.PROCFS_PATH", "/proc")  # so that it is put back
-    return Machine(tmp_path / "proc", tmp_path / "sys")
+    return NodeMeter(tmp_path / "proc", tmp_path / "sys")
 
 
 def test_a_machine_that_cannot_be_read_has_no_figures(machine):
@@ -206,4 +206,4 @@ def test_500_containers_on_256_cpus_take_turns_within_the_descriptors():
 
 def test_an_event_that_cannot_be_named_says_why():
     with pytest.raises(RefusedError, match="cache-mises needs libpfm4; did you mean cache-misses"):
-        perf.Group(["cache-mises"], use_libpfm=False)
+        perf.EventGroup(["cache-mises"], use_libpfm=False)

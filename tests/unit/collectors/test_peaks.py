@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from koordlet.api.errors import RefusedError
-from koordlet.collectors import checkpoint, peaks
-from koordlet.collectors.peaks import CPU_SCALE, MEMORY_SCALE, Tuning
-from koordlet.model.knob import Knob
+from koordlet.collectors.prediction import checkpoint, peaks
+from koordlet.collectors.prediction.peaks import CPU_SCALE, MEMORY_SCALE, PredictionTuning
+from koordlet.model import controls
 from koordlet.model.sample import Amount
 from tests.support.model import a_node, a_pod
 from tests.support.pods import MI, node_yaml, wanting
 
-EXACT = Tuning(margin_percent=0)
+EXACT = PredictionTuning(margin_percent=0)
 FORMAT_1 = Path(__file__).with_name("peaks-format-1.jsonl")
 DAY = 24 * 60
 
@@ -46,7 +46,7 @@ def test_cpu_is_p95_and_memory_p98():
 
 def test_the_margin_is_added():
     model = after((10, 2, 2))
-    assert model.peak(Tuning()).cores == pytest.approx(model.peak(EXACT).cores * 1.1)
+    assert model.peak(PredictionTuning()).cores == pytest.approx(model.peak(EXACT).cores * 1.1)
 
 
 def test_an_old_peak_fades_from_cpu_first_and_at_last_leaves_no_trace():
@@ -71,7 +71,7 @@ def test_what_prod_pods_can_spare():
 
 
 def test_a_burstable_pods_memory_limit_is_not_taken_for_a_request():
-    totals = {Knob.CPU_SHARES: 2048, Knob.MEMORY_LIMIT: 64 * MI}
+    totals = {controls.CPU_SHARES: 2048, controls.MEMORY_LIMIT: 64 * MI}
     assert peaks.request_of(a_pod(tier="", totals=totals)) == (2, 64 * MI)
     assert peaks.request_of(a_pod(tier="burstable", totals=totals)) == (2, 0)
     stated = a_pod(None, wanting(main={"memory": "8Mi"}), "burstable", totals=totals)

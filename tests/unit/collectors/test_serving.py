@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from koordlet.collectors import series
+from koordlet.collectors.export import series
 from lab.koordlet import Scrape
 from lab.project import ROOT
 from tests.support.captures import unpack_capture

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from koordlet.api.colocation import MemoryPolicy
 from koordlet.collectors import usage
-from koordlet.collectors.board import Board, Snapshot
 from koordlet.collectors.history import CPU, MEMORY, History, Summary
-from koordlet.collectors.pacing import Budget, sliced
-from koordlet.collectors.roster import Level, RosterKeeper
-from koordlet.model.sample import Cold, Counters, Memory, NumaMemory, Usage
+from koordlet.collectors.metric_store import MetricStore, Snapshot
+from koordlet.collectors.targets import TargetDiscovery, TargetKind
+from koordlet.control.pacing import CpuThrottle, sliced
+from koordlet.model.sample import Cold, Counters, MemoryUsage, NumaMemory, Usage
 from tests.support.model import a_node, a_pod
 
 UNREAD = Usage(None, None, None, None, None)
@@ -64,8 +64,8 @@ def test_pods_and_the_system_add_up_to_the_node_under_every_policy(parts):
 
 
 def test_the_system_is_unknown_only_if_no_pod_can_be_read():
-    node = Usage(50, 3, None, Memory(9, 9, 9), None)
-    pod = Usage(1, 1, 0, Memory(2, 2, 2), None)
+    node = Usage(50, 3, None, MemoryUsage(9, 9, 9), None)
+    pod = Usage(1, 1, 0, MemoryUsage(2, 2, 2), None)
     assert usage.remainder(node, [UNREAD], None, 1) == UNREAD
     before = UNREAD._replace(cpu_s=7)
     assert usage.remainder(node, [UNREAD, pod], before, 2) == (11, 2, None, (7, 7, 7), None)
@@ -74,7 +74,7 @@ def test_the_system_is_unknown_only_if_no_pod_can_be_read():
 
 def test_cold_cache_is_shared_out_among_numa_nodes():
     spread = {0: NumaMemory(10, 40), 2: NumaMemory(20, 0)}
-    whole = Memory(30, 70, 40)
+    whole = MemoryUsage(30, 70, 40)
     assert [usage.by_numa_node(spread, whole, policy) for policy in MemoryPolicy] == [
         {0: 10, 2: 20},
         {0: 50, 2: 20},
@@ -83,13 +83,13 @@ def test_cold_cache_is_shared_out_among_numa_nodes():
 
 
 def test_each_sample_expires_after_its_own_successor_is_overdue():
-    board = Board(expiry_s=10)
-    board.post(101, numa_cores={"node": {0: 1}})
-    board.post(160, events={"node": {"cycles": 6, "instructions": 4}})
-    assert board.snapshot(110).numa_cores
-    assert board.snapshot(112).numa_cores == {}
-    assert board.snapshot(112).cpi("node") == 1.5
-    assert board.snapshot(171) == Snapshot()
+    samples = MetricStore(expiry_s=10)
+    samples.post(101, numa_cores={"node": {0: 1}})
+    samples.post(160, events={"node": {"cycles": 6, "instructions": 4}})
+    assert samples.snapshot(110).numa_cores
+    assert samples.snapshot(112).numa_cores == {}
+    assert samples.snapshot(112).cpi("node") == 1.5
+    assert samples.snapshot(171) == Snapshot()
 
 
 def filled(values, span_s=1800, interval_s=1):
@@ -144,7 +144,7 @@ def test_a_budget_holds_whatever_the_size_of_a_step(step_s):
     def sleep(seconds):
         spent.wall_s += seconds
 
-    budget = Budget(0.01, lambda: spent.cpu_s, lambda: spent.wall_s, sleep)
+    budget = CpuThrottle(0.01, lambda: spent.cpu_s, lambda: spent.wall_s, sleep)
     while spent.cpu_s < 2:
         spent.cpu_s += step_s
         spent.wall_s += step_s
@@ -179,15 +179,15 @@ spec:
 def test_host_applications_are_found_and_nothing_is_counted_twice():
     source = SimpleNamespace(node=a_node(APPLICATIONS), revision=0, runtime_name="containerd")
     source.running_pods = lambda: iter([a_pod()])
-    roster = asyncio.run(RosterKeeper(source, "n").current())
-    assert [one.key for one in roster.of(Level.APPLICATION)] == [
+    targets = asyncio.run(TargetDiscovery(source, "n").current())
+    assert [one.key for one in targets.of(TargetKind.APPLICATION)] == [
         "/host-latency-sensitive/nginx",
         "/host-best-effort/yarn",
         "/host-best-effort/yarn/task",
         "/kubepods/besteffort/beside",
         "/kubepods/besteffort/podu/x",
     ]
-    assert roster.tenants == (
+    assert targets.tenants == (
         "/kubepods/besteffort/podu",
         "/host-latency-sensitive/nginx",
         "/host-best-effort/yarn",

@@ -11,17 +11,20 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from koordlet.api import keys, limits
+from koordlet.api import keys
 from koordlet.api.errors import InputError
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing import limits
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.policy import policy_of
 from koordlet.cluster.admission import resources, routing, validation
 from koordlet.cluster.gangs.gang import with_gate
 from koordlet.cluster.placing.load import read_metric
 from koordlet.cluster.quotas.statuses import report_of
-from koordlet.engine import intake, planner
-from koordlet.engine.placement import Placement
-from koordlet.kube import pods, slim
+from koordlet.kube import slim
+from koordlet.node.hooks import intake
+from koordlet.node.plan import planner
+from koordlet.node.state import api_pods
+from koordlet.node.state.allocations import Allocations
 from lab import fleet
 from lab.machines import invented_devices
 from tests.support import hostile
@@ -77,11 +80,11 @@ def short(notes):
 @given(st.sampled_from([BE, LS, LSR]), entries, entries)
 def test_on_a_node(qos, labels, notes):
     node = a_node(devices=invented_devices())
-    placement = Placement()
+    placement = Allocations()
     whole = fleet.pod("p", {"cpu": 2, keys.GPU: 50}, short(labels) | qos, notes)
     whole["metadata"] |= {"uid": "u", "namespace": "default"}
     with little_cpu():
-        for pod in (a_pod(labels | qos, notes), pods.listed(slim.pod(whole)).pod):
+        for pod in (a_pod(labels | qos, notes), api_pods.to_api_pod(slim.pod(whole)).pod):
             plan = planner.plan_pod(pod, placement.place(pod, node))
             assert "internal fault" not in str((plan.warnings, placement.warnings(pod)))
             assert all(len(warning) < 1000 for warning in plan.warnings)
@@ -152,7 +155,7 @@ def test_a_pods_annotations_have_a_limit_together():
         whole = fleet.pod("p", {}, notes=notes)
         whole["metadata"] |= {"uid": "u", "namespace": "default"}
         by_runtime = intake.pod_of("s", ("u", "default", "p"), {}, notes, "", {}, {})
-        assert by_runtime.warnings == pods.listed(slim.pod(whole)).pod.warnings
+        assert by_runtime.warnings == api_pods.to_api_pod(slim.pod(whole)).pod.warnings
         return [text for text in by_runtime.warnings if "larger" in text or "commas" in text]
 
     assert warnings(DEAREST) == []

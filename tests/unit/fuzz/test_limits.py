@@ -10,7 +10,7 @@ import pytest
 
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import InputError
-from koordlet.api.text import parse_documents, parse_json
+from koordlet.api.parsing.text import parse_documents, parse_json
 from koordlet.nri import wire
 from tests.support.waiting import becomes
 

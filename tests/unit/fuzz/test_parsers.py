@@ -12,17 +12,17 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from koordlet.api import asks, keys
+from koordlet.api import keys, qos_overrides
 from koordlet.api.annotations import ExtendedResourceSpec
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import InputError
+from koordlet.api.parsing.text import parse_documents, parse_json
 from koordlet.api.policy import parse_policy
 from koordlet.api.quantity import parse_quantity
-from koordlet.api.text import parse_documents, parse_json
-from koordlet.engine import planner
-from koordlet.engine.placement import Placement
-from koordlet.engine.undo import undo_all
 from koordlet.model import pod as pod_model
+from koordlet.node.apply.undo import undo_all
+from koordlet.node.plan import planner
+from koordlet.node.state.allocations import Allocations
 from koordlet.nri import wire
 from tests.support import hostile
 from tests.support.model import a_pod
@@ -42,11 +42,18 @@ SYNTAX += " !!bool !!int !!set !!binary !!map !!seq !!timestamp !!python/name:os
 yaml_pieces = st.sampled_from([f"{w} ".encode() for w in SYNTAX.split()]) | st.binary(max_size=3)
 FRAMES = [
     b"".join(
-        wire.encode(wire.Message(c, 1, k, b"body" * 3)) for c in wire.Channel for k in wire.Kind
+        wire.encode(wire.Message(c, 1, k, b"body" * 3))
+        for c in wire.MuxConnection
+        for k in wire.MessageKind
     )
 ]
 ANNOTATIONS = [
-    *((key, kind) for key, (_, kind) in (asks.JSON_ANNOTATIONS | pod_model.PLACING).items()),
+    *(
+        (key, kind)
+        for key, (_, kind) in (
+            qos_overrides.JSON_ANNOTATIONS | pod_model.PLACEMENT_ANNOTATIONS
+        ).items()
+    ),
     (keys.EXTENDED_RESOURCE_SPEC, ExtendedResourceSpec),
 ]
 
@@ -124,7 +131,7 @@ def rig(tmp_path_factory):
 @example(BE, asking(blkioQOS=on_disk("1" * 300 + ":0", readBPS=1)))
 def test_no_annotation_frees_a_pod_from_its_other_limits(rig, labels, notes):
     pod = a_pod(labels, batch() | notes)
-    placement = Placement()
+    placement = Allocations()
     plan = rig.apply(planner.plan_pod(pod, placement.place(pod, rig.node())))
     assert "internal fault" not in str((plan.warnings, placement.warnings(pod)))
     if labels is BE and SPEC not in notes:

@@ -10,7 +10,7 @@ import pytest
 from koordlet.api.gates import Gates
 from koordlet.host import sysfs
 from koordlet.host.devices import nvml
-from koordlet.host.devices.scanner import Places, Scanner
+from koordlet.host.devices.scanner import DevicePaths, DeviceScanner
 from tests.support.fake_gpus import GPU_IS_LOST, FakeDriver, bus_of, put_cdi_spec
 from tests.support.sysfs import link, put, write_cpus, write_pci, write_rdma, write_vf
 from tests.support.waiting import becomes, stays
@@ -25,12 +25,12 @@ def driver(home):
 
 @pytest.fixture
 def scanner(home):
-    places = Places(
+    places = DevicePaths(
         *(home / name for name in ("sys", "proc", "dev", "driver", "xpu")),
         (home / "cdi",),
         *(home / name for name in ("libvgpu.so", "lock", "release-nvml")),
     )
-    with closing(Scanner(places, Gates(), 0.05, 0.05, recovery_s=1)) as scanner:
+    with closing(DeviceScanner(places, Gates(), 0.05, 0.05, recovery_s=1)) as scanner:
         yield scanner
 
 
@@ -74,7 +74,7 @@ def test_a_library_whose_kernel_module_is_not_loaded_yet(scanner, driver):
 
 
 @pytest.mark.parametrize("known_by", ["memory", "the kernel", "nobody"])
-def test_h20_one_bad_card_leaves_the_others_their_identities(scanner, driver, home, known_by):
+def test_one_bad_card_leaves_the_others_their_identities(scanner, driver, home, known_by):
     driver.install(8)
     if known_by == "memory":
         scanner.scan({})
@@ -241,7 +241,7 @@ def test_in_a_pod_nvml_is_found_behind_absolute_links(home, monkeypatch, links, 
     for path, target in links.items():
         (host / path).parent.mkdir(parents=True, exist_ok=True)
         (host / path).symlink_to(target)
-    places = Places(*[home] * 3, None, home, (), *[home] * 3, host)
+    places = DevicePaths(*[home] * 3, None, home, (), *[home] * 3, host)
     assert nvml.find_library(places.driver_roots(), host) == host / real
 
 
@@ -278,7 +278,7 @@ def test_info_files_describe_other_accelerators(scanner, driver, home):
     assert "xpu/npus: [0].minor: expected a whole number" in later.warnings[0]
 
 
-def test_h20_nics_of_any_vendor_with_their_vfs_and_link_state(scanner, home):
+def test_nics_of_any_vendor_with_their_vfs_and_link_state(scanner, home):
     root = home / "sys"
     nics = [write_pci(root, f"{SWITCH}/0000:19:0{n}.0/0000:2{n}:00.0") for n in range(4)]
     write_rdma(root, nics[0], "bnxt_re0", 0)

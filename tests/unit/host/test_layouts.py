@@ -8,12 +8,12 @@ import pytest
 from koordlet.api.classes import KubeQos
 from koordlet.api.errors import RefusedError
 from koordlet.host.cgroups import Cgroups
-from koordlet.host.files import Roots
+from koordlet.host.files import HostRoots
 from koordlet.host.kernel import Kernel
 from koordlet.host.probe import Probe
 from koordlet.host.systemd import Systemd
-from koordlet.model import layout
-from koordlet.model.knob import Knob, lacking_in_mainline
+from koordlet.model import controls, layout
+from koordlet.model.controls import lacking_in_mainline
 from tests.support.fake_cgroups import FakeCgroups
 from tests.support.sysfs import write_cpus
 
@@ -21,7 +21,7 @@ NESTED = "/kubelet.slice/kubelet-kubepods.slice"
 
 
 def look(home, cgroups, below=None, named=None):
-    roots = Roots(home, write_cpus(home / "sys"), home, home / "resctrl", home / "terway")
+    roots = HostRoots(home, write_cpus(home / "sys"), home, home / "resctrl", home / "terway")
     return Probe(Kernel(cgroups, roots, Systemd(home)), below).look(named)
 
 
@@ -41,7 +41,7 @@ def test_the_kubelets_root_is_found(home, version, root, tier):
     cgroups.make("/system.slice/docker-1.scope/kubepods")  # a kind node's, not this machine's
     host = look(home, cgroups)
     assert host.cgroup_version == version
-    assert host.kubepods.tier(KubeQos.BEST_EFFORT) == f"{root}/{tier}"
+    assert host.kubepods.qos_cgroup(KubeQos.BEST_EFFORT) == f"{root}/{tier}"
     assert layout.locate(f"{root}/{tier}/podu") == (host.kubepods, KubeQos.BEST_EFFORT)
 
 
@@ -66,13 +66,13 @@ def test_co_mounted_and_missing_v1_controllers(home):
     (mount / "cpu").rename(mount / "cpu,cpuacct")
     (mount / "cpu,cpuacct/cpu.idle").unlink()
     shutil.rmtree(mount / "cpuset")
-    assert Cgroups(mount).read("/", Knob.CPU_SHARES) == "1024"
-    unusual = Cgroups(mount).missing_knobs().keys() - lacking_in_mainline(1).keys()
+    assert Cgroups(mount).read("/", controls.CPU_SHARES) == "1024"
+    unusual = Cgroups(mount).missing_controls().keys() - lacking_in_mainline(1).keys()
     assert unusual == {"cpu.idle", "cpuset.cpus", "cpuset.mems", "net_cls.classid"}
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_cgroup_that_goes_while_it_is_looked_at_is_no_sign_of_a_missing_knob(
+def test_a_cgroup_that_goes_while_it_is_looked_at_is_no_sign_of_a_missing_control(
     home, monkeypatch, version
 ):
     cgroups = FakeCgroups(home, version)
@@ -87,7 +87,7 @@ def test_a_cgroup_that_goes_while_it_is_looked_at_is_no_sign_of_a_missing_knob(
         return names
 
     monkeypatch.setattr(os, "listdir", half_listed)
-    assert Knob.CPU_QUOTA not in cgroups.missing_knobs()
+    assert controls.CPU_QUOTA not in cgroups.missing_controls()
 
 
 @pytest.mark.parametrize(

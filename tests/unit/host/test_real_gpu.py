@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from koordlet.api.gates import Gates
-from koordlet.host.devices.scanner import Places, Scanner
+from koordlet.host.devices.scanner import DevicePaths, DeviceScanner
 from lab.process import run
 from tests.support.fake_runtime import adjusted, container, sandbox
 from tests.support.pods import wanting
@@ -37,8 +37,8 @@ def busy(mib):
 @pytest.fixture
 def scanner(home):
     ours = (home / name for name in ("libvgpu.so", "lock", "release-nvml"))
-    places = Places(Path("/sys"), Path("/proc"), Path("/dev"), None, home / "xpu", (), *ours)
-    with closing(Scanner(places, Gates(), 0.2, 0.2, recovery_s=1)) as scanner:
+    places = DevicePaths(Path("/sys"), Path("/proc"), Path("/dev"), None, home / "xpu", (), *ours)
+    with closing(DeviceScanner(places, Gates(), 0.2, 0.2, recovery_s=1)) as scanner:
         yield scanner
 
 

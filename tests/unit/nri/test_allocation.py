@@ -103,7 +103,7 @@ def test_an_allocation_lasts_until_the_last_sandbox_stops(node):
 
 
 @pytest.mark.parametrize("ledger", ["kept", "truncated", "deleted"])
-def test_h22_h23_the_freed_pair_is_given_after_a_restart(node, ledger):
+def test_the_freed_pair_is_given_after_a_restart(node, ledger):
     assert [node.run(name, {"gpu": 200}) for name in "abcd"] == ["0,1", "2,3", "4,5", "6,7"]
     path = node.daemon.state_dir / "ledger"
     becomes(lambda: len(json.loads(path.read_text())["pods"]), 4)
@@ -117,7 +117,7 @@ def test_h22_h23_the_freed_pair_is_given_after_a_restart(node, ledger):
     assert node.daemon.metric("koordlet_missed_containers") == 0
 
 
-def test_h23_a_restart_with_fewer_cpus(node, home):
+def test_a_restart_with_fewer_cpus(node, home):
     assert [node.run(name, {"cpu": 2}, LSR) for name in "abc"] == ["0-1", "4-5", "2-3"]
     put(home / "sys/devices/system/cpu/online", "0-2,6-7")
     node.connect("--min-shared-cpus=0")

@@ -36,7 +36,7 @@ def test_a_missing_socket_is_waited_for(stopped, home):
         assert runtime.registration.index == "00"
 
 
-def test_h2_250_pods_in_several_parts(stopped, runtime, cgroups):
+def test_250_pods_in_several_parts(stopped, runtime, cgroups):
     pods, mains = zip(*(job(cgroups, f"j{n}", bulk="x" * 20_000) for n in range(250)), strict=True)
     assert sum(pod.ByteSize() for pod in pods) > 4 << 20
     stopped.start(ready=False)
@@ -61,7 +61,7 @@ def test_odd_records_do_not_stop_the_others(stopped, runtime, cgroups):
     assert "internal fault" not in stopped.log()
 
 
-def test_h3_hooks_answer_while_every_file_hangs(daemon, runtime, cgroups):
+def test_hooks_answer_while_every_file_hangs(daemon, runtime, cgroups):
     """Opening a FIFO blocks like a dead disk."""
     stuck_pod, stuck = job(cgroups, "stuck")
     hanging = [cgroups.path(stuck.linux.cgroups_path, "cpu.max"), daemon.slo_file]
@@ -84,7 +84,7 @@ def test_h3_hooks_answer_while_every_file_hangs(daemon, runtime, cgroups):
     daemon.stop()  # with the policy file's reader still stuck
 
 
-def test_h4_an_update_names_its_container_or_is_not_sent(daemon, runtime):
+def test_an_update_names_its_container_or_is_not_sent(daemon, runtime):
     pod = sandbox("db", LSR, pinned("6-7"), "/kubepods/poddb")
     main = container(pod, shares=2048, cpus="6-7")
     runtime.create(pod, main)
@@ -122,7 +122,7 @@ def test_a_fault_of_ours_fails_open(daemon, runtime, cgroups):
     assert runtime.create(*job(cgroups)).linux.resources.cpu.quota.value == 50_000
 
 
-def test_h17_crio_names_and_conmon(stopped, runtime, cgroups):
+def test_crio_names_and_conmon(stopped, runtime, cgroups):
     """CRI-O may give no container path, and runs a sandbox with no process."""
     pod = sandbox("web", LS, parent="kubepods-burstable-podweb.slice", pid=0)
     parent = "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podweb.slice"

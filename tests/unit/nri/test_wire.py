@@ -4,10 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from koordlet.nri.wire import Channel, Decoder, Kind, Message, ProtocolError, encode
+from koordlet.nri.wire import Decoder, Message, MessageKind, MuxConnection, ProtocolError, encode
 
 messages = st.builds(
-    Message, st.sampled_from(Channel), st.integers(1, 2**32 - 1), st.sampled_from(Kind), st.binary()
+    Message,
+    st.sampled_from(MuxConnection),
+    st.integers(1, 2**32 - 1),
+    st.sampled_from(MessageKind),
+    st.binary(),
 )
 
 
@@ -16,18 +20,18 @@ def pieces(data, size):
 
 
 def test_the_bytes_on_the_wire():
-    data = encode(Message(Channel.RUNTIME, 1, Kind.REQUEST, b"hi"))
+    data = encode(Message(MuxConnection.RUNTIME, 1, MessageKind.REQUEST, b"hi"))
     assert data == bytes.fromhex("00000002 0000000c  00000002 00000001 01 00") + b"hi"
 
 
 @given(st.lists(messages), st.integers(1, 40), st.integers(1, 40), st.randoms())
 def test_frames_reads_and_channels_may_be_cut_anywhere(sent, frame_size, read_size, random):
     frames = {}
-    for channel in Channel:
+    for channel in MuxConnection:
         stream = b"".join(encode(one)[8:] for one in sent if one.channel is channel)
         frames[channel] = pieces(stream, frame_size)
     data = b""
-    while waiting := [channel for channel in Channel if frames[channel]]:
+    while waiting := [channel for channel in MuxConnection if frames[channel]]:
         channel = random.choice(waiting)
         frame = frames[channel].pop(0)
         data += struct.pack(">II", channel, len(frame)) + frame
@@ -38,7 +42,7 @@ def test_frames_reads_and_channels_may_be_cut_anywhere(sent, frame_size, read_si
 
 
 def test_a_message_over_the_frame_limit():
-    message = Message(Channel.PLUGIN, 3, Kind.REQUEST, bytes(5 << 20))
+    message = Message(MuxConnection.PLUGIN, 3, MessageKind.REQUEST, bytes(5 << 20))
     assert Decoder().feed(encode(message)) == [message]
 
 

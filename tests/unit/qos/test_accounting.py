@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.cluster.admission import validation
-from koordlet.engine.pods import Pods
-from koordlet.model.knob import Knob
-from koordlet.model.pod import Outfit, informed
+from koordlet.model import controls
+from koordlet.model.pod import CreationSpec, with_api_pod
 from koordlet.model.workloads import listed_pod
+from koordlet.node.state.pods import RuntimePods
 from koordlet.runtimeproxy import convert
-from koordlet.runtimeproxy import cri_pb2 as cri
+from koordlet.runtimeproxy.protocols import cri_pb2 as cri
 from lab import fleet
 from tests.support.bookings import container_with, pod_with
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY
@@ -44,13 +44,13 @@ def test_a_pod_level_limit_holds_for_all_containers_together(own_limits):
 
 def two_containers(pod_millis, each_millis):
     """As the runtime describes it."""
-    totals = {Knob.CPU_QUOTA: pod_millis * 100}
-    requested = {Knob.CPU_QUOTA: each_millis * 100}
+    totals = {controls.CPU_QUOTA: pod_millis * 100}
+    requested = {controls.CPU_QUOTA: each_millis * 100}
     return a_pod(LS, tier="burstable", names="ab", totals=totals, requested=requested)
 
 
 def with_limit(one, millis):
-    return replace(one, requested={Knob.CPU_QUOTA: millis * 100})
+    return replace(one, requested={controls.CPU_QUOTA: millis * 100})
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def with_limit(one, millis):
     ],
 )
 def test_a_resize_raises_the_pods_limit_unless_that_is_pod_level(each_millis, expected):
-    pods = Pods()
+    pods = RuntimePods()
     at_start = pods.put(two_containers(2000, each_millis))
     resized = pods.set_container(at_start, with_limit(at_start.containers["a"], 2000))
     assert pods_quota(resized) == expected
@@ -71,14 +71,14 @@ def test_a_resize_raises_the_pods_limit_unless_that_is_pod_level(each_millis, ex
 
 def test_a_resize_that_was_not_seen_is_known_from_the_stamp():
     pod = two_containers(2000, 1000)
-    stamped = Outfit(replaced={Knob.CPU_QUOTA: (100_000, 50_000)})
-    grown = replace(with_limit(pod.containers["a"], 2000), outfit=stamped)
+    stamped = CreationSpec(replaced={controls.CPU_QUOTA: (100_000, 50_000)})
+    grown = replace(with_limit(pod.containers["a"], 2000), creation_spec=stamped)
     assert pods_quota(replace(pod, containers={**pod.containers, "a": grown})) == 150_000
 
 
 def test_the_api_server_knows_a_pod_level_limit_that_has_changed():
     whole = fleet.pod("u", {}, LS, resources={"limits": {"cpu": "3"}})
-    pod = informed(two_containers(2000, 2000), listed_pod(to_manifest("Pod", whole)))
+    pod = with_api_pod(two_containers(2000, 2000), listed_pod(to_manifest("Pod", whole)))
     assert pods_quota(pod) == 150_000
 
 
@@ -168,5 +168,5 @@ def crios_info(resources_key, overhead_key):
 def test_cri_tells_a_pods_totals_and_overhead(info):
     pod = convert.found_pod("id", cri.SandboxStatus(info={"info": json.dumps(info)}))
     assert pod.containers_millis == 2000
-    assert pod.requested[Knob.CPU_QUOTA] == 200_000
+    assert pod.requested[controls.CPU_QUOTA] == 200_000
     assert pod.overhead == {"cpu": 250, "memory": 160 * MI}

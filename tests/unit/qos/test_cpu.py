@@ -9,20 +9,20 @@ from hypothesis import strategies as st
 
 from koordlet.api.gates import Gates
 from koordlet.api.slo import BurstStrategy
-from koordlet.engine import node_plans, planner
-from koordlet.model.knob import Knob
+from koordlet.model import controls
+from koordlet.model.controller_output import ControllerOutput, Suppression
 from koordlet.model.layout import Kubepods
 from koordlet.model.node import Options
-from koordlet.model.steering import Steering, Suppression
-from koordlet.qos import budget, bursting, suppression
-from koordlet.qos.budget import Budget, Terms
-from koordlet.qos.bursting import Boost, Observed
+from koordlet.node.plan import node_plans, planner
+from koordlet.qos.cpu import budget, bursting, suppression
+from koordlet.qos.cpu.budget import BudgetBounds, CpuBudget
+from koordlet.qos.cpu.bursting import Boost, Observed
 from tests.support.model import a_node, a_pod, planned
 from tests.support.pods import BE, LS, LSE, LSR, batch, pinned
 from tests.support.policies import ON, asking, held_to, ratio, slo
 
-TEN_CPUS = Terms(10_000, least=0)
-LIMITED = {Knob.CPU_QUOTA: 100_000}
+TEN_CPUS = BudgetBounds(10_000, least=0)
+LIMITED = {controls.CPU_QUOTA: 100_000}
 
 
 def follow(rooms, terms=TEN_CPUS):
@@ -56,14 +56,14 @@ def test_timers_that_all_fire_each_second_do_not_starve_batch_work():
 
 @given(st.lists(st.integers(-5000, 12_000), min_size=2, max_size=80), st.integers(0, 3000))
 def test_the_budget_stays_legal_and_never_jumps_up(rooms, least):
-    seen = follow(rooms, Terms(10_000, least))
+    seen = follow(rooms, BudgetBounds(10_000, least))
     assert all(max(least, 20) <= millis <= 10_000 for millis in seen)
     assert all(now - before <= 1000 for before, now in pairwise(seen))
 
 
 @pytest.mark.parametrize(("strain", "expected"), [(0, 6500), (0.9, 6000), (1.25, 3200), (10, 2000)])
 def test_steering_by_wait_cuts_from_what_is_really_used(strain, expected):
-    assert budget.by_wait(Budget(6000, 6000, 0), TEN_CPUS, strain, 4000, 1).millis == expected
+    assert budget.by_wait(CpuBudget(6000, 6000, 0), TEN_CPUS, strain, 4000, 1).millis == expected
 
 
 def test_what_one_cgroup_does_not_need_goes_to_the_others():
@@ -135,15 +135,18 @@ def test_normalization(labels, notes, speed, quota):
     assert [planned(pod, node, name).get("cpu.quota") for name in ("main", None)] == [quota] * 2
 
 
-def test_h9_one_quota_from_the_limit_the_ratio_and_suppression():
+def test_one_quota_from_the_limit_the_ratio_and_suppression():
     pod = a_pod(BE, batch(2000), "burstable")
     main = pod.containers["main"].cgroup
     node = a_node(slo(held_to(1), node=ratio(2)))
-    node = replace(node, steering=Steering(Suppression(millis={main: 300}, reason="it is busy")))
+    node = replace(
+        node,
+        controller_output=ControllerOutput(Suppression(millis={main: 300}, reason="it is busy")),
+    )
     group = planner.plan_pod(pod, node).group(main)
-    (setting,) = (one for one in group.settings if one.knob is Knob.CPU_QUOTA)
+    (setting,) = (one for one in group.settings if one.control is controls.CPU_QUOTA)
     assert setting.value == 30_000
-    assert planner.reply_for(group, node)[Knob.CPU_QUOTA] == 100_000
+    assert planner.reply_for(group, node)[controls.CPU_QUOTA] == 100_000
     assert setting.reason == (
         "its batch-cpu limit is 2000m; divided by the normalization ratio 2; it is busy"
     )
@@ -161,7 +164,7 @@ def test_a_pods_burst_annotation_lies_over_the_policy():
         notes,
         "burstable",
         names=("main", "side"),
-        totals={Knob.CPU_QUOTA: 200_000},
+        totals={controls.CPU_QUOTA: 200_000},
         requested=LIMITED,
     )
     node = a_node(slo(burst={"policy": "auto"}))
@@ -197,9 +200,9 @@ def test_group_identity(labels, own, anolis, mainline):
         ({}, []),
     ],
 )
-def test_h24_the_lowest_identity_is_idle_only_where_that_is_safe(host, files):
+def test_the_lowest_identity_is_idle_only_where_that_is_safe(host, files):
     tier = node_plans.plan_node(a_node(IDENTITIES, **host)).groups[0]
-    assert [one.knob for one in tier.settings] == files
+    assert [one.control for one in tier.settings] == files
 
 
 def test_beside_koordinator_mainline_gets_nothing_new_and_is_told_so():

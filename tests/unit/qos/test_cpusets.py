@@ -68,13 +68,13 @@ def test_pools_stay_inside_what_kubepods_may_use():
     assert planned(a_pod(LS), a_node(allowed_cpus=CpuSet.parse("2-9")))["cpuset.cpus"] == "2-7"
 
 
-def test_h8_with_an_empty_pool_a_service_still_avoids_exclusive_cpus():
+def test_with_an_empty_pool_a_service_still_avoids_exclusive_cpus():
     node = a_node(node_yaml(reserved="0-3"), [LSR_POD, LSE_POD])
     assert planned(a_pod(LS), node)["cpuset.cpus"] == "0-3"
     assert "the shared pool is empty" in warnings_for(a_pod(LS), node)[0]
 
 
-def test_h11_the_kubelet_wins_and_the_annotated_cpus_stay_shared():
+def test_the_kubelet_wins_and_the_annotated_cpus_stay_shared():
     node = a_node(pods=[LSR_POD], checkpoint=checkpoint("0-5", lsr={"main": "6-7"}))
     assert planned(LSR_POD, node) == {}
     assert "the kubelet wins" in warnings_for(LSR_POD, node)[0]

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from koordlet.api import keys
-from koordlet.api.manifest import to_manifest
-from koordlet.model.pod import Outfit, unconfirmed
+from koordlet.api.parsing.manifest import to_manifest
+from koordlet.model.pod import CreationSpec, unconfirmed
 from koordlet.model.workloads import listed_pod
 from lab import fleet
 from tests.support.model import TRUSTING, a_node, a_pod, planned, warnings_for
 from tests.support.pods import BE, LS, LSR, MI, asks, batch, listed, scheduling, wanting
 from tests.support.policies import CORE_SCHED, ON, asking, slo
-from tests.unit.engine.test_disks import machine
+from tests.unit.node.apply.test_disks import machine
 
 GROUP = "koordinator.sh/core-sched-group-id"
 POLICY = "koordinator.sh/core-sched-policy"
@@ -36,7 +36,7 @@ ANOLIS = {"missing": {}}
 def test_an_oom_score_can_only_rise_above_the_kubelets(tier, by_runtime, asked, given):
     notes = asking(oom_score_adj=asked) | listed(main={"requests": {"memory": "4Gi"}})
     pod = a_pod(LS, notes, tier)
-    main = replace(pod.containers["main"], outfit=Outfit(oom_score=by_runtime))
+    main = replace(pod.containers["main"], creation_spec=CreationSpec(oom_score=by_runtime))
     pod = replace(pod, containers={"main": main})
     assert planned(pod).get("tasks.oom_score_adj") == given
     assert any("cannot be lowered" in text for text in warnings_for(pod)) == (given is None)

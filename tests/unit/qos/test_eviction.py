@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from koordlet.api.gates import Gates
-from koordlet.model.cluster import NodeListing
+from koordlet.model.cluster import NodeStatus
 from koordlet.model.node import Options
 from koordlet.qos import eviction
 from koordlet.qos.eviction import Facts, Moment
+from koordlet.qos.registry import parse_gates
 from tests.support.model import a_node, a_pod
 from tests.support.pods import BE, LS, SYSTEM, batch
 from tests.support.policies import ON, asking, slo
@@ -28,8 +28,8 @@ def steady(seconds=40, cpu=0, memory=0, used=0, limit=8000):
 
 def needs(gate, said, pods, moments, allocatable=None):
     """On 8 CPUs and 16 GiB: how much must go, and who may, in order."""
-    options = Options(Gates.parse(f"{gate}=true"))
-    listing = NodeListing({}, allocatable or {})
+    options = Options(parse_gates(f"{gate}=true"))
+    listing = NodeStatus({}, allocatable or {})
     node = a_node(slo(ON | said), options=options, state={"listing": listing})
     found = eviction.needs(Facts(node, pods, moments))
     return [(need.amount, [one.name for one, _ in need.victims]) for _, need in found]

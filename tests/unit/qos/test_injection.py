@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from koordlet.api.gates import Gates
-from koordlet.engine.link import Channel, ContainerdConfig, Link
 from koordlet.model.device import ContainerEdits, DeviceFile, Isolation, Vf
 from koordlet.model.node import Mode, Options
+from koordlet.node.state.runtime import ContainerdConfig, RuntimeChannel, RuntimeConnection
+from koordlet.qos.registry import parse_gates
 from lab.machines import invented_devices
 from tests.support.bookings import Bookings, container_with
 from tests.support.pods import hint
@@ -49,7 +49,7 @@ def test_an_init_container_borrows_cards_and_a_sidecar_keeps_its_own():
         ({}, {"devices": invented_devices(gpus=0)}, False),
         ({}, {"options": Options(own_devices=Mode.OFF)}, False),
         ({}, {"options": Options(local_allocation=False)}, False),
-        ({}, {"options": Options(Gates.parse("GPUEnvInject=false"))}, False),
+        ({}, {"options": Options(parse_gates("GPUEnvInject=false"))}, False),
     ],
 )
 def test_an_image_that_says_all_gets_none_where_the_cards_are_ours(fields, node, hidden):
@@ -88,23 +88,23 @@ def test_without_its_library_only_a_share_is_refused():
 @pytest.mark.parametrize(
     ("channel", "runtime", "config", "expected"),
     [
-        (Channel.NRI, "containerd v1.7.29", CDI_ON, "edits"),
-        (Channel.NRI, "containerd v1.7.30", CDI_ON, "name"),
-        (Channel.NRI, "containerd v1.7.31-k3s1", CDI_ON, "name"),
-        (Channel.NRI, "containerd v1.7.30", ContainerdConfig(False, False), "edits"),
-        (Channel.NRI, "containerd v1.7.30", None, "edits"),
-        (Channel.NRI, "containerd v1.7.29", ContainerdConfig(True, True), ""),
-        (Channel.NRI, "containerd v2.0.7", CDI_ON, "edits"),
-        (Channel.NRI, "containerd v2.1.0", CDI_ON, "name"),
-        (Channel.NRI, "containerd v2.1.0", None, "edits"),
-        (Channel.NRI, "cri-o 1.33.4", None, "edits"),
-        (Channel.NRI, "cri-o 1.34.0", None, "name"),
-        (Channel.PROXY, "containerd v1.7.0", CDI_ON, "name"),
-        (Channel.PROXY, "containerd v1.6.30", None, ""),
+        (RuntimeChannel.NRI, "containerd v1.7.29", CDI_ON, "edits"),
+        (RuntimeChannel.NRI, "containerd v1.7.30", CDI_ON, "name"),
+        (RuntimeChannel.NRI, "containerd v1.7.31-k3s1", CDI_ON, "name"),
+        (RuntimeChannel.NRI, "containerd v1.7.30", ContainerdConfig(False, False), "edits"),
+        (RuntimeChannel.NRI, "containerd v1.7.30", None, "edits"),
+        (RuntimeChannel.NRI, "containerd v1.7.29", ContainerdConfig(True, True), ""),
+        (RuntimeChannel.NRI, "containerd v2.0.7", CDI_ON, "edits"),
+        (RuntimeChannel.NRI, "containerd v2.1.0", CDI_ON, "name"),
+        (RuntimeChannel.NRI, "containerd v2.1.0", None, "edits"),
+        (RuntimeChannel.NRI, "cri-o 1.33.4", None, "edits"),
+        (RuntimeChannel.NRI, "cri-o 1.34.0", None, "name"),
+        (RuntimeChannel.PROXY, "containerd v1.7.0", CDI_ON, "name"),
+        (RuntimeChannel.PROXY, "containerd v1.6.30", None, ""),
     ],
 )
 def test_a_cdi_spec_goes_by_name_only_where_that_works(channel, runtime, config, expected):
-    link = Link(channel, *runtime.split(), config)
+    link = RuntimeConnection(channel, *runtime.split(), config)
     found = invented_devices(1, 1, 1, nics=0)
     edits = ContainerEdits({"FROM_SPEC": "yes"}, (), (), ())
     card = replace(found.devices[0], cdi_name="nvidia.com/gpu=0", cdi_edits=edits)

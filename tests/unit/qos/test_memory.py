@@ -1,9 +1,9 @@
 import pytest
 
-from koordlet.model.knob import Knob
+from koordlet.model import controls
 from koordlet.model.sample import Cold, Reclaimable
-from koordlet.qos import cold_reclaim
-from koordlet.qos.cold_reclaim import Reclaiming
+from koordlet.qos.memory import cold_reclaim
+from koordlet.qos.memory.cold_reclaim import Reclaiming
 from tests.support.model import UNPROTECTED, a_node, a_pod, planned
 from tests.support.pods import BE, LS, MI, asks, listed
 from tests.support.policies import ON, asking, slo
@@ -11,12 +11,12 @@ from tests.support.policies import ON, asking, slo
 SAID = {"memoryQOS": ON | {"minLimitPercent": 50, "lowLimitPercent": 10, "throttlingPercent": 50}}
 POLICY = slo(ls=SAID, be=SAID, lsr=SAID)
 ASKS = listed(main={"requests": {"memory": "100Mi"}})
-LIMIT = {Knob.MEMORY_LIMIT: 300 * MI}
+LIMIT = {controls.MEMORY_LIMIT: 300 * MI}
 
 
 def in_mib(pod, policy=POLICY, name="main", **host):
     values = planned(pod, a_node(policy, **host), name)
-    return [int(values.get(f"memory.{knob}", 0)) // MI for knob in ("min", "low", "high")]
+    return [int(values.get(f"memory.{control}", 0)) // MI for control in ("min", "low", "high")]
 
 
 @pytest.mark.parametrize(

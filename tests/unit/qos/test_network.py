@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from koordlet.api.bandwidth import Asked, NetClass, Rate, divide
 from koordlet.api.errors import InputError
-from koordlet.api.gates import Gates
 from koordlet.api.policy import parse_policy
-from koordlet.engine import planner
 from koordlet.model.network import Shaping
 from koordlet.model.node import Options
+from koordlet.node.plan import planner
 from koordlet.qos import network, terway
+from koordlet.qos.registry import parse_gates
 from tests.support.model import a_node, a_pod, planned
 from tests.support.pods import BE, LS, LSE, LSR, SYSTEM
 from tests.support.policies import ON, POSTS_NETWORK_POLICY, asking, slo
@@ -78,7 +78,7 @@ def test_classes(labels, tier, expected):
 
 def test_nothing_is_wanted_unless_someone_asks_and_the_gate_allows():
     assert network.wanted(a_node(), [a_pod(BE)]) == Shaping()
-    off = Options(Gates.parse("TCNetworkQoS=false"))
+    off = Options(parse_gates("TCNetworkQoS=false"))
     assert network.wanted(a_node(POSTS_NETWORK_POLICY, options=off), [a_pod(BE)]) == Shaping()
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from koordlet.model.knob import Knob
+from koordlet.model import controls
 from tests.support.model import UNPROTECTED, a_node, a_pod, planned, warnings_for
 from tests.support.pods import BE, LS, MI, asks, batch, listed
 
@@ -24,7 +24,7 @@ def test_requests_become_shares_and_limits_become_limits():
         pytest.param({"setup": asks(4000), "proxy": asks(200, **SIDECAR)}, 4000, id="after init"),
     ],
 )
-def test_h12_pod_totals_follow_kubernetes(init, millis):
+def test_pod_totals_follow_kubernetes(init, millis):
     pod = a_pod(BE, listed(init, main=asks(100)))
     assert planned(pod, a_node(options=UNPROTECTED), None)["cpu.quota"] == str(millis * 100)
 
@@ -34,7 +34,7 @@ def test_one_unlimited_container_leaves_the_pod_unlimited():
     assert planned(pod, a_node(options=UNPROTECTED), None) == {"cpu.shares": "204"}
 
 
-def test_h8_extremes_are_clamped_to_what_the_kernel_takes():
+def test_extremes_are_clamped_to_what_the_kernel_takes():
     assert planned(a_pod(BE, batch(1, None)), a_node(options=UNPROTECTED), None) == {
         "cpu.shares": "2",
         "cpu.quota": "1000",
@@ -44,7 +44,7 @@ def test_h8_extremes_are_clamped_to_what_the_kernel_takes():
 
 
 def test_an_annotation_cannot_loosen_the_kubelets_limits():
-    limits = {Knob.CPU_QUOTA: 10_000, Knob.MEMORY_LIMIT: 32 * MI}
+    limits = {controls.CPU_QUOTA: 10_000, controls.MEMORY_LIMIT: 32 * MI}
     pod = a_pod(BE, batch(4000, "1Gi"), requested=limits, totals=limits)
     assert not {"cpu.quota", "memory.limit"} & {
         *planned(pod),

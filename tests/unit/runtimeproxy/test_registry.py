@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from koordlet.api.errors import InputError
-from koordlet.runtimeproxy import registry
-from koordlet.runtimeproxy.registry import FailurePolicy, Hook, Server
+from koordlet.runtimeproxy.hook_servers import registry
+from koordlet.runtimeproxy.hook_servers.registry import FailurePolicy, HookPoint, RegisteredServer
 
 CLEAN = json.dumps(
     {
@@ -27,8 +27,8 @@ CLEAN = json.dumps(
     ],
 )
 def test_a_file_as_people_save_it(data):
-    assert registry.parse(data, warnings := []) == Server(
-        "/run/a.sock", FailurePolicy.FAIL, (Hook.PRE_START,)
+    assert registry.parse(data, warnings := []) == RegisteredServer(
+        "/run/a.sock", FailurePolicy.FAIL, (HookPoint.PRE_START,)
     )
     assert warnings == []
 
@@ -48,7 +48,7 @@ def test_registering_is_undone_unless_someone_else_has_written_since(tmp_path):
     file.write_text("the Go koordlet's")
     for _ in ("start", "restart"):
         registry.register(tmp_path, Path("/run/k.sock"), FailurePolicy.IGNORE, record)
-    assert registry.parse(file.read_bytes(), []).hooks == tuple(Hook)
+    assert registry.parse(file.read_bytes(), []).hooks == tuple(HookPoint)
     assert registry.withdraw(record) == str(file)
     assert file.read_text() == "the Go koordlet's"
 

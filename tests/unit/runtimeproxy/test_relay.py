@@ -10,8 +10,8 @@ from functools import partial
 import grpc
 import pytest
 
-from koordlet.runtimeproxy import cri_pb2 as cri
-from koordlet.runtimeproxy import hooks_pb2 as hooks
+from koordlet.runtimeproxy.protocols import cri_pb2 as cri
+from koordlet.runtimeproxy.protocols import hooks_pb2 as hooks
 from tests.support.fake_grpc import call, channel_to, hook_server, serving
 from tests.support.pods import BE, batch
 from tests.support.sysfs import put
@@ -21,7 +21,9 @@ RUNTIME = "/runtime.v1.RuntimeService/"
 NEWER = b"\xfa\x07\x03new"  # field 127
 POD = "/kubepods/besteffort/podjob"
 KNOWN_AND_NOT = [f"{RUNTIME}ExecSync", "/runtime.v1.ImageService/PullImage", "/future.v9.Api/Do"]
-BREAK_THE_ENGINE = "from koordlet.engine.engine import Engine; Engine.create_container = None"
+BREAK_THE_HOOKS = (
+    "from koordlet.node.hooks.hooks import RuntimeHooks; RuntimeHooks.create_container = None"
+)
 
 
 def sandbox_status(data, context):
@@ -91,14 +93,14 @@ def creation(**pod):
     return cri.CreateContainer(sandbox_id="job", config=config, pod=pod).SerializeToString() + NEWER
 
 
-def test_h5_odd_records_cost_no_other_pod_anything(start, cgroups, home):
+def test_odd_records_cost_no_other_pod_anything(start, cgroups, home):
     daemon = start()
     assert cgroups.get(f"{POD}/crio-c", "cpu.max") == "50000 100000"
     assert daemon.report("doctor")["runtime"]["channel"] == "CRI proxy"
     assert stat.S_IMODE((home / "proxy.sock").stat().st_mode) == 0o600
 
 
-def test_h6_bytes_metadata_deadlines_and_statuses_pass(start, methods, home):
+def test_bytes_metadata_deadlines_and_statuses_pass(start, methods, home):
     def echo(data, context):
         assert 20 < context.time_remaining() < 31
         context.send_initial_metadata([("first", "1")])
@@ -129,7 +131,7 @@ def test_h6_bytes_metadata_deadlines_and_statuses_pass(start, methods, home):
 
 
 @pytest.mark.parametrize("method", [f"{RUNTIME}GetContainerEvents", f"{RUNTIME}ExecSync"])
-def test_h6_streams_flow_and_cancellation_reaches_the_runtime(start, methods, home, method):
+def test_streams_flow_and_cancellation_reaches_the_runtime(start, methods, home, method):
     begun = threading.Event()
     ended = threading.Event()
 
@@ -150,7 +152,7 @@ def test_h6_streams_flow_and_cancellation_reaches_the_runtime(start, methods, ho
         assert ended.wait(10)
 
 
-def test_h6_a_stream_both_ways_needs_no_end_to_be_answered(start, methods, home):
+def test_a_stream_both_ways_needs_no_end_to_be_answered(start, methods, home):
     start()
     methods["Chat"] = lambda data, _: data.upper()
     said = queue.SimpleQueue()
@@ -163,7 +165,7 @@ def test_h6_a_stream_both_ways_needs_no_end_to_be_answered(start, methods, home)
         assert list(replies) == []
 
 
-def test_h6_unknown_fields_survive_and_an_unreadable_request_is_untouched(start, create):
+def test_unknown_fields_survive_and_an_unreadable_request_is_untouched(start, create):
     start()
     got = create(creation())
     config = cri.CreateContainer.FromString(got).config
@@ -197,7 +199,7 @@ def test_a_runtime_that_starts_later_is_found_wherever_it_usually_is(stopped, me
 
 @pytest.mark.parametrize("policy", ["Ignore", "Fail"])
 def test_a_fault_of_ours_follows_the_failure_policy(start, stopped, create, home, policy):
-    put(home / "site/sitecustomize.py", BREAK_THE_ENGINE)
+    put(home / "site/sitecustomize.py", BREAK_THE_HOOKS)
     stopped.environment["PYTHONPATH"] = str(home / "site")
     daemon = start(f"--runtime-hooks-failure-policy={policy}")
     if policy == "Fail":
@@ -239,7 +241,7 @@ def test_all_hook_servers_are_called_in_name_order_before_the_engine(start, stop
     assert config.linux.resources.shares == 512
 
 
-def test_h6_a_hook_server_that_hangs_or_is_gone_follows_its_policy(start, stopped, create, home):
+def test_a_hook_server_that_hangs_or_is_gone_follows_its_policy(start, stopped, create, home):
     released = threading.Event()
     with hook_server(stopped, "slow", PreCreateContainer=lambda call: released.wait(60) and None):
         daemon = start("--hook-timeout=200ms")

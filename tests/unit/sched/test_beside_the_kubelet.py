@@ -8,15 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from koordlet.api.cpuset import CpuSet
-from koordlet.api.manifest import to_manifest
+from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.placement import NumaPolicy
-from koordlet.engine import planner
 from koordlet.host import sysfs
 from koordlet.host.kubelet import parse_memory_checkpoint
-from koordlet.model import objects
-from koordlet.model.knob import Knob
+from koordlet.model import controls, objects
 from koordlet.model.kubelet import KubeletConfig, KubeletMemory
-from koordlet.qos import suppression
+from koordlet.node.plan import planner
+from koordlet.qos.cpu import suppression
 from lab.machines import invented_devices, invented_topology
 from tests.support.bookings import Bookings, container_with, pod_with
 from tests.support.model import a_node, planned
@@ -170,7 +169,7 @@ def test_a_scheduler_may_name_isolated_cpus():
 def test_a_pool_of_only_isolated_cpus_is_as_good_as_empty():
     node = a_node(node_yaml(reserved="0-3"), topology=isolating("4-15"))
     plan = planner.plan_pod(pod_with({"cpu": 1}, labels=LS), node)
-    cpusets = [s.value for g in plan.groups for s in g.applied if s.knob is Knob.CPUSET_CPUS]
+    cpusets = [s.value for g in plan.groups for s in g.applied if s.control is controls.CPUSET_CPUS]
     assert cpusets == [TOPOLOGY.online]
     assert "has only isolated CPUs" in plan.warnings[0]
 

@@ -8,8 +8,8 @@ from itertools import product
 import pytest
 
 from koordlet.api.errors import RefusedError
-from koordlet.engine import ledger
 from koordlet.model.allocation import result_annotations
+from koordlet.node.state import ledger
 from lab.machines import invented_devices
 from tests.support.bookings import Bookings, container_with, pod_with
 from tests.support.pods import hint, numa

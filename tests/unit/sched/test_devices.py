@@ -228,7 +228,7 @@ def test_cpus_go_where_the_devices_are_even_with_no_policy():
     assert machine("0 1 2 3").cpus({"cpu": 2, "gpu": 100}, {}, LSR) == "4-5"
 
 
-def test_h20_a_bad_device_is_not_allocated():
+def test_a_bad_device_is_not_allocated():
     bookings = machine(changes={("gpu", 1): {"fault": "Xid 79"}})
     assert bookings.minors({"gpu": 700}) == "0 2 3 4 5 6 7"
     assert "GPU 1 is unhealthy: Xid 79" in bookings.refusal({"gpu": 100})

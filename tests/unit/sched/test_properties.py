@@ -272,9 +272,9 @@ def test_the_search_finds_exactly_the_sets_that_cover():
             for chosen in combinations(range(count), size)
             if all(sum(rows[r][c] for r in chosen) >= need[c] for c in range(columns))
         ]
-        assert list(search.covers(rows, need, size, search.Budget())) == expected
+        assert list(search.covers(rows, need, size, search.SearchBudget())) == expected
 
 
 def test_opposed_resources_on_64_nodes_take_few_steps():
     rows = [(10 + n % 7, 0) if n % 2 else (0, 10 + n % 5) for n in range(64)]
-    assert list(search.covers(rows, (200, 200), 24, search.Budget(2000))) == []
+    assert list(search.covers(rows, (200, 200), 24, search.SearchBudget(2000))) == []

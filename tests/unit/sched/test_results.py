@@ -6,9 +6,9 @@ import pytest
 
 from koordlet.api.cpuset import CpuSet
 from koordlet.api.errors import RefusedError
-from koordlet.engine import state
-from koordlet.engine.placement import Placement
 from koordlet.model.node import Options
+from koordlet.node.state import derived
+from koordlet.node.state.allocations import Allocations
 from koordlet.sched import allocator
 from lab.machines import invented_devices
 from tests.support.bookings import Bookings, pod_with
@@ -134,12 +134,12 @@ def test_with_local_allocation_off_only_annotations_count():
         ),
     ],
 )
-def test_h23_cpus_that_are_gone_are_replaced_or_reported(notes, usable, expected, warning):
+def test_cpus_that_are_gone_are_replaced_or_reported(notes, usable, expected, warning):
     bookings = Bookings(devices=invented_devices())
     before = bookings.admit({"cpu": 2, "gpu": 100}, notes, LSR)
     host = replace(bookings.node.host, allowed_cpus=CpuSet.parse(usable))
-    bookings.node = Placement().mend(
-        bookings.pods.get, state.derive(replace(bookings.node, host=host))
+    bookings.node = Allocations().mend(
+        bookings.pods.get, derived.derive(replace(bookings.node, host=host))
     )
 
     (after,) = bookings.node.ledger.values()

@@ -17,21 +17,24 @@ import pytest
 from koordlet.api import keys
 from koordlet.api.errors import RefusedError
 from koordlet.api.policy import Policy
-from koordlet.cli.clustering import recall
-from koordlet.collectors import checkpoint
-from koordlet.collectors.metrics import Metrics
-from koordlet.collectors.peaks import Tuning
-from koordlet.engine import ledger, preexisting, stamps
-from koordlet.engine.engine import Engine
-from koordlet.engine.journal import Header, Journal
-from koordlet.engine.link import Channel
-from koordlet.engine.notices import Notices
-from koordlet.engine.state import derive
-from koordlet.engine.undo import undo_all
-from koordlet.engine.writer import Writer
-from koordlet.kube.view import View
-from koordlet.model.knob import Knob
-from koordlet.runtimeproxy import registry
+from koordlet.collectors.export.daemon_metrics import DaemonMetrics
+from koordlet.collectors.prediction import checkpoint
+from koordlet.collectors.prediction.peaks import PredictionTuning
+from koordlet.control.clock import Clock
+from koordlet.model import controls
+from koordlet.node.apply.journal import Header, Journal
+from koordlet.node.apply.restored_output import journaled_specs, restored_output
+from koordlet.node.apply.undo import undo_all
+from koordlet.node.apply.writer import Writer
+from koordlet.node.cluster import checkpoint as cluster_checkpoint
+from koordlet.node.cluster.objects import NodeObjects
+from koordlet.node.hooks import container_annotations
+from koordlet.node.state import ledger, preexisting
+from koordlet.node.state.derived import derive
+from koordlet.node.state.events import RuntimeSynchronized
+from koordlet.node.state.runtime import RuntimeChannel
+from koordlet.node.state.store import NodeStore
+from koordlet.runtimeproxy.hook_servers import registry
 from lab.machines import invented_devices
 from lab.process import free_port
 from tests.support.model import a_node, a_pod
@@ -80,7 +83,7 @@ def test_the_ledger_and_the_peaks_open_whole(state):
 
 
 def test_the_cluster_opens_whole(state):
-    remembered = recall(state / "cluster")
+    remembered = cluster_checkpoint.load(state / "cluster")
     assert (
         json.loads((state / "cluster").read_text()).items()
         <= json.loads(remembered.encode()).items()
@@ -99,18 +102,25 @@ def test_the_stamps_are_read(state):
     train = STAMPS["train"]
     job = STAMPS["job"]
     assert (
-        stamps.allocation(train["annotations"], {}) == ledger.load(state / "ledger")[train["uid"]]
+        container_annotations.allocation(train["annotations"], {})
+        == ledger.load(state / "ledger")[train["uid"]]
     )
-    assert stamps.replaced(job["annotations"], {})[Knob.CPU_QUOTA] == (-1, 50_000)
+    assert container_annotations.replaced(job["annotations"], {})[controls.CPU_QUOTA] == (
+        -1,
+        50_000,
+    )
 
 
 def running_pods(stamped):
     for name, one in STAMPS.items():
         pod = a_pod(tier="besteffort" * (name == "job"), uid=one["uid"], names=(f"{name}-main",))
         notes = json.loads(stamped)[name]["annotations"] if stamped else one["annotations"]
-        read = {"allocation": stamps.allocation(notes, {}), "replaced": stamps.replaced(notes, {})}
+        read = {
+            "allocation": container_annotations.allocation(notes, {}),
+            "replaced": container_annotations.replaced(notes, {}),
+        }
         containers = {
-            own_id: replace(own, name="main", outfit=replace(own.outfit, **read))
+            own_id: replace(own, name="main", creation_spec=replace(own.creation_spec, **read))
             for own_id, own in pod.containers.items()
         }
         yield replace(pod, name=name, containers=containers)
@@ -118,27 +128,31 @@ def running_pods(stamped):
 
 async def start(state, rig, stamped=""):
     """What the daemon does with its state, up to its first plans, and then what `reset` does."""
-    writer = Writer(rig.kernel, Journal(state / "journal", BOOT), Metrics())
+    writer = Writer(rig.kernel, Journal(state / "journal", BOOT), DaemonMetrics(), Clock())
     Journal(state / "network-journal", BOOT).close()
     node = a_node(devices=invented_devices(1, 1, gpus=2))
     node = derive(replace(node, ledger=ledger.load(state / "ledger")))
-    engine = Engine(node, writer, ledger.LedgerFile(None), Notices(), Metrics())
+    node = replace(node, controller_output=restored_output(writer))
+    store = NodeStore(node, journaled_specs(writer.journal), has_cluster=True)
     try:
-        engine.source = view = View(engine, recall(state / "cluster"), Policy())
-        assert all(one.peak(Tuning()) for one in checkpoint.load(state / "peaks").values())
+        remembered = cluster_checkpoint.load(state / "cluster")
+        cluster_checkpoint.restore_pods(remembered, store)
+        NodeObjects(store, remembered.objects, Policy())
+        assert all(
+            one.peak(PredictionTuning()) for one in checkpoint.load(state / "peaks").values()
+        )
         with suppress(OSError):  # which the daemon reports, and starts all the same
             registry.withdraw(state / "hook-registration")
-        engine.synchronize(Channel.NRI, "containerd", "2.1.0", running_pods(stamped))
-        for plan in map(engine.plan, engine.pods):
+        pods = list(running_pods(stamped))
+        store.apply(RuntimeSynchronized(RuntimeChannel.NRI, "containerd", "2.1.0", pods))
+        for plan in map(store.plan_for, store.pods):
             for group in plan.groups:
                 rig.cgroups.make(group.cgroup)
             writer.converge(plan)
         undo_all(writer)
-        return engine.node, view
+        return store.node, store.api_pods
     finally:
         writer.journal.close()
-        engine.reconciler.worker.close(5)
-        engine.ledger_file.worker.close(5)
 
 
 def damaged(data, rng):
@@ -182,7 +196,7 @@ def test_a_wrong_value_in_the_cluster_costs_only_itself(state, tmp_path, right, 
     rig.writer.journal.close()
     assert str(node.pools.reserved) == "0"
     assert node.policy.colocation.enable
-    assert view.pods["default", "job"].pod.requests[keys.BATCH_CPU] == 500
+    assert view.named("default", "job").pod.requests[keys.BATCH_CPU] == 500
 
 
 def test_a_wrong_entry_in_the_ledger_costs_only_itself(state):

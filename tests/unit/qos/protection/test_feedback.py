@@ -9,13 +9,13 @@ import pytest
 
 from koordlet.model.sample import DiskIo
 from koordlet.qos.protection import cpu, disks, feedback, network
-from koordlet.qos.protection.feedback import Delay, Reading, State, Tuning
+from koordlet.qos.protection.feedback import FeedbackState, FeedbackTuning, Reading, ServiceDelay
 from lab.machines import invented_topology
 from tests.support.model import a_node
 from tests.support.pods import MI
 
 TICK_S = 0.2
-TUNING = Tuning(floor=4, slack=0.1)
+TUNING = FeedbackTuning(floor=4, slack=0.1)
 CAPACITY = 1000
 
 
@@ -33,7 +33,7 @@ class Run:
     """Batch work floods from second 5. `delay` gives a service's, or None while it rests."""
 
     def __init__(self, delay, seconds, noise=0.0, seed=0, demand=lambda at_s: CAPACITY):
-        self.state = State()
+        self.state = FeedbackState()
         self.rows = []
         chance = random.Random(seed)
         for n in range(round(seconds / TICK_S)):
@@ -41,7 +41,7 @@ class Run:
             limit = self.state.limit
             batch = min(demand(at_s), limit or CAPACITY) if at_s >= 5 else 0
             waited = delay(batch, at_s)
-            delays = {"web": Delay(waited * chance.gauss(1, noise), 1)} if waited else {}
+            delays = {"web": ServiceDelay(waited * chance.gauss(1, noise), 1)} if waited else {}
             self.rows.append((at_s, batch, waited, limit))
             self.state = feedback.step(self.state, Reading(at_s, TICK_S, batch, delays), TUNING)
 
@@ -63,23 +63,23 @@ def test_the_service_is_relieved_within_a_second_of_a_flood(delay):
 
 
 def test_a_cut_is_not_judged_while_the_disk_works_off_what_was_queued():
-    state = State()
+    state = FeedbackState()
     for n in range(50):
         at_s = n * TICK_S
         is_flooded = 5 <= at_s < 8.5  # whatever the limit is
         batch = CAPACITY if is_flooded else state.limit or 0
-        delays = {"web": Delay(25 if is_flooded else 1, 1)}
+        delays = {"web": ServiceDelay(25 if is_flooded else 1, 1)}
         state = feedback.step(state, Reading(at_s, TICK_S, batch, delays), TUNING)
         assert state.limit or at_s < 5.3
     assert state.baselines["web"].mean == 1
 
 
 def test_a_trial_waits_for_the_cut_of_another_cause():
-    state = State()
+    state = FeedbackState()
     for n in range(50):
         at_s = n * TICK_S
         batch = (state.limit or CAPACITY) if at_s >= 5 else 0
-        delays = {"web": Delay(25 if 5 <= at_s < 6.6 else 1, 1)}
+        delays = {"web": ServiceDelay(25 if 5 <= at_s < 6.6 else 1, 1)}
         state = feedback.step(state, Reading(at_s, TICK_S, batch, delays), TUNING)
         state = feedback.postponed(state, at_s) if n == 31 else state
     assert state.is_proven
@@ -98,12 +98,12 @@ def after_disk_readings(*spells):
 
     A disk that finishes nothing while a read waits is behind.
     """
-    state = State()
+    state = FeedbackState()
     now_s = 0
     for seconds, batch, unexplained, delay_ms in spells:
         for _ in range(round(5 * seconds)):
             now_s += 0.2
-            delays = {"db": Delay(10 * delay_ms / 1000, 10)}
+            delays = {"db": ServiceDelay(10 * delay_ms / 1000, 10)}
             reading = Reading(now_s, 0.2, batch * MI, delays)
             served = disks.Served(0.2 * batch * MI, 0, 0.2 * unexplained * MI)
             is_behind = delay_ms > 10 and not (batch or unexplained)
@@ -128,10 +128,10 @@ def test_a_cut_is_not_judged_while_the_disk_works_off_a_backlog(backlog):
 
 
 def test_batch_work_is_busy_while_a_disk_that_finishes_nothing_has_its_writes_queued():
-    stuck = Reading(1, 0.2, 0, {"db": Delay(0.2, 1)})
+    stuck = Reading(1, 0.2, 0, {"db": ServiceDelay(0.2, 1)})
     served = disks.Served(0, 60 * MI, 0)
-    assert disks.with_backlog(stuck, served, State(), is_behind=True).batch == 60 * MI
-    assert disks.with_backlog(stuck, served, State(), is_behind=False) == stuck
+    assert disks.with_backlog(stuck, served, FeedbackState(), is_behind=True).batch == 60 * MI
+    assert disks.with_backlog(stuck, served, FeedbackState(), is_behind=False) == stuck
 
 
 @pytest.mark.parametrize("queued_s", [1, 2, 3, 8])
@@ -219,11 +219,11 @@ def test_batch_work_that_can_have_only_its_floor_is_starving_but_can_live_after_
 
 
 def test_observing_says_what_would_be_done_and_learns_nothing_from_the_flood():
-    state = State()
+    state = FeedbackState()
     said = []
     for n in range(100):
         batch = CAPACITY * (n > 25)
-        reading = Reading(n * TICK_S, TICK_S, batch, {"web": Delay(link(batch, 0), 1)})
+        reading = Reading(n * TICK_S, TICK_S, batch, {"web": ServiceDelay(link(batch, 0), 1)})
         state, would = feedback.observe(state, reading, TUNING)
         said.append(would.limit)
     assert set(said[:26]) == {None}
@@ -233,11 +233,11 @@ def test_observing_says_what_would_be_done_and_learns_nothing_from_the_flood():
 
 def replayed(name, tuning):
     """A trace is the daemon's debug log of one loop. Returns its readings, each with the limit."""
-    state = State()
+    state = FeedbackState()
     rows = []
     for line in Path(__file__).with_name(f"{name}.jsonl").read_text().splitlines():
         at_s, elapsed_s, batch, delays, others, _ = json.loads(line)
-        delays = {service: Delay(*pair) for service, pair in delays.items()}
+        delays = {service: ServiceDelay(*pair) for service, pair in delays.items()}
         reading = Reading(at_s, elapsed_s, batch, delays, others)
         state = feedback.step(state, reading, tuning)
         rows.append((reading, state.limit))

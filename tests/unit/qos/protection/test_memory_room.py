@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from koordlet.model.sample import Counters
 from koordlet.qos.protection import memory_room
-from koordlet.qos.protection.memory_room import MIB, Holder, Room, WorkingSet
+from koordlet.qos.protection.memory_room import MIB, BatchRoom, Holder, WorkingSet
 
 GIB = 1024 * MIB
 
@@ -45,8 +45,8 @@ def test_a_service_keeps_its_working_set_up_to_its_request(request_bytes, kept):
 
 
 def test_the_room_is_what_services_leave_but_never_nothing():
-    assert Room(20 * GIB, 6 * GIB, 3 * GIB).size == 10 * GIB
-    assert Room(100 * GIB, 90 * GIB, 10 * GIB).size == 2 * GIB
+    assert BatchRoom(20 * GIB, 6 * GIB, 3 * GIB).size == 10 * GIB
+    assert BatchRoom(100 * GIB, 90 * GIB, 10 * GIB).size == 2 * GIB
 
 
 def test_a_pod_full_of_cache_takes_no_room_from_one_that_is_about_to_grow():

@@ -6,20 +6,29 @@ import pytest
 
 from koordlet.api.bandwidth import Direction, NetClass
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.gates import Gates
-from koordlet.engine import features, node_plans, planner
-from koordlet.engine.undo import undo_all
-from koordlet.model.feature import Feature
-from koordlet.model.knob import Knob
+from koordlet.model import controls
+from koordlet.model.controller_output import (
+    NEW_POD,
+    BatchLimits,
+    ControllerOutput,
+    Limit,
+    Suppression,
+)
 from koordlet.model.network import Shaping
 from koordlet.model.node import Options, Protection
 from koordlet.model.plan import NODE, PROTECTION
 from koordlet.model.pod import Sandbox
 from koordlet.model.sample import Connection, Traffic
-from koordlet.model.steering import NEW_POD, BatchLimits, Limit, Steering, Suppression
+from koordlet.node.apply.undo import undo_all
+from koordlet.node.plan import feature_statuses, node_plans, planner
 from koordlet.qos import network as network_qos
 from koordlet.qos.protection import cpu, memory, network, scope
+from koordlet.qos.protection import cpu as cpu_protection
+from koordlet.qos.protection import disks as disk_protection
+from koordlet.qos.protection import memory as memory_protection
+from koordlet.qos.protection import network as network_protection
 from koordlet.qos.protection.cpu import ServiceCores
+from koordlet.qos.registry import PROTECTIONS, parse_gates
 from tests.support.model import a_node, a_pod, planned
 from tests.support.pods import BE, LS, MI, SYSTEM, asks, batch, listed
 from tests.support.policies import ON, asking, held_to, on_disk, slo
@@ -38,12 +47,12 @@ HELD = BatchLimits(
 
 
 def holding(policy="", limits=HELD, **more):
-    return replace(a_node(policy, **more), steering=Steering(batch=limits))
+    return replace(a_node(policy, **more), controller_output=ControllerOutput(batch=limits))
 
 
 def acting_on(pod, node):
     settings = (one for group in planner.plan_pod(pod, node).groups for one in group.applied)
-    return {one.feature for one in settings} & set(scope.FEATURES)
+    return {one.feature for one in settings} & set(PROTECTIONS)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -58,29 +67,29 @@ def acting_on(pod, node):
     ],
 )
 def test_only_work_that_was_declared_batch_is_held(version, labels, annotations, is_held):
-    expected = set(scope.FEATURES) if is_held else set()
+    expected = set(PROTECTIONS) if is_held else set()
     assert acting_on(a_pod(labels, annotations), holding(cgroup_version=version)) == expected
 
 
 @pytest.mark.parametrize(
     ("policy", "left_to_it"),
     [
-        (slo(held_to(20)), Feature.CPU_PROTECTION),
-        (slo(be={"cpuQOS": ON}), Feature.CPU_PROTECTION),
-        (slo(ls={"memoryQOS": ON | {"minLimitPercent": 50}}), Feature.MEMORY_PROTECTION),
-        (slo(be={"blkioQOS": on_disk("*", writeBPS="8Mi")}), Feature.DISK_PROTECTION),
-        (slo(be={"networkQOS": ON}), Feature.NETWORK_PROTECTION),
+        (slo(held_to(20)), cpu_protection.FEATURE.name),
+        (slo(be={"cpuQOS": ON}), cpu_protection.FEATURE.name),
+        (slo(ls={"memoryQOS": ON | {"minLimitPercent": 50}}), memory_protection.FEATURE.name),
+        (slo(be={"blkioQOS": on_disk("*", writeBPS="8Mi")}), disk_protection.FEATURE.name),
+        (slo(be={"networkQOS": ON}), network_protection.FEATURE.name),
         (slo(be={"memoryQOS": ON | {"coldReclaimEnable": True}}), None),
     ],
 )
 def test_a_policy_wins_for_its_own_resource_and_no_other(policy, left_to_it):
-    assert acting_on(a_pod(BE), holding(policy)) == set(scope.FEATURES) - {left_to_it}
+    assert acting_on(a_pod(BE), holding(policy)) == set(PROTECTIONS) - {left_to_it}
 
 
 @pytest.mark.parametrize("gate", ["DiskProtection", "BlkIOReconcile"])
 def test_a_gate_switches_one_resource_off(gate):
-    node = holding(options=Options(Gates.parse(f"{gate}=false")))
-    assert acting_on(a_pod(BE), node) == set(scope.FEATURES) - {Feature.DISK_PROTECTION}
+    node = holding(options=Options(parse_gates(f"{gate}=false")))
+    assert acting_on(a_pod(BE), node) == set(PROTECTIONS) - {disk_protection.FEATURE.name}
 
 
 @pytest.mark.parametrize("mode", [Protection.OFF, Protection.OBSERVE])
@@ -131,9 +140,9 @@ def test_reset_gives_a_held_pod_its_own_memory_limit_back(tmp_path):
     rig = Rig(tmp_path, 1)
     pod = a_pod(BE, batch(memory="1Gi"))
     rig.apply(planner.plan_pod(pod, holding(cgroup_version=1)))
-    assert rig.cgroups.read(JOB, Knob.MEMORY_LIMIT) == str(200 * MI)
+    assert rig.cgroups.read(JOB, controls.MEMORY_LIMIT) == str(200 * MI)
     undo_all(rig.writer)
-    assert rig.cgroups.read(JOB, Knob.MEMORY_LIMIT) == str(1024 * MI)
+    assert rig.cgroups.read(JOB, controls.MEMORY_LIMIT) == str(1024 * MI)
 
 
 def test_a_cut_stays_out_of_the_runtimes_spec():
@@ -141,12 +150,12 @@ def test_a_cut_stays_out_of_the_runtimes_spec():
     node = holding()
     group = planner.plan_pod(pod, node).group(f"{JOB}/main")
     assert planned(pod, node)["cpuset.cpus"] == "0-1"
-    assert planner.reply_for(group, node) == {Knob.CPUSET_CPUS: CpuSet.parse("0-7")}
+    assert planner.reply_for(group, node) == {controls.CPUSET_CPUS: CpuSet.parse("0-7")}
 
 
 def test_batch_requests_do_not_weigh_in_for_the_burstable_directory(tmp_path):
     pods = [
-        a_pod(labels, tier="burstable", uid=uid, totals={Knob.CPU_SHARES: shares})
+        a_pod(labels, tier="burstable", uid=uid, totals={controls.CPU_SHARES: shares})
         for labels, uid, shares in ((LS, "web", 512), (BE, "job", 4096))
     ]
     assert cpu.burstable_millis(pods[:1], a_node()) is None
@@ -156,9 +165,9 @@ def test_batch_requests_do_not_weigh_in_for_the_burstable_directory(tmp_path):
     for by_the_kubelet in (4608, 9000):
         rig.cgroups.set(rig.cgroups.make(tier), "cpu.shares", by_the_kubelet)
         rig.apply(node_plans.plan_for(NODE, holding(limits=limits, cgroup_version=1)))
-        assert rig.cgroups.read(tier, Knob.CPU_SHARES) == "512"
+        assert rig.cgroups.read(tier, controls.CPU_SHARES) == "512"
     undo_all(rig.writer)
-    assert rig.cgroups.read(tier, Knob.CPU_SHARES) == "9000"
+    assert rig.cgroups.read(tier, controls.CPU_SHARES) == "9000"
 
 
 @pytest.mark.parametrize(
@@ -188,13 +197,13 @@ def test_a_host_application_has_limits_of_its_own_which_a_cut_never_raises():
     cgroup = "/host-best-effort/job"
 
     def settings(millis, size):
-        steering = Steering(
+        controller_output = ControllerOutput(
             Suppression(millis={cgroup: millis}), {}, BatchLimits(memory={cgroup: Limit(size)})
         )
-        node = replace(a_node(policy, cgroup_version=1), steering=steering)
+        node = replace(a_node(policy, cgroup_version=1), controller_output=controller_output)
         (group,) = node_plans.plan_for("host-application/job", node).groups
-        values = {one.knob: one.value for one in group.applied}
-        return values[Knob.CPU_QUOTA], values[Knob.MEMORY_LIMIT]
+        values = {one.control: one.value for one in group.applied}
+        return values[controls.CPU_QUOTA], values[controls.MEMORY_LIMIT]
 
     assert settings(4000, 4096 * MI) == (150_000, 2048 * MI)
     assert settings(500, 100 * MI) == (50_000, 100 * MI)
@@ -245,7 +254,12 @@ def test_one_services_quick_trip_to_a_peer_shows_that_anothers_slow_one_is_not_t
             (True, False, False),
         ),
         (a_node(slo(be={"blkioQOS": ON})), "DiskProtection", {}, (True, False, False)),
-        (a_node(missing={Knob.WRITE_BPS: "no io"}), "DiskProtection", {}, (False, False, False)),
+        (
+            a_node(missing={controls.WRITE_BPS: "no io"}),
+            "DiskProtection",
+            {},
+            (False, False, False),
+        ),
         (a_node(), "BECPUSuppress", {}, (True, False, False)),
         (a_node(slo(held_to(20))), "BECPUSuppress", {}, (True, True, False)),
         (a_node(), "CPUBurst", {"CPUBurst": "for a pod that asks"}, (True, True, True)),
@@ -253,6 +267,8 @@ def test_one_services_quick_trip_to_a_peer_shows_that_anothers_slow_one_is_not_t
     ],
 )
 def test_available_on_and_acting_are_told_apart(node, feature, actions, expected):
-    (status,) = (one for one in features.statuses(node, "", {}, actions) if one.feature == feature)
+    (status,) = (
+        one for one in feature_statuses.statuses(node, "", {}, actions) if one.feature == feature
+    )
     assert (status.available, status.enforced, status.acting) == expected
     assert bool(status.reason) != status.enforced

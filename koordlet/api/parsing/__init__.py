@@ -1,0 +1,1 @@
+"""Parse YAML and JSON as people write them, within limits on size."""

@@ -1,0 +1,1 @@
+"""Format the commands' reports for a terminal."""

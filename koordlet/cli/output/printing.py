@@ -1,0 +1,51 @@
+"""Text for people. Any of it may be a tenant's, so none of it can steer the terminal."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from koordlet.cli.output.phrases import printable
+
+
+def _console() -> Console:
+    # In a pipe, keep each row on one line for grep.
+    width = None if sys.stdout.isatty() else 1000
+    return Console(width=width, highlight=False, markup=False, emoji=False)
+
+
+def say(text: str = "", style: str = "") -> None:
+    if sys.stdout.isatty():
+        _console().print(printable(text), style=style, soft_wrap=True)
+    else:  # a pipe takes no styles, and may take many thousands of lines
+        print(printable(text))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """The last column is prose, and is the one to wrap."""
+    grid = Table(box=None, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+    for row in rows:
+        grid.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in row))
+    render(grid)
+
+
+def render(figure: RenderableType) -> None:
+    console = _console()
+    with console.capture() as captured:
+        console.print(figure)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def verdict(text: str, good: bool) -> Text:
+    return Text(printable(text), style="green" if good else "yellow")
+
+
+def warnings(lines: Sequence[str]) -> None:
+    if lines:
+        say()
+    for line in lines:
+        say(f"warning: {line}", "yellow")

@@ -1,0 +1,102 @@
+"""The table that `koordlet top` shows, from the daemon's report. Pure."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from rich.table import Table
+from rich.text import Text
+
+from koordlet.api.classes import Qos
+from koordlet.api.quantity import round_bytes
+from koordlet.cli.output import phrases
+
+Row = Mapping[str, Any]
+_UNKNOWN = "-"
+_RANKS = {qos: rank for rank, qos in enumerate(Qos)}
+
+
+class Column(NamedTuple):
+    heading: str
+    key: str  # to press, to sort by it
+    figure: Callable[[Row], Any]  # what is sorted; None if it is not known
+    show: Callable[[Any], str] = str
+    is_number: bool = True
+
+
+def _title(row: Row) -> str:
+    name = f"{row['namespace']}/{row['name']}" if "namespace" in row else f"host:{row['name']}"
+    return phrases.printable(name)
+
+
+def _devices(row: Row) -> str | None:
+    """What it was allocated, then what it does with GPUs, which a device plugin may have given."""
+    held = {"resourceStatus": {}, "deviceAllocated": row.get("deviceAllocated", {})}
+    parts = [phrases.results(held)]
+    for use in row["gpus"]:
+        busy = _UNKNOWN if use["busyShare"] is None else f"{use['busyShare']:.0%}"
+        memory = _UNKNOWN if use["memoryBytes"] is None else round_bytes(use["memoryBytes"])
+        parts.append(f"[{busy} {memory}]")
+    return " ".join(filter(None, parts)) or None
+
+
+def _pressure(resource: str, heading: str, key: str) -> Column:
+    return Column(heading, key, lambda row: row["pressure"].get(resource), "{:.1f}".format)
+
+
+COLUMNS = {
+    "name": Column("POD", "n", _title, is_number=False),
+    "class": Column(
+        "CLASS", "s", lambda row: _RANKS.get(row["qosClass"]), lambda n: [*Qos][n], False
+    ),
+    "cpus": Column("CPUS", "u", lambda row: row["cpus"], is_number=False),
+    "cpu": Column("CPU", "c", lambda row: row["cpuCores"], phrases.cores),
+    "throttled": Column("THROTTLED", "t", lambda row: row["throttledShare"], "{:.0%}".format),
+    "memory": Column("MEMORY", "m", lambda row: row["memoryBytes"], round_bytes),
+    "cold": Column("COLD", "o", lambda row: row["coldBytes"], round_bytes),
+    "cpu-pressure": _pressure("cpu", "P-CPU", "p"),
+    "memory-pressure": _pressure("memory", "P-MEM", "e"),
+    "io-pressure": _pressure("io", "P-IO", "i"),
+    "cpi": Column("CPI", "y", lambda row: row["cpi"], "{:.2f}".format),
+    "devices": Column("DEVICES", "d", _devices, is_number=False),
+}
+
+
+def in_order(rows: list[Row], by: str, *, reverse: bool = False) -> list[Row]:
+    """Numbers go largest first and words from A. What is not known goes last either way."""
+    column = COLUMNS[by]
+    named = sorted(rows, key=_title)
+    known = [row for row in named if column.figure(row) is not None]
+    known.sort(key=column.figure, reverse=column.is_number != reverse)
+    return known + [row for row in named if column.figure(row) is None]
+
+
+def summary(report: Row) -> str:
+    def use(row: Row) -> str:
+        return f"CPU {_cell(COLUMNS['cpu'], row)}, memory {_cell(COLUMNS['memory'], row)}"
+
+    how = report["coldMechanism"]
+    cold = "estimated" if how == "estimate" else f"by {how}"
+    return (
+        f"Node: {use(report['node'])}. System: {use(report['system'])}."
+        f" Pods: {len(report['pods'])}. Memory is {report['memoryPolicy']}; cold is {cold}."
+    )
+
+
+def table(rows: list[Row], by: str) -> Table:
+    """In a narrow terminal, words are cut before numbers are."""
+    grid = Table(box=None, pad_edge=False, collapse_padding=True)
+    for name, column in COLUMNS.items():
+        style = "bold reverse" if name == by else "bold"
+        if column.is_number:
+            grid.add_column(column.heading, header_style=style, justify="right", no_wrap=True)
+        else:
+            grid.add_column(column.heading, header_style=style)
+    for row in rows:
+        cells = (_cell(column, row) for column in COLUMNS.values())
+        grid.add_row(*(Text(cell, no_wrap=True, overflow="ellipsis") for cell in cells))
+    return grid
+
+
+def _cell(column: Column, row: Row) -> str:
+    figure = column.figure(row)
+    return _UNKNOWN if figure is None else column.show(figure)

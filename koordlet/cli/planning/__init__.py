@@ -1,0 +1,1 @@
+"""`koordlet plan`: simulate pods on one node, or on many."""

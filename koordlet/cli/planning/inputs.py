@@ -1,0 +1,228 @@
+"""The node and the pods that `plan` and `topology` are about: from files, or from this machine."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from koordlet.api.errors import InputError, RefusedError
+from koordlet.api.parsing.decode import decode
+from koordlet.api.parsing.limits import read_bounded
+from koordlet.api.parsing.manifest import Manifest, check_spelling, parse_manifests
+from koordlet.api.policy import POLICY_KINDS, Policy, policy_of
+from koordlet.api.quantity import Amounts
+from koordlet.host import sysfs
+from koordlet.host.cgroups import Cgroups
+from koordlet.host.files import read_input
+from koordlet.host.kernel import Kernel
+from koordlet.host.systemd import Systemd
+from koordlet.model import layout, objects, replicas, workloads
+from koordlet.model.applications import named_units
+from koordlet.model.controls import lacking_in_mainline
+from koordlet.model.device import Inventory, Isolation
+from koordlet.model.node import Host, NodeState
+from koordlet.model.topology import Topology
+from koordlet.model.workloads import Described
+from koordlet.node.daemon import control_socket
+from koordlet.node.daemon.host import KubeletFiles, scanner_for
+from koordlet.node.state import derived, ledger
+from koordlet.settings.settings import Settings
+
+_NODE_KINDS = (*POLICY_KINDS, objects.TOPOLOGY_KIND)
+_PER_NODE = ("Node", objects.TOPOLOGY_KIND, "Device")
+_CLUSTER_KINDS = ("NodeMetric", "Reservation", "KubeSchedulerConfiguration")
+_KINDS = ("Pod", *replicas.WORKLOADS, *_NODE_KINDS, *_CLUSTER_KINDS)
+_CONFIG_MAP = "slo-controller-config"
+_OTHER_MACHINE = {"sys-root-dir", "proc-root-dir", "dev-root-dir", "nvidia-driver-root"}
+
+
+@dataclass(slots=True)
+class PlanInputs:
+    pods: list[Described] = field(default_factory=list)
+    about_node: dict[str, tuple[str, Manifest]] = field(default_factory=dict)  # by kind; its file
+    about_cluster: list[tuple[str, Manifest]] = field(default_factory=list)
+    # Pods and workloads, each with its place in the files. Those without a name go by a number.
+    sources: dict[replicas.Key | int, tuple[str, replicas.PodSource]] = field(default_factory=dict)
+    files_by_object: dict[tuple[str, str], str] = field(default_factory=dict)  # by kind and name
+    several: str = ""  # says so, if the files are about more than one node
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_for_a_cluster(self) -> bool:
+        kinds = {manifest.kind for _, manifest in self.about_cluster}
+        return bool(self.several or kinds & {"Reservation", "KubeSchedulerConfiguration"})
+
+    def allocatable(self) -> Amounts:
+        """What the Node object lists. Empty if there is none."""
+        if "Node" not in self.about_node:
+            return Amounts()
+        file, node = self.about_node["Node"]
+        with within(f"{file}: {node}"):
+            status = decode(node.body.get("status") or {}, dict[str, Any], path="status")
+            return decode(status.get("allocatable") or {}, Amounts, path="status.allocatable")
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def read_files(names: Sequence[str]) -> PlanInputs:
+    inputs = PlanInputs()
+    for name, data in _contents(names):
+        warnings: list[str] = []
+        with within(name):
+            for manifest in parse_manifests(data, _KINDS, warnings):
+                with within(manifest):
+                    _take(manifest, name, inputs)
+        inputs.warnings += (f"{name}: {warning}" for warning in warnings)
+    inputs.pods = list(_describe_pods(inputs))
+    return inputs
+
+
+def _contents(names: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    for name in names:
+        try:
+            if name == "-":
+                with within("standard input"):
+                    data = read_bounded(sys.stdin.buffer)
+                yield "standard input", data
+            elif Path(name).is_dir():  # as kubectl does
+                files = (p for p in Path(name).iterdir() if p.suffix in (".yaml", ".yml", ".json"))
+                yield from _contents(sorted(map(str, files)))
+            else:
+                with within(name):
+                    data = read_input(Path(name))
+                yield name, data
+        except OSError as error:
+            raise InputError(f"{name}: {error.strerror}") from None
+
+
+def _take(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
+    kind = manifest.kind
+    if kind in _CLUSTER_KINDS and not manifest.is_foreign:
+        _take_for_cluster(manifest, file, inputs)
+    elif replicas.has_pods(manifest):
+        # Unknown kinds with a template count as workloads, and a misspelt Reservation has one too.
+        check_spelling(manifest, ["Reservation"], cutoff=0.85)
+        _take_source(manifest, file, inputs)
+    elif kind == "ConfigMap" and manifest.name not in ("", _CONFIG_MAP):
+        inputs.warnings.append(f"{file}: {manifest} is skipped: it is not {_CONFIG_MAP}")
+    elif kind in _NODE_KINDS and not manifest.is_foreign:
+        _take_for_node(manifest, file, inputs)
+    else:
+        if kind != "DeschedulerConfiguration":
+            check_spelling(manifest, _KINDS)
+        inputs.warnings.append(f"{file}: {manifest} is skipped: it has no pods")
+
+
+def _take_source(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
+    """As with `kubectl apply`, an object that is given again replaces the earlier one."""
+    source = replicas.read_source(manifest)
+    identity = source.key if manifest.name else len(inputs.sources)
+    if identity in inputs.sources:
+        inputs.warnings.append(f"{file}: {manifest} is given twice; the last counts")
+    inputs.sources[identity] = f"{file}: {manifest}", source
+
+
+def _describe_pods(inputs: PlanInputs) -> Iterator[Described]:
+    sources = [source for _, source in inputs.sources.values()]
+    for (place, source), pods in zip(
+        inputs.sources.values(), replicas.pods_of(sources), strict=True
+    ):
+        with within(place):
+            yield from (workloads.describe(pod, source.spec_path) for pod in pods)
+
+
+def _take_for_cluster(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
+    identity = (manifest.kind, manifest.name)
+    if manifest.name and identity in inputs.files_by_object:
+        earlier = inputs.files_by_object[identity]
+        raise InputError(f"expected one {manifest.kind}, and {earlier} has {manifest}")
+    inputs.files_by_object[identity] = file
+    inputs.about_cluster.append((file, manifest))
+
+
+def _take_for_node(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
+    if manifest.kind in _PER_NODE:
+        _take_for_cluster(manifest, file, inputs)
+    if other := inputs.about_node.get(manifest.kind):
+        excess = f"expected one {manifest.kind}, and {other[0]} has {other[1]}"
+        if manifest.kind not in _PER_NODE or not manifest.name:
+            raise InputError(excess)
+        inputs.several = f"{file}: {manifest}: {excess}"
+    if manifest.kind in POLICY_KINDS:
+        policy_of([manifest])  # so that an error names this file
+    inputs.about_node[manifest.kind] = file, manifest
+
+
+def node_of(inputs: PlanInputs, settings: Settings, cgroup_version: int | None = None) -> NodeState:
+    """The described node if there is a NodeResourceTopology, else this machine."""
+    if inputs.several:
+        raise InputError(inputs.several)
+    said = {kind: manifest for kind, (_, manifest) in inputs.about_node.items()}
+    if settings.slo_file and objects.TOPOLOGY_KIND not in said:
+        with within(settings.slo_file):
+            _, data = next(_contents([str(settings.slo_file)]))
+            manifests = parse_manifests(data, _KINDS, inputs.warnings)
+            theirs = {one.kind: one for one in manifests if not one.is_foreign}
+        if "ConfigMap" in said:
+            theirs.pop("NodeSLO", None)  # it would win
+        said = theirs | said
+    policy = policy_of(one for kind, one in said.items() if kind in POLICY_KINDS)
+
+    if objects.TOPOLOGY_KIND not in said:
+        node = _this_machine(policy, settings, cgroup_version)
+        if "Device" in inputs.about_node and not node.discovered.devices:
+            node = replace(node, discovered=_described_devices(policy, settings))
+        return derived.derive(node)
+    file, report = inputs.about_node[objects.TOPOLOGY_KIND]
+    with within(f"{file}: {report}"):
+        host = _mainline(objects.read_topology(report), cgroup_version or 2)
+        node = NodeState(host, settings.options, policy, units=_usual_places(policy))
+        node = objects.with_reported_settings(node, report)
+    return derived.derive(replace(node, discovered=_described_devices(policy, settings)))
+
+
+def _mainline(topology: Topology, cgroup_version: int) -> Host:
+    missing = lacking_in_mainline(cgroup_version)
+    return Host(topology, cgroup_version, workloads.KUBEPODS, missing=missing)
+
+
+def _usual_places(policy: Policy) -> dict[str, str]:
+    return {unit: layout.resolve(unit) or f"/system.slice/{unit}" for unit in named_units(policy)}
+
+
+def _described_devices(policy: Policy, settings: Settings) -> Inventory:
+    with within("Device"):
+        inventory = objects.read_devices(policy.devices, policy.device_labels)
+    isolation = Isolation(str(settings.hami_library), str(settings.hami_lock_dir))
+    return replace(inventory, isolation=isolation)
+
+
+def _this_machine(policy: Policy, settings: Settings, cgroup_version: int | None) -> NodeState:
+    host = _mainline(sysfs.read_topology(settings.sys_root_dir), cgroup_version or 2)
+    host = replace(host, memory_bytes=sysfs.read_memory_total(settings.proc_root_dir))
+    with suppress(RefusedError):
+        cgroups = Cgroups(settings.cgroup_root_dir)
+        if cgroup_version in (None, cgroups.version):
+            missing = Kernel(cgroups, settings.roots, Systemd(settings.run_root_dir)).missing()
+            host = replace(host, cgroup_version=cgroups.version, missing=missing)
+    node = NodeState(host, settings.options, policy, units=_usual_places(policy))
+    node = derived.with_inputs(node, KubeletFiles(settings).load())
+    if "state-dir" in settings.given or not settings.given & _OTHER_MACHINE:
+        with suppress(
+            control_socket.NotRunningError
+        ):  # only the daemon knows of Xids, and of holders
+            held = control_socket.ask(settings.state_dir, "/holdings")
+            found = msgspec.convert(held["discovered"], Inventory)
+            return replace(node, discovered=found, ledger=ledger.decode(held["ledger"].encode()))
+    with closing(scanner_for(settings)) as scanner:
+        return replace(node, discovered=scanner.scan(policy.labels))

@@ -1,0 +1,179 @@
+"""`koordlet plan`: what would happen to some pods, by the daemon's own allocator and planner."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from koordlet.api.errors import RefusedError
+from koordlet.cli.output import phrases, printing
+from koordlet.cli.planning import foreign_resources
+from koordlet.cli.planning.inputs import PlanInputs
+from koordlet.host.cgroup_encoding import CgroupEncoding
+from koordlet.model.allocation import results_json
+from koordlet.model.applications import governed_applications
+from koordlet.model.controller_output import BatchLimits, ControllerOutput
+from koordlet.model.node import NodeState
+from koordlet.model.plan import CACHES, CgroupPlan, Injection, Level, injection_json
+from koordlet.model.pod import Pod
+from koordlet.model.workloads import Described
+from koordlet.node.plan import node_plans, planner
+from koordlet.node.reports.doctor import node_warnings
+from koordlet.node.state import derived
+from koordlet.qos import eviction
+from koordlet.qos.cpu import bursting, suppression
+from koordlet.qos.protection import cpu as cpu_protection
+from koordlet.qos.protection import scope
+from koordlet.qos.registry import FEATURES
+from koordlet.qos.tenant import Tenant
+from koordlet.sched import allocator
+
+Json = dict[str, Any]
+
+
+def simulate(inputs: PlanInputs, node: NodeState) -> Json:
+    node = replace(node, options=replace(node.options, cgroup_root=None))
+    allocatable = inputs.allocatable()
+    refusals: dict[str, str] = {}
+    notes: dict[str, list[str]] = {}
+    for one in sorted(inputs.pods, key=lambda one: not one.pod.placement.has_results):
+        pod = one.pod
+        if one.is_finished or pod.uid in node.ledger:
+            continue
+        try:
+            if one.phase == "Running":
+                allocation = allocator.adopt(pod, node)
+            else:
+                notes[pod.uid] = foreign_resources.check(pod, node, allocatable)
+                allocation = allocator.admit(pod, node)
+        except RefusedError as error:
+            refusals[pod.uid] = str(error)
+            continue
+        if allocation and allocation.is_empty:
+            notes.setdefault(pod.uid, []).extend(allocation.warnings)
+        elif allocation:
+            node = derived.with_allocation(node, pod.uid, allocation)
+    warnings = [*inputs.warnings, *node_warnings(node)]
+    staying = [one.pod for one in inputs.pods if not one.is_finished]
+    admitted = [pod for pod in staying if pod.uid not in refusals]
+    node = _beside_batch(node, admitted)
+    above = _above_pods(node, admitted)
+    is_empty = not (inputs.pods or any(above.values()))
+    return {
+        "pods": [
+            _report(one, node, refusals.get(one.pod.uid, ""), notes.get(one.pod.uid, []))
+            for one in inputs.pods
+        ],
+        "sharedPool": str(node.pools.shared),
+        **above,
+        "warnings": warnings + ["the files have no pods"] * is_empty,
+    }
+
+
+def _beside_batch(node: NodeState, pods: list[Pod]) -> NodeState:
+    """The part of protection that needs no measurement."""
+    tenants: list[Tenant] = [*pods, *governed_applications(node)]
+    millis = cpu_protection.burstable_millis(pods, node)
+    limits = BatchLimits(has_batch=any(map(scope.is_batch, tenants)), burstable_millis=millis)
+    return replace(node, controller_output=ControllerOutput(batch=limits))
+
+
+def _above_pods(node: NodeState, pods: list[Pod]) -> Json:
+    encoding = CgroupEncoding(node.host.cgroup_version)
+    applications = []
+    cgroups = dict[str, Json]()
+    for owner in node_plans.owners(node):
+        for group in node_plans.plan_for(owner, node, pods).groups if owner != CACHES else ():
+            if group.level is Level.APPLICATION:
+                applications.append({"name": group.name, "cgroup": _files(group, encoding)})
+            elif group.applied:
+                cgroups.setdefault(group.cgroup or "host", {}).update(_files(group, encoding))
+    return {"node": cgroups, "hostApplications": applications, "steered": [*_steered(node)]}
+
+
+def _steered(node: NodeState) -> Iterator[str]:
+    """What depends on measurements, and so has no value here."""
+    slo = node.policy.slo
+    if by := suppression.policy_on(node):
+        aim = f"the node under {slo.thresholds.cpu_suppress_threshold_percent}% of its CPU"
+        if wait := slo.thresholds.cpu_suppress_wait_percent:
+            aim = f"services' wait for a CPU under {wait}%"
+        yield f"BECPUSuppress: best-effort work is held by {by}, to keep {aim}"
+    if slo.cpu_burst_strategy.policy in bursting.BY_QUOTA:
+        most = slo.cpu_burst_strategy.cfs_quota_burst_percent
+        yield f"CPUBurst: a throttled service's quota is raised, up to {most}% of its limit"
+    if node.controller_output.batch.has_batch:
+        for feature in FEATURES.values():
+            if isinstance(feature, scope.ProtectionFeature) and scope.is_enforced(feature, node):
+                yield f"{feature.name}: batch work is held to what services leave"
+    if slo.reclaims_cold_memory:
+        yield "ColdMemoryReclaim: cold memory is taken back where coldReclaimEnable is set"
+    yield from (f"{gate}: it evicts pods when its rule is met" for gate in eviction.gates_on(node))
+
+
+def _report(described: Described, node: NodeState, refusal: str, notes: list[str]) -> Json:
+    pod = described.pod
+    report: Json = {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "admitted": not refusal,
+        "reason": refusal,
+        "warnings": list(pod.warnings),
+        **results_json(node.ledger.get(pod.uid)),
+        "cgroup": {},
+        "containers": [],
+    }
+    if described.is_finished:
+        report["warnings"].append(f"it has finished ({described.phase}), and holds nothing")
+    elif not refusal:
+        plan = planner.plan_pod(pod, node)
+        encoding = CgroupEncoding(node.host.cgroup_version)
+        withheld = (one for group in plan.groups for one in group.settings if one.withheld)
+        lacks = dict.fromkeys(f"{one.feature} is not applied: {one.withheld}" for one in withheld)
+        report["warnings"] = [*notes, *plan.warnings, *lacks]
+        report |= {"admitted": not plan.refusal, "reason": plan.refusal}
+        report["evictableBy"] = eviction.gates_for(pod, node)
+        report["cgroup"] = _files(plan.group(pod.cgroup), encoding)
+        report["containers"] = [
+            {
+                "name": container.name,
+                "cgroup": _files(plan.group(container.cgroup), encoding),
+                **injection_json(plan.injections.get(container.id, Injection())),
+            }
+            for container in pod.containers.values()
+        ]
+    return report
+
+
+def _files(group: CgroupPlan | None, encoding: CgroupEncoding) -> dict[str, str]:
+    settings = group.applied if group else []
+    return {encoding.label(s.control): encoding.encode(s.control, s.value)[0] for s in settings}
+
+
+def show(report: Json) -> None:
+    for pod in report["pods"]:
+        title = f"{pod['namespace']}/{pod['name']}"
+        if pod["admitted"]:
+            printing.say(f"{title}: {phrases.results(pod) or 'admitted'}", "bold")
+        else:
+            printing.say(f"{title}: REFUSED: {pod['reason']}", "bold red")
+        parts = [("(pod)", phrases.pairs(pod["cgroup"]))]
+        for one in pod["containers"]:
+            parts += [
+                (one["name"], phrases.pairs(one["cgroup"])),
+                (one["name"], phrases.injection(one)),
+            ]
+        for name, text in parts:
+            if text:
+                printing.say(f"  {name}: {text}")
+        for warning in pod["warnings"]:
+            printing.say(f"  warning: {warning}", "yellow")
+    for one in report["hostApplications"]:
+        printing.say(f"host application {one['name']}:", "bold")
+        printing.say(f"  {phrases.pairs(one['cgroup']) or 'nothing is set'}")
+    for cgroup, files in report["node"].items():
+        printing.say(f"{cgroup}: {phrases.pairs(files)}")
+    for rule in report["steered"]:
+        printing.say(rule)
+    printing.say()
+    printing.say(f"The shared pool is left with CPUs {report['sharedPool'] or 'none'}.")
+    printing.warnings(report["warnings"])

@@ -1,0 +1,1 @@
+"""Serve samples and the daemon's own metrics in Prometheus' text format."""

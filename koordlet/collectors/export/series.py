@@ -1,0 +1,265 @@
+"""The metrics that the node, tiers, pods, containers and host applications have alike. Pure."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from koordlet.api import keys
+from koordlet.api.colocation import MemoryPolicy
+from koordlet.collectors import caches
+from koordlet.collectors.events import CPI_EVENTS
+from koordlet.collectors.export import exposition
+from koordlet.collectors.export.exposition import Series
+from koordlet.collectors.metric_store import Snapshot
+from koordlet.collectors.targets import ScrapeTargets, Target, TargetKind
+from koordlet.host.meters import resctrl
+from koordlet.model.sample import NODE, PRESSURE_KINDS, DiskIo, Stall
+
+Read = Callable[[Snapshot, Target], Series]
+more = cache(exposition.more)  # only for labels that have few values
+
+_POLICIES = [more(policy=policy) for policy in MemoryPolicy]  # in the order of Memory's fields
+UNITS = {
+    keys.BATCH_CPU: "integer",
+    keys.BATCH_MEMORY: "byte",
+    keys.MID_CPU: "integer",
+    keys.MID_MEMORY: "byte",
+}
+_PSI_LABELS = {
+    (resource, degree, has_full): [
+        more(
+            psi_resource_type="mem" if resource == "memory" else resource,
+            psi_precision=precision,
+            psi_degree=degree,
+            cpu_full_supported=str(has_full).lower(),
+        )
+        for precision in Stall._fields[:-1]
+    ]
+    for resource, degree in PRESSURE_KINDS
+    for has_full in (True, False)
+}
+
+
+class MetricFamily(NamedTuple):
+    name: str  # after koordlet_<level>_
+    levels: tuple[TargetKind, ...]
+    meaning: str
+    read: Read
+    source: str = "tick"  # the part of a snapshot without which it has no series
+
+
+def _counter(field: str) -> Read:
+    def read(seen: Snapshot, subject: Target) -> Series:
+        counters = seen.tick.counters.get(subject.key)
+        return [("", getattr(counters, field))] if counters else ()
+
+    return read
+
+
+def _cpu(seen: Snapshot, subject: Target) -> Series:
+    own = seen.tick.worked_out.get(subject.key) or seen.tick.counters.get(subject.key)
+    return [("", own.cpu_s)] if own else ()
+
+
+def _wait(seen: Snapshot, subject: Target) -> Series:
+    return [("", seen.wait_s(subject.key))]
+
+
+def _memory(seen: Snapshot, subject: Target) -> Series:
+    return [("", seen.tick.memory_bytes(subject.key))]
+
+
+def _memory_by_policy(seen: Snapshot, subject: Target) -> Series:
+    own = seen.tick.usage(subject.key)
+    return zip(_POLICIES, own.memory, strict=True) if own and own.memory else ()
+
+
+def _cold(field: str) -> Read:
+    def read(seen: Snapshot, subject: Target) -> Series:
+        own = seen.tick.usage(subject.key)
+        label = more(mechanism=seen.tick.cold_mechanism)
+        return [(label, getattr(own.cold, field))] if own and own.cold else ()
+
+    return read
+
+
+def _numa_memory(seen: Snapshot, subject: Target) -> Series:
+    sizes = seen.memory_by_numa_node(subject.key)
+    return [(more(numa_node_id=node), size) for node, size in sizes.items()]
+
+
+def _numa_cpu(seen: Snapshot, subject: Target) -> Series:
+    rates = seen.numa_cores.get(subject.key, {})
+    return [(more(numa_node_id=node), cores) for node, cores in rates.items()]
+
+
+def _disk(pair: Callable[[DiskIo], tuple[float | None, ...]]) -> Read:
+    labels = more(operation="read"), more(operation="write")
+
+    def read(seen: Snapshot, subject: Target) -> Series:
+        own = seen.node_disks if subject.key == NODE else seen.disks.get(subject.key)
+        return zip(labels, pair(own), strict=True) if own else ()
+
+    return read
+
+
+def _network(seen: Snapshot, subject: Target) -> Series:
+    labels = (more(direction="ingress"), more(direction="egress"))
+    own = seen.traffic.get(subject.key)
+    return zip(labels, own, strict=True) if own else ()
+
+
+def _pressure(seen: Snapshot, subject: Target) -> Series:
+    own = seen.pressure.get(subject.key, {})
+    for (resource, degree), stall in own.items():
+        yield from zip(
+            _PSI_LABELS[resource, degree, (resource, "full") in own], stall, strict=False
+        )
+
+
+def _cpi(seen: Snapshot, subject: Target) -> Series:
+    return [("", seen.cpi(subject.key))]
+
+
+def _cpi_fields(seen: Snapshot, subject: Target) -> Series:
+    rates = seen.events.get(subject.key, {})
+    return [(more(cpi_field=name), rates.get(name)) for name in CPI_EVENTS]
+
+
+def _events(seen: Snapshot, subject: Target) -> Series:
+    return [(more(event=name), rate) for name, rate in seen.events.get(subject.key, {}).items()]
+
+
+def _gpus(field: str) -> Read:
+    def read(seen: Snapshot, subject: Target) -> Series:
+        cards = seen.gpus.get(subject.key, {})
+        return [(more(id=card), getattr(use, field)) for card, use in cards.items()]
+
+    return read
+
+
+def _caches(*, occupancy: bool) -> Read:
+    def read(seen: Snapshot, subject: Target) -> Series:
+        group = caches.pod_group(subject.pod.uid) if subject.pod else ""
+        for (event, cache_id), value in seen.caches.get(group, {}).items():
+            if (event == resctrl.OCCUPANCY) == occupancy:
+                yield more(cache_id=cache_id) + ("" if occupancy else more(mb_type=event)), value
+
+    return read
+
+
+def _info(seen: Snapshot, subject: Target) -> Series:
+    pod = subject.pod
+    return (
+        [(more(qos=pod.qos, priority_class=pod.priority, kube_qos=pod.kube_qos), 1)] if pod else ()
+    )
+
+
+def _asked(field: str) -> Read:
+    def read(seen: Snapshot, subject: Target) -> Series:
+        for spec in subject.pod.specs if subject.pod else ():
+            if subject.container and spec.name == subject.container.name:
+                for name, unit in UNITS.items():
+                    yield more(resource=name, unit=unit), getattr(spec, field).get(name)
+
+    return read
+
+
+def _application(seen: Snapshot, subject: Target) -> Series:
+    own = seen.tick.usage(subject.key)
+    yield more(resource=keys.CPU), own.cores if own else None
+    yield more(resource=keys.MEMORY), seen.tick.memory_bytes(subject.key)
+
+
+_POD = (TargetKind.POD,)
+_CONTAINER = (TargetKind.CONTAINER,)
+_APPLICATION = (TargetKind.APPLICATION,)
+_CGROUPS = (TargetKind.QOS_CLASS, *_POD, *_CONTAINER, *_APPLICATION)
+_ALL = tuple(TargetKind)
+_READ = (TargetKind.NODE, *_CGROUPS)  # all but the system, whose figures are only a remainder
+
+# Koordinator serves its metrics in two halves.
+INTERNAL = (
+    MetricFamily("info", _POD, "1, with the pod's classes as labels.", _info),
+    MetricFamily("cpu_usage_seconds_total", _ALL, "CPU time used.", _cpu),
+    MetricFamily(
+        "cpu_periods_total", _CGROUPS, "Quota periods in which it ran.", _counter("periods")
+    ),
+    MetricFamily(
+        "cpu_throttled_periods_total", _CGROUPS, "Periods throttled.", _counter("throttled_periods")
+    ),
+    MetricFamily(
+        "cpu_throttled_seconds_total", _CGROUPS, "Summed over CPUs.", _counter("throttled_s")
+    ),
+    MetricFamily(
+        "cpu_wait_seconds_total", _READ, "Time in which a runnable task had no CPU.", _wait
+    ),
+    MetricFamily(
+        "memory_usage_bytes", _ALL, "Memory in use, by the node's memory policy.", _memory
+    ),
+    MetricFamily(
+        "memory_by_policy_bytes", _ALL, "Memory in use, by each policy.", _memory_by_policy
+    ),
+    MetricFamily(
+        "cold_memory_bytes", _ALL, "Memory that has lain untouched.", _cold("total_bytes")
+    ),
+    MetricFamily(
+        "cold_page_cache_bytes", _ALL, "The page cache in its cold memory.", _cold("cache_bytes")
+    ),
+    MetricFamily("numa_memory_usage_bytes", _ALL, "Memory in use on a NUMA node.", _numa_memory),
+    MetricFamily(
+        "numa_cpu_usage_cores",
+        (TargetKind.NODE, TargetKind.SYSTEM),
+        "CPU in use on a NUMA node.",
+        _numa_cpu,
+    ),
+    MetricFamily("disk_bytes_total", _READ, "Bytes to and from disks.", _disk(lambda io: io[:2])),
+    MetricFamily("disk_operations_total", _READ, "Requests to disks.", _disk(lambda io: io[2:])),
+    MetricFamily(
+        "network_bytes_total", (TargetKind.NODE, *_POD), "Bytes to and from the network.", _network
+    ),
+    MetricFamily(
+        "cycles_per_instruction",
+        _READ,
+        "It rises when caches or memory are contended.",
+        _cpi,
+        "events",
+    ),
+    MetricFamily(
+        "perf_events_per_second", _READ, "Perf events, scaled for multiplexing.", _events, "events"
+    ),
+    MetricFamily(
+        "gpu_utilization_ratio",
+        _READ,
+        "Share of time that a GPU is busy.",
+        _gpus("busy_share"),
+        "gpus",
+    ),
+    MetricFamily(
+        "gpu_memory_used_bytes", _READ, "GPU memory in use.", _gpus("memory_bytes"), "gpus"
+    ),
+    MetricFamily(
+        "llc_occupancy_bytes", _POD, "Last-level cache held.", _caches(occupancy=True), "caches"
+    ),
+    MetricFamily(
+        "memory_bandwidth_bytes_per_second",
+        _POD,
+        "Memory traffic.",
+        _caches(occupancy=False),
+        "caches",
+    ),
+    MetricFamily("resource_usage", _APPLICATION, "Cores, and bytes of memory.", _application),
+)
+EXTERNAL = (
+    MetricFamily("psi", _READ, "Percentage of time stalled.", _pressure),
+    MetricFamily("cpi", _CONTAINER, "Cycles and instructions a second.", _cpi_fields, "events"),
+    MetricFamily("resource_requests", _CONTAINER, "Batch and Mid requests.", _asked("requests")),
+    MetricFamily("resource_limits", _CONTAINER, "Batch and Mid limits.", _asked("limits")),
+)
+
+
+def render(seen: Snapshot, targets: ScrapeTargets, *, external: bool) -> Iterator[str]:
+    for name, levels, meaning, read, source in EXTERNAL if external else INTERNAL:
+        for level in levels if getattr(seen, source) else ():
+            subjects = ((one.labels, read(seen, one)) for one in targets.levels.get(level, ()))
+            yield from exposition.family(f"koordlet_{level}_{name}", meaning, subjects)

@@ -1,0 +1,1 @@
+"""Predict each pod's peak use, from which the Mid resources follow."""

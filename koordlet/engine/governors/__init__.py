@@ -1,1 +1,0 @@
-"""The loops that act on measurements. Each asks a policy in qos/, and tells the engine."""

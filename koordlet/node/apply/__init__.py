@@ -1,0 +1,1 @@
+"""Write plans to the kernel, journal each write, and undo them."""

@@ -1,0 +1,1 @@
+"""The loops that act on the node's state and on its measurements."""

@@ -1,0 +1,347 @@
+"""Hold batch work to the memory that services leave, and say when some of it must be evicted."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from koordlet.api import keys
+from koordlet.api.quantity import round_bytes
+from koordlet.host.cgroups import Cgroups
+from koordlet.host.meters import cgroup_stats
+from koordlet.host.meters.machine import NodeMeter
+from koordlet.model import controls, layout
+from koordlet.model.controller_output import NEW_POD, BatchLimits, Limit
+from koordlet.model.controls import amount
+from koordlet.model.node import NodeState
+from koordlet.model.sample import Counters
+from koordlet.node.apply.journal import EntryKind, Journal
+from koordlet.node.controllers.protection.loop import Decision, ProtectionInputs
+from koordlet.node.controllers.protection.workloads import Workload, Workloads
+from koordlet.qos import eviction
+from koordlet.qos.eviction import Need
+from koordlet.qos.memory import memory_qos as memory_qos
+from koordlet.qos.protection import memory, memory_room
+from koordlet.qos.protection.memory_room import MIB, BatchRoom, Holder, WorkingSet
+from koordlet.qos.tenant import besteffort_cgroup
+
+_THE_NODE = "/"
+_WITHOUT_BATCH_S = 2
+_LOOK_AHEAD_S = 0.5  # until the next reading, and an eviction that follows from it
+_FASTEST_GROWTH = 16384 * MIB  # a second
+_TIME_TO_EVICT_S = 5
+_STARVED_S = 60  # after the room was last full
+_MOST_FOR_UNKNOWN_REQUESTS = 0.5  # the share of the capacity that such services' cache may keep
+_NEAR_ITS_LIMIT = 0.9
+
+
+class _Domain(NamedTuple):
+    """The node, or a cgroup whose limit services and batch work share, as it was last seen."""
+
+    at_s: float
+    anonymous: float
+    room: BatchRoom
+    batch: float  # its anonymous memory
+
+
+@dataclass(frozen=True, slots=True)
+class _Facts:
+    """What changes only with the pods or the policy."""
+
+    requests: Mapping[str, int | None]  # services', by cgroup
+    own_limits: Mapping[str, int]  # batch work's
+    evictable: frozenset[str]
+    above: tuple[str, ...]  # the cgroups that hold batch work, or would hold a new pod
+    unsampled: tuple[str, ...]  # services that the collectors do not read
+    tier: str | None  # the besteffort directory, if all that runs in it is batch work
+
+
+class MemoryController:
+    feature = memory.FEATURE
+
+    def __init__(self, cgroups: Cgroups, machine: NodeMeter, journal: Journal) -> None:
+        self._cgroups = cgroups
+        self._machine = machine
+        self._journal = journal
+        self._domain_counters = cgroup_stats.counters(cgroups, most_open=16)
+        self._counters = cgroup_stats.counters(cgroups, most_open=0)
+        self.reset()
+
+    def reset(self) -> Decision:
+        self._facts: tuple[object, _Facts | None] = None, None
+        self._tick: object = None
+        self._decided_s = self._last_full_s = -math.inf
+        self._full_since_s: float | None = None
+        self._capacities: dict[str, float] = {}
+        self._domains: dict[str, _Domain] = {}
+        self._working_sets: dict[str, WorkingSet] = {}
+        self._caches: dict[str, float] = {}  # what each service keeps
+        self._unsampled: Mapping[str, Counters] = {}
+        self._decision = Decision(BatchLimits())
+        self.need: Need | None = None  # what must be evicted now
+        return self._decision
+
+    def stop(self, inputs: ProtectionInputs) -> Decision:
+        """A pod that is not batch work may come into the besteffort directory while we are away."""
+        tier = besteffort_cgroup(inputs.node)
+        limits = inputs.node.controller_output.batch.memory
+        return Decision(
+            BatchLimits(memory={key: one for key, one in limits.items() if key != tier})
+        )
+
+    def step(self, inputs: ProtectionInputs) -> Decision:
+        """It decides with each of the collectors' samples, and at once when memory runs away."""
+        workloads = inputs.workloads
+        tick = inputs.seen.tick
+        if not workloads.batch and inputs.now_s - self._decided_s < _WITHOUT_BATCH_S:
+            return self._decision
+        has_changed = self._facts[0] is not workloads
+        facts = self._facts_of(inputs.node, workloads)
+        if is_sampled := tick is not self._tick:
+            self._tick = tick
+            self._capacities = dict(self._find_capacities(inputs.node, facts))
+            self._follow_services(inputs, facts)
+        spare = min((one.room.size - one.batch for one in self._domains.values()), default=0)
+        is_safe = spare > _FASTEST_GROWTH * (inputs.now_s - self._decided_s)
+        if is_safe and not (is_sampled or has_changed):
+            return self._decision
+        anonymous = self._anonymous()
+        if self._is_running_away(anonymous):  # then the collectors' sample is too old
+            counters = self._counters.read([one.cgroup for one in workloads.batch])
+            self._decision = self._decide(inputs, facts, anonymous, counters)
+        elif is_sampled or has_changed:
+            self._decision = self._decide(inputs, facts, anonymous, tick.counters)
+        return self._decision
+
+    # --- Measuring ---
+
+    def _facts_of(self, node: NodeState, workloads: Workloads) -> _Facts:
+        made_from, facts = self._facts
+        if facts is None or made_from is not workloads:
+            homes = [one.cgroup for one in workloads.batch]
+            homes += [f"{node.host.kubepods.path}/new"] if node.host.kubepods else []
+            above = {cgroup for home in homes for cgroup in layout.ancestors(home)} - {"/"}
+            pods = ((one.cgroup, one.pod) for one in workloads.batch if one.pod)
+            gates = ((cgroup, eviction.gates_for(pod, node)) for cgroup, pod in pods)
+            facts = _Facts(
+                {one.cgroup: _request(one) for one in workloads.services},
+                {one.cgroup: _own_limit(one, node) for one in workloads.batch},
+                frozenset(cgroup for cgroup, own in gates if eviction.PROTECTION in own),
+                tuple(sorted(above - set(homes))),
+                tuple(one.cgroup for one in workloads.services if not one.owner),
+                self._batch_tier(node, workloads),
+            )
+            self._facts = workloads, facts
+        return facts
+
+    def _batch_tier(self, node: NodeState, workloads: Workloads) -> str | None:
+        if not ((tier := besteffort_cgroup(node)) and (kubepods := node.host.kubepods)):
+            return None
+        batch = {one.cgroup for one in workloads.batch if layout.is_within(one.cgroup, tier)}
+        others = (*workloads.services, *workloads.bystanders)
+        if len(batch) < 2 or any(layout.is_within(one.cgroup, tier) for one in others):
+            return None  # One alone is held as well by its own limit.
+        strangers = set(self._cgroups.children(tier, controls.MEMORY_LIMIT)) - batch
+        return tier if all(layout.belongs_to_kubelet(one, kubepods) for one in strangers) else None
+
+    def _find_capacities(self, node: NodeState, facts: _Facts) -> Iterator[tuple[str, float]]:
+        kubepods = node.host.kubepods
+        for cgroup in facts.above:
+            limit_controls = controls.MEMORY_LIMIT, controls.MEMORY_HIGH
+            theirs = (
+                control
+                for control in limit_controls
+                if not self._journal.get((cgroup, control, EntryKind.FILE))
+            )
+            texts = (self._cgroups.read(cgroup, control) for control in theirs)
+            limits = [int(text) for text in texts if text and text.isdecimal()]
+            # The kubelet evicts when pods use more than is allocatable, which is under their limit.
+            allocatable = node.listing.allocatable.get(keys.MEMORY)
+            if allocatable and kubepods and cgroup == kubepods.path:
+                limits.append(allocatable)
+            if limits:
+                yield cgroup, min(limits)
+        if node.host.memory_bytes:
+            yield _THE_NODE, node.host.memory_bytes
+
+    def _follow_services(self, inputs: ProtectionInputs, facts: _Facts) -> None:
+        tick = inputs.seen.tick
+        earlier = self._unsampled
+        known = self._working_sets
+        self._unsampled = self._counters.read(facts.unsampled)
+        self._working_sets = {}
+        self._caches = {}
+        is_marked = self._machine.marks_cache_active()
+        for cgroup, request in facts.requests.items():
+            if now := tick.counters.get(cgroup) or self._unsampled.get(cgroup):
+                before = tick.earlier.get(cgroup) or earlier.get(cgroup)
+                last = known.get(cgroup, WorkingSet())
+                used = memory_room.working_set(last, now, before, inactive_is_unused=is_marked)
+                self._working_sets[cgroup] = used
+                anonymous = now.anonymous_bytes or 0
+                self._caches[cgroup] = memory_room.protected_cache(used, anonymous, request)
+
+    def _anonymous(self) -> dict[str, float]:
+        """Each domain's."""
+        own = self._domain_counters.read([key for key in self._capacities if key != _THE_NODE])
+        sizes = {key: counters.anonymous_bytes for key, counters in own.items()}
+        if _THE_NODE in self._capacities:
+            sizes[_THE_NODE] = self._machine.anonymous_bytes()
+        return {key: size for key, size in sizes.items() if size is not None}
+
+    def _is_running_away(self, anonymous: Mapping[str, float]) -> bool:
+        return self._full_since_s is not None or any(
+            abs(anonymous.get(key, last.anonymous) - last.anonymous)
+            > max((last.room.size - last.batch) / 16, 2 * MIB)
+            for key, last in self._domains.items()
+        )
+
+    # --- Deciding ---
+
+    def _decide(
+        self,
+        inputs: ProtectionInputs,
+        facts: _Facts,
+        anonymous: Mapping[str, float],
+        counters: Mapping[str, Counters],
+    ) -> Decision:
+        node = inputs.node
+        now_s = inputs.now_s
+        holders = {
+            key: _holder(counters.get(key), key in facts.evictable) for key in facts.own_limits
+        }
+        holders[NEW_POD] = Holder(0, 0)
+        tier = facts.tier if facts.tier not in self._capacities else None
+        wanted: dict[str, tuple[float, str]] = {}
+        earlier = self._domains
+        self._domains = {}
+        needs = []
+        for key, size in anonymous.items():
+            inside = {name: one for name, one in holders.items() if _is_in(name, key, node)}
+            batch = sum(one.anonymous for one in inside.values())
+            room = self._room(key, max(size - batch, 0), facts)
+            self._domains[key] = _Domain(now_s, size, room, batch)
+            reason = _say_room(room, key)
+            shares = memory_room.share_out(room.size, inside)
+            if tier and layout.is_within(tier, key):
+                shares[tier] = memory_room.share_out(room.size, _joined(inside, tier))[tier]
+            for name, limit in shares.items():
+                wanted[name] = min(wanted.get(name, (math.inf, "")), (limit, reason))
+            last = earlier.get(key)
+            rate = (batch - last.batch) / (now_s - last.at_s) if last and now_s > last.at_s else 0
+            if excess := memory_room.excess(room.size, batch, rate * _LOOK_AHEAD_S):
+                needs.append((rate > 0, _need(excess, reason, inside, inputs)))
+
+        # Unless batch work is growing, it must be so twice: counters read apart can disagree.
+        sure = [need for is_growing, need in needs if is_growing or self._full_since_s is not None]
+        self.need = max(sure, key=lambda need: need.amount, default=None)
+        self._full_since_s = (self._full_since_s or now_s) if needs else None
+        self._last_full_s = now_s if sure else self._last_full_s
+        self._decided_s = now_s
+        if tier:
+            holders[tier] = _joined(holders, tier)[tier]
+        return self._limits(inputs, wanted, holders, facts)
+
+    def _room(self, domain: str, others_anonymous: float, facts: _Facts) -> BatchRoom:
+        capacity = self._capacities[domain]
+        home = f"{domain.rstrip('/')}/"
+        requested = unknown = 0.0
+        for cgroup, size in self._caches.items():
+            if cgroup.startswith(home) and cgroup in facts.requests:
+                if facts.requests[cgroup] is None:
+                    unknown += size
+                else:
+                    requested += size
+        unknown = min(unknown, _MOST_FOR_UNKNOWN_REQUESTS * capacity)
+        return BatchRoom(capacity, others_anonymous, requested + unknown)
+
+    def _limits(
+        self,
+        inputs: ProtectionInputs,
+        wanted: Mapping[str, tuple[float, str]],
+        holders: Mapping[str, Holder],
+        facts: _Facts,
+    ) -> Decision:
+        old = inputs.node.controller_output.batch.memory
+        limits = {}
+        actions = set[str]()
+        # On cgroup v1 a close limit kills, and would choose the victim in our place.
+        is_v2 = inputs.node.host.cgroup_version == 2
+        is_evicting = not is_v2 and self._full_since_s is not None
+        is_evicting = is_evicting and inputs.now_s - (self._full_since_s or 0) < _TIME_TO_EVICT_S
+        for cgroup, (size, reason) in wanted.items():
+            holder = holders[cgroup]
+            own_limit = facts.own_limits.get(cgroup) or math.inf
+            last = old[cgroup].value if cgroup in old else None
+            if last and is_evicting and cgroup in facts.evictable:
+                limit = last
+            else:
+                limit = memory_room.next_limit(last, size, holder, can_be_passed=is_v2)
+            limits[cgroup] = Limit(int(min(limit, own_limit)), reason)
+            if limit < own_limit and holder.anonymous + holder.cache > _NEAR_ITS_LIMIT * limit:
+                actions.add(reason)
+        actions.update([self.need.reason] if self.need else ())
+        is_starved = inputs.now_s - self._last_full_s < _STARVED_S
+        starved = [one.owner for one in inputs.workloads.batch] if is_starved else []
+        return Decision(BatchLimits(memory=limits), sorted(actions), starved)
+
+
+def _request(service: Workload) -> int | None:
+    if service.application:
+        return service.application.spec.strategy.memory_request
+    if not (pod := service.pod):
+        return None
+    request = memory_qos.pod_request(pod)
+    return (
+        request
+        if pod.is_listed
+        else request or amount(pod.requested, controls.MEMORY_LIMIT) or None
+    )
+
+
+def _own_limit(batch: Workload, node: NodeState) -> int:
+    """0 if it has none. Above this, a limit of ours would change nothing."""
+    if batch.application:
+        return batch.application.spec.strategy.memory_limit or 0
+    assert batch.pod
+    return memory.own_limit(batch.pod, node)
+
+
+def _holder(now: Counters | None, is_evictable: bool) -> Holder:
+    sizes = (now.anonymous_bytes or 0, now.cache_bytes or 0) if now else (0, 0)
+    return Holder(*sizes, is_evictable)
+
+
+def _joined(holders: Mapping[str, Holder], tier: str) -> dict[str, Holder]:
+    """With those in the besteffort directory as one."""
+    outside = {key: one for key, one in holders.items() if not key.startswith(f"{tier}/")}
+    inside = [one for key, one in holders.items() if key not in outside]
+    sizes = sum(one.anonymous for one in inside), sum(one.cache for one in inside)
+    return outside | {tier: Holder(*sizes)}
+
+
+def _is_in(cgroup: str, domain: str, node: NodeState) -> bool:
+    if cgroup == NEW_POD:
+        cgroup = node.host.kubepods.path if node.host.kubepods else "/"
+    return layout.is_within(cgroup, domain)
+
+
+def _need(excess: float, room: str, batch: Mapping[str, Holder], inputs: ProtectionInputs) -> Need:
+    held = round_bytes(sum(one.anonymous for one in batch.values()))
+    pods = [
+        (one.pod, batch[one.cgroup].anonymous)
+        for one in inputs.workloads.batch
+        if one.pod and one.pod.containers and one.cgroup in batch
+    ]
+    reason = f"{room}; batch work holds {held} that cannot be reclaimed"
+    return eviction.for_protection(pods, excess, reason, inputs.node)
+
+
+def _say_room(room: BatchRoom, domain: str) -> str:
+    title = "the node" if domain == _THE_NODE else domain.rpartition("/")[2]
+    return (
+        f"batch work has {round_bytes(room.size)} of the {round_bytes(room.capacity)} of {title}:"
+        f" other work holds {round_bytes(room.others_anonymous)},"
+        f" services use {round_bytes(room.services_cache)} of page cache,"
+        f" and {round_bytes(room.margin)} is kept free"
+    )

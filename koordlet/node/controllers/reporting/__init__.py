@@ -1,0 +1,1 @@
+"""Report this node, its devices and its pods to the API server."""

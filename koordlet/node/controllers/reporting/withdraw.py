@@ -1,0 +1,36 @@
+"""Take back what a daemon has published, for `reset`."""
+
+from koordlet.kube import fields
+from koordlet.kube.client import ApiError, Json, KubeClient
+from koordlet.kube.resources import DEVICE, NODE, NODE_METRIC, TOPOLOGY, Resource
+from koordlet.node.controllers.reporting import device_object, node_status
+from koordlet.overcommit.offer import Offer
+
+
+async def withdraw(client: KubeClient, node_name: str, *, has_successor: bool) -> list[str]:
+    """Return what was withdrawn. Beside Koordinator the reports stay, for its koordlet to go on.
+
+    Pods keep their result annotations, as they keep their devices.
+    """
+    withdrawn: list[str] = []
+    if (node := await client.find(NODE, node_name)) and (patch := node_status.patch(node, Offer())):
+        await client.call("patch", NODE, node_name, patch, part="status")
+        listed = node_status.published(node)
+        withdrawn += (f"Node {node_name}: {name}" for names in listed.values() for name in names)
+    for resource in () if has_successor else (NODE_METRIC, TOPOLOGY, DEVICE):
+        if (live := await _find(client, resource, node_name)) and fields.is_only_ours(live):
+            if resource is DEVICE and device_object.has_edits(live):
+                continue
+            only_it = {"preconditions": {"resourceVersion": live["metadata"]["resourceVersion"]}}
+            await client.call("delete", resource, node_name, only_it)
+            withdrawn.append(f"{resource.kind} {node_name}")
+    return withdrawn
+
+
+async def _find(client: KubeClient, resource: Resource, name: str) -> Json | None:
+    try:
+        return await client.find(resource, name)
+    except ApiError as error:
+        if error.lacks_kind:
+            return None
+        raise

@@ -1,0 +1,1 @@
+"""Wire the daemon's parts together from the settings."""

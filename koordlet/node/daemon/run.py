@@ -1,0 +1,48 @@
+"""`koordlet run`: the process around the daemon, with its logs, lock and signals."""
+
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Iterable
+
+import uvloop
+
+from koordlet.control.clock import Clock
+from koordlet.control.supervisor import until_first
+from koordlet.kube.client import KubeClient
+from koordlet.node.daemon.daemon import Daemon
+from koordlet.node.daemon.host import HostAccess
+from koordlet.node.daemon.host_processes import HostProcesses
+from koordlet.node.state import state_dir
+from koordlet.settings import logs
+from koordlet.settings.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_SWITCH_INTERVAL_S = 0.0005  # how long the writer's thread may keep a hook from the interpreter
+
+
+def run(settings: Settings, warnings: Iterable[str]) -> None:
+    with logs.to_stderr(settings.log_format, settings.log_level):
+        host = HostAccess(settings)  # first, so that bad input is reported as such
+        client = KubeClient(settings.kubeconfig) if settings.has_cluster else None
+        with state_dir.locked(settings.state_dir):
+            for warning in warnings:
+                log.warning("%s", warning)
+            sys.setswitchinterval(_SWITCH_INTERVAL_S)
+            uvloop.run(_serve(settings, host, client))
+
+
+async def _serve(settings: Settings, host: HostAccess, client: KubeClient | None) -> None:
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, log.info, "SIGHUP is not needed: files reload on change")
+
+    clock = Clock()
+    processes = HostProcesses(settings, host.kubelet)
+    await until_first(processes.wait_for_address(settings.addr, clock), stop.wait())
+    if not stop.is_set():
+        await Daemon(settings, host, processes, client, clock).run(stop)

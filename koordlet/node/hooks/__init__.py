@@ -1,0 +1,1 @@
+"""The interface between the runtime adapters and the rest of the node."""

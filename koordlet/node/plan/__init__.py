@@ -1,0 +1,1 @@
+"""Compose the features' desired settings into plans. No I/O."""

@@ -1,0 +1,1 @@
+"""What explain, doctor, top and the metrics say about the node."""

@@ -1,0 +1,44 @@
+"""What each feature is doing now, for `doctor`, `explain` and the metrics."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+from koordlet.model.node import NodeState
+from koordlet.model.objects import timestamp
+from koordlet.node.apply.journal import EntryKind, Journal
+from koordlet.node.apply.network.applier import NetworkApplier
+from koordlet.node.controllers.qos_controllers import QosControllers
+from koordlet.qos.devices import injection
+from koordlet.qos.registry import PROTECTIONS
+
+_LATELY = timedelta(minutes=1)
+
+
+def actions_of(
+    node: NodeState, journal: Journal, controllers: QosControllers, network_applier: NetworkApplier
+) -> dict[str, str]:
+    """A feature acts while it has values in the kernel. Protection acts only while it cuts."""
+    entries = journal.entries()
+    values = Counter(
+        one.feature for one in entries if one.place in (EntryKind.FILE, EntryKind.TASKS)
+    )
+    actions = {
+        feature: f"values set: {count}"
+        for feature, count in values.items()
+        if feature not in PROTECTIONS
+    }
+    if shaping := network_applier.asked_for:
+        actions[shaping] = "shaping traffic"
+    ledger = node.ledger.values()
+    for feature, kind in ((injection.GPU.name, "gpu"), (injection.RDMA.name, "rdma")):
+        if count := sum(any(grant.type == kind for grant in one.devices) for one in ledger):
+            actions[feature] = f"pods with such devices: {count}"
+    if count := sum(one.local for one in ledger):
+        actions["LocalAllocation"] = f"pods allocated: {count}"
+    since = timestamp(datetime.now(UTC) - _LATELY)
+    for record in controllers.eviction.report():
+        if record["time"] > since:
+            actions[record["gate"]] = "{namespace}/{name}: {outcome}".format_map(record)
+    return actions | {
+        name: "; ".join(cuts) for name, cuts in controllers.protection.actions.items()
+    }

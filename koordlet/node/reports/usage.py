@@ -1,0 +1,98 @@
+"""What `top` prints, and `explain` of a pod's use, as JSON values. The keys are public."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from koordlet.api.cpuset import CpuSet
+from koordlet.collectors.collectors import Collectors
+from koordlet.collectors.history import CPU, MEMORY, WINDOWS_S
+from koordlet.collectors.metric_store import Snapshot
+from koordlet.collectors.targets import Target, TargetKind
+from koordlet.control.pacing import sliced
+from koordlet.host.cgroups import Cgroups
+from koordlet.model import controls
+from koordlet.model.allocation import results_json
+from koordlet.model.node import NodeState
+from koordlet.model.sample import NODE, SYSTEM
+
+Json = dict[str, Any]
+
+
+async def top(collectors: Collectors, node: NodeState) -> Json:
+    """A figure that is not known is null."""
+    targets, seen = await collectors.look()
+    context = collectors.context
+    subjects = targets.of(TargetKind.POD, TargetKind.APPLICATION)
+    cpusets = await context.worker.run(_cpusets, context.cgroups, subjects)
+    pods = []
+    applications = []
+    async for subject, cpus in sliced(zip(subjects, cpusets, strict=True)):
+        figures = {"cpus": str(cpus) or None, **_figures(seen, subject.key, subject.parts)}
+        if pod := subject.pod:
+            named = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+            classes: Json = {"qosClass": pod.qos, "priorityClass": pod.priority}
+            devices = results_json(node.ledger.get(pod.uid))["deviceAllocated"]
+            pods.append({**named, **classes, **figures, "deviceAllocated": devices})
+        elif own := subject.application:
+            classes = {"qosClass": own.qos, "priorityClass": own.priority}
+            applications.append({"name": own.name, **classes, **figures})
+    return {
+        "memoryPolicy": seen.tick.policy,
+        "coldMechanism": seen.tick.cold_mechanism,
+        "node": {"cpus": str(node.host.topology.online), **_figures(seen, NODE)},
+        "system": _figures(seen, SYSTEM),
+        "pods": pods,
+        "hostApplications": applications,
+    }
+
+
+def _cpusets(cgroups: Cgroups, subjects: Sequence[Target]) -> list[CpuSet]:
+    """Where each can really run. Only containers are given cpusets, not their pods."""
+    return [
+        CpuSet.union(
+            cgroups.effective(key, controls.CPUSET_CPUS) for key in one.parts or (one.key,)
+        )
+        for one in subjects
+    ]
+
+
+def _figures(seen: Snapshot, key: str, parts: Sequence[str] = ()) -> Json:
+    own = seen.tick.usage(key)
+    stalls = seen.pressure.get(key, {})
+    # A cgroup counts only throttling by its own quota, so a pod's says nothing of its containers'.
+    shares = (one.throttled_share for one in (own, *map(seen.tick.usage, parts)) if one)
+    return {
+        "cpuCores": own and own.cores,
+        "throttledShare": max((share for share in shares if share is not None), default=None),
+        "memoryBytes": seen.tick.memory_bytes(key),
+        "coldBytes": own.cold.total_bytes if own and own.cold else None,
+        "pressure": {of: stall.avg10 for (of, degree), stall in stalls.items() if degree == "some"},
+        "cpi": seen.cpi(key),
+        "gpus": [
+            {"id": card, "busyShare": use.busy_share, "memoryBytes": use.memory_bytes}
+            for card, use in seen.gpus.get(key, {}).items()
+        ],
+    }
+
+
+async def of_one(collectors: Collectors, uid: str = "", cgroup: str = "") -> Json:
+    """A pod's, or a host application's. A window is listed once its samples span half of it."""
+    targets, seen = await collectors.look()
+    now_s = time.monotonic()
+    found = (
+        (one.key, one.parts) for one in targets.of(TargetKind.POD) if one.pod and one.pod.uid == uid
+    )
+    key, parts = next(found, (cgroup, ()))
+    windows = []
+    async for window_s in sliced(WINDOWS_S):
+        cores, memory = (collectors.history.summary(key, n, window_s, now_s) for n in (CPU, MEMORY))
+        if cores and memory:
+            figures = {"cpuCores": cores._asdict(), "memoryBytes": memory._asdict()}
+            windows.append({"minutes": window_s // 60, **figures})
+    peak = seen.forecast.pod_peaks.get(uid) if seen.forecast else None
+    return {
+        **_figures(seen, key, parts),
+        "windows": windows,
+        "predictedPeak": peak and {"cpuCores": peak.cores, "memoryBytes": peak.memory_bytes},
+    }

@@ -1,0 +1,138 @@
+"""When the allocator is asked, and what is done with its answers. No I/O."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from koordlet.api.errors import RefusedError
+from koordlet.control.faults import report_fault
+from koordlet.model.allocation import Allocation
+from koordlet.model.device import NVIDIA_VARIABLE
+from koordlet.model.node import NodeState
+from koordlet.model.pod import Pod
+from koordlet.node.state.derived import with_allocation
+from koordlet.sched import allocator
+
+log = logging.getLogger(__name__)
+
+_Change = Callable[[Allocation, Pod, NodeState], Allocation]
+
+
+class Allocations:
+    """Each method returns the node with its new ledger."""
+
+    def __init__(self) -> None:
+        self.refusals: dict[str, str] = {}  # why a pod lacks what it needs, by UID
+        self.turned_away: dict[str, str] = {}  # why its last new container was refused, by UID
+        self.notes: dict[str, tuple[str, ...]] = {}  # about pods that were admitted with nothing
+
+    def place(self, pod: Pod, node: NodeState) -> NodeState:
+        """Allocate for a pod, unless that has been done. A refusal holds nothing."""
+        if pod.uid in node.ledger or pod.is_unread or pod.awaited:
+            return node
+        self._forget(pod.uid)
+        creation_specs = [one.creation_spec for one in pod.containers.values() if not one.is_new]
+        try:
+            if creation_specs:
+                has_devices = any(
+                    one.devices or NVIDIA_VARIABLE in one.env for one in creation_specs
+                )
+                allocation = allocator.adopt(pod, node, has_devices=has_devices)
+            else:
+                allocation = allocator.admit(pod, node)
+        except RefusedError as error:
+            self.refusals[pod.uid] = str(error)
+            return node
+        except Exception as error:  # fail open, and spare the other pods
+            self._note_fault(pod, error)
+            return node
+        if allocation is None:
+            return node
+        if allocation.is_empty:
+            self.notes[pod.uid] = allocation.warnings
+        return with_allocation(node, pod.uid, allocation)
+
+    def revise(self, pod: Pod, node: NodeState) -> NodeState:
+        """For a pod whose labels, annotations or requests have changed."""
+        held = node.ledger.get(pod.uid)
+        if held is None or not pod.containers:
+            return self.place(pod, self.release(pod.uid, node) if held else node)
+        return self._change(allocator.revise, pod, node)
+
+    def _change(self, verb: _Change, pod: Pod, node: NodeState) -> NodeState:
+        """After a fault, the pod keeps what it has."""
+        held = node.ledger[pod.uid]
+        try:
+            changed = verb(held, pod, with_allocation(node, pod.uid, None))
+            return node if changed == held else with_allocation(node, pod.uid, changed)
+        except Exception as error:
+            self._note_fault(pod, error)
+            return node
+
+    def _note_fault(self, pod: Pod, error: Exception) -> None:
+        report_fault(f"the allocator, for {pod.title}", error)
+        self.notes[pod.uid] = (f"internal fault in the allocator: {error!r}",)
+
+    def release(self, uid: str, node: NodeState) -> NodeState:
+        self._forget(uid)
+        self.turned_away.pop(uid, None)
+        return with_allocation(node, uid, None) if uid in node.ledger else node
+
+    def retry(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
+        """For pods that run without what they need. The kubelet retries those that were refused."""
+        for pod in map(find, list(self.refusals)):
+            if pod and pod.containers:
+                node = self.place(pod, node)
+        return node
+
+    def mend(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
+        """Move pods off CPUs that have gone offline, been set aside, or been given twice."""
+        taken = 0
+        for uid, allocation in list(node.ledger.items()):
+            is_sound = allocation.cpus <= node.pools.pinnable and not allocation.cpus.mask & taken
+            if not is_sound and (pod := find(uid)):
+                node = self._change(allocator.mend, pod, node)
+            taken |= node.ledger[uid].cpus.mask
+        return node
+
+    def rebuild(self, pods: Iterable[Pod], node: NodeState) -> NodeState:
+        """Square the ledger with the runtime's full list of running pods."""
+        running = {pod.uid: pod for pod in pods}
+        for uid in {*node.ledger, *self.refusals, *self.turned_away, *self.notes} - running.keys():
+            node = self.release(uid, node)
+        for pod in running.values():
+            if pod.uid not in node.ledger and (stamped := _stamped(pod)):
+                log.info("%s: its allocation is recovered from its containers", pod.title)
+                node = with_allocation(node, pod.uid, stamped)
+            if (held := node.ledger.get(pod.uid)) and not held.is_isolated and _has_hami(pod):
+                # 0.1.0 did not store this field.
+                node = with_allocation(node, pod.uid, replace(held, is_isolated=True))
+        # What pods have already is booked before anything is handed out.
+        order = sorted(
+            running.values(), key=lambda p: (not p.placement.has_results, not p.containers)
+        )
+        for pod in order:
+            node = self.place(pod, node)
+        return self.mend(running.get, node)
+
+    def warnings(self, pod: Pod) -> tuple[str, ...]:
+        if refusal := self.refusals.get(pod.uid):
+            running = any(not container.is_new for container in pod.containers.values())
+            return (f"{'it runs without an allocation' if running else 'refused'}: {refusal}",)
+        return self.notes.get(pod.uid, ())
+
+    def _forget(self, uid: str) -> None:
+        self.refusals.pop(uid, None)
+        self.notes.pop(uid, None)
+
+
+def _has_hami(pod: Pod) -> bool:
+    creation_specs = (one.creation_spec for one in pod.containers.values())
+    return bool(pod.placement.isolation) and any("LD_PRELOAD" in one.env for one in creation_specs)
+
+
+def _stamped(pod: Pod) -> Allocation | None:
+    return next(
+        filter(None, (one.creation_spec.allocation for one in pod.containers.values())), None
+    )

@@ -1,0 +1,1 @@
+"""Features that set cpusets, weights, quotas and core-scheduling cookies."""

@@ -1,0 +1,1 @@
+"""Features that put allocated devices into containers."""

@@ -1,0 +1,1 @@
+"""Features that protect, limit, place and reclaim memory."""

@@ -1,0 +1,1 @@
+"""Koordinator's runtime hook protocol, as a server and as a client."""

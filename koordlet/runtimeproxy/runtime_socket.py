@@ -1,0 +1,78 @@
+"""Find the runtime's CRI socket, and stop containers through it."""
+
+import logging
+import socket
+from pathlib import Path
+
+from koordlet.api.errors import RefusedError
+
+log = logging.getLogger(__name__)
+
+USUAL_SOCKETS = ("containerd/containerd.sock", "k3s/containerd/containerd.sock", "crio/crio.sock")
+_PATIENCE_S = 30
+
+
+class UnreachableError(Exception):
+    """A runtime did not answer a question of ours."""
+
+
+class NotServedError(UnreachableError):
+    """It is there, but does not have that API."""
+
+
+def socket_problem(path: Path) -> str:
+    """A server that has died leaves its socket behind, so only connecting tells."""
+    try:
+        with socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(2)
+            link.connect(str(path))
+    except FileNotFoundError:
+        return f"{path} does not exist"
+    except OSError as error:
+        return f"cannot reach the runtime at {path}: {error.strerror or error}"
+    return ""
+
+
+def sockets_beside(nri_socket: Path) -> list[Path]:
+    """The usual CRI sockets that exist in the same /run as an NRI socket."""
+    found = []
+    for name in USUAL_SOCKETS:
+        try:
+            if (path := nri_socket.parent.parent / name).exists():
+                found.append(path)
+        except PermissionError:
+            continue
+    return found
+
+
+class RuntimeSocket:
+    def __init__(self, given: Path | None, nri_socket: Path) -> None:
+        self._given = given
+        self._nri_socket = nri_socket
+
+    def find(self) -> Path | None:
+        return self._given or next(iter(sockets_beside(self._nri_socket)), None)
+
+    def candidates(self) -> list[Path]:
+        """At boot, the runtime may not have made its socket yet."""
+        found = self.find()
+        run_dir = self._nri_socket.parent.parent
+        return [found] if found else [run_dir / name for name in USUAL_SOCKETS]
+
+    def stop(self, container_id: str, grace_s: int) -> None:
+        """Blocks. Raises RefusedError."""
+        import grpc  # 10 MiB that most nodes never need
+
+        from koordlet.runtimeproxy.protocols import cri_pb2 as cri
+
+        if (path := self.find()) is None:
+            raise RefusedError("no CRI socket found; set --runtime-socket")
+        request = cri.StopContainer(container_id=container_id, grace_s=grace_s).SerializeToString()
+        with grpc.insecure_channel(f"unix:{path}", [("grpc.enable_http_proxy", 0)]) as channel:
+            stop: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+            stop = channel.unary_unary("/runtime.v1.RuntimeService/StopContainer")
+            try:
+                stop(request, timeout=grace_s + _PATIENCE_S)
+            except grpc.RpcError as error:
+                if error.code() is not grpc.StatusCode.NOT_FOUND:
+                    raise RefusedError(f"{path}: {error.details()}") from None

@@ -1,0 +1,1 @@
+"""Follow the containers of Docker and nerdctl, which CRI does not list."""

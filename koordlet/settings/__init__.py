@@ -1,0 +1,1 @@
+"""The flags, environment variables and configuration file."""
