@@ -8,7 +8,9 @@ from koordlet.cli.output import feature_table, phrases, printing
 
 
 def show(report: dict[str, Any]) -> None:
-    printing.say(_heading(report) + " (dry run: nothing is applied)" * report["dryRun"], "bold")
+    printing.say(
+        _heading(report) + (" (dry run: nothing is applied)" if report["dryRun"] else ""), "bold"
+    )
     if report["kind"] == "Pod" and (held := phrases.results(report)):
         printing.say(f"Allocated by the {report['allocatedBy']}: {held}")
     if report["settings"]:
@@ -16,21 +18,21 @@ def show(report: dict[str, Any]) -> None:
         printing.table(headings, map(_row, report["settings"]))
     elif not report.get("injections"):
         printing.say(f"koordlet sets nothing on {'this pod' if report['kind'] == 'Pod' else 'it'}.")
-    for one in report.get("injections", ()):
-        printing.say(f"{one['name']}: {phrases.injection(one)} ({one['reason']})")
-    for one in report["coldReclaim"]:
-        pause = f"; paused, because {one['pausedBecause']}" * bool(one["pausedBecause"])
-        printing.say(f"Cold memory reclaimed: {round_bytes(one['reclaimedBytes'])}{pause}")
+    for entry in report.get("injections", ()):
+        printing.say(f"{entry['name']}: {phrases.injection(entry)} ({entry['reason']})")
+    for entry in report["coldReclaim"]:
+        pause = f"; paused, because {entry['pausedBecause']}" if entry["pausedBecause"] else ""
+        printing.say(f"Cold memory reclaimed: {round_bytes(entry['reclaimedBytes'])}{pause}")
     if gates := report.get("evictableBy"):
         printing.say(f"It may be evicted by {', '.join(gates)}.")
-    for one in report["evictions"]:
-        printing.say(phrases.eviction(one))
+    for entry in report["evictions"]:
+        printing.say(phrases.eviction(entry))
     if lack := report["starvedOf"]:
         printing.say(f"It is starved of {lack}, which services need.")
     if report["kind"] == "Host":
         feature_table.show(report["protection"])
-        for one in report["batchOffer"]:
-            printing.say(_offer(one))
+        for entry in report["batchOffer"]:
+            printing.say(_offer(entry))
     _show_usage(report["usage"])
     printing.warnings(report["warnings"])
 

@@ -83,7 +83,7 @@ def _unregister(settings: Settings, undone: UndoReport) -> list[str]:
 
 
 def _leave_cluster(settings: Settings, api: KubeClient | None, undone: UndoReport) -> list[str]:
-    """It also forgets which of Koordinator's parts it has seen."""
+    """Withdraw what the daemon published, and forget which of Koordinator's parts it has seen."""
     path = settings.state_dir / state_dir.CLUSTER
     withdrawn = list[str]()
     if api is None:
@@ -103,7 +103,7 @@ def _leave_cluster(settings: Settings, api: KubeClient | None, undone: UndoRepor
 
 
 def _injected(path: Path) -> list[UndoneValue]:
-    """The ledger stays: these devices are in use, and must not be handed out again."""
+    """List the devices that running pods keep. The ledger stays, so that none is given twice."""
     return [
         UndoneValue(allocation.title, "", "", f"{grant.type.upper()} {grant.minor}", grant.id)
         for allocation in ledger.load(path).values()
@@ -112,7 +112,7 @@ def _injected(path: Path) -> list[UndoneValue]:
 
 
 def _as_the_daemon_had(settings: Settings, header: Header | None) -> Settings:
-    """A daemon in a pod saw the host's trees at paths that the host may not have."""
+    """Use the daemon's root directories where they exist here. One in a pod may have had others."""
     changes: dict[str, Any] = {}
     for name in (name for name in Header.__struct_fields__ if name.endswith("_root_dir")):
         stored = getattr(header, name, "")
@@ -129,7 +129,8 @@ def _undo(path: Path, settings: Settings) -> UndoReport:
         undone = undo_all(
             Writer(Kernel(cgroups, settings.roots, systemd), journal, DaemonMetrics(), Clock())
         )
-        undone.incomplete += [_GAP.format(path, _ON_CGROUPS)] * journal.has_gap
+        if journal.has_gap:
+            undone.incomplete.append(_GAP.format(path, _ON_CGROUPS))
         return undone
     finally:
         systemd.close(_SYSTEMD_WAIT_S)
@@ -142,7 +143,8 @@ def _undo_network(path: Path, settings: Settings, undone: UndoReport) -> None:
     )
     with closing(Journal(path, journal_header(settings))) as journal:
         undo_network(NetworkWriter(kernel, journal), undone)
-        undone.incomplete += [_GAP.format(path, _ON_THE_NETWORK)] * journal.has_gap
+        if journal.has_gap:
+            undone.incomplete.append(_GAP.format(path, _ON_THE_NETWORK))
 
 
 def show(report: dict[str, Any]) -> None:

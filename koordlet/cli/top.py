@@ -60,7 +60,7 @@ def show(report: dict[str, Any], by: str) -> None:
 
 
 def follow(state_dir: Path, by: str, interval_s: float) -> None:
-    """Until `q`. If the daemon goes away, say so and wait for it."""
+    """Refresh the table until `q` is pressed. If the daemon goes away, say so and wait for it."""
     report = fetch(state_dir, by)
     problem = ""
     view = TopView(by)
@@ -92,7 +92,7 @@ def _rows(report: dict[str, Any], view: TopView) -> list[top_table.Row]:
 
 
 def _read_key() -> str:
-    """A character, or the whole sequence of an arrow or page key."""
+    """Read one character, or the whole sequence of an arrow or page key."""
     key = os.read(sys.stdin.fileno(), 1)
     while key.startswith(b"\x1b") and not key.endswith((b"A", b"B", b"C", b"D", b"~")):
         more = select.select([sys.stdin], [], [], 0.05)[0] and os.read(sys.stdin.fileno(), 1)

@@ -222,9 +222,8 @@ BFQ_WEIGHT = _per_disk("io.bfq.weight", v1_file="blkio.bfq.weight_device")
 
 # --- The host ---
 
-TUNABLE = Control(
-    "host.tunable", scope=ControlScope.HOST
-)  # its key is a sysctl, or a path below /sys
+# Its key is a sysctl, or a path below /sys.
+TUNABLE = Control("host.tunable", scope=ControlScope.HOST)
 SCHED_FEATURE = Control("host.sched_feature", v2_file="sched/features", scope=ControlScope.HOST)
 MIN_FREE = TUNABLE.with_key("vm.min_free_kbytes")
 WATERMARK_SCALE = TUNABLE.with_key("vm.watermark_scale_factor")

@@ -118,7 +118,7 @@ class Server:
         metrics.allocations.set(len(store.node.ledger))
         metrics.starved.set(len(store.node.controller_output.batch.starved))
         metrics.missed.set(self.applier.restarter.missed_containers)
-        own = await metrics.render(self._feature_statuses(), store.node.inventory.devices)
+        node_metrics = await metrics.render(self._feature_statuses(), store.node.inventory.devices)
         targets, _ = await self.collectors.look()
         qos = qos_series.render(
             store.node.controller_output,
@@ -128,7 +128,7 @@ class Server:
             self.controllers.suppression.usage,
         )
         samples = await self.collectors.render(external=False)
-        return chain(own, qos, self.network_applier.render(), samples)
+        return chain(node_metrics, qos, self.network_applier.render(), samples)
 
     async def _external_metrics(self) -> Iterator[str]:
         return await self.collectors.render(external=True)

@@ -16,7 +16,7 @@ _STOPPED = 4
 
 
 def trimmed(sandbox: nri.Sandbox) -> nri.Sandbox:
-    """A copy with only what we read. Any part of a message would keep all of it in memory."""
+    """Copy the parts that we read. Keeping a part of a message would keep all of it in memory."""
     fields = {field.name: value for field, value in sandbox.ListFields()}
     fields["labels"] = our_labels(sandbox.labels)
     fields["annotations"] = intake.kept_of(sandbox.annotations)
@@ -32,10 +32,12 @@ def to_pod(sandbox: nri.Sandbox, *, is_unread: bool = False) -> Pod:
     overhead = to_values(linux.pod_overhead)
     pod = intake.pod_of(sandbox.id, identity, *notes, linux.cgroup_parent, requested, overhead)
     cgroup = intake.sandbox_cgroup(layout.resolve(linux.cgroups_path), sandbox.pid, pod)
-    has_network = any(one.type == "network" for one in linux.namespaces)
-    own = Sandbox(sandbox.id, cgroup, True, has_network, sandbox.pid)
+    has_network = any(namespace.type == "network" for namespace in linux.namespaces)
+    described = Sandbox(sandbox.id, cgroup, True, has_network, sandbox.pid)
     handler = sandbox.runtime_handler
-    return replace(pod, sandboxes={sandbox.id: own}, runtime_handler=handler, is_unread=is_unread)
+    return replace(
+        pod, sandboxes={sandbox.id: described}, runtime_handler=handler, is_unread=is_unread
+    )
 
 
 def to_container(
@@ -75,7 +77,7 @@ def _creation_spec(container: nri.Container, sandbox: nri.Sandbox) -> CreationSp
 def with_containers(
     sandboxes: Iterable[tuple[nri.Sandbox, Pod]], containers: Iterable[nri.Container], runtime: str
 ) -> list[Pod]:
-    """For the runtime's full list. Exited containers, and those with no sandbox, are left out."""
+    """Give each listed pod its containers. Exited ones, and those with no sandbox, are left out."""
     live: dict[str, list[nri.Container]] = {}
     for container in containers:
         if container.state != _STOPPED:
@@ -83,9 +85,11 @@ def with_containers(
     pods = []
     for sandbox, pod in sandboxes:
         # A stopped sandbox has no pid, but neither has one that CRI-O runs without a process.
-        own = live.get(sandbox.id, [])
-        state = replace(pod.sandboxes[sandbox.id], running=bool(sandbox.pid or own))
-        found = {one.id: to_container(one, sandbox, pod, runtime) for one in own}
+        running = live.get(sandbox.id, [])
+        state = replace(pod.sandboxes[sandbox.id], running=bool(sandbox.pid or running))
+        found = {
+            container.id: to_container(container, sandbox, pod, runtime) for container in running
+        }
         pods.append(replace(pod, sandboxes={sandbox.id: state}, containers=found))
     return pods
 

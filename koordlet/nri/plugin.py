@@ -69,7 +69,10 @@ class Plugin:
         self.synchronized = False
 
     async def answer(self, call: nri.Call) -> tuple[str, nri.Answer]:
-        """Returns the event's name, for metrics, and the answer. A fault of ours fails open."""
+        """Answer one call.
+
+        Also return the event's name, for metrics. A fault of ours fails open.
+        """
         name = call.method
         try:
             if name == "StateChange":
@@ -127,8 +130,10 @@ class Plugin:
             parts = self._parts
             self._parts = []
             pods = convert.with_containers(
-                self._backlog.read_some(sandbox for one in parts for sandbox in one.sandboxes),
-                (container for one in parts for container in one.containers),
+                self._backlog.read_some(
+                    sandbox for synchronize in parts for sandbox in synchronize.sandboxes
+                ),
+                (container for synchronize in parts for container in synchronize.containers),
                 self._runtime_name,
             )
             await self._hooks.synchronize(
@@ -186,7 +191,7 @@ class Plugin:
                 self._hooks.notify(SandboxRemoved(known.uid, sandbox.id))
 
     def _pod(self, sandbox: nri.Sandbox) -> Pod:
-        """One that started while we were registering is in no list, so adopt it here."""
+        """Return a sandbox's pod. One that started while we were registering is added here."""
         self._backlog.read_now(sandbox.id)
         if not self._hooks.state.pods.by_sandbox(sandbox.id):
             self._hooks.notify(SandboxStarted(convert.to_pod(sandbox)))

@@ -39,40 +39,45 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     desired = for_whole(pod, settings := settings_for(pod, node))
     if node.host.cgroup_version == 1:  # whose limits do not reach down to children
         settings = [*(_for_besteffort(node) if is_in_besteffort(pod, node) else ()), *settings]
-        limits = [one for one in settings if one.control.base in IO_LIMITS]
+        limits = [setting for setting in settings if setting.control.base in IO_LIMITS]
         for container_id in pod.containers if limits else ():
             desired.containers[container_id] = [*desired.containers.get(container_id, ()), *limits]
     return desired
 
 
 def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
-    """The besteffort directory has class BE's limits for all that is in it, except on volumes."""
+    """Return a tenant's I/O settings.
+
+    In the besteffort directory it needs class BE's only for volumes, as the directory has the rest.
+    """
     of_class = class_of(tenant, node).blkio_qos
-    own = tenant.overrides.blkio or BlkioQos()
+    blkio_qos = tenant.overrides.blkio or BlkioQos()
     blocks = _blocks(of_class) if of_class.enable else []
     if tenant.qos is Qos.BE and is_in_besteffort(tenant, node):
         blocks = [block for block in blocks if block.type is BlockType.POD_VOLUME]
     settings = [s for block in blocks for s in _settings(block, f"class {tenant.qos} has")]
-    if own.enable is not False:
-        asked = (s for block in _blocks(own) for s in _settings(block, "it asks for"))
-        settings += (replace(one, only_lowers=not is_trusted(tenant, node)) for one in asked)
+    if blkio_qos.enable is not False:
+        asked = (s for block in _blocks(blkio_qos) for s in _settings(block, "it asks for"))
+        settings += (
+            replace(setting, only_lowers=not is_trusted(tenant, node)) for setting in asked
+        )
     return settings
 
 
 def _for_besteffort(node: NodeState) -> list[Setting]:
-    said = node.policy.slo.resource_qos_strategy.be_class.blkio_qos
-    blocks = (one for one in _blocks(said) if one.type is not BlockType.POD_VOLUME)
-    return [s for block in blocks if said.enable for s in _settings(block, "class BE has")]
+    blkio_qos = node.policy.slo.resource_qos_strategy.be_class.blkio_qos
+    blocks = (block for block in _blocks(blkio_qos) if block.type is not BlockType.POD_VOLUME)
+    return [s for block in blocks if blkio_qos.enable for s in _settings(block, "class BE has")]
 
 
 def decide_root(node: NodeState) -> list[Setting]:
-    said = node.policy.slo.resource_qos_strategy.cgroup_root.blkio_qos
-    return [s for block in _blocks(said) if said.enable for s in _cost(block)]
+    blkio_qos = node.policy.slo.resource_qos_strategy.cgroup_root.blkio_qos
+    return [s for block in _blocks(blkio_qos) if blkio_qos.enable for s in _cost(block)]
 
 
-def _blocks(said: BlkioQos) -> list[Block]:
-    """The later wins, so what is said of one disk comes after what is said of every disk."""
-    return sorted(said.blocks or (), key=lambda block: block.name != EVERY_DISK)
+def _blocks(blkio_qos: BlkioQos) -> list[Block]:
+    """Order blocks so that one for a single disk overrides one for every disk."""
+    return sorted(blkio_qos.blocks or (), key=lambda block: block.name != EVERY_DISK)
 
 
 def _disk(block: Block) -> str:
@@ -91,29 +96,30 @@ def _settings(block: Block, whose: str) -> Iterator[Setting]:
 
 
 def _cost(block: Block) -> Iterator[Setting]:
-    said = block.io_cfg
+    io_config = block.io_cfg
     reason = f"cgroupRoot has blkioQOS on {block.name}"
     qos = (
-        f"enable=1 ctrl=user rpct={_or(said.read_latency_percent, 95)}.00"
-        f" rlat={_or(said.read_latency, 3000)} wpct={_or(said.write_latency_percent, 95)}.00"
-        f" wlat={_or(said.write_latency, 3000)}"
+        f"enable=1 ctrl=user rpct={_or(io_config.read_latency_percent, 95)}.00"
+        f" rlat={_or(io_config.read_latency, 3000)}"
+        f" wpct={_or(io_config.write_latency_percent, 95)}.00"
+        f" wlat={_or(io_config.write_latency, 3000)}"
     )
     yield Setting(controls.IO_COST_QOS.with_key(_disk(block)), qos, FEATURE.name, reason)
-    model, lack = _model(said)
+    model, lack = _model(io_config)
     yield Setting(controls.IO_COST_MODEL.with_key(_disk(block)), model, FEATURE.name, reason, lack)
 
 
-def _model(said: IoConfig) -> tuple[str, str]:
-    if not said.enable_user_model:
+def _model(io_config: IoConfig) -> tuple[str, str]:
+    if not io_config.enable_user_model:
         return "ctrl=auto", ""
-    figures = {key: getattr(said, name) or 0 for key, name in _MODEL.items()}
+    figures = {key: getattr(io_config, name) or 0 for key, name in _MODEL.items()}
     text = " ".join(f"{key}={figure}" for key, figure in figures.items())
     lack = "enableUserModel needs all six of the model's figures"
     return f"ctrl=user {text}", "" if all(figures.values()) else lack
 
 
-def _or(said: int | None, default: int) -> int:
-    return default if said is None else said
+def _or(configured: int | None, default: int) -> int:
+    return default if configured is None else configured
 
 
 def for_qos_cgroup(qos: KubeQos, node: NodeState) -> list[Setting]:

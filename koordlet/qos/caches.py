@@ -24,15 +24,23 @@ def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
     if of_class:
         reason = f"class {tenant.qos} has resctrlQOS"
         settings.append(Setting(controls.CACHE_SHARE, of_class, BY_CLASS.name, reason))
-    if (own := tenant.overrides.resctrl) and own != OwnResctrl():
+    if (own_resctrl := tenant.overrides.resctrl) and own_resctrl != OwnResctrl():
         usual = of_class or CacheShare("")
         share = CacheShare(
             OWN_PREFIX
             + "".join(c if c.isalnum() or c in "-_." else "_" for c in unique_name(tenant)),
-            _span(own.llc.schemata) or usual.cache,
-            own.mb.schemata.percent or usual.bandwidth,
-            {one.cache_id: span for one in own.llc.schemata_per_cache if (span := _span(one))},
-            {one.cache_id: one.percent for one in own.mb.schemata_per_cache if one.percent},
+            _span(own_resctrl.llc.schemata) or usual.cache,
+            own_resctrl.mb.schemata.percent or usual.bandwidth,
+            {
+                entry.cache_id: span
+                for entry in own_resctrl.llc.schemata_per_cache
+                if (span := _span(entry))
+            },
+            {
+                entry.cache_id: entry.percent
+                for entry in own_resctrl.mb.schemata_per_cache
+                if entry.percent
+            },
             of_class if BY_CLASS.is_allowed(node) else None,
         )
         reason = "it asks for its own"
@@ -45,18 +53,20 @@ def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
     return settings
 
 
-def _within(own: CacheShare, most: CacheShare) -> CacheShare:
+def _within(cache_share: CacheShare, most: CacheShare) -> CacheShare:
     def overlap(span: Span) -> Span:
         start = max(span[0], most.cache[0])
         end = min(span[1], most.cache[1])
         return (start, end) if start < end else most.cache
 
     return replace(
-        own,
-        cache=overlap(own.cache),
-        bandwidth=min(own.bandwidth, most.bandwidth),
-        cache_by_id={n: overlap(span) for n, span in own.cache_by_id.items()},
-        bandwidth_by_id={n: min(one, most.bandwidth) for n, one in own.bandwidth_by_id.items()},
+        cache_share,
+        cache=overlap(cache_share.cache),
+        bandwidth=min(cache_share.bandwidth, most.bandwidth),
+        cache_by_id={n: overlap(span) for n, span in cache_share.cache_by_id.items()},
+        bandwidth_by_id={
+            n: min(percent, most.bandwidth) for n, percent in cache_share.bandwidth_by_id.items()
+        },
     )
 
 
@@ -67,16 +77,18 @@ def class_shares(node: NodeState) -> list[CacheShare]:
 
 
 def _class_share(qos: Qos, node: NodeState) -> CacheShare | None:
-    """SYSTEM work stays in the default group, with the host's."""
-    said = node.policy.slo.resource_qos_strategy.of(qos).resctrl_qos
-    if not said.enable or qos is Qos.SYSTEM:
+    """Return a class's share. SYSTEM work has none, and stays in the host's default group."""
+    resctrl_qos = node.policy.slo.resource_qos_strategy.of(qos).resctrl_qos
+    if not resctrl_qos.enable or qos is Qos.SYSTEM:
         return None
-    span = said.cat_range_start_percent or 0, said.cat_range_end_percent or 100
-    return CacheShare((Qos.LSR if qos is Qos.LSE else qos).value, span, said.mba_percent or 100)
+    span = resctrl_qos.cat_range_start_percent or 0, resctrl_qos.cat_range_end_percent or 100
+    return CacheShare(
+        (Qos.LSR if qos is Qos.LSE else qos).value, span, resctrl_qos.mba_percent or 100
+    )
 
 
-def _span(one: Slice) -> Span | None:
-    return (one.range[0], one.range[1]) if one.range else None
+def _span(cache_slice: Slice) -> Span | None:
+    return (cache_slice.range[0], cache_slice.range[1]) if cache_slice.range else None
 
 
 def _warnings(node: NodeState) -> Iterator[str]:

@@ -43,14 +43,14 @@ class Facts:
     moments: Sequence[Moment]  # oldest first
 
     def within(self, window_s: float) -> Sequence[Moment]:
-        """Nothing, until the whole of the window has been seen."""
+        """Return the moments in a window, or none until the whole of it has been seen."""
         since_s = self.moments[-1].at_s - window_s
         is_seen = self.moments[0].at_s <= since_s
         return [moment for moment in self.moments if is_seen and moment.at_s > since_s]
 
     def cpu_window(self) -> Sequence[Moment]:
-        said = self.node.policy.slo.thresholds.cpu_evict_time_window_seconds
-        return self.within(max(said or 0, _SHORTEST_WINDOW_S))
+        configured = self.node.policy.slo.thresholds.cpu_evict_time_window_seconds
+        return self.within(max(configured or 0, _SHORTEST_WINDOW_S))
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class Need:
 
 
 def needs(facts: Facts) -> Iterator[tuple[str, Need]]:
-    """With the gate behind each. Best-effort pods' gates come first."""
+    """Yield what must be freed, with the gate behind each need. Gates for BE pods come first."""
     for gate in gates_on(facts.node):
         for need in _RULES[gate](facts):
             victims = [(p, n) for p, n in need.victims if n > 0 and _may_evict(p, gate, facts.node)]
@@ -76,13 +76,13 @@ def gates_on(node: NodeState) -> list[str]:
 
 
 def gates_for(pod: Pod, node: NodeState) -> list[str]:
-    """Those that are on, and may choose this pod."""
-    gates = [*gates_on(node), *[PROTECTION] * protection_evicts(node)]
+    """Return the eviction gates that are on, and may choose this pod."""
+    gates = [*gates_on(node), *([PROTECTION] if protection_evicts(node) else [])]
     return [gate for gate in gates if _may_evict(pod, gate, node)]
 
 
 def protection_evicts(node: NodeState) -> bool:
-    """A policy that evicts batch pods for memory has the say instead."""
+    """Return whether protection evicts. It leaves that to a policy that has BEMemoryEvict."""
     is_on = scope.is_on(memory_protection.FEATURE, node) and node.options.protection_evicts
     return is_on and "BEMemoryEvict" not in gates_on(node)
 
@@ -90,14 +90,18 @@ def protection_evicts(node: NodeState) -> bool:
 def for_protection(
     pods: Iterable[tuple[Pod, float]], amount: float, reason: str, node: NodeState
 ) -> Need:
-    """`pods` have the memory that each would give back."""
-    able = (one for one in pods if one[1] > _IDLE[MEMORY] and _may_evict(one[0], PROTECTION, node))
+    """Choose victims for MemoryProtection. `pods` have the memory that each would give back."""
+    able = (
+        candidate
+        for candidate in pods
+        if candidate[1] > _IDLE[MEMORY] and _may_evict(candidate[0], PROTECTION, node)
+    )
     return Need(MEMORY, amount, reason, _in_order(able))
 
 
 def _may_evict(pod: Pod, gate: str, node: NodeState) -> bool:
     allowed = pod.overrides.eviction_gates
-    said = node.policy.slo.thresholds
+    thresholds = node.policy.slo.thresholds
     if pod.qos is Qos.SYSTEM or pod.priority_value >= CRITICAL_PRIORITY:
         return False
     if pod.is_standalone:  # neither the API server nor CRI knows it
@@ -106,8 +110,8 @@ def _may_evict(pod: Pod, gate: str, node: NodeState) -> bool:
         return False
     if gate in _ONLY_BE:
         return pod.qos_label is Qos.BE
-    most = said.evict_enabled_priority_threshold
-    most = said.allocatable_evict_priority_threshold if "Allocatable" in gate else most
+    most = thresholds.evict_enabled_priority_threshold
+    most = thresholds.allocatable_evict_priority_threshold if "Allocatable" in gate else most
     return pod.overrides.is_evictable and most is not None and _priority(pod) <= most
 
 
@@ -116,8 +120,8 @@ def _priority(pod: Pod) -> int:
 
 
 def _in_order(pods: Iterable[tuple[Pod, float]]) -> list[tuple[Pod, float]]:
-    def rank(one: tuple[Pod, float]) -> tuple[int, int, int, float, str]:
-        pod, size = one
+    def rank(candidate: tuple[Pod, float]) -> tuple[int, int, int, float, str]:
+        pod, size = candidate
         return (
             pod.overrides.eviction_priority,
             _priority(pod),
@@ -130,16 +134,16 @@ def _in_order(pods: Iterable[tuple[Pod, float]]) -> list[tuple[Pod, float]]:
 
 
 def _by_use(facts: Facts, resource: str) -> Iterator[Need]:
-    said = facts.node.policy.slo.thresholds
+    thresholds = facts.node.policy.slo.thresholds
     whole = capacity(resource, facts.node)
-    upper = said.memory_evict_threshold_percent
-    lower = said.memory_evict_lower_percent
+    upper = thresholds.memory_evict_threshold_percent
+    lower = thresholds.memory_evict_lower_percent
     used = facts.moments[-1].used.get(resource, 0)
     if resource == CPU:
-        upper = said.cpu_evict_threshold_percent
-        lower = said.cpu_evict_lower_percent
+        upper = thresholds.cpu_evict_threshold_percent
+        lower = thresholds.cpu_evict_lower_percent
         window = facts.cpu_window()
-        used = min(used, fmean(one.used.get(CPU, 0) for one in window)) if window else 0
+        used = min(used, fmean(moment.used.get(CPU, 0) for moment in window)) if window else 0
     if upper is None or not whole or not used or (percent := int(used * 100 // whole)) < upper:
         return
     lower = max(upper - _DEFAULT_MARGIN_PERCENT, 0) if lower is None else lower
@@ -149,11 +153,11 @@ def _by_use(facts: Facts, resource: str) -> Iterator[Need]:
 
 
 def _by_satisfaction(facts: Facts) -> Iterator[Need]:
-    """Batch pods that use all they are allowed, and are allowed far less than they requested."""
-    said = facts.node.policy.slo.thresholds
+    """Evict batch pods that use all they are allowed, and are allowed far less than requested."""
+    thresholds = facts.node.policy.slo.thresholds
     window = facts.cpu_window()
-    lower = said.cpu_evict_be_satisfaction_lower_percent
-    upper = said.cpu_evict_be_satisfaction_upper_percent
+    lower = thresholds.cpu_evict_be_satisfaction_lower_percent
+    upper = thresholds.cpu_evict_be_satisfaction_upper_percent
     batch = [
         (pod, request, use.get(CPU, 0))
         for pod, use in facts.pods
@@ -161,16 +165,18 @@ def _by_satisfaction(facts: Facts) -> Iterator[Need]:
     ]
     if not (window and batch and lower and upper):
         return
-    requests = sum(one[1] for one in batch)
+    requests = sum(batch_pod[1] for batch_pod in batch)
     limits = []
     for span in (window, window[-1:]):  # it must hold on average, and still hold now
         limit: float | None = fmean(moment.best_effort_limit for moment in span)
-        if said.cpu_evict_policy is CpuEvictPolicy.ALLOCATABLE:
+        if thresholds.cpu_evict_policy is CpuEvictPolicy.ALLOCATABLE:
             limit = facts.node.listing.allocatable.get(keys.BATCH_CPU)
         if limit is None or limit * 100 > requests * lower:
             return
         used = fmean(moment.best_effort_used for moment in span)
-        if limit >= 1000 and used * 100 < limit * (said.cpu_evict_be_usage_threshold_percent or 0):
+        if limit >= 1000 and used * 100 < limit * (
+            thresholds.cpu_evict_be_usage_threshold_percent or 0
+        ):
             return
         limits.append(limit)
     limit = max(limits)
@@ -184,11 +190,14 @@ def _by_satisfaction(facts: Facts) -> Iterator[Need]:
 
 
 def _by_allocatable(facts: Facts, resource: str) -> Iterator[Need]:
-    """A resource that is not published may only have gone stale, which is no reason to evict."""
-    said = facts.node.policy.slo.thresholds
+    """Evict when pods request too much of a Batch or Mid resource.
+
+    A resource that is not published may only have gone stale, which is no reason to evict.
+    """
+    thresholds = facts.node.policy.slo.thresholds
     listed = facts.node.listing.allocatable
-    upper = getattr(said, f"{resource}_allocatable_evict_threshold_percent")
-    lower = getattr(said, f"{resource}_allocatable_evict_lower_percent")
+    upper = getattr(thresholds, f"{resource}_allocatable_evict_threshold_percent")
+    lower = getattr(thresholds, f"{resource}_allocatable_evict_lower_percent")
     for name in (keys.ANY_CPU if resource == CPU else keys.ANY_MEMORY)[1:]:
         requests = [(pod, float(pod.requests.get(name, 0))) for pod, _ in facts.pods]
         total = sum(request for _, request in requests)
@@ -201,11 +210,11 @@ def _by_allocatable(facts: Facts, resource: str) -> Iterator[Need]:
 
 
 def _by_pressure(facts: Facts) -> Iterator[Need]:
-    """Nothing tells how much would be enough, so one pod goes, and the window starts again."""
-    said = facts.node.policy.slo.thresholds
-    window_s = said.pressure_evict_window_seconds or 0
+    """Evict one pod when services stall for a whole window. Nothing tells how many would do."""
+    thresholds = facts.node.policy.slo.thresholds
+    window_s = thresholds.pressure_evict_window_seconds or 0
     for resource in (MEMORY, CPU, IO):
-        threshold = getattr(said, f"{resource}_pressure_evict_percent")
+        threshold = getattr(thresholds, f"{resource}_pressure_evict_percent")
         stalls = [moment.stalls.get(resource, (0, "")) for moment in facts.within(window_s)]
         if threshold and stalls and min(stalls)[0] >= threshold:
             percent, whose = stalls[-1]

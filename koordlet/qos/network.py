@@ -40,8 +40,9 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     if not (settings or pod.overrides.network):
         return DesiredSettings()
     is_on_hosts = pod.running and _sandbox(pod) is None
-    lack = "it is on the host's network, and has no interface of its own"
-    lack *= is_on_hosts and feature is TC
+    lack = ""
+    if is_on_hosts and feature is TC:
+        lack = "it is on the host's network, and has no interface of its own"
     for direction, bits in own_limits(pod).items():
         reason = f"it asks for an {direction} limit"
         settings.append(
@@ -59,27 +60,32 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 def class_settings(tenant: Tenant, node: NodeState) -> list[Setting]:
     if not has_classes(node) or (feature_on(node) is TERWAY and not isinstance(tenant, Pod)):
         return []
-    own = _class_of(tenant)
+    net_class = _class_of(tenant)
     strategy = node.policy.slo.resource_qos_strategy
-    asked = ((way, strategy.network_classes(way)[own]) for way in Direction)
-    bands = (f"{way} {one.request or 0} to {one.limit or '100%'}" for way, one in asked)
-    reason = f"class {tenant.qos} is {own}" + f": {', '.join(bands)}" * (own is not NetClass.L0)
-    return [Setting(controls.NET_CLASS, own.value, feature_on(node).name, reason)]
+    asked = ((way, strategy.network_classes(way)[net_class]) for way in Direction)
+    bands = (f"{way} {limit.request or 0} to {limit.limit or '100%'}" for way, limit in asked)
+    reason = f"class {tenant.qos} is {net_class}" + (
+        f": {', '.join(bands)}" if net_class is not NetClass.L0 else ""
+    )
+    return [Setting(controls.NET_CLASS, net_class.value, feature_on(node).name, reason)]
 
 
 def class_id(tenant: Tenant, node: NodeState) -> list[Setting]:
-    """Only a host with no unified hierarchy needs net_cls to tell whose a socket is."""
+    """Set net_cls, which tells whose a socket is on a host with no unified hierarchy."""
     is_ours = has_classes(node) and feature_on(node) is TC
-    if not is_ours or node.host.has_unified or (own := _class_of(tenant)) is NetClass.L0:
+    if not is_ours or node.host.has_unified or (own_class := _class_of(tenant)) is NetClass.L0:
         return []
-    reason = f"its sockets are on the host's network, and in {own}"
-    return [Setting(controls.NET_CLASS_ID, CLASS_IDS[own], TC.name, reason)]
+    reason = f"its sockets are on the host's network, and in {own_class}"
+    return [Setting(controls.NET_CLASS_ID, CLASS_IDS[own_class], TC.name, reason)]
 
 
 def wanted(
     node: NodeState, pods: Iterable[Pod], member_of: Callable[[Pod], Member] | None = None
 ) -> Shaping:
-    """`member_of` is `as_member`, from a caller that remembers its results."""
+    """Return the shaping that the policy and the pods ask for.
+
+    `member_of` lets a caller pass a cached `as_member`.
+    """
     feature = feature_on(node)
     slo = node.policy.slo
     if not feature.is_allowed(node):
@@ -100,20 +106,27 @@ def _class_of(tenant: Tenant) -> NetClass:
 
 
 def _sandbox(pod: Pod) -> Sandbox | None:
-    return next((one for one in pod.sandboxes.values() if one.running and one.has_network), None)
+    return next(
+        (sandbox for sandbox in pod.sandboxes.values() if sandbox.running and sandbox.has_network),
+        None,
+    )
 
 
 def own_limits(pod: Pod) -> dict[Direction, int]:
-    own = pod.overrides.network
-    said = zip(Direction, (own.ingress_limit, own.egress_limit), strict=True) if own else ()
-    return {direction: bits for direction, bits in said if bits}
+    own_network_qos = pod.overrides.network
+    configured = (
+        zip(Direction, (own_network_qos.ingress_limit, own_network_qos.egress_limit), strict=True)
+        if own_network_qos
+        else ()
+    )
+    return {direction: bits for direction, bits in configured if bits}
 
 
 def as_member(pod: Pod) -> Member:
-    parts = [one.cgroup for one in pod.sandboxes.values()]
-    parts += (one.cgroup for one in pod.containers.values())
+    parts = [sandbox.cgroup for sandbox in pod.sandboxes.values()]
+    parts += (container.cgroup for container in pod.containers.values())
     cgroups = (pod.cgroup,) if pod.cgroup else tuple(filter(None, parts))
-    place = (own.id, own.pid) if (own := _sandbox(pod)) else ("", 0)
+    place = (current.id, current.pid) if (current := _sandbox(pod)) else ("", 0)
     return Member(pod.uid, pod.title, cgroups, _class_of(pod), *place, own_limits(pod))
 
 

@@ -27,22 +27,24 @@ def decide_host(node: NodeState) -> list[Setting]:
 
 
 def strategy_settings(node: NodeState) -> Iterator[Setting]:
-    said = node.policy.slo.system_strategy
+    strategy = node.policy.slo.system_strategy
     reason = "systemStrategy says so"
-    if factor := said.min_free_kbytes_factor:
+    if factor := strategy.min_free_kbytes_factor:
         wanted = capacity(keys.MEMORY, node) // 1024 * factor // 10_000
         kib = min(max(wanted, _LEAST_FREE_KIB), _MOST_FREE_KIB)
-        why = f"{factor / 100:g}% of memory" + ", held to between 10Mi and 10Gi" * (kib != wanted)
+        why = f"{factor / 100:g}% of memory" + (
+            ", held to between 10Mi and 10Gi" if kib != wanted else ""
+        )
         yield Setting(controls.MIN_FREE, kib, FEATURE.name, why)
     for name, tunable in _VERBATIM.items():
-        if (value := getattr(said, name)) is not None:
+        if (value := getattr(strategy, name)) is not None:
             yield Setting(tunable, value, FEATURE.name, reason)
-    for name, is_on in (said.sched_features or {}).items():
+    for name, is_on in (strategy.sched_features or {}).items():
         yield Setting(controls.SCHED_FEATURE.with_key(name), int(is_on), FEATURE.name, reason)
 
 
 def _cpu_switches(node: NodeState) -> Iterator[Setting]:
-    """Anolis has group identity or core scheduling, so the other is switched off first."""
+    """Switch Anolis to group identity or to core scheduling. The other goes off first."""
     if has_cpu_qos(node):
         by_core = core_sched.is_policy(node)
         feature = core_sched.FEATURE.name if by_core else identity.FEATURE.name

@@ -12,14 +12,17 @@ Tenant = Pod | Application
 
 
 def is_trusted(tenant: Tenant, node: NodeState) -> bool:
-    """Whether it may ask for what could hurt others. All that is not a pod is the operator's."""
+    """Return whether a tenant may ask for what could hurt others.
+
+    All but pods are the operator's.
+    """
     if not isinstance(tenant, Pod):
         return True
     return tenant.is_standalone or tenant.namespace in node.options.trusted_namespaces
 
 
 def held_to_class(key: str, what: str) -> str:
-    """The warning for a pod that has asked for more."""
+    """Return the warning for a pod that asks for more than its class has."""
     return f"annotation {key}: outside the trusted namespaces, {what} is at most its class's"
 
 
@@ -28,16 +31,16 @@ def class_of(tenant: Tenant, node: NodeState) -> ClassQos:
 
 
 def cpu_class_of(tenant: Tenant, node: NodeState) -> CpuQos:
-    """A Guaranteed pod that nobody labelled is at least as much a service as an LS one."""
-    own = class_of(tenant, node).cpu_qos
+    """Return a tenant's CPU QoS. An unlabelled Guaranteed pod gets at least what an LS pod does."""
+    cpu_qos = class_of(tenant, node).cpu_qos
     is_guessed = isinstance(tenant, Pod) and tenant.qos_label is None and tenant.qos is Qos.LSR
-    if is_guessed and not own.enable:
+    if is_guessed and not cpu_qos.enable:
         return node.policy.slo.resource_qos_strategy.ls_class.cpu_qos
-    return own
+    return cpu_qos
 
 
 def for_whole(pod: Pod, settings: list[Setting]) -> DesiredSettings:
-    """On the pod's cgroup, or on each container's if it has none."""
+    """Put settings on the pod's cgroup, or on each container's if it has none."""
     if pod.cgroup or not settings:
         return DesiredSettings(pod=settings)
     return DesiredSettings(containers={id_: list(settings) for id_ in pod.containers})

@@ -11,7 +11,7 @@ _WAYS = {Direction.EGRESS: "tx", Direction.INGRESS: "rx"}
 
 
 def node_text(shaping: Shaping, total: int) -> tuple[str, list[str]]:
-    """With warnings. Raises InputError."""
+    """Return the node's file, and warnings. Raises InputError."""
     figures = {}
     warnings = []
     for direction, way in _WAYS.items():
@@ -32,14 +32,14 @@ def node_text(shaping: Shaping, total: int) -> tuple[str, list[str]]:
 
 def pods_text(shaping: Shaping) -> str:
     pods = {}
-    for one in shaping.members:
-        namespace, _, name = one.title.partition("/")
-        pods[one.owner] = {
+    for member in shaping.members:
+        namespace, _, name = member.title.partition("/")
+        pods[member.owner] = {
             "podName": name,
             "podNamespace": namespace,
-            "podUID": one.owner,
-            "prio": list(NetClass).index(one.net_class),
-            "cgroupDir": "/sys/fs/cgroup/net_cls" + "".join(one.cgroups[:1]),
-            "qosConfig": {f"{way}Bandwidth": one.limits.get(way, 0) // 8 for way in Direction},
+            "podUID": member.owner,
+            "prio": list(NetClass).index(member.net_class),
+            "cgroupDir": "/sys/fs/cgroup/net_cls" + "".join(member.cgroups[:1]),
+            "qosConfig": {f"{way}Bandwidth": member.limits.get(way, 0) // 8 for way in Direction},
         }
     return json.dumps(pods, sort_keys=True)

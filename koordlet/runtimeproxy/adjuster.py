@@ -37,8 +37,8 @@ class Adjuster:
             raise RefusedError("internal fault, and --runtime-hooks-failure-policy is Fail")
 
     async def expect(self, config: cri.PodConfig) -> None:
-        """Also beside NRI, which hears of a sandbox only after CNI has run."""
-        await self.poller.take_charge()
+        """Allocate for a pod before CNI runs. NRI would tell of its sandbox only afterwards."""
+        await self.poller.take_over()
         if config.metadata.uid and self.hooks.state.runtime.channel:
             with self._timed("RunPodSandbox"):
                 await self.hooks.fetch_api_pod(pod := convert.to_pod("", config))
@@ -54,7 +54,7 @@ class Adjuster:
         resources: cri.Resources,
         creation_spec: CreationSpec,
     ) -> AsyncIterator[tuple[Container, Creation]]:
-        """Its values go into `resources`. Meanwhile a stand-in keeps room for it in its pod."""
+        """Put a new container's values into `resources`, and hold its place during the block."""
         new = convert.new_container(
             pod, self.hooks.state.runtime.name, name, resources, creation_spec
         )
@@ -70,15 +70,18 @@ class Adjuster:
     async def update(
         self, pod: Pod, old: Container, asked: Values, resources: cri.Resources
     ) -> bool:
-        """Our values go into `resources`. Returns whether there were any."""
+        """Put our values for an update into `resources`. Return whether there were any."""
         with self._timed("UpdateContainer"):
             values = await self.hooks.update_container(pod, old, asked)
             convert.put_values(resources, values, convert.period_of(resources, old.period_us))
         return bool(values)
 
     async def settle(self, container_id: str) -> None:
-        """Before its start, to make room in its pod; after, for what no spec can say."""
-        if await self.poller.take_charge():
+        """Apply a container's plan.
+
+        Before its start this makes room. After it, this sets what no spec can say.
+        """
+        if await self.poller.take_over():
             await self.poller.look_at_container(container_id, waits=True)
 
     @contextmanager

@@ -51,7 +51,7 @@ def put_values(resources: cri.Resources, values: Values, period_us: int) -> None
 
 
 def to_pod(sandbox_id: str, config: cri.PodConfig) -> Pod:
-    """With no sandbox."""
+    """Convert a sandbox's configuration to a pod that has no sandbox yet."""
     name = config.metadata
     linux = config.linux
     identity = (name.uid, name.namespace, name.name)
@@ -62,7 +62,7 @@ def to_pod(sandbox_id: str, config: cri.PodConfig) -> Pod:
 
 
 def config_of(found: cri.SandboxStatus, info: oci.VerboseInfo) -> cri.PodConfig:
-    """What a sandbox was made from, as far as the runtime remembers."""
+    """Rebuild the configuration that a sandbox was made from, as far as the runtime remembers."""
     status = found.status
     spec = info.runtime_spec or oci.OciSpec()
     config = cri.PodConfig(
@@ -71,20 +71,20 @@ def config_of(found: cri.SandboxStatus, info: oci.VerboseInfo) -> cri.PodConfig:
     if info.config:
         config.linux.cgroup_parent = info.config.linux.cgroup_parent
     else:
-        said = spec.annotations.get("io.kubernetes.cri-o.CgroupParent")
-        config.linux.cgroup_parent = said or posixpath.dirname(spec.cgroup or "")
+        annotated = spec.annotations.get("io.kubernetes.cri-o.CgroupParent")
+        config.linux.cgroup_parent = annotated or posixpath.dirname(spec.cgroup or "")
     totals, overhead = oci.pod_resources(info)
     config.linux.resources.CopyFrom(_to_resources(totals))
     config.linux.overhead.CopyFrom(_to_resources(overhead))
     return config
 
 
-def _to_resources(said: oci.CriResources) -> cri.Resources:
+def _to_resources(resources: oci.CriResources) -> cri.Resources:
     return cri.Resources(
-        shares=said.cpu_shares,
-        quota=said.cpu_quota,
-        period=said.cpu_period,
-        memory=said.memory_limit_in_bytes,
+        shares=resources.cpu_shares,
+        quota=resources.cpu_quota,
+        period=resources.cpu_period,
+        memory=resources.memory_limit_in_bytes,
     )
 
 
@@ -93,14 +93,19 @@ def found_pod(sandbox_id: str, found: cri.SandboxStatus) -> Pod:
     pod = to_pod(sandbox_id, config_of(found, info))
     spec = info.runtime_spec or oci.OciSpec()
     cgroup = intake.sandbox_cgroup(spec.cgroup, info.pid, pod)
-    own = Sandbox(sandbox_id, cgroup, found.status.state == READY, spec.has_network, info.pid)
-    return replace(pod, sandboxes={sandbox_id: own}, runtime_handler=found.status.runtime_handler)
+    sandbox = Sandbox(sandbox_id, cgroup, found.status.state == READY, spec.has_network, info.pid)
+    return replace(
+        pod, sandboxes={sandbox_id: sandbox}, runtime_handler=found.status.runtime_handler
+    )
 
 
 def found_container(
     own_id: str, found: cri.ContainerStatus, spec: oci.OciSpec, pods_notes: Mapping[str, str]
 ) -> Container:
-    """Our stamps are in its spec if NRI took them there, and in its status if a proxy did."""
+    """Convert a container's status.
+
+    Our annotations are in its spec by NRI, or its status by proxy.
+    """
     notes = {**spec.annotations, **found.status.annotations}
     return oci.to_container(own_id, found.status.metadata.name, spec, notes, pods_notes)
 
@@ -108,7 +113,7 @@ def found_container(
 def new_container(
     pod: Pod, runtime: str, name: str, resources: cri.Resources, creation_spec: CreationSpec
 ) -> Container:
-    """The runtime has not yet given it an id, so it has a made-up one, and a cgroup to match."""
+    """Describe a container that is yet to be created, under a made-up id and cgroup."""
     own_id = f"new-{uuid4().hex}"
     values = to_values(resources)
     cgroup = layout.conventional_child(pod.parent or "", runtime, own_id)
@@ -128,13 +133,17 @@ def creation_spec_of(config: cri.ContainerConfig, images_env: Iterable[str]) -> 
 
 
 def env_of(config: cri.ContainerConfig) -> dict[str, str]:
-    return {one.key: one.value.decode(errors="replace") for one in config.env}
+    return {variable.key: variable.value.decode(errors="replace") for variable in config.env}
 
 
 def put_env(config: cri.ContainerConfig, env: Mapping[str, str]) -> None:
-    """Those that stay keep their places, and their bytes."""
+    """Set a container's variables. Those that do not change keep their order and their bytes."""
     old = env_of(config)
-    kept = [(one.key, one.value) for one in config.env if env.get(one.key) == old[one.key]]
+    kept = [
+        (variable.key, variable.value)
+        for variable in config.env
+        if env.get(variable.key) == old[variable.key]
+    ]
     new = [(key, text.encode()) for key, text in env.items() if old.get(key) != text]
     del config.env[:]
     for key, value in (*kept, *new):

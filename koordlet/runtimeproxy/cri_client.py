@@ -30,7 +30,10 @@ class CriClient:
         self._paths = paths
 
     def socket_times(self) -> list[int]:
-        """A runtime makes its socket anew at each start, while gRPC reconnects without a word."""
+        """Return when the sockets were made.
+
+        That shows a restart, which gRPC's reconnecting hides.
+        """
         times = []
         for path in self._paths:
             with suppress(OSError):
@@ -44,7 +47,7 @@ class CriClient:
         request: Message | None = None,
         metadata: Sequence[tuple[str, str]] = (),
     ) -> M:
-        """Raises UnreachableError, or LookupError if there is no such thing."""
+        """Make one call. Raises UnreachableError, or LookupError if there is no such thing."""
         stub: Any = self.channel.unary_unary(method)
         data, limit_s = (request.SerializeToString(), _INSPECT_S) if request else (b"", _LIST_S)
         try:
@@ -71,7 +74,7 @@ class CriClient:
 
     async def stopped_sandboxes(self) -> set[str]:
         listed = await self.ask(f"{RUNTIME}ListPodSandbox", cri.Sandboxes)
-        return {one.id for one in listed.items if one.state != READY}
+        return {item.id for item in listed.items if item.state != READY}
 
     async def containerd_config(self) -> ContainerdConfig:
         request = cri.InspectRuntime(verbose=True)

@@ -13,7 +13,7 @@ _CHECK_S = 1
 
 
 class ExpectedPods:
-    """Such a pod has a placeholder sandbox, which the real one replaces."""
+    """The pods that are about to get a sandbox. Each has a placeholder until then."""
 
     def __init__(self, hooks: RuntimeHooks, supervisor: Supervisor) -> None:
         self._hooks = hooks

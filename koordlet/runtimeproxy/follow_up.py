@@ -22,7 +22,7 @@ def is_due(hooks: RuntimeHooks) -> bool:
 
 
 async def ask(hooks: RuntimeHooks, socket: Path) -> None:
-    """What gets no answer stays due."""
+    """Ask the runtime what is due. What gets no answer stays due."""
     from koordlet.runtimeproxy.cri_client import CriClient  # 10 MiB of gRPC
 
     calls = CriClient([socket])
@@ -47,7 +47,7 @@ async def learn_config(hooks: RuntimeHooks, calls: "CriClient") -> None:
 
 
 def _lacks_config(hooks: RuntimeHooks) -> bool:
-    """containerd's configuration decides how a GPU's driver gets into a container."""
+    """Return whether containerd's configuration is needed, to know how a GPU's driver is given."""
     is_hooked = hooks.state.runtime.channel in (RuntimeChannel.NRI, RuntimeChannel.PROXY)
     is_containerd = is_hooked and hooks.state.runtime.name.lower() == "containerd"
     has_gpus = bool(hooks.state.node.inventory.by_type[DeviceType.GPU])

@@ -78,7 +78,7 @@ class OciSpec(_Camel, frozen=True):
 
     @property
     def has_network(self) -> bool:
-        return any(one.type == "network" for one in self.linux.namespaces)
+        return any(entry.type == "network" for entry in self.linux.namespaces)
 
 
 class CriResources(msgspec.Struct, frozen=True):
@@ -117,7 +117,10 @@ class VerboseInfo(_Camel, frozen=True):
 
 
 def info_of(verbose: Mapping[str, str]) -> VerboseInfo:
-    """CRI promises nothing about it, so one that we cannot read is empty."""
+    """Parse a verbose status.
+
+    CRI promises nothing about it, so one that cannot be read is empty.
+    """
     try:
         return msgspec.json.decode(verbose.get("info", "{}"), type=VerboseInfo)
     except msgspec.DecodeError:
@@ -139,7 +142,7 @@ class _ContainerdConfig(_Camel, frozen=True):
 
 
 def config_of(verbose: Mapping[str, str]) -> ContainerdConfig:
-    """From containerd's verbose status."""
+    """Read containerd's configuration from its verbose status."""
     config = msgspec.json.decode(verbose.get("config", "{}"), type=_ContainerdConfig)
     name = config.containerd.default_runtime_name
     options = config.containerd.runtimes.get(name, _Handler()).options or {}
@@ -148,7 +151,7 @@ def config_of(verbose: Mapping[str, str]) -> ContainerdConfig:
 
 
 def pod_resources(info: VerboseInfo) -> tuple[CriResources, CriResources]:
-    """A sandbox's totals and its overhead, as the kubelet gave them to the runtime."""
+    """Return a sandbox's totals and its overhead, as the kubelet gave them to the runtime."""
     if info.config:
         return info.config.linux.resources, info.config.linux.overhead
     annotations = (info.runtime_spec or OciSpec()).annotations

@@ -60,8 +60,8 @@ class CriPoller:
     def is_in_charge(self) -> bool:
         return self._hooks.state.runtime.channel is self._channel
 
-    async def take_charge(self) -> bool:
-        """Unless NRI has it, or the runtime is down."""
+    async def take_over(self) -> bool:
+        """Become the node's channel, unless NRI is or the runtime is down. Return whether it is."""
         self._notice_restart()
         if self._hooks.state.runtime.channel is None:
             await self.poll()
@@ -85,7 +85,10 @@ class CriPoller:
                 self._hooks.notify(RuntimeDisconnected(self._channel, str(error)))
 
     def _notice_restart(self) -> None:
-        """A new process may be another version, and CRI-O's has forgotten containers' updates."""
+        """Disconnect if the runtime has restarted.
+
+        It may be another version, and CRI-O has then forgotten containers' updates.
+        """
         if self.is_in_charge and self.calls.socket_times() != self._socket_times:
             self._hooks.notify(RuntimeDisconnected(self._channel, "the runtime has restarted"))
 
@@ -113,7 +116,7 @@ class CriPoller:
         return self._hooks.state.pods.by_sandbox(own_id)
 
     async def look_at_container(self, own_id: str, *, waits: bool = False) -> None:
-        """With `waits`, return only when its plan has been applied."""
+        """Inspect a container and report it. With `waits`, return only once its plan is applied."""
         found = await self._container(own_id)
         if found and not self._hooks.state.pods.by_sandbox(found[0]):
             await self.look_at_sandbox(found[0])
@@ -144,7 +147,10 @@ class CriPoller:
         return convert.found_pod(own_id, found)
 
     async def _container(self, own_id: str) -> tuple[str, Container] | None:
-        """With its sandbox's id."""
+        """Inspect a container.
+
+        Return its sandbox's id and the container, or None if it has gone.
+        """
         try:
             found = await self.calls.container(own_id)
         except LookupError:
@@ -170,9 +176,9 @@ class CriPoller:
     async def _list(self) -> tuple[dict[str, int], dict[str, int]]:
         sandboxes = await self.calls.ask(f"{RUNTIME}ListPodSandbox", cri.Sandboxes)
         containers = await self.calls.ask(f"{RUNTIME}ListContainers", cri.Containers)
-        alive = {one.id: one.state for one in containers.items if one.state in convert.ALIVE}
-        self._homes = {one.id: one.sandbox_id for one in containers.items}
-        return {one.id: one.state for one in sandboxes.items}, alive
+        alive = {item.id: item.state for item in containers.items if item.state in convert.ALIVE}
+        self._homes = {item.id: item.sandbox_id for item in containers.items}
+        return {item.id: item.state for item in sandboxes.items}, alive
 
     async def _follow(self) -> None:
         sandboxes, containers = await self._list()
@@ -198,10 +204,12 @@ class CriPoller:
         self._tries = self._tries + 1
         found = zip(sandboxes, await self._all(map(self._sandbox, sandboxes)), strict=True)
         pods = {own_id: pod for own_id, pod in found if pod}
-        for sandbox_id, one in filter(None, await self._all(map(self._container, containers))):
+        for sandbox_id, container in filter(
+            None, await self._all(map(self._container, containers))
+        ):
             if pod := pods.get(sandbox_id):
-                own = {**pod.containers, one.id: _placed(one, pod, runtime.name)}
-                pods[sandbox_id] = replace(pod, containers=own)
+                with_new = {**pod.containers, container.id: _placed(container, pod, runtime.name)}
+                pods[sandbox_id] = replace(pod, containers=with_new)
         # Had it gone down meanwhile, its pods would seem to have ended, and lose their CPUs.
         await self.calls.ask(f"{RUNTIME}Version", cri.Version)
         if self._has_missed and self._tries < _TRIES:

@@ -82,7 +82,7 @@ class Proxy:
         return reply
 
     async def _look_at_sandbox(self, naming_it: bytes) -> None:
-        if await self._poller.take_charge():
+        if await self._poller.take_over():
             await self._poller.look_at_sandbox(cri.Id.FromString(naming_it).id)
 
     # --- Containers ---
@@ -95,7 +95,7 @@ class Proxy:
         sandbox_id = request.sandbox_id
         config = request.config
         pod = None
-        if await poller.take_charge():
+        if await poller.take_over():
             pod = self._hooks.state.pods.by_sandbox(sandbox_id) or await poller.look_at_sandbox(
                 sandbox_id
             )
@@ -125,17 +125,20 @@ class Proxy:
         return reply
 
     def _inject(self, config: cri.ContainerConfig, injection: Injection) -> None:
-        """CRI names a device by its file on the host, where NRI gives its numbers."""
+        """Add an injection to a request.
+
+        CRI names a device by its file on the host, not by numbers.
+        """
         convert.put_env(config, {**convert.env_of(config), **injection.env})
         for path in {file.path for file in injection.devices} - {
-            one.path for one in config.devices
+            device.path for device in config.devices
         }:
             places = (str(root / path.removeprefix("/dev/")) for root in self._dev_roots)
             if host_path := next(filter(os.path.exists, places), None):
                 config.devices.add(path=path, host_path=host_path, permissions="rw")
-        for one in injection.mounts:
+        for mount in injection.mounts:
             config.mounts.add(
-                source=one.source, destination=one.destination, read_only=one.read_only
+                source=mount.source, destination=mount.destination, read_only=mount.read_only
             )
         for name in injection.cdi:
             config.cdi_devices.add(name=name)
@@ -154,7 +157,7 @@ class Proxy:
         poller = self._poller
         if await self._others.before_update(request):
             data = request.SerializeToString()
-        if not (await poller.take_charge() and (pod := poller.holder_of(request.id))):
+        if not (await poller.take_over() and (pod := poller.holder_of(request.id))):
             return await forward(data)
         old = pod.containers[request.id]
         try:

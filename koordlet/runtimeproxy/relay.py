@@ -29,7 +29,7 @@ class Relay(grpc.GenericRpcHandler):
         unary: Mapping[str, Interceptor | None],
         on_fault: Callable[[str], None],
     ) -> None:
-        """A method that is not in `unary` is taken to stream both ways, which suits any.
+        """Relay `unary` methods through their interceptors, and any other as a stream both ways.
 
         An interceptor that fails is passed over, unless it or `on_fault` raises RefusedError.
         """
@@ -43,8 +43,8 @@ class Relay(grpc.GenericRpcHandler):
 
     def _make_handler(self, method: str) -> Any:
         if method in self._unary:
-            one = partial(self._pass_one, method, self._channel.unary_unary(method))
-            return grpc.unary_unary_rpc_method_handler(one)
+            unary = partial(self._pass_one, method, self._channel.unary_unary(method))
+            return grpc.unary_unary_rpc_method_handler(unary)
         many = partial(self._pass_many, method)
         return grpc.stream_stream_rpc_method_handler(many)
 
@@ -82,7 +82,7 @@ class Relay(grpc.GenericRpcHandler):
     async def _pass_many(
         self, method: str, requests: AsyncIterator[bytes], context: _Context
     ) -> None:
-        """A call that turns out to have one request is sent as such.
+        """Relay a streaming call. One that turns out to have a single request is sent as unary.
 
         grpcio loses the status of one that fails while its requests are being streamed.
         """
@@ -120,5 +120,5 @@ async def _fail_likewise(context: _Context, error: grpc.aio.AioRpcError) -> NoRe
 
 
 def _metadata(context: _Context) -> list[Any]:
-    """The channel names its own user agent."""
+    """Return a call's metadata without the user agent, which the channel sets itself."""
     return [pair for pair in context.invocation_metadata() or () if pair[0] != "user-agent"]

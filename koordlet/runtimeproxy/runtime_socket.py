@@ -17,11 +17,11 @@ class UnreachableError(Exception):
 
 
 class NotServedError(UnreachableError):
-    """It is there, but does not have that API."""
+    """A runtime answers, but does not have that API."""
 
 
 def socket_problem(path: Path) -> str:
-    """A server that has died leaves its socket behind, so only connecting tells."""
+    """Say why a socket cannot be reached. A dead server leaves one behind, so this connects."""
     try:
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(2)
@@ -34,7 +34,7 @@ def socket_problem(path: Path) -> str:
 
 
 def sockets_beside(nri_socket: Path) -> list[Path]:
-    """The usual CRI sockets that exist in the same /run as an NRI socket."""
+    """Return the usual CRI sockets that exist in the same /run as an NRI socket."""
     found = []
     for name in USUAL_SOCKETS:
         try:
@@ -54,13 +54,13 @@ class RuntimeSocket:
         return self._given or next(iter(sockets_beside(self._nri_socket)), None)
 
     def candidates(self) -> list[Path]:
-        """At boot, the runtime may not have made its socket yet."""
+        """Return the socket, or all the usual ones: at boot it may not have been made yet."""
         found = self.find()
         run_dir = self._nri_socket.parent.parent
         return [found] if found else [run_dir / name for name in USUAL_SOCKETS]
 
     def stop(self, container_id: str, grace_s: int) -> None:
-        """Blocks. Raises RefusedError."""
+        """Stop a container. It blocks, and raises RefusedError."""
         import grpc  # 10 MiB that most nodes never need
 
         from koordlet.runtimeproxy.protocols import cri_pb2 as cri

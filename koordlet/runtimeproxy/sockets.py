@@ -20,7 +20,7 @@ _NO_LIMITS = [
 
 
 def channel_to(*paths: Path) -> grpc.aio.Channel:
-    """To the first that answers. While none does, a call fails at once."""
+    """Open a channel to the first socket that answers. While none does, a call fails at once."""
     return grpc.aio.insecure_channel(
         f"unix:{','.join(map(str, paths))}",
         [
@@ -37,7 +37,7 @@ def channel_to(*paths: Path) -> grpc.aio.Channel:
 
 @asynccontextmanager
 async def serving(path: Path, handler: grpc.GenericRpcHandler) -> AsyncIterator[None]:
-    """Only our own user may connect."""
+    """Serve on a socket that only our own user may connect to."""
     server = grpc.aio.server(handlers=[handler], options=[*_NO_LIMITS, ("grpc.http2.bdp_probe", 0)])
     _bind(server, path)
     await server.start()

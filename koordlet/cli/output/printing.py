@@ -1,4 +1,4 @@
-"""Text for people. Any of it may be a tenant's, so none of it can steer the terminal."""
+"""Print text for people. It may come from a tenant, so control characters are escaped."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """The last column is prose, and is the one to wrap."""
+    """Print a table. Only the last column, which is prose, wraps."""
     grid = Table(box=None, pad_edge=False)
     for heading in headings:
         grid.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")

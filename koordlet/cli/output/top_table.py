@@ -29,7 +29,7 @@ def _title(row: Row) -> str:
 
 
 def _devices(row: Row) -> str | None:
-    """What it was allocated, then what it does with GPUs, which a device plugin may have given."""
+    """Describe a pod's allocated devices, and then its use of any GPUs."""
     held = {"resourceStatus": {}, "deviceAllocated": row.get("deviceAllocated", {})}
     parts = [phrases.results(held)]
     for use in row["gpus"]:
@@ -62,7 +62,7 @@ COLUMNS = {
 
 
 def in_order(rows: list[Row], by: str, *, reverse: bool = False) -> list[Row]:
-    """Numbers go largest first and words from A. What is not known goes last either way."""
+    """Sort numbers from the largest and words from A. Unknown values always go last."""
     column = COLUMNS[by]
     named = sorted(rows, key=_title)
     known = [row for row in named if column.figure(row) is not None]
@@ -83,7 +83,7 @@ def summary(report: Row) -> str:
 
 
 def table(rows: list[Row], by: str) -> Table:
-    """In a narrow terminal, words are cut before numbers are."""
+    """Build the table. In a narrow terminal, words are cut before numbers are."""
     grid = Table(box=None, pad_edge=False, collapse_padding=True)
     for name, column in COLUMNS.items():
         style = "bold reverse" if name == by else "bold"

@@ -57,7 +57,7 @@ class PlanInputs:
         return bool(self.several or kinds & {"Reservation", "KubeSchedulerConfiguration"})
 
     def allocatable(self) -> Amounts:
-        """What the Node object lists. Empty if there is none."""
+        """Return the Node object's allocatable resources. Empty if there is no Node."""
         if "Node" not in self.about_node:
             return Amounts()
         file, node = self.about_node["Node"]
@@ -124,7 +124,7 @@ def _take(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
 
 
 def _take_source(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
-    """As with `kubectl apply`, an object that is given again replaces the earlier one."""
+    """Add a pod or a workload. As with `kubectl apply`, a repeat replaces the earlier one."""
     source = replicas.read_source(manifest)
     identity = source.key if manifest.name else len(inputs.sources)
     if identity in inputs.sources:
@@ -164,21 +164,21 @@ def _take_for_node(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
 
 
 def node_of(inputs: PlanInputs, settings: Settings, cgroup_version: int | None = None) -> NodeState:
-    """The described node if there is a NodeResourceTopology, else this machine."""
+    """Return the node that a NodeResourceTopology describes, or else this machine."""
     if inputs.several:
         raise InputError(inputs.several)
-    said = {kind: manifest for kind, (_, manifest) in inputs.about_node.items()}
-    if settings.slo_file and objects.TOPOLOGY_KIND not in said:
+    by_kind = {kind: manifest for kind, (_, manifest) in inputs.about_node.items()}
+    if settings.slo_file and objects.TOPOLOGY_KIND not in by_kind:
         with within(settings.slo_file):
             _, data = next(_contents([str(settings.slo_file)]))
             manifests = parse_manifests(data, _KINDS, inputs.warnings)
-            theirs = {one.kind: one for one in manifests if not one.is_foreign}
-        if "ConfigMap" in said:
+            theirs = {manifest.kind: manifest for manifest in manifests if not manifest.is_foreign}
+        if "ConfigMap" in by_kind:
             theirs.pop("NodeSLO", None)  # it would win
-        said = theirs | said
-    policy = policy_of(one for kind, one in said.items() if kind in POLICY_KINDS)
+        by_kind = theirs | by_kind
+    policy = policy_of(manifest for kind, manifest in by_kind.items() if kind in POLICY_KINDS)
 
-    if objects.TOPOLOGY_KIND not in said:
+    if objects.TOPOLOGY_KIND not in by_kind:
         node = _this_machine(policy, settings, cgroup_version)
         if "Device" in inputs.about_node and not node.discovered.devices:
             node = replace(node, discovered=_described_devices(policy, settings))

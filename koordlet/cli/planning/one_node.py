@@ -35,12 +35,14 @@ def simulate(inputs: PlanInputs, node: NodeState) -> Json:
     allocatable = inputs.allocatable()
     refusals: dict[str, str] = {}
     notes: dict[str, list[str]] = {}
-    for one in sorted(inputs.pods, key=lambda one: not one.pod.placement.has_results):
-        pod = one.pod
-        if one.is_finished or pod.uid in node.ledger:
+    for described in sorted(
+        inputs.pods, key=lambda described: not described.pod.placement.has_results
+    ):
+        pod = described.pod
+        if described.is_finished or pod.uid in node.ledger:
             continue
         try:
-            if one.phase == "Running":
+            if described.phase == "Running":
                 allocation = allocator.adopt(pod, node)
             else:
                 notes[pod.uid] = foreign_resources.check(pod, node, allocatable)
@@ -53,24 +55,29 @@ def simulate(inputs: PlanInputs, node: NodeState) -> Json:
         elif allocation:
             node = derived.with_allocation(node, pod.uid, allocation)
     warnings = [*inputs.warnings, *node_warnings(node)]
-    staying = [one.pod for one in inputs.pods if not one.is_finished]
+    staying = [described.pod for described in inputs.pods if not described.is_finished]
     admitted = [pod for pod in staying if pod.uid not in refusals]
     node = _beside_batch(node, admitted)
     above = _above_pods(node, admitted)
     is_empty = not (inputs.pods or any(above.values()))
     return {
         "pods": [
-            _report(one, node, refusals.get(one.pod.uid, ""), notes.get(one.pod.uid, []))
-            for one in inputs.pods
+            _report(
+                described,
+                node,
+                refusals.get(described.pod.uid, ""),
+                notes.get(described.pod.uid, []),
+            )
+            for described in inputs.pods
         ],
         "sharedPool": str(node.pools.shared),
         **above,
-        "warnings": warnings + ["the files have no pods"] * is_empty,
+        "warnings": warnings + (["the files have no pods"] if is_empty else []),
     }
 
 
 def _beside_batch(node: NodeState, pods: list[Pod]) -> NodeState:
-    """The part of protection that needs no measurement."""
+    """Add the part of protection that needs no measurement."""
     tenants: list[Tenant] = [*pods, *governed_applications(node)]
     millis = cpu_protection.burstable_millis(pods, node)
     limits = BatchLimits(has_batch=any(map(scope.is_batch, tenants)), burstable_millis=millis)
@@ -87,11 +94,11 @@ def _above_pods(node: NodeState, pods: list[Pod]) -> Json:
                 applications.append({"name": group.name, "cgroup": _files(group, encoding)})
             elif group.applied:
                 cgroups.setdefault(group.cgroup or "host", {}).update(_files(group, encoding))
-    return {"node": cgroups, "hostApplications": applications, "steered": [*_steered(node)]}
+    return {"node": cgroups, "hostApplications": applications, "steered": [*_measured_rules(node)]}
 
 
-def _steered(node: NodeState) -> Iterator[str]:
-    """What depends on measurements, and so has no value here."""
+def _measured_rules(node: NodeState) -> Iterator[str]:
+    """Describe the settings that depend on measurements, and so have no value in a simulation."""
     slo = node.policy.slo
     if by := suppression.policy_on(node):
         aim = f"the node under {slo.thresholds.cpu_suppress_threshold_percent}% of its CPU"
@@ -127,8 +134,12 @@ def _report(described: Described, node: NodeState, refusal: str, notes: list[str
     elif not refusal:
         plan = planner.plan_pod(pod, node)
         encoding = CgroupEncoding(node.host.cgroup_version)
-        withheld = (one for group in plan.groups for one in group.settings if one.withheld)
-        lacks = dict.fromkeys(f"{one.feature} is not applied: {one.withheld}" for one in withheld)
+        withheld = (
+            setting for group in plan.groups for setting in group.settings if setting.withheld
+        )
+        lacks = dict.fromkeys(
+            f"{setting.feature} is not applied: {setting.withheld}" for setting in withheld
+        )
         report["warnings"] = [*notes, *plan.warnings, *lacks]
         report |= {"admitted": not plan.refusal, "reason": plan.refusal}
         report["evictableBy"] = eviction.gates_for(pod, node)
@@ -157,19 +168,19 @@ def show(report: Json) -> None:
         else:
             printing.say(f"{title}: REFUSED: {pod['reason']}", "bold red")
         parts = [("(pod)", phrases.pairs(pod["cgroup"]))]
-        for one in pod["containers"]:
+        for entry in pod["containers"]:
             parts += [
-                (one["name"], phrases.pairs(one["cgroup"])),
-                (one["name"], phrases.injection(one)),
+                (entry["name"], phrases.pairs(entry["cgroup"])),
+                (entry["name"], phrases.injection(entry)),
             ]
         for name, text in parts:
             if text:
                 printing.say(f"  {name}: {text}")
         for warning in pod["warnings"]:
             printing.say(f"  warning: {warning}", "yellow")
-    for one in report["hostApplications"]:
-        printing.say(f"host application {one['name']}:", "bold")
-        printing.say(f"  {phrases.pairs(one['cgroup']) or 'nothing is set'}")
+    for entry in report["hostApplications"]:
+        printing.say(f"host application {entry['name']}:", "bold")
+        printing.say(f"  {phrases.pairs(entry['cgroup']) or 'nothing is set'}")
     for cgroup, files in report["node"].items():
         printing.say(f"{cgroup}: {phrases.pairs(files)}")
     for rule in report["steered"]:

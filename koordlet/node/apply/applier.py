@@ -147,7 +147,9 @@ class Applier:
         self.queue.add(*changes.owners)
         self.queue.add_first(*changes.urgent_owners)
         if isinstance(event, events.RuntimeSynchronized):
-            containers = [one for pod in self._store.pods for one in pod.containers.values()]
+            containers = [
+                container for pod in self._store.pods for container in pod.containers.values()
+            ]
             self.worker.submit(self.writer.encoder.learn, containers)
 
     async def _reconcile(self, owner: str) -> None:

@@ -14,7 +14,7 @@ _TRUST_S = 5
 
 
 class DiskNames:
-    """For the writer's thread."""
+    """Resolves disks' names, with a short-lived cache. Only the writer may use it."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
@@ -22,7 +22,7 @@ class DiskNames:
         self._stale_at_s = 0.0
 
     def resolved(self, plan: Plan) -> Plan:
-        """A setting that cannot be placed is withheld, with the reason."""
+        """Replace each disk's name by its number. A setting whose disk is not found is withheld."""
         if not any(
             s.control.scope is ControlScope.DISK for group in plan.groups for s in group.applied
         ):
@@ -34,28 +34,30 @@ class DiskNames:
 
     def _group(self, group: CgroupPlan, plan: Plan) -> CgroupPlan:
         settings: dict[Control, Setting] = {}  # one disk may have been named in two ways
-        for one in (one for said in group.settings for one in self._placed(said, plan)):
-            earlier = settings.get(one.control)
+        for setting in (
+            setting for requested in group.settings for setting in self._placed(requested, plan)
+        ):
+            earlier = settings.get(setting.control)
             # A pod's own name for the disk may have come first, with its class's after it.
-            settings[one.control] = (
-                earlier.over(one) if earlier and earlier.only_lowers else one.over(earlier)
+            settings[setting.control] = (
+                earlier.over(setting) if earlier and earlier.only_lowers else setting.over(earlier)
             )
         return replace(group, settings=tuple(settings.values()))
 
-    def _placed(self, said: Setting, plan: Plan) -> list[Setting]:
-        if said.withheld or said.control.scope is not ControlScope.DISK:
-            return [said]
-        kind, _, name = said.control.key.partition(":")
+    def _placed(self, requested: Setting, plan: Plan) -> list[Setting]:
+        if requested.withheld or requested.control.scope is not ControlScope.DISK:
+            return [requested]
+        kind, _, name = requested.control.key.partition(":")
         if kind == BlockType.POD_VOLUME and name not in plan.volumes:
-            return [replace(said, withheld=f"no running container has a volume {name}")]
+            return [replace(requested, withheld=f"no running container has a volume {name}")]
         if kind == BlockType.POD_VOLUME:
             name = plan.volumes[name]
         elif kind != BlockType.VOLUME_GROUP:
             kind = BlockType.DEVICE
-            name = said.control.key
+            name = requested.control.key
         if not (disks := self._find(kind, name)):
-            return [replace(said, withheld=f"no disk was found for {name}")]
-        return [self._on(disk, said, said.control.base) for disk in disks]
+            return [replace(requested, withheld=f"no disk was found for {name}")]
+        return [self._on(disk, requested, requested.control.base) for disk in disks]
 
     def _find(self, kind: str, name: str) -> list[Disk]:
         if (kind, name) not in self._known:
@@ -64,8 +66,11 @@ class DiskNames:
             self._known[kind, name] = finders.get(BlockType(kind), disks.of_volume_group)(name)
         return self._known[kind, name]
 
-    def _on(self, disk: Disk, said: Setting, control: Control) -> Setting:
-        """A weight is for the cost controller if that is on, and else for the BFQ scheduler."""
+    def _on(self, disk: Disk, requested: Setting, control: Control) -> Setting:
+        """Put a setting on one disk.
+
+        A weight goes to the cost controller if that is on, else to BFQ.
+        """
         withheld = ""
         if control is controls.IO_WEIGHT:
             cost = self._kernel.read("/", controls.IO_COST_QOS.with_key(disk.number)) or ""
@@ -73,4 +78,4 @@ class DiskNames:
                 control = controls.BFQ_WEIGHT
             elif "enable=1" not in cost:
                 withheld = "a weight needs the BFQ scheduler, or cgroupRoot.blkioQOS, on that disk"
-        return replace(said, control=control.with_key(disk.number), withheld=withheld)
+        return replace(requested, control=control.with_key(disk.number), withheld=withheld)

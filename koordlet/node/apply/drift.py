@@ -10,7 +10,10 @@ from koordlet.host.files import read_text
 
 
 class Drift:
-    """For the writer's thread."""
+    """The text of each owner's files when they last matched its plan.
+
+    Only the writer may use it.
+    """
 
     def __init__(self) -> None:
         self._texts: dict[str, Mapping[str, str | None] | None] = {}  # by owner, then path

@@ -1,4 +1,4 @@
-"""Spell planned values the way that this node's kubelet and runtime would."""
+"""Encode planned values the way that this node's kubelet and runtime would."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,9 @@ from koordlet.model.pod import Container
 
 
 class PlanEncoder:
-    """Runtimes turn shares into a cgroup v2 weight by one of two formulas, and do not say which.
+    """Turns a planned value into the text of its cgroup file.
+
+    Runtimes turn shares into a cgroup v2 weight by one of two formulas, and do not say which.
 
     A weight counts only against its siblings'. So pods get the kubelet's formula, and containers
     the one that the runtime is seen to use.
@@ -37,7 +39,10 @@ class PlanEncoder:
     def encode(
         self, group: CgroupPlan, control: Control, value: Value, current: str | None = None
     ) -> tuple[str, ...]:
-        """`current` is the file's text, if the cgroup exists."""
+        """Return the text to write, and then others that are as good.
+
+        `current` is the file's text, if the cgroup exists.
+        """
         period_us = group.container.period_us if group.container else PERIOD_US
         if current is not None:
             period_us = self._cgroups.period_us(group.cgroup, control, current)

@@ -36,7 +36,7 @@ class EntryKind(StrEnum):
     FILE = "file"  # a cgroup file; values are the file's text
     SPEC = "spec"  # a container's spec in the runtime; values are in the control's own units
     OWN_LIMIT = "own-limit"  # a pod's Batch or Mid limit, while its file has a derived value
-    TASKS = "tasks"  # a cgroup's tasks; values are their marks
+    TASKS = "tasks"  # a cgroup's tasks; values are their attribute's
     GROUP = "group"  # a resctrl group; values are its schemata, and empty if there was no group
     UPLINK = "uplink"  # a NIC that is shaped; ours is its network namespace
     NAMESPACE = "namespace"  # a pod's, which has limits; ours are the cgroups that lead to it
@@ -46,7 +46,7 @@ Key = tuple[str, str, EntryKind]  # a cgroup, a control and a place
 
 
 class Header(msgspec.Struct, frozen=True, rename="camel"):
-    """Also says where things are, so that `reset` needs only the state directory."""
+    """A journal's first line. It has the root directories, so that `reset` needs no other flags."""
 
     format: int = FORMAT
     boot_id: str = ""
@@ -76,7 +76,7 @@ class Entry(
     name: str = ""  # of the core-scheduling group whose cookie is the first of `ours`
 
     def __post_init__(self) -> None:
-        """Raises ValueError for a line that is damaged."""
+        """Raise ValueError for a line that is damaged."""
         if (
             self.place in (EntryKind.FILE, EntryKind.SPEC, EntryKind.OWN_LIMIT, EntryKind.TASKS)
             and not self.ours
@@ -102,7 +102,7 @@ _DECODER: msgspec.json.Decoder[Entry | _Removal] = msgspec.json.Decoder(
 
 
 def read_header(path: Path) -> Header | None:
-    """None if there is no journal, or its first line is damaged."""
+    """Return the header. None if there is no journal, or its first line is damaged."""
     try:
         with path.open("rb") as file:
             header = msgspec.json.decode(file.readline(), type=Header)
@@ -116,17 +116,20 @@ def read_header(path: Path) -> Header | None:
     return header if header.boot_id else None
 
 
-def _gap_mark(path: Path, header: Header) -> Path:
+def _gap_marker(path: Path, header: Header) -> Path:
     return path.with_name(f"{path.name}.incomplete-{header.boot_id}")
 
 
 def is_on_disk(path: Path) -> bool:
-    """A daemon that had no room for its journal has left only the mark."""
+    """Return whether there is a journal, or the marker of one that had no room on the disk."""
     return path.exists() or any(path.parent.glob(f"{path.name}.incomplete-*"))
 
 
 class Journal:
-    """Not thread-safe: it belongs to the writer. With no path, it is kept in memory only."""
+    """The journal, in memory and in its file. With no path, it is kept in memory only.
+
+    It is not thread-safe, and belongs to the writer.
+    """
 
     def __init__(self, path: Path | None, header: Header) -> None:
         self._path = path
@@ -140,7 +143,7 @@ class Journal:
         # Whether records have been lost since the boot. Those still in memory do not count.
         self.has_gap = False
         if path:
-            self.has_gap = _gap_mark(path, header).exists()
+            self.has_gap = _gap_marker(path, header).exists()
             if self._load(path):
                 with suppress(OSError):
                     self._open(path)  # in case there is no room to rewrite it
@@ -162,7 +165,7 @@ class Journal:
         return bool(self._by_control.get(control))
 
     def knows(self, owner: str) -> bool:
-        """One dictionary look-up, and so safe from any thread."""
+        """Return whether the owner has any entry. This alone is safe to call from any thread."""
         return owner in self._keys_by_owner
 
     def put(self, entries: Iterable[Entry]) -> None:
@@ -208,7 +211,7 @@ class Journal:
                 self._mark_gap()
 
     def _load(self, path: Path) -> bool:
-        """Returns whether the file can be appended to as it is."""
+        """Read the file. Return whether it can be appended to as it is."""
         header = read_header(path)
         if not path.exists() or (header and header.boot_id != self._header.boot_id):
             return False
@@ -245,19 +248,19 @@ class Journal:
             self._open(self._path)
             self._lines = len(self._entries)
             self.problem = ""
-            self._clear_gap_marks(self._path)
+            self._clear_gap_markers(self._path)
         except OSError as error:
             self._fail(error)
 
     def _mark_gap(self) -> None:
         if self._path:
             with suppress(OSError):
-                _gap_mark(self._path, self._header).touch()
+                _gap_marker(self._path, self._header).touch()
 
-    def _clear_gap_marks(self, path: Path) -> None:
-        for mark in path.parent.glob(f"{path.name}.incomplete-*"):
-            if not (self.has_gap and mark == _gap_mark(path, self._header)):
-                mark.unlink(missing_ok=True)
+    def _clear_gap_markers(self, path: Path) -> None:
+        for marker in path.parent.glob(f"{path.name}.incomplete-*"):
+            if not (self.has_gap and marker == _gap_marker(path, self._header)):
+                marker.unlink(missing_ok=True)
 
     def _open(self, path: Path) -> None:
         self.close()
@@ -265,7 +268,7 @@ class Journal:
         reserve(self._descriptor, _RESERVED_BYTES)
 
     def _fail(self, error: OSError) -> None:
-        """Carry on from memory: a full disk is no reason to let batch jobs loose."""
+        """Go on from memory. A full disk must not stop batch jobs from being limited."""
         self.close()
         if not self.problem:
             log.error("cannot write %s: %s; will keep trying", self._path, error.strerror)

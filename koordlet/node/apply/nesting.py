@@ -29,8 +29,8 @@ def _clamp_cpus(cpus: CpuSet, bound: CpuSet) -> CpuSet:
     return (cpus & bound or bound) if cpus else cpus  # a cgroup with no tasks may have none
 
 
-def _cover_quota(one: int, other: int) -> int:
-    return UNLIMITED if UNLIMITED in (one, other) else max(one, other)
+def _cover_quota(first: int, second: int) -> int:
+    return UNLIMITED if UNLIMITED in (first, second) else max(first, second)
 
 
 def _clamp_quota(quota: int, bound: int) -> int:
@@ -46,7 +46,7 @@ RULES: dict[Control, NestingRule[Any]] = {
 
 
 def settle(rule: NestingRule[V], current: Mapping[str, V], wanted: Mapping[str, V]) -> dict[str, V]:
-    """The legal values nearest to those wanted, parents first.
+    """Return the legal values that are nearest to those wanted, parents first.
 
     `current` has the wanted cgroups, their ancestors and their descendants. Descendants give way.
     A cpuset between kubepods and a wanted one is widened; any other ancestor is a bound.
@@ -77,7 +77,7 @@ def settle(rule: NestingRule[V], current: Mapping[str, V], wanted: Mapping[str, 
 def steps(
     rule: NestingRule[V], current: Mapping[str, V], final: Mapping[str, V]
 ) -> list[tuple[str, V]]:
-    """The writes that lead from `current` to the result of `settle`."""
+    """Return the writes that lead from `current` to the result of `settle`."""
     parents = {posixpath.dirname(cgroup) for cgroup in final}
     loose = {
         cgroup: rule.cover(current[cgroup], value) if cgroup in parents else current[cgroup]

@@ -13,11 +13,11 @@ from koordlet.node.apply import nesting
 
 @dataclass(frozen=True, slots=True)
 class Readiness:
-    surroundings: tuple[CgroupPlan, ...]  # the pod's own groups, as they were last applied
+    pod_groups: tuple[CgroupPlan, ...]  # the pod's own groups, as they were last applied
     room: Values  # on cgroup v1, what a container's nested values must stay within
 
     @staticmethod
-    def surroundings_of(plan: Plan) -> tuple[CgroupPlan, ...]:
+    def pod_groups_of(plan: Plan) -> tuple[CgroupPlan, ...]:
         return tuple(group for group in plan.groups if not group.container)
 
     def has_room_for(self, spec: Values) -> bool:
@@ -28,10 +28,12 @@ class Readiness:
         )
 
     def leaves_nothing_to_write(self, plan: Plan, group: CgroupPlan) -> bool:
-        """Whether the runtime, by applying the container's spec, has completed the plan."""
+        """Return whether the runtime completes the plan just by applying the container's spec."""
         assert group.container
         spec = {**UNSET, **group.container.spec}
-        if self.surroundings != self.surroundings_of(plan):
+        if self.pod_groups != self.pod_groups_of(plan):
             return False
-        is_complete = all(spec.get(one.control.base) == one.value for one in group.applied)
-        return is_complete and not any(one.on_tasks for one in self.surroundings)
+        is_complete = all(
+            spec.get(setting.control.base) == setting.value for setting in group.applied
+        )
+        return is_complete and not any(group.on_tasks for group in self.pod_groups)

@@ -22,27 +22,31 @@ def restored_output(writer: Writer) -> ControllerOutput:
 
 def _batch_limits_in(writer: Writer) -> BatchLimits:
     journal = writer.journal
-    entries = [one for one in journal.entries() if one.feature == memory_protection.FEATURE.name]
+    entries = [
+        entry for entry in journal.entries() if entry.feature == memory_protection.FEATURE.name
+    ]
     memory = {
-        one.cgroup: Limit(int(one.ours[0]), "it had this limit when the daemon started")
-        for one in entries
-        if one.control in (controls.MEMORY_HIGH, controls.MEMORY_LIMIT)
-        and one.place is EntryKind.FILE
-        and one.ours[0].isdecimal()
+        entry.cgroup: Limit(int(entry.ours[0]), "it had this limit when the daemon started")
+        for entry in entries
+        if entry.control in (controls.MEMORY_HIGH, controls.MEMORY_LIMIT)
+        and entry.place is EntryKind.FILE
+        and entry.ours[0].isdecimal()
     }
-    parents = tuple(one.cgroup for one in journal.owned_by(BATCH_PARENTS))
+    parents = tuple(entry.cgroup for entry in journal.owned_by(BATCH_PARENTS))
     return BatchLimits(has_batch=bool(entries), batch_parents=parents, memory=memory)
 
 
 def _boosts_in(writer: Writer) -> dict[str, int]:
-    """Raised quotas stay raised across a restart. Planning holds each to its legal range."""
+    """Return the quotas that burst had raised. Planning holds each to its legal range."""
     boosts = {}
-    for one in writer.journal.about(controls.CPU_QUOTA):
-        if one.feature == bursting.FEATURE.name and one.place is EntryKind.FILE:
+    for entry in writer.journal.about(controls.CPU_QUOTA):
+        if entry.feature == bursting.FEATURE.name and entry.place is EntryKind.FILE:
             with suppress(ValueError):  # it is "max", or damaged
-                period_us = writer.cgroups.period_us(one.cgroup, controls.CPU_QUOTA, one.ours[0])
-                boosts[one.cgroup] = quota_from_period(
-                    int(one.ours[0].partition(" ")[0]), period_us
+                period_us = writer.cgroups.period_us(
+                    entry.cgroup, controls.CPU_QUOTA, entry.ours[0]
+                )
+                boosts[entry.cgroup] = quota_from_period(
+                    int(entry.ours[0].partition(" ")[0]), period_us
                 )
     return boosts
 

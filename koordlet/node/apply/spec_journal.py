@@ -48,7 +48,9 @@ class SpecJournal:
             old = journal.get((group.cgroup, control, EntryKind.FILE))
             if asked == given:
                 finished.append((group.cgroup, control, EntryKind.SPEC))
-                if old and control in group.container.requested:  # undo to its latest wish
+                if (
+                    old and control in group.container.requested
+                ):  # undo to the kubelet's latest value
                     entries.append(replace(old, earlier=encode(group, control, asked)[0]))
                 continue
             known = journal.get((group.cgroup, control, EntryKind.SPEC))
@@ -63,7 +65,7 @@ class SpecJournal:
             entries.append(Entry(*head, group.cgroup, control, EntryKind.FILE, earlier, ours))
         if inner := self._cgroups.inner_of(group.cgroup):
             entries += [
-                replace(one, cgroup=inner) for one in entries if one.place is EntryKind.FILE
+                replace(entry, cgroup=inner) for entry in entries if entry.place is EntryKind.FILE
             ]
         journal.put(entries)
         journal.drop(finished)

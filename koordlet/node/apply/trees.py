@@ -1,4 +1,4 @@
-"""Read what `nesting` needs from a cgroup v1 tree, and spell the steps that it chooses."""
+"""Read what `nesting` needs from a cgroup v1 tree, and encode the steps that it chooses."""
 
 from collections.abc import Mapping
 
@@ -15,8 +15,8 @@ class CgroupTrees:
         # Suppression cuts one quota again and again, and has hundreds of cgroups below it.
         self._unlimited_below: str | None = None
 
-    def doubt(self) -> None:
-        """For when the tree may no longer be as it was last seen."""
+    def invalidate(self) -> None:
+        """Forget what is cached of the tree, because it may have changed."""
         self._unlimited_below = None
 
     def is_nested(self, control: Control) -> bool:
@@ -35,14 +35,17 @@ class CgroupTrees:
         return room
 
     def steps(
-        self, control: Control, wanted: Mapping[str, Value], unborn: str | None = None
+        self, control: Control, wanted: Mapping[str, Value], not_yet_made: str | None = None
     ) -> tuple[list[tuple[str, str]], dict[str, Value]]:
-        """The writes to make, and where they end. `unborn` is a cgroup that is yet to be made."""
+        """Return the writes to make, and the values that result.
+
+        `unborn` is a cgroup that the runtime has yet to make.
+        """
         cgroups = self._cgroups
         rule = nesting.RULES[control]
         family = set(wanted)
         if not rule.copied and any(c.startswith(f"{self._unlimited_below}/") for c in wanted):
-            self.doubt()
+            self.invalidate()
         for cgroup, value in wanted.items():
             family.update(layout.ancestors(cgroup))
             if rule.copied:
@@ -52,12 +55,12 @@ class CgroupTrees:
                     family.update((below, *layout.ancestors(below)))
         texts = {cgroup: cgroups.read(cgroup, control) for cgroup in family}
         current = {c: self.value(c, control, t) for c, t in texts.items() if t is not None}
-        if unborn:
-            current[unborn] = UNSET[control]
+        if not_yet_made:
+            current[not_yet_made] = UNSET[control]
         final = nesting.settle(rule, current, {c: v for c, v in wanted.items() if c in current})
         steps = []
         for cgroup, value in nesting.steps(rule, current, final):
-            if cgroup != unborn:
+            if cgroup != not_yet_made:
                 period_us = cgroups.period_us(cgroup, control, "")
                 steps.append(
                     (cgroup, cgroups.encoding.encode(control, value, period_us=period_us)[0])
@@ -65,7 +68,7 @@ class CgroupTrees:
         return steps, final
 
     def _limited_below(self, cgroup: str, control: Control) -> list[str]:
-        """The others fit under anything."""
+        """Return the descendants that have a quota. The others fit under any parent."""
         if cgroup == self._unlimited_below:
             return []
         cgroups = self._cgroups
@@ -77,7 +80,7 @@ class CgroupTrees:
         return found
 
     def _is_loosened(self, cgroup: str, control: Control, value: Value) -> bool:
-        """Then all that is below it still fits, and need not be read."""
+        """Return whether the new value is looser. Then all that is below still fits."""
         text = self._cgroups.read(cgroup, control)
         now = value if text is None else self.value(cgroup, control, text)
         return bool(nesting.RULES[control].cover(now, value) == value)

@@ -70,17 +70,17 @@ def undo_all(writer: Writer) -> UndoReport:
 
 
 def _keep_own_limits(writer: Writer) -> list[Entry]:
-    """The kubelet gave Batch and Mid pods no limits, so undoing ours would let them loose."""
+    """Keep Batch and Mid pods' limits, and return them. The kubelet gave those pods none."""
     journal = writer.journal
     limits = [entry for control in _LIMITS for entry in journal.about(control)]
     written = (
-        one
-        for one in limits
-        if one.place is EntryKind.FILE and one.feature in reclaimed.FEATURE_NAMES
+        entry
+        for entry in limits
+        if entry.place is EntryKind.FILE and entry.feature in reclaimed.FEATURE_NAMES
     )
     kept = {entry.key: entry for entry in written if _read(writer, entry) in entry.ours}
     journal.drop(kept)
-    for entry in (one for one in limits if one.place is EntryKind.OWN_LIMIT):
+    for entry in (entry for entry in limits if entry.place is EntryKind.OWN_LIMIT):
         # Its file has a derived value. That is undone as if its own limit had been there before.
         if (current := _read(writer, entry)) is not None:
             undoing = replace(entry, place=EntryKind.FILE, earlier=entry.ours[0], ours=(current,))

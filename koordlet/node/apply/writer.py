@@ -81,7 +81,10 @@ class WriteResult:
 def _outgrown(
     plan: Plan, changes: Iterable[_Change], failures: Mapping[_Key, Failure]
 ) -> list[Container]:
-    """cgroup v1 reclaims what it can, and then refuses a limit that is still below the use."""
+    """Return the containers that use more memory than their Batch or Mid limit.
+
+    cgroup v1 reclaims what it can, and then refuses a limit that is still below the use.
+    """
     containers = []
     for change in changes:
         is_limit = change.control is controls.MEMORY_LIMIT and not change.undoing
@@ -128,7 +131,7 @@ class Writer:
         return result
 
     def _converge(self, named: Plan, result: WriteResult) -> bool:
-        """Returns whether all was as it should be already."""
+        """Write the plan's files. Return whether all of them were right already."""
         if named.owner not in self._notes:
             self._notes[named.owner] = _Notes(RetryTable(_WRITE_BACKOFF, self._clock))
         notes = self._notes[named.owner]
@@ -138,7 +141,7 @@ class Writer:
             self.specs.note(plan, group)
         plan = with_inner_groups(plan, self.cgroups)
         self._note_own_limits(plan)
-        changes = [*self._undoings(plan), *self._repairs(plan, notes)]
+        changes = [*self._changes_to_undo(plan), *self._changes_to_make(plan, notes)]
         notes.retries.keep_only({(change.cgroup, change.control) for change in changes})
         attempted: list[_Change] = []
         for control in CONTROLS.values() if changes else ():
@@ -156,7 +159,7 @@ class Writer:
             del self._notes[plan.owner]
         if plan.groups and plan.groups[0].level is Level.POD:
             room = self._trees.room_below(plan.groups[0].cgroup)
-            self.readiness[plan.owner] = Readiness(Readiness.surroundings_of(named), room)
+            self.readiness[plan.owner] = Readiness(Readiness.pod_groups_of(named), room)
         else:
             self.readiness.pop(plan.owner, None)
         return not (changes or notes.unplaced)
@@ -173,20 +176,22 @@ class Writer:
         return plan
 
     def _note_own_limits(self, plan: Plan) -> None:
-        """`reset` goes back to these, and not to the kubelet's, which are no limits at all."""
+        """Journal pods' own Batch and Mid limits, which `reset` goes back to."""
         entries = []
         for group in plan.groups:
-            for one in (one for one in group.on_files if one.own_limit):
-                text = self.encoder.encode(group, one.control, one.own_limit)[0]
-                head = plan.owner, plan.title, one.feature, group.cgroup, one.control
+            for setting in (setting for setting in group.on_files if setting.own_limit):
+                text = self.encoder.encode(group, setting.control, setting.own_limit)[0]
+                head = plan.owner, plan.title, setting.feature, group.cgroup, setting.control
                 entries.append(Entry(*head, EntryKind.OWN_LIMIT, "", (text,)))
         self.journal.put(entries)
         stale = {
-            one.key for one in self.journal.owned_by(plan.owner) if one.place is EntryKind.OWN_LIMIT
+            entry.key
+            for entry in self.journal.owned_by(plan.owner)
+            if entry.place is EntryKind.OWN_LIMIT
         }
-        self.journal.drop(stale - {one.key for one in entries})
+        self.journal.drop(stale - {entry.key for entry in entries})
 
-    def _undoings(self, plan: Plan) -> list[_Change]:
+    def _changes_to_undo(self, plan: Plan) -> list[_Change]:
         live = {group.cgroup: {s.control for s in group.applied} for group in plan.groups}
         changes = []
         finished = []
@@ -201,7 +206,7 @@ class Writer:
             elif (current := self.kernel.read(cgroup, control)) is None:
                 if is_application := plan.owner.startswith(applications.PREFIX):
                     # A service that is stopped has no cgroup, but keeps its properties.
-                    self._tell_systemd(cgroup, control, entry.earlier, is_undoing=True)
+                    self._set_unit_property(cgroup, control, entry.earlier, is_undoing=True)
                 if is_application or cgroup not in live:  # else the container is yet to start
                     finished.append(entry.key)
             elif current in entry.ours and current != (earlier := self._earlier(entry)):
@@ -219,7 +224,7 @@ class Writer:
         parent = posixpath.dirname(entry.cgroup)
         return entry.earlier or str(self.cgroups.effective(parent, entry.control.base))
 
-    def _repairs(self, plan: Plan, notes: _Notes) -> list[_Change]:
+    def _changes_to_make(self, plan: Plan, notes: _Notes) -> list[_Change]:
         changes = []
         in_step = {}
         for group in plan.groups:
@@ -251,7 +256,10 @@ class Writer:
     def _has_drifted(
         self, key: _Key, current: str, encodings: tuple[str, ...], notes: _Notes
     ) -> bool:
-        """A value that is steered may be due to change in the same moment as it is reset."""
+        """Return whether something else has changed a file.
+
+        A controller may change the wanted value at the same moment, so that is allowed for.
+        """
         seen = notes.seen_in_step.get(key)
         old = self.journal.get((*key, EntryKind.FILE))
         return seen == encodings or bool(seen and old and current not in (*seen, *old.ours))
@@ -284,12 +292,12 @@ class Writer:
             ]
         causes = {key: self._write(plan, *key, text, by_key.get(key)) for key, text in steps}
         for key, change in by_key.items():
-            self._conclude(plan, change, causes.get(key), notes)
+            self._verify(plan, change, causes.get(key), notes)
 
     def _write(
         self, plan: Plan, cgroup: str, control: Control, text: str, change: _Change | None
     ) -> str:
-        """Journal, write, and tell systemd. Returns why the kernel refused, if it did."""
+        """Journal a value, write it, and tell systemd. Return why the kernel refused, if it did."""
         if (current := self.kernel.read(cgroup, control)) is None:
             return ""
         if cause := self._keep_burst_within_quota(plan, cgroup, control, text):
@@ -312,32 +320,38 @@ class Writer:
         try:
             self.kernel.write(cgroup, control, text)
         except OSError as error:
-            self._trees.doubt()
+            self._trees.invalidate()
             if self.kernel.has_place_for(cgroup, control):
                 self._metrics.note_write(time.perf_counter() - started, succeeded=False)
             return error.strerror or str(error)
         self._metrics.note_write(time.perf_counter() - started, succeeded=True)
         if old and change and change.undoing and plan.owner.startswith(applications.PREFIX):
-            self._tell_systemd(cgroup, control, old.earlier, is_undoing=True)
+            self._set_unit_property(cgroup, control, old.earlier, is_undoing=True)
         else:
-            self._tell_systemd(cgroup, control, text)
+            self._set_unit_property(cgroup, control, text)
         return ""
 
     def _keep_burst_within_quota(self, plan: Plan, cgroup: str, control: Control, text: str) -> str:
-        """The kernel refuses whichever write would break that rule."""
+        """Lower the burst before a quota goes under it.
+
+        The kernel refuses a burst above the quota.
+        """
         if control is not controls.CPU_QUOTA and control is not controls.CPU_BURST:
             return ""
         texts = {
-            one: self.cgroups.read(cgroup, one) for one in (controls.CPU_QUOTA, controls.CPU_BURST)
+            control: self.cgroups.read(cgroup, control)
+            for control in (controls.CPU_QUOTA, controls.CPU_BURST)
         }
-        quota, burst = ((own or "").partition(" ")[0] for own in (texts | {control: text}).values())
+        quota, burst = (
+            (written or "").partition(" ")[0] for written in (texts | {control: text}).values()
+        )
         if not (quota.isdecimal() and burst.isdecimal() and int(burst) > int(quota)):
             return ""
         if control is controls.CPU_BURST:
             return f"the quota is only {quota}"
         return self._write(plan, cgroup, controls.CPU_BURST, quota, None)
 
-    def _conclude(self, plan: Plan, change: _Change, cause: str | None, notes: _Notes) -> None:
+    def _verify(self, plan: Plan, change: _Change, cause: str | None, notes: _Notes) -> None:
         key = cgroup, control = change.cgroup, change.control
         text = change.encodings[0]
         place = f" of {name}" if (name := posixpath.basename(cgroup)) else ""
@@ -363,7 +377,7 @@ class Writer:
 
     # --- systemd ---
 
-    def _tell_systemd(
+    def _set_unit_property(
         self, cgroup: str, control: Control, text: str, *, is_undoing: bool = False
     ) -> None:
         if unit := layout.unit_of(cgroup):
@@ -375,7 +389,10 @@ class Writer:
     def _leave_to_systemd(
         self, plan: Plan, group: CgroupPlan, setting: Setting, notes: _Notes
     ) -> None:
-        """A service has only the controllers that some property needs, and so only their files."""
+        """Set a unit's property where its cgroup lacks the file.
+
+        systemd gives a service only the cgroup controllers that some property needs.
+        """
         key = cgroup, control = group.cgroup, setting.control
         ours = self.encoder.encode(group, control, setting.value)
         unset = unset_text(control, self.cgroups.version) if layout.unit_of(cgroup) else None
@@ -384,7 +401,7 @@ class Writer:
             old = self.journal.get((cgroup, control, EntryKind.FILE))
             head = plan.owner, plan.title, setting.feature, cgroup, control
             self.journal.put([Entry(*head, EntryKind.FILE, old.earlier if old else unset, ours)])
-            self._tell_systemd(cgroup, control, ours[0])
+            self._set_unit_property(cgroup, control, ours[0])
 
     # --- Changes made by replying to the runtime ---
 
@@ -419,7 +436,9 @@ class Writer:
         plan = with_inner_groups(self._disk_names.resolved(named), self.cgroups)
         for group in plan.groups:
             for setting in (
-                one for one in group.settings if one.control.scope is not ControlScope.NETWORK
+                setting
+                for setting in group.settings
+                if setting.control.scope is not ControlScope.NETWORK
             ):
                 read = (
                     self.tasks.read_back

@@ -37,12 +37,16 @@ class ClusterCheckpoint(msgspec.Struct):
 
     @classmethod
     def salvage(cls, data: bytes) -> "ClusterCheckpoint":
-        """From a file with wrong values: each field that is still sound."""
+        """Read a file that has wrong values, and keep each field that is still sound."""
         fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
         memory = cls()
-        for one in msgspec.structs.fields(cls):
+        for field_info in msgspec.structs.fields(cls):
             with suppress(KeyError, msgspec.DecodeError, UnicodeDecodeError):
-                setattr(memory, one.name, msgspec.json.decode(fields[one.name], type=one.type))
+                setattr(
+                    memory,
+                    field_info.name,
+                    msgspec.json.decode(fields[field_info.name], type=field_info.type),
+                )
         return memory
 
 

@@ -74,15 +74,15 @@ class ClusterConnection:
 
     def start(self) -> None:
         options = self.context.options
-        own = f"metadata.name={options.node_name}"
+        this_node = f"metadata.name={options.node_name}"
         config_map = f"metadata.name={options.config_map}"
         self._first_answers += (
             self._follow_pods(),
-            self._follow_object(Subscription(NODE, own)),
+            self._follow_object(Subscription(NODE, this_node)),
             self._follow_object(Subscription(CONFIG_MAP, config_map, options.namespace)),
         )
-        self._follow_object(Subscription(NODE_SLO, own))
-        self._follow_object(Subscription(DEVICE, own))
+        self._follow_object(Subscription(NODE_SLO, this_node))
+        self._follow_object(Subscription(DEVICE, this_node))
         self._dra.start(self._supervisor)
         self._detector.start(self._supervisor)
         self.context.recorder.start(self._supervisor)

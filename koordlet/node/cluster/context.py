@@ -40,7 +40,7 @@ class ClusterContext:
 
     @property
     def revision(self) -> int:
-        """It changes whenever a pod or another watched object does."""
+        """A number that changes whenever a pod or another watched object does."""
         return self.objects.revision + self.store.api_pods.revision
 
     @property

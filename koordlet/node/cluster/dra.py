@@ -61,7 +61,7 @@ class DraFollower:
             log.warning("%s; DRA drivers are not followed", error)
 
     def lacks_claims(self, pod: ApiPod) -> bool:
-        """A claim's allocation cannot change while a pod uses it, so it is fetched once."""
+        """Return whether a pod's claims are yet to be fetched. They cannot change while it runs."""
         matters = bool(pod.claims and self.ownership.devices)
         return matters and pod.pod.uid not in self.ownership.claimed
 

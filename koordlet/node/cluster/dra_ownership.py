@@ -15,14 +15,14 @@ class Ownership:
     def __init__(
         self, devices: Iterable[DraDevice], claimed: Mapping[str, list[DeviceKey]], now_s: float
     ) -> None:
-        """The arguments are what was known before a restart."""
+        """Start from what was known before a restart."""
         self.devices = {device.key: device for device in devices}
         self.claimed = dict(claimed)  # by pod UID
         self._slices: dict[str, list[DraDevice]] = {}  # by name
         self._last_seen_s = {device.driver: now_s for device in self.devices.values()}
 
     def set_slice(self, name: str, devices: list[DraDevice], now_s: float) -> None:
-        """With no devices, it is deleted."""
+        """Add or replace a slice. One with no devices is deleted."""
         for device in (*self._slices.pop(name, ()), *devices):
             self._last_seen_s[device.driver] = now_s
         if devices:
@@ -51,7 +51,7 @@ class Ownership:
 
     def summary(self) -> DraDevices:
         devices = self.devices
-        published = (one for one in devices.values() if one.driver in self._last_seen_s)
+        published = (device for device in devices.values() if device.driver in self._last_seen_s)
         claimed = {
             uid: frozenset(devices[key] for key in keys if key in devices)
             for uid, keys in self.claimed.items()

@@ -32,12 +32,15 @@ _SLIM: dict[Resource, Callable[[Json], Json]] = {
 
 
 def _listing(node: Json) -> NodeStatus:
-    """Beside an amplified amount, the kubelet's own reservation would seem to be nothing."""
+    """Return the Node's capacity and allocatable amounts, without amplification.
+
+    Beside an amplified amount, the kubelet's own reservation would seem to be nothing.
+    """
 
     def amounts(key: str) -> dict[str, int]:
-        said = node["status"].get(key)
+        reported = node["status"].get(key)
         found = {}
-        for name, text in said.items() if isinstance(said, dict) else ():
+        for name, text in reported.items() if isinstance(reported, dict) else ():
             with suppress(InputError):
                 found[name] = parse_quantity(text, 1000 if name == "cpu" else 1)
         return found
@@ -54,7 +57,7 @@ def _usable(objects: Mapping[str, Json]) -> dict[str, Json]:
         try:
             if whole := objects.get(kind := resource.kind):
                 whole = whole if resource is DEVICE else cut_down(whole)
-                good, problems = policy.vetted(kind, whole, None)
+                good, problems = policy.with_good_keys(kind, whole, None)
                 policy.combined({kind: good}, Policy())
                 usable[kind] = good
                 for problem in problems:
@@ -114,7 +117,7 @@ class NodeObjects:
         if resource is NODE:
             self.node = cut_down
         if cut_down:
-            self.good[kind], self.problems[kind] = policy.vetted(
+            self.good[kind], self.problems[kind] = policy.with_good_keys(
                 kind, cut_down, self.good.get(kind)
             )
             for problem in set(self.problems[kind]) - set(logged):

@@ -20,8 +20,8 @@ def _section(whole: Json, way: tuple[str, ...]) -> Json:
     return whole
 
 
-def vetted(kind: str, new: Json, last_good: Json | None) -> tuple[Json, list[str]]:
-    """The object with each bad key back at its last good value, and what was wrong with those."""
+def with_good_keys(kind: str, new: Json, last_good: Json | None) -> tuple[Json, list[str]]:
+    """Return the object with each bad key at its last good value, and what was wrong."""
     good = deepcopy(new)
     problems = []
     for way in _SECTIONS:
@@ -45,7 +45,10 @@ def vetted(kind: str, new: Json, last_good: Json | None) -> tuple[Json, list[str
 
 
 def combined(objects: Mapping[str, Json], file: Policy) -> Policy:
-    """The NodeSLO, else the ConfigMap, else the file. The file's Node lies under the real one."""
+    """Take the policy from the NodeSLO, else the ConfigMap, else the file.
+
+    The real Node's labels and annotations override those of the file's.
+    """
     theirs = {kind: to_manifest(kind, whole) for kind, whole in objects.items()}
     found = {manifest.kind: manifest for manifest in file.sources}
     if config := theirs.get("ConfigMap"):

@@ -49,21 +49,27 @@ class BurstController:
         is_for_all = node.policy.slo.cpu_burst_strategy.policy in bursting.BY_QUOTA
         asking = (pod for pod in everyone if is_for_all or pod.overrides.burst)
         strategies = ((pod, bursting.strategy_for(pod, node)) for pod in asking)
-        pods = [(pod, own) for pod, own in strategies if own and own.policy in bursting.BY_QUOTA]
+        pods = [
+            (pod, burst_strategy)
+            for pod, burst_strategy in strategies
+            if burst_strategy and burst_strategy.policy in bursting.BY_QUOTA
+        ]
         strain = self._strain(tick, everyone) if pods else None
         followed = {}
         steps = {}
         old = node.controller_output.boosts
         async for pod, strategy in sliced(pods):
-            for one in pod.containers.values():
-                cgroup = one.cgroup or ""
-                use = tick.usage(one.cgroup or "")
-                seen = Observed(elapsed_s, (use and use.cores) or 0, tick.was_throttled(pod, [one]))
+            for container in pod.containers.values():
+                cgroup = container.cgroup or ""
+                use = tick.usage(container.cgroup or "")
+                seen = Observed(
+                    elapsed_s, (use and use.cores) or 0, tick.was_throttled(pod, [container])
+                )
                 last = self._followed.get(cgroup)
                 if not (seen.was_throttled or last or cgroup in old):
                     continue
-                inputs = one, node.policy, node.options
-                base = last.base if last and last.inputs == inputs else self._base(pod, one)
+                inputs = container, node.policy, node.options
+                base = last.base if last and last.inputs == inputs else self._base(pod, container)
                 if base > 0:
                     was = Boost(old.get(cgroup, base), last.tokens if last else None)
                     boost = bursting.step(was, base, strategy, seen, strain)
@@ -84,7 +90,9 @@ class BurstController:
 
     def _base(self, pod: Pod, container: Container) -> int:
         group = planner.plan_pod(pod, self._store.node).group(container.cgroup)
-        for one in group.applied if group else ():
-            if one.control is controls.CPU_QUOTA:
-                return amount({controls.CPU_QUOTA: one.lasting or one.value}, controls.CPU_QUOTA)
+        for setting in group.applied if group else ():
+            if setting.control is controls.CPU_QUOTA:
+                return amount(
+                    {controls.CPU_QUOTA: setting.lasting or setting.value}, controls.CPU_QUOTA
+                )
         return amount(container.requested, controls.CPU_QUOTA)

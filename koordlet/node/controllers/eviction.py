@@ -81,8 +81,8 @@ class EvictionController:
         self._protection_due.set()
 
     def report(self, uid: str | None = None) -> list[dict[str, str]]:
-        """The latest evictions, or one pod's."""
-        return [asdict(one) for one in self._records if uid in (None, one.uid)]
+        """Return the latest evictions, or those of one pod."""
+        return [asdict(record) for record in self._records if uid in (None, record.uid)]
 
     async def _evict_by_policy(self) -> None:
         targets = await self._context.targets.current()
@@ -92,7 +92,9 @@ class EvictionController:
         if not (eviction.gates_on(node) and self._store.runtime.runtime and seen.tick.usage(NODE)):
             self._moments.clear()
             return
-        pods = [(one.pod, _use(one, seen)) for one in targets.of(TargetKind.POD) if one.pod]
+        pods = [
+            (target.pod, _use(target, seen)) for target in targets.of(TargetKind.POD) if target.pod
+        ]
         pods = [(pod, use) for pod, use in pods if pod.containers]
         pods += await self._yarn.pods(node)
         self._remember(_moment(node, targets, seen, pods, now_s), node)
@@ -102,7 +104,7 @@ class EvictionController:
         for gate, need in list(eviction.needs(Facts(node, pods, list(self._moments)))):
             if now_s < self._cool_until_s.get(need.resource, 0):
                 unmet |= self._unmet & {gate}
-            elif not await self._meet(gate, need, now_s):
+            elif not await self._evict_enough(gate, need, now_s):
                 unmet.add(gate)
                 if gate not in self._unmet:
                     log.warning("%s: %s, but no more pods may be evicted", gate, need.reason)
@@ -118,25 +120,29 @@ class EvictionController:
         if not eviction.gates_on(self._store.node):
             running = self._store.running_pods()
             self._forget_all_but({pod.uid: pod.containers.keys() for pod in running})
-        await self._meet(eviction.PROTECTION, need, now_s)
+        await self._evict_enough(eviction.PROTECTION, need, now_s)
         self._protection_due.clear()  # a need that came meanwhile counts the pods that are going
 
     def _forget_all_but(self, live: Mapping[str, Set[str]]) -> None:
-        """`live` has each pod's containers."""
+        """Forget pods that have ended. `live` has each running pod's container ids."""
         self._going = {uid: ids for uid, ids in self._going.items() if ids & live.get(uid, set())}
         self._refused.keep_only(live)
 
     def _remember(self, moment: Moment, node: NodeState) -> None:
-        said = node.policy.slo.thresholds
+        thresholds = node.policy.slo.thresholds
         span_s = max(
-            said.cpu_evict_time_window_seconds or 0, said.pressure_evict_window_seconds or 0
+            thresholds.cpu_evict_time_window_seconds or 0,
+            thresholds.pressure_evict_window_seconds or 0,
         )
         self._moments.append(moment)
         while len(self._moments) > 2 and self._moments[1].at_s < moment.at_s - max(span_s, 10):
             self._moments.popleft()
 
-    async def _meet(self, gate: str, need: Need, now_s: float) -> bool:
-        """What a pod gives back counts once it is on its way, and never if it was refused."""
+    async def _evict_enough(self, gate: str, need: Need, now_s: float) -> bool:
+        """Evict until enough is on its way out, and return whether it is.
+
+        A pod that is leaving already counts. One whose eviction was refused does not.
+        """
         going = {pod.uid: size for pod, size in need.victims if self._is_going(pod)}
         freed = sum(going.values())
         has_acted = False
@@ -217,29 +223,39 @@ def _moment(
     if held := node.controller_output.suppression:
         limit = min(limit, 1000 * len(held.cpus) or sum(held.millis.values()) or limit)
     stalls: dict[str, tuple[float, str]] = {}
-    for one in targets.of(TargetKind.POD, TargetKind.APPLICATION):
-        title = one.pod.title if one.pod else one.application.name if one.application else ""
-        for (resource, degree), stall in seen.pressure.get(one.key, {}).items():
+    for target in targets.of(TargetKind.POD, TargetKind.APPLICATION):
+        title = (
+            target.pod.title
+            if target.pod
+            else target.application.name
+            if target.application
+            else ""
+        )
+        for (resource, degree), stall in seen.pressure.get(target.key, {}).items():
             is_worst = degree == "some" and stall.avg10 > stalls.get(resource, (0,))[0]
-            if is_worst and _is_service(one) and not _is_own_doing(one, resource, seen):
+            if (
+                is_worst
+                and _is_service(target)
+                and not _waits_for_own_limit(target, resource, seen)
+            ):
                 stalls[resource] = stall.avg10, title
     best_effort = sum(use[CPU] for pod, use in pods if pod.is_best_effort)
     return Moment(now_s, _use(targets.of(TargetKind.NODE)[0], seen), best_effort, limit, stalls)
 
 
-def _is_service(one: Target) -> bool:
-    if one.pod:
-        return not one.pod.is_best_effort
-    return one.application is not None and one.application.qos is not Qos.BE
+def _is_service(target: Target) -> bool:
+    if target.pod:
+        return not target.pod.is_best_effort
+    return target.application is not None and target.application.qos is not Qos.BE
 
 
-def _is_own_doing(one: Target, resource: str, seen: Snapshot) -> bool:
-    """A service that has run into its own limit gains nothing from another's eviction."""
-    if not one.pod:
+def _waits_for_own_limit(target: Target, resource: str, seen: Snapshot) -> bool:
+    """Return whether a service waits because of its own limit, which no eviction would help."""
+    if not target.pod:
         return False
     if resource == CPU:
-        return seen.tick.was_throttled(one.pod, one.pod.containers.values())
-    for container in one.pod.containers.values():
+        return seen.tick.was_throttled(target.pod, target.pod.containers.values())
+    for container in target.pod.containers.values():
         use = seen.tick.usage(container.cgroup or "")
         limit = amount(container.spec, controls.MEMORY_LIMIT)
         if use and use.memory and 0 < limit * _AT_ITS_LIMIT < use.memory.with_cache:

@@ -32,12 +32,16 @@ class ReclaimController:
         self._finding: object = None
 
     def report(self, whose: str) -> list[dict[str, object]]:
-        """For a pod's UID, or a host application's cgroup."""
+        """Report what was reclaimed from a pod, by UID, or a host application, by cgroup."""
         pod = self._store.pods.get(whose)
-        cgroups = [one.cgroup for one in pod.containers.values()] if pod else [whose]
+        cgroups = [container.cgroup for container in pod.containers.values()] if pod else [whose]
         return [
-            {"cgroup": cgroup, "reclaimedBytes": own.taken_bytes, "pausedBecause": own.note}
-            for cgroup, own in self._states.items()
+            {
+                "cgroup": cgroup,
+                "reclaimedBytes": reclaiming.taken_bytes,
+                "pausedBecause": reclaiming.note,
+            }
+            for cgroup, reclaiming in self._states.items()
             if cgroup in cgroups
         ]
 
@@ -61,14 +65,18 @@ class ReclaimController:
         if not (is_possible and cold_reclaim.FEATURE.is_allowed(node)):
             return {}
         tenants: list[tuple[str, Tenant]] = [
-            (one.cgroup, pod)
+            (container.cgroup, pod)
             for pod in self._store.running_pods()
             if cold_reclaim.is_wanted(pod, node)
-            for one in pod.containers.values()
-            if one.cgroup
+            for container in pod.containers.values()
+            if container.cgroup
         ]
         hosted = governed_applications(node)
-        tenants += ((one.cgroup, one) for one in hosted if cold_reclaim.is_wanted(one, node))
+        tenants += (
+            (application.cgroup, application)
+            for application in hosted
+            if cold_reclaim.is_wanted(application, node)
+        )
         return dict(sorted(tenants, key=lambda pair: pair[1].qos is not Qos.BE))
 
     def _round(

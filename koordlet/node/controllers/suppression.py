@@ -1,4 +1,4 @@
-"""Steer best-effort work's CPU budget.
+"""Adjust best-effort work's CPU budget.
 
 A few counters are read twenty times a second: kubepods, its besteffort directory, and whatever is
 outside those. The rest of the host is worked out once a second.
@@ -49,7 +49,7 @@ class _Span:
 
 @dataclass(frozen=True, slots=True)
 class SuppressionUsage:
-    """In millicores, over the last second."""
+    """The budget, and what is used, in millicores over the last second."""
 
     budget: int
     others_used: float
@@ -82,7 +82,7 @@ class SuppressionController:
         self._roots = suppression.UsageRoots((), ())
         self._keys: tuple[str, ...] = ()
         self._aimed_at: object = None
-        self._told_of: object = None
+        self._published_for: object = None
         self._last: tuple[float, Mapping[str, float | None]] | None = None
         self._last_waits: tuple[float, Mapping[str, float | None]] | None = None
         self._last_node_s: float | None = None
@@ -111,7 +111,7 @@ class SuppressionController:
         await self._measure()
         if self._ticks > _FIRST_TICKS:
             await self._decide()
-            self._tell()
+            self._publish()
             self.has_decided.set()
         return None
 
@@ -153,12 +153,12 @@ class SuppressionController:
         return now_s, times, self._context.machine.cpu_s() if with_node else None
 
     async def _worst_wait(self) -> tuple[float, str] | None:
-        """The share of time in which the worst-off service waited for a CPU, and its name."""
+        """Return the largest share of time that any service waited for a CPU, and its name."""
         node = self._store.node
         tick = self._context.snapshot().tick
         services = {a.cgroup: a.title for a in governed_applications(node) if a.qos is not Qos.BE}
         for pod in self._store.running_pods():
-            parts = [one.cgroup for one in pod.containers.values() if one.cgroup]
+            parts = [container.cgroup for container in pod.containers.values() if container.cgroup]
             # Waiting for its own quota counts as pressure too, and is not best-effort work's doing.
             if not (pod.is_best_effort or tick.was_throttled(pod, pod.containers.values())):
                 services |= dict.fromkeys([pod.cgroup] if pod.cgroup else parts, pod.title)
@@ -177,22 +177,22 @@ class SuppressionController:
     # --- Deciding ---
 
     def _millis(self, seconds: float) -> float:
-        """Over the last second or so."""
+        """Turn CPU seconds in the last second or so into millicores."""
         return 1000 * seconds / sum(span.elapsed_s for span in self._spans)
 
     async def _decide(self) -> None:
         node = self._store.node
         now_s = self._context.clock.now_s()
         spans = self._spans
-        said = node.policy.slo.thresholds
+        thresholds = node.policy.slo.thresholds
         whole = capacity(keys.CPU, node)
-        terms = BudgetBounds(whole, whole * (said.cpu_suppress_min_percent or 0) // 100)
-        protected_s = [max(one.tenants_s - sum(one.best_effort_s.values()), 0) for one in spans]
+        terms = BudgetBounds(whole, whole * (thresholds.cpu_suppress_min_percent or 0) // 100)
+        protected_s = [max(span.tenants_s - sum(span.best_effort_s.values()), 0) for span in spans]
         system = max(self._system_millis, reserved(keys.CPU, node))
         others = self._millis(sum(protected_s)) + system
         used = self._millis(sum(sum(span.best_effort_s.values()) for span in spans))
         last = self._budget
-        target = said.cpu_suppress_wait_percent
+        target = thresholds.cpu_suppress_wait_percent
 
         if last and target and self._ticks % _TICKS_A_WAIT == 0:
             worst = await self._worst_wait()
@@ -202,9 +202,9 @@ class SuppressionController:
             if worst:
                 self._budget = budget.by_wait(last, terms, 100 * worst[0] / target, used, now_s)
                 why = f"services wait for a CPU {worst[0]:.0%} of the time, and may {target}%"
-                self._reason = why + f"; {worst[1]} waits most" * (worst[0] >= 0.005)
+                self._reason = why + (f"; {worst[1]} waits most" if worst[0] >= 0.005 else "")
         elif not (last and target) or self._lacks_waits:
-            allowed = whole * (said.cpu_suppress_threshold_percent or 0) / 100
+            allowed = whole * (thresholds.cpu_suppress_threshold_percent or 0) / 100
             others_now = 1000 * protected_s[-1] / spans[-1].elapsed_s + system
             self._budget = budget.by_use(last, terms, allowed - others_now, allowed - others, now_s)
             most = max(others, others_now)
@@ -212,15 +212,15 @@ class SuppressionController:
         assert self._budget
         self.usage = SuppressionUsage(self._budget.millis, others, used)
 
-    def _tell(self) -> None:
+    def _publish(self) -> None:
         assert self._budget
         node = self._store.node
         millis = self._budget.millis
         inputs = millis, self._aimed_at, node.pools, self._ticks // _TICKS_A_SECOND
-        if inputs == self._told_of:
+        if inputs == self._published_for:
             return
-        self._told_of = inputs
-        told = node.controller_output.suppression or Suppression()
+        self._published_for = inputs
+        published = node.controller_output.suppression or Suppression()
         reason = f"best-effort work may use {millis}m: {self._reason}"
         if suppression.policy_on(node) is SuppressPolicy.CPUSET:
             new = Suppression(suppression.cpus_for(millis, node), {}, reason)
@@ -231,8 +231,8 @@ class SuppressionController:
             }
             shares = budget.share_out(millis, used)
             slack = capacity(keys.CPU, node) / 100 if len(shares) > 1 else 1
-            is_near = shares.keys() == told.millis.keys() and all(
-                abs(own - told.millis[key]) < slack for key, own in shares.items()
+            is_near = shares.keys() == published.millis.keys() and all(
+                abs(share - published.millis[key]) < slack for key, share in shares.items()
             )
-            new = Suppression(millis=told.millis if is_near else shares, reason=reason)
+            new = Suppression(millis=published.millis if is_near else shares, reason=reason)
         self._store.apply(SuppressionChanged(new))

@@ -24,12 +24,21 @@ class YarnTasks:
         self._worker = Worker()
 
     async def pods(self, node: NodeState) -> list[tuple[Pod, Mapping[str, float]]]:
-        parents = {one.cgroup for one in governed_applications(node) if one.qos is Qos.BE}
-        parents |= {f"{tier}/{_USUAL_CGROUP}"} if (tier := besteffort_cgroup(node)) else set()
+        parents = {
+            application.cgroup
+            for application in governed_applications(node)
+            if application.qos is Qos.BE
+        }
+        parents |= (
+            {f"{besteffort}/{_USUAL_CGROUP}"} if (besteffort := besteffort_cgroup(node)) else set()
+        )
         found = await self._worker.run(self._containers.below, sorted(parents))
         return [
-            (_as_pod(one), {keys.CPU: one.cpu_millis, keys.MEMORY: one.memory_bytes})
-            for one in found
+            (
+                _as_pod(container),
+                {keys.CPU: container.cpu_millis, keys.MEMORY: container.memory_bytes},
+            )
+            for container in found
         ]
 
     async def kill(self, pod: Pod, reason: str) -> None:
@@ -39,18 +48,18 @@ class YarnTasks:
             raise RefusedError(f"cannot kill it: {error.strerror}") from None
 
 
-def _as_pod(one: YarnContainer) -> Pod:
-    name = os.path.basename(one.cgroup)
+def _as_pod(container: YarnContainer) -> Pod:
+    name = os.path.basename(container.cgroup)
     is_master = int(name.rpartition("_")[2]) == 1  # its whole application would start again
     return Pod(
-        one.cgroup,
+        container.cgroup,
         YARN,
         name,
         None,
         KubeQos.BEST_EFFORT,
         Qos.BE,
         Priority.BATCH,
-        requests={keys.BATCH_CPU: 1000 * one.vcores},
-        containers={name: Container(name, name, one.cgroup, {}, {})},
+        requests={keys.BATCH_CPU: 1000 * container.vcores},
+        containers={name: Container(name, name, container.cgroup, {}, {})},
         overrides=QosOverrides(eviction_priority=int(is_master)),
     )

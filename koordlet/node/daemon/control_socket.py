@@ -33,7 +33,7 @@ def _address(state_dir: Path) -> Iterator[str]:
 
 @contextmanager
 def listening(state_dir: Path) -> Iterator[socket.socket]:
-    """The caller holds the directory's lock, so a socket that is already there is stale."""
+    """Listen on the control socket. The caller holds the lock, so an existing one is stale."""
     path = state_dir / CONTROL_SOCKET
     path.unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener, _address(state_dir) as address:

@@ -50,7 +50,7 @@ class GrpcServers:
         return [self._problem, *self._registry.problems]
 
     async def listen(self, dev_roots: tuple[Path, ...]) -> None:
-        """Until our sockets are there, systemd keeps the kubelet's calls waiting."""
+        """Open the sockets. Until they are there, systemd keeps the kubelet's calls waiting."""
         settings = self._settings
         if settings.proxy_socket:
             await self._serve_proxy(settings.proxy_socket, dev_roots)
@@ -67,7 +67,7 @@ class GrpcServers:
             await self._serve_pod_resources(settings.pod_resources_proxy_path / "kubelet.sock")
 
     async def close(self) -> None:
-        """Calls that are under way get a moment to finish."""
+        """Stop serving. Calls that are under way get a moment to finish."""
         await self._open.aclose()
 
     async def _serve(self, path: Path, handler: grpc.GenericRpcHandler) -> None:

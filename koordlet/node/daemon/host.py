@@ -49,7 +49,7 @@ class KubeletFiles:
         )
 
     def move_to(self, root_dir: str) -> None:
-        """For a kubelet whose --root-dir is this directory of the host's."""
+        """Follow the checkpoints of a kubelet that has another --root-dir."""
         if (home := resolve_in(self._host_root, root_dir)).is_dir():
             self.cpus.path = home / kubelet.CHECKPOINT
             self.memory.path = home / kubelet.MEMORY_CHECKPOINT

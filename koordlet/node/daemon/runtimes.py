@@ -27,7 +27,7 @@ _KOORD_RUNTIME_PROXY = "koord-runtimeproxy/runtimeproxy.sock"
 
 
 def channel_of(settings: Settings) -> RuntimeChannel:
-    """How pods are heard of while NRI is not connected."""
+    """Return the channel through which pods are heard of while NRI is not connected."""
     if settings.proxy_socket:
         return RuntimeChannel.PROXY
     is_there = os.path.exists(settings.run_root_dir / _KOORD_RUNTIME_PROXY)
@@ -57,7 +57,11 @@ class Runtimes:
         self.looked = asyncio.Event()  # the standalone containers are known
 
     def problems(self) -> list[str]:
-        return [one.problem for one in (self._docker, self._nerdctl) if one and one.has_pods]
+        return [
+            standalone.problem
+            for standalone in (self._docker, self._nerdctl)
+            if standalone and standalone.has_pods
+        ]
 
     # --- CRI ---
 
@@ -121,23 +125,29 @@ class Runtimes:
     def start_standalone(self, supervisor: Supervisor) -> None:
         supervisor.periodic("poll-standalone", _POLL_S, self._look_for_standalone)
 
-    def _signs(self) -> tuple[bool, bool]:
-        """Of Docker and of nerdctl. A call to Docker's socket alone would have systemd start it."""
+    def _find_daemons(self) -> tuple[bool, bool]:
+        """Return whether Docker and nerdctl are in use.
+
+        This looks at files, because a call to Docker's socket would have systemd start it.
+        """
         settings = self._settings
         has_docker = os.path.exists(settings.docker_socket or settings.run_root_dir / "docker.pid")
         has_nerdctl = os.path.exists(settings.host_root_dir / "var/lib/nerdctl")
         return has_docker, (has_nerdctl or self._calls is not None) and self._runtime_answers()
 
     async def _look_for_standalone(self) -> None:
-        self._has_docker, has_containerd = await self._worker.run(self._signs)
+        self._has_docker, has_containerd = await self._worker.run(self._find_daemons)
         if has_containerd and not self._nerdctl:
             from koordlet.runtimeproxy.standalone.nerdctl import Nerdctl
 
             finder = Nerdctl(self._connect())
             self._nerdctl = Standalone(self._hooks, finder, self._settings.proc_root_dir)
-        for one, is_up in ((self._docker, self._has_docker), (self._nerdctl, has_containerd)):
-            if one and is_up:
-                await one.look()
-            elif one:
-                one.drop_the_dead()
+        for standalone, is_up in (
+            (self._docker, self._has_docker),
+            (self._nerdctl, has_containerd),
+        ):
+            if standalone and is_up:
+                await standalone.look()
+            elif standalone:
+                standalone.drop_exited()
         self.looked.set()

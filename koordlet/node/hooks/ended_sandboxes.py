@@ -35,7 +35,10 @@ def _ended_among(pods: Iterable[Pod], kernel: Kernel) -> list[str]:
 
 
 def _has_ended(sandbox: Sandbox, pod: Pod, kernel: Kernel) -> bool:
-    """It takes two signs: a runtime may keep a sandbox in some other cgroup, or with no process."""
+    """Return whether a sandbox has ended.
+
+    That takes two signs, as a runtime may keep a sandbox in another cgroup, or with no process.
+    """
 
     def is_gone(cgroup: str | None) -> bool:
         return cgroup is not None and not kernel.cgroups.exists(cgroup, controls.CPU_SHARES)

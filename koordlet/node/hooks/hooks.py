@@ -103,7 +103,7 @@ class RuntimeHooks:
             await self._fetch_pod(pod)
 
     async def create_container(self, pod: Pod, sandbox_id: str, container: Container) -> Creation:
-        """Raises RefusedError if the container must not start."""
+        """Allocate, plan and reply. Raises RefusedError if the container must not start."""
         store = self._store
         await self.fetch_api_pod(pod)
         if pod.uid in store.allocations.refusals:  # what it needs may be free after all

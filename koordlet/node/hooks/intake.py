@@ -37,7 +37,7 @@ def pod_of(
     requested: Values,
     overhead: Values,
 ) -> Pod:
-    """`identity` is its UID, namespace and name, which crictl lets a pod go without."""
+    """Build a pod. `identity` is its UID, namespace and name, which crictl may leave empty."""
     uid, namespace, name = identity
     make = partial(
         make_pod,
@@ -58,7 +58,7 @@ def pod_of(
 
 
 def sandbox_cgroup(reported: str | None, pid: int, pod: Pod) -> str | None:
-    """None unless the sandbox has a process in a cgroup of its own.
+    """Return the sandbox's cgroup, or None unless it has a process in a cgroup of its own.
 
     CRI-O runs most sandboxes with no process. Some runtimes report the pod's cgroup.
     """
@@ -66,14 +66,14 @@ def sandbox_cgroup(reported: str | None, pid: int, pod: Pod) -> str | None:
 
 
 def kept_of(annotations: Mapping[str, str]) -> dict[str, str]:
-    """Of a pod's: those that we read, and the keys of any stamps that its owner has forged."""
+    """Return the pod's annotations that we read, and the keys of any of ours that it has forged."""
     return our_annotations(annotations) | {
         key: "" for key in container_annotations.KEYS if key in annotations
     }
 
 
 def values_of(shares: int, quota: int, period_us: int, memory: int, cpus: str, mems: str) -> Values:
-    """As in CRI, zero means "not set"."""
+    """Turn a runtime's resources into values. As in CRI, zero means "not set"."""
     values: dict[Control, Value] = {}
     if shares > 0:
         values[controls.CPU_SHARES] = shares
@@ -98,14 +98,14 @@ def creation_spec_of(
     privileged: bool,
     oom_score: int | None = None,
 ) -> CreationSpec:
-    """`mounts` has their sources, by destination.
+    """Collect what a container was created with. `mounts` has their sources, by destination.
 
     Two kinds of agent count as privileged, since they need every card and request none: a device
     plugin, and a monitor that reads the pod-resources API, such as dcgm-exporter.
     """
-    variables = (one.partition("=") for one in env)
+    variables = (variable.partition("=") for variable in env)
     sources = (source.rstrip("/") for source in mounts.values())
-    is_agent = any(one == DEVICE_PLUGINS_DIR or _POD_RESOURCES.fullmatch(one) for one in sources)
+    is_agent = any(path == DEVICE_PLUGINS_DIR or _POD_RESOURCES.fullmatch(path) for path in sources)
     return CreationSpec(
         {key: text for key, _, text in variables if _DEVICE_VARIABLE.search(key)},
         frozenset(devices),

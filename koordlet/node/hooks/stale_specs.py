@@ -19,10 +19,13 @@ _READ_BACK = controls.CPU_QUOTA, controls.MEMORY_LIMIT
 
 
 def corrected(pods: Iterable[Pod], writer: Writer) -> list[Pod]:
-    """Blocks."""
+    """Return the pods with the specs that the runtime last applied. It blocks."""
     return [
         replace(
-            pod, containers={id_: _corrected(one, writer) for id_, one in pod.containers.items()}
+            pod,
+            containers={
+                id_: _corrected(container, writer) for id_, container in pod.containers.items()
+            },
         )
         for pod in pods
     ]

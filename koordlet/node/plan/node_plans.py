@@ -1,4 +1,4 @@
-"""The plans for all that is not a pod: the host, the kubelet's tiers, host applications. Pure."""
+"""The plans for all that is not a pod: the host, the QoS-class cgroups, host applications. Pure."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -34,8 +34,8 @@ from koordlet.qos.registry import FEATURES
 
 
 def owners(node: NodeState) -> list[str]:
-    """In the order in which they are to be applied, and all before any pod."""
-    return [*ABOVE_PODS, *(one.title for one in hosted.applications_on(node))]
+    """Return the owners that are not pods, in the order in which they are applied."""
+    return [*ABOVE_PODS, *(application.title for application in hosted.applications_on(node))]
 
 
 def is_owner(owner: str) -> bool:
@@ -54,12 +54,14 @@ def plan_for(owner: str, node: NodeState, pods: Iterable[Pod] = ()) -> Plan:
     }
     if owner in planners:
         return planners[owner](node)
-    found = (one for one in hosted.applications_on(node) if one.title == owner)
-    return next((plan_application(one, node) for one in found), Plan(owner, owner))
+    found = (
+        application for application in hosted.applications_on(node) if application.title == owner
+    )
+    return next((plan_application(application, node) for application in found), Plan(owner, owner))
 
 
 def plan_node(node: NodeState) -> Plan:
-    """The kubelet's tiers. It also carries the warnings that are about no one plan."""
+    """Plan the kubelet's QoS-class cgroups. This plan also carries the node's own warnings."""
     warnings = [*node.policy.warnings, *pools.node_warnings(node), *node.inventory.warnings]
     warnings += (f"{d} is unhealthy: {d.fault}" for d in node.inventory.devices if d.fault)
     warnings += feature_statuses.unmet_requests(node)
@@ -68,20 +70,29 @@ def plan_node(node: NodeState) -> Plan:
         _qos_cgroup(qos, [setting for policy in policies for setting in policy(qos, node)], node)
         for qos in (KubeQos.BEST_EFFORT, KubeQos.BURSTABLE)
     ]
-    return _plan(NODE, [one for one in groups if one], warnings)
+    return _plan(NODE, [group for group in groups if group], warnings)
 
 
-def plan_application(one: Application, node: NodeState) -> Plan:
-    if one.problem:
-        return Plan(one.title, one.title, warnings=(f"nothing is set: {one.problem}",))
-    settings = compose(_application_settings(one, node), node)
+def plan_application(application: Application, node: NodeState) -> Plan:
+    if application.problem:
+        return Plan(
+            application.title,
+            application.title,
+            warnings=(f"nothing is set: {application.problem}",),
+        )
+    settings = compose(_application_settings(application, node), node)
     if not applications.FEATURE.is_allowed(node):  # then only what Koordinator gives them
         off = f"the {applications.FEATURE.name} gate is off"
         settings = tuple(
-            s if _is_koordinators(s, one) else replace(s, withheld=off) for s in settings
+            s if _is_koordinators(s, application) else replace(s, withheld=off) for s in settings
         )
-    group = CgroupPlan(Level.APPLICATION, one.spec.name, one.cgroup, settings)
-    return Plan(one.title, one.title, (group,), tuple(filter(None, [core_sched.unmet(one, node)])))
+    group = CgroupPlan(Level.APPLICATION, application.spec.name, application.cgroup, settings)
+    return Plan(
+        application.title,
+        application.title,
+        (group,),
+        tuple(filter(None, [core_sched.unmet(application, node)])),
+    )
 
 
 def _application_settings(application: Application, node: NodeState) -> list[Setting]:
@@ -95,8 +106,8 @@ def _application_settings(application: Application, node: NodeState) -> list[Set
     return settings
 
 
-def _is_koordinators(setting: Setting, one: Application) -> bool:
-    is_pool = setting.feature == cpusets.FEATURE.name and one.spec.qos == "LS"
+def _is_koordinators(setting: Setting, application: Application) -> bool:
+    is_pool = setting.feature == cpusets.FEATURE.name and application.spec.qos == "LS"
     return is_pool or setting.control is controls.CPU_IDENTITY
 
 
@@ -127,26 +138,31 @@ def _caches(node: NodeState) -> Plan:
 
     reason = "its class has resctrlQOS"
     shares = caches.class_shares(node)
-    settings = (Setting(controls.CACHE_SHARE, one, caches.BY_CLASS.name, reason) for one in shares)
+    settings = (
+        Setting(controls.CACHE_SHARE, cache_share, caches.BY_CLASS.name, reason)
+        for cache_share in shares
+    )
     return Plan(CACHES, "node", tuple(map(group, settings)))
 
 
 def _protection(node: NodeState, pods: Iterable[Pod]) -> Plan:
-    own = {
+    pod_plans = {
         pod.cgroup: held
         for pod in pods
         if (held := memory_qos.protection_of(pod, node) or memory_protection.low_of_pod(pod, node))
         and pod.cgroup
     }
-    of_pods = {above for cgroup in own for above in layout.ancestors(cgroup)}
-    for one in hosted.governed_applications(node):
+    of_pods = {above for cgroup in pod_plans for above in layout.ancestors(cgroup)}
+    for application in hosted.governed_applications(node):
         held = [
-            s for s in memory_qos.for_application(one, node) if s.control in memory_qos.GUARANTEES
+            s
+            for s in memory_qos.for_application(application, node)
+            if s.control in memory_qos.GUARANTEES
         ]
-        held = held or memory_protection.low_of_application(one, node)
+        held = held or memory_protection.low_of_application(application, node)
         if held and applications.FEATURE.is_allowed(node):
-            own[one.cgroup] = held
-    outermost = [(cgroup, own[cgroup]) for cgroup in layout.outermost(own)]
+            pod_plans[application.cgroup] = held
+    outermost = [(cgroup, pod_plans[cgroup]) for cgroup in layout.outermost(pod_plans)]
     groups = [
         CgroupPlan(Level.QOS_CLASS, posixpath.basename(cgroup), cgroup, compose(settings, node))
         for cgroup, settings in memory_qos.passed_down(outermost).items()

@@ -1,4 +1,4 @@
-"""Compose the policies' wishes into a pod's plan. Pure."""
+"""Compose the features' desired settings into a pod's plan. Pure."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -23,9 +23,9 @@ _KUBELETS_VOLUME = re.compile(r"/volumes/[^/]+~[^/]+/([^/]+)")
 def plan_pod(pod: Pod, node: NodeState, policies: Sequence[PodPolicy] = POLICIES) -> Plan:
     if not is_ours(pod.parent, node) or pod.is_expected:
         return Plan(pod.uid, pod.title)
-    desired = _merged([_ask(policy, pod, node) for policy in policies], node)
-    refined = [_ask(refine, pod, node, desired) for refine in _REFINEMENTS]
-    if any(one.pod or one.containers or one.warnings for one in refined):
+    desired = _merged([_call_policy(policy, pod, node) for policy in policies], node)
+    refined = [_call_policy(refine, pod, node, desired) for refine in _REFINEMENTS]
+    if any(part.pod or part.containers or part.warnings for part in refined):
         desired = _merged([desired, *refined], node)
 
     warnings = [*pod.warnings, *desired.warnings]
@@ -51,7 +51,9 @@ def plan_pod(pod: Pod, node: NodeState, policies: Sequence[PodPolicy] = POLICIES
     )
 
 
-def _ask(policy: Callable[..., DesiredSettings], pod: Pod, *arguments: object) -> DesiredSettings:
+def _call_policy(
+    policy: Callable[..., DesiredSettings], pod: Pod, *arguments: object
+) -> DesiredSettings:
     try:
         return policy(pod, *arguments)
     except Exception as error:  # one policy's fault must not cost the pod the others
@@ -61,17 +63,17 @@ def _ask(policy: Callable[..., DesiredSettings], pod: Pod, *arguments: object) -
 
 
 def _merged(many: Iterable[DesiredSettings], node: NodeState) -> DesiredSettings:
-    """With at most one setting a control in each list."""
+    """Merge desired settings, so that each cgroup has at most one for each control."""
     whole = DesiredSettings()
-    for one in many:
-        whole.pod += one.pod
-        whole.sandbox += one.sandbox
-        for container_id, settings in one.containers.items():
+    for part in many:
+        whole.pod += part.pod
+        whole.sandbox += part.sandbox
+        for container_id, settings in part.containers.items():
             whole.containers.setdefault(container_id, []).extend(settings)
-        whole.injections |= one.injections
-        whole.missed += one.missed
-        whole.warnings += one.warnings
-        whole.refusal = whole.refusal or one.refusal
+        whole.injections |= part.injections
+        whole.missed += part.missed
+        whole.warnings += part.warnings
+        whole.refusal = whole.refusal or part.refusal
     for settings in (whole.pod, whole.sandbox, *whole.containers.values()):
         settings[:] = compose(settings, node)
     return whole
@@ -91,31 +93,38 @@ def _groups(
     for sandbox in pod.sandboxes.values():
         if sandbox.running and sandbox.cgroup and is_ours(sandbox.cgroup, node):
             groups.append(CgroupPlan(Level.SANDBOX, "", sandbox.cgroup, tuple(desired.sandbox)))
-    for one in pod.containers.values():
-        settings = tuple(desired.containers.get(one.id, ()))
-        if one.cgroup and is_ours(one.cgroup, node):
-            groups.append(CgroupPlan(Level.CONTAINER, one.name, one.cgroup, settings, one))
+    for container in pod.containers.values():
+        settings = tuple(desired.containers.get(container.id, ()))
+        if container.cgroup and is_ours(container.cgroup, node):
+            groups.append(
+                CgroupPlan(Level.CONTAINER, container.name, container.cgroup, settings, container)
+            )
         elif settings:
             warnings.append(
-                f"container {one.name} is not set: the runtime gave no absolute cgroup path"
+                f"container {container.name} is not set: the runtime gave no absolute cgroup path"
                 " for it, and the pod has no cgroup to derive one from"
             )
     return tuple(groups)
 
 
 def _names_volumes(node: NodeState) -> bool:
-    return any(one.blkio_qos.enable for one in node.policy.slo.resource_qos_strategy.classes)
+    return any(
+        of_class.blkio_qos.enable for of_class in node.policy.slo.resource_qos_strategy.classes
+    )
 
 
 def _volumes(pod: Pod) -> dict[str, str]:
-    """By their directories' names, and by the spec's: a claim's directory is named otherwise."""
+    """Return the volumes' paths on the host, by their directory's name and by the spec's name.
+
+    The two differ for a PersistentVolumeClaim.
+    """
     volumes = {}
     specs = {spec.name: spec.volumes for spec in pod.specs}
-    for one in pod.containers.values():
-        for destination, source in one.creation_spec.mounts.items():
+    for container in pod.containers.values():
+        for destination, source in container.creation_spec.mounts.items():
             if match := _KUBELETS_VOLUME.search(source):
                 volumes[match[1]] = source
-            if name := specs.get(one.name, {}).get(destination):
+            if name := specs.get(container.name, {}).get(destination):
                 volumes[name] = source
     return volumes
 
@@ -126,7 +135,7 @@ def is_ours(cgroup: str | None, node: NodeState) -> bool:
 
 
 def compose(settings: Iterable[Setting], node: NodeState) -> tuple[Setting, ...]:
-    """The last for each control, unless that cannot be applied and an earlier one can."""
+    """Keep the last setting for each control, unless only an earlier one can be applied."""
     chosen: dict[Control, Setting] = {}
     for setting in settings:
         if obstacle := _obstacle(setting, node):
@@ -146,7 +155,7 @@ def _obstacle(setting: Setting, node: NodeState) -> str:
 
 
 def reply_for(group: CgroupPlan, node: NodeState) -> Values:
-    """The planned values that the runtime must be told, because it would set something else.
+    """Return the planned values that differ from what the runtime would set.
 
     One that could fail the container is left out. The writer sets it before the container runs.
     """

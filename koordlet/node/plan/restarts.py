@@ -13,13 +13,13 @@ _GRACE_S = 30  # Kubernetes' default
 
 
 def due(pod: Pod, plan: Plan, node: NodeState) -> Iterator[tuple[str, int]]:
-    """Each container's id, and the seconds that it gets to stop in."""
+    """Yield the id of each container that is due a restart, with its grace period."""
     for container_id in plan.missed:
         container = pod.containers[container_id]
         injection = plan.injections.get(container_id)
         if injection and injection.obstacle:
             continue  # it would only be refused, so it is better left running
-        spec = next((one for one in pod.specs if one.name == container.name), None)
+        spec = next((spec for spec in pod.specs if spec.name == container.name), None)
         policy = _restart_policy(pod, spec) if spec else ""
         mode = node.options.restart_missed
         if mode is Mode.ON or (mode is Mode.AUTO and spec and _is_safe(pod, spec, container, node)):
@@ -28,7 +28,7 @@ def due(pod: Pod, plan: Plan, node: NodeState) -> Iterator[tuple[str, int]]:
 
 
 def _restart_policy(pod: Pod, spec: ContainerSpec) -> str:
-    """Empty unless the API server has told it."""
+    """Return a container's restart policy. Empty unless the API server has told it."""
     policy = spec.restart_policy or pod.restart_policy
     return "OnFailure" if spec.role is ContainerRole.INIT and policy == "Always" else policy
 

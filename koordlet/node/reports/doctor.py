@@ -16,9 +16,9 @@ from koordlet.qos.devices import cdi
 def missing_cgroups(node: NodeState, cgroups: Cgroups) -> list[str]:
     """Warn of each host application whose cgroup does not exist. It blocks."""
     return [
-        f"{one.title}: nothing is set: its cgroup {one.cgroup} does not exist"
-        for one in governed_applications(node)
-        if not any(cgroups.exists(one.cgroup, control) for control in UNSET)
+        f"{application.title}: nothing is set: its cgroup {application.cgroup} does not exist"
+        for application in governed_applications(node)
+        if not any(cgroups.exists(application.cgroup, control) for control in UNSET)
     ]
 
 

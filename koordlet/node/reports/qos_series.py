@@ -21,7 +21,7 @@ def render(
     targets: ScrapeTargets,
     figures: SuppressionUsage | None,
 ) -> Iterator[str]:
-    """The containers' figures are the journal's: what was last written."""
+    """Yield the series. Containers' values come from the journal, and so are as last written."""
     node = label_text(node=node_name)
     if figures and (held := output.suppression):
         kind, cores = (
@@ -35,11 +35,11 @@ def render(
             yield from family(f"koordlet_be_suppress_{name}", meaning, [(node, [(labels, value)])])
 
     def written(control: Control, place: EntryKind, feature: str) -> Iterator[tuple[str, str, str]]:
-        for one in targets.of(TargetKind.CONTAINER) if journal.has_any(control) else ():
-            pods = one.pod.cgroup if one.pod and control is controls.CORE_GROUP else None
-            entry = journal.get((pods or one.key, control, place))
+        for target in targets.of(TargetKind.CONTAINER) if journal.has_any(control) else ():
+            pods = target.pod.cgroup if target.pod and control is controls.CORE_GROUP else None
+            entry = journal.get((pods or target.key, control, place))
             if entry and entry.feature == feature and entry.ours[0] != NONE:
-                yield one.labels, entry.ours[0].split()[0], entry.name
+                yield target.labels, entry.ours[0].split()[0], entry.name
 
     for name, control, place, feature in (
         ("scaled_cfs_burst_us", controls.CPU_BURST, EntryKind.FILE, bursting.FEATURE.name),

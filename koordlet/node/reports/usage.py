@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 
 async def top(collectors: Collectors, node: NodeState) -> Json:
-    """A figure that is not known is null."""
+    """Return the report for `top`. A figure that is not known is null."""
     targets, seen = await collectors.look()
     context = collectors.context
     subjects = targets.of(TargetKind.POD, TargetKind.APPLICATION)
@@ -34,9 +34,9 @@ async def top(collectors: Collectors, node: NodeState) -> Json:
             classes: Json = {"qosClass": pod.qos, "priorityClass": pod.priority}
             devices = results_json(node.ledger.get(pod.uid))["deviceAllocated"]
             pods.append({**named, **classes, **figures, "deviceAllocated": devices})
-        elif own := subject.application:
-            classes = {"qosClass": own.qos, "priorityClass": own.priority}
-            applications.append({"name": own.name, **classes, **figures})
+        elif application := subject.application:
+            classes = {"qosClass": application.qos, "priorityClass": application.priority}
+            applications.append({"name": application.name, **classes, **figures})
     return {
         "memoryPolicy": seen.tick.policy,
         "coldMechanism": seen.tick.cold_mechanism,
@@ -48,25 +48,27 @@ async def top(collectors: Collectors, node: NodeState) -> Json:
 
 
 def _cpusets(cgroups: Cgroups, subjects: Sequence[Target]) -> list[CpuSet]:
-    """Where each can really run. Only containers are given cpusets, not their pods."""
+    """Return the CPUs that each target can run on. For a pod, those of its containers."""
     return [
         CpuSet.union(
-            cgroups.effective(key, controls.CPUSET_CPUS) for key in one.parts or (one.key,)
+            cgroups.effective(key, controls.CPUSET_CPUS) for key in target.parts or (target.key,)
         )
-        for one in subjects
+        for target in subjects
     ]
 
 
 def _figures(seen: Snapshot, key: str, parts: Sequence[str] = ()) -> Json:
-    own = seen.tick.usage(key)
+    usage = seen.tick.usage(key)
     stalls = seen.pressure.get(key, {})
     # A cgroup counts only throttling by its own quota, so a pod's says nothing of its containers'.
-    shares = (one.throttled_share for one in (own, *map(seen.tick.usage, parts)) if one)
+    shares = (
+        measured.throttled_share for measured in (usage, *map(seen.tick.usage, parts)) if measured
+    )
     return {
-        "cpuCores": own and own.cores,
+        "cpuCores": usage and usage.cores,
         "throttledShare": max((share for share in shares if share is not None), default=None),
         "memoryBytes": seen.tick.memory_bytes(key),
-        "coldBytes": own.cold.total_bytes if own and own.cold else None,
+        "coldBytes": usage.cold.total_bytes if usage and usage.cold else None,
         "pressure": {of: stall.avg10 for (of, degree), stall in stalls.items() if degree == "some"},
         "cpi": seen.cpi(key),
         "gpus": [
@@ -77,11 +79,16 @@ def _figures(seen: Snapshot, key: str, parts: Sequence[str] = ()) -> Json:
 
 
 async def of_one(collectors: Collectors, uid: str = "", cgroup: str = "") -> Json:
-    """A pod's, or a host application's. A window is listed once its samples span half of it."""
+    """Return the use of a pod or a host application.
+
+    A window is listed once its samples span half of it.
+    """
     targets, seen = await collectors.look()
     now_s = time.monotonic()
     found = (
-        (one.key, one.parts) for one in targets.of(TargetKind.POD) if one.pod and one.pod.uid == uid
+        (target.key, target.parts)
+        for target in targets.of(TargetKind.POD)
+        if target.pod and target.pod.uid == uid
     )
     key, parts = next(found, (cgroup, ()))
     windows = []

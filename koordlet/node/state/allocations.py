@@ -20,11 +20,16 @@ _Change = Callable[[Allocation, Pod, NodeState], Allocation]
 
 
 class Allocations:
-    """Each method returns the node with its new ledger."""
+    """Calls the allocator, and remembers its refusals.
+
+    Methods return the node with its new ledger.
+    """
 
     def __init__(self) -> None:
         self.refusals: dict[str, str] = {}  # why a pod lacks what it needs, by UID
-        self.turned_away: dict[str, str] = {}  # why its last new container was refused, by UID
+        self.refused_containers: dict[
+            str, str
+        ] = {}  # why its last new container was refused, by UID
         self.notes: dict[str, tuple[str, ...]] = {}  # about pods that were admitted with nothing
 
     def place(self, pod: Pod, node: NodeState) -> NodeState:
@@ -32,11 +37,14 @@ class Allocations:
         if pod.uid in node.ledger or pod.is_unread or pod.awaited:
             return node
         self._forget(pod.uid)
-        creation_specs = [one.creation_spec for one in pod.containers.values() if not one.is_new]
+        creation_specs = [
+            container.creation_spec for container in pod.containers.values() if not container.is_new
+        ]
         try:
             if creation_specs:
                 has_devices = any(
-                    one.devices or NVIDIA_VARIABLE in one.env for one in creation_specs
+                    creation_spec.devices or NVIDIA_VARIABLE in creation_spec.env
+                    for creation_spec in creation_specs
                 )
                 allocation = allocator.adopt(pod, node, has_devices=has_devices)
             else:
@@ -54,14 +62,14 @@ class Allocations:
         return with_allocation(node, pod.uid, allocation)
 
     def revise(self, pod: Pod, node: NodeState) -> NodeState:
-        """For a pod whose labels, annotations or requests have changed."""
+        """Allocate again for a pod whose labels, annotations or requests have changed."""
         held = node.ledger.get(pod.uid)
         if held is None or not pod.containers:
             return self.place(pod, self.release(pod.uid, node) if held else node)
         return self._change(allocator.revise, pod, node)
 
     def _change(self, verb: _Change, pod: Pod, node: NodeState) -> NodeState:
-        """After a fault, the pod keeps what it has."""
+        """Change a pod's allocation. After a fault, the pod keeps what it has."""
         held = node.ledger[pod.uid]
         try:
             changed = verb(held, pod, with_allocation(node, pod.uid, None))
@@ -76,11 +84,11 @@ class Allocations:
 
     def release(self, uid: str, node: NodeState) -> NodeState:
         self._forget(uid)
-        self.turned_away.pop(uid, None)
+        self.refused_containers.pop(uid, None)
         return with_allocation(node, uid, None) if uid in node.ledger else node
 
     def retry(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
-        """For pods that run without what they need. The kubelet retries those that were refused."""
+        """Try again for pods that run without what they need. The kubelet retries refused ones."""
         for pod in map(find, list(self.refusals)):
             if pod and pod.containers:
                 node = self.place(pod, node)
@@ -97,14 +105,19 @@ class Allocations:
         return node
 
     def rebuild(self, pods: Iterable[Pod], node: NodeState) -> NodeState:
-        """Square the ledger with the runtime's full list of running pods."""
+        """Make the ledger agree with the runtime's full list of running pods."""
         running = {pod.uid: pod for pod in pods}
-        for uid in {*node.ledger, *self.refusals, *self.turned_away, *self.notes} - running.keys():
+        for uid in {
+            *node.ledger,
+            *self.refusals,
+            *self.refused_containers,
+            *self.notes,
+        } - running.keys():
             node = self.release(uid, node)
         for pod in running.values():
-            if pod.uid not in node.ledger and (stamped := _stamped(pod)):
+            if pod.uid not in node.ledger and (recorded := _from_annotations(pod)):
                 log.info("%s: its allocation is recovered from its containers", pod.title)
-                node = with_allocation(node, pod.uid, stamped)
+                node = with_allocation(node, pod.uid, recorded)
             if (held := node.ledger.get(pod.uid)) and not held.is_isolated and _has_hami(pod):
                 # 0.1.0 did not store this field.
                 node = with_allocation(node, pod.uid, replace(held, is_isolated=True))
@@ -128,11 +141,14 @@ class Allocations:
 
 
 def _has_hami(pod: Pod) -> bool:
-    creation_specs = (one.creation_spec for one in pod.containers.values())
-    return bool(pod.placement.isolation) and any("LD_PRELOAD" in one.env for one in creation_specs)
+    creation_specs = (container.creation_spec for container in pod.containers.values())
+    return bool(pod.placement.isolation) and any(
+        "LD_PRELOAD" in creation_spec.env for creation_spec in creation_specs
+    )
 
 
-def _stamped(pod: Pod) -> Allocation | None:
+def _from_annotations(pod: Pod) -> Allocation | None:
     return next(
-        filter(None, (one.creation_spec.allocation for one in pod.containers.values())), None
+        filter(None, (container.creation_spec.allocation for container in pod.containers.values())),
+        None,
     )

@@ -25,7 +25,7 @@ class _Entries(msgspec.Struct):
     pods: dict[str, msgspec.Raw]
 
 
-class _Stamp(_Version):
+class _Annotation(_Version):
     allocation: Allocation
 
 
@@ -42,7 +42,7 @@ def decode(data: bytes) -> dict[str, Allocation]:
 
 
 def _salvage(data: bytes) -> dict[str, Allocation]:
-    """The entries that are still sound."""
+    """Return the entries of a damaged ledger that are still sound."""
     sound = {}
     for uid, entry in msgspec.json.decode(data, type=_Entries).pods.items():
         with suppress(*stored.DAMAGE):
@@ -50,18 +50,21 @@ def _salvage(data: bytes) -> dict[str, Allocation]:
     return sound
 
 
-def to_stamp(allocation: Allocation) -> str:
-    return msgspec.json.encode(_Stamp(FORMAT, allocation), enc_hook=str).decode()
+def to_annotation(allocation: Allocation) -> str:
+    return msgspec.json.encode(_Annotation(FORMAT, allocation), enc_hook=str).decode()
 
 
-def from_stamp(text: str) -> Allocation | None:
+def from_annotation(text: str) -> Allocation | None:
     try:
-        stamp = msgspec.json.decode(text, type=_Stamp, dec_hook=_parse_cpuset)
+        content = msgspec.json.decode(text, type=_Annotation, dec_hook=_parse_cpuset)
     except msgspec.DecodeError:
         return None
-    return stamp.allocation if stamp.format <= FORMAT else None
+    return content.allocation if content.format <= FORMAT else None
 
 
 def load(path: Path) -> dict[str, Allocation]:
-    """A damaged file is set aside. The runtime's list of containers then rebuilds what is lost."""
+    """Read the ledger.
+
+    A damaged file is set aside, and the runtime's list rebuilds what is lost.
+    """
     return stored.load(path, FORMAT, decode, _salvage) or {}

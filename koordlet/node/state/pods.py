@@ -31,10 +31,10 @@ class RuntimePods:
         return list(self._pods)
 
     def running(self, root: str) -> list[Pod]:
-        """Those in one cgroup. It is asked for many times a second, and seldom changes."""
+        """Return the running pods below a cgroup. It is cached, as it is asked for very often."""
         if self._running[0] != (self.revision, root):
-            own = [p for p in self if p.running and layout.is_within(p.parent or "/", root)]
-            self._running = (self.revision, root), own
+            inside = [p for p in self if p.running and layout.is_within(p.parent or "/", root)]
+            self._running = (self.revision, root), inside
         return self._running[1]
 
     def get(self, uid: str) -> Pod | None:
@@ -50,7 +50,7 @@ class RuntimePods:
 
     def replace_all(self, pods: Iterable[Pod]) -> None:
         """Take the runtime's full list: a pod for each sandbox, with its containers."""
-        known = {id_: one for pod in self for id_, one in pod.containers.items()}
+        known = {id_: container for pod in self for id_, container in pod.containers.items()}
         resized = {pod.uid for pod in self if pod.is_resized}
         unlisted = [pod for pod in self if pod.is_standalone]
         expected = [pod for pod in self if EXPECTED in pod.sandboxes]
@@ -81,7 +81,7 @@ class RuntimePods:
 
     def remove_sandbox(self, pod: Pod, sandbox_id: str) -> None:
         self._uid_of_sandbox.pop(sandbox_id, None)
-        if others := {id_: one for id_, one in pod.sandboxes.items() if id_ != sandbox_id}:
+        if others := {id_: sandbox for id_, sandbox in pod.sandboxes.items() if id_ != sandbox_id}:
             self.put(replace(pod, sandboxes=others))
         else:
             del self._pods[pod.uid]
@@ -91,7 +91,7 @@ class RuntimePods:
         old = pod.containers.get(container.id)
         if old and old.requested_quota != container.requested_quota:
             # Limits that added up to more than the pod's before are under a pod-level limit.
-            total = sum(one.requested_quota for one in pod.containers.values())
+            total = sum(container.requested_quota for container in pod.containers.values())
             if total <= amount(pod.requested, controls.CPU_QUOTA):
                 pod = replace(pod, is_resized=True)
         return self.put(replace(pod, containers={**pod.containers, container.id: container}))
@@ -105,11 +105,13 @@ class RuntimePods:
         return self.set_container(pod, self._recall(seen, known))
 
     def remove_container(self, pod: Pod, container_id: str) -> Pod:
-        others = {id_: one for id_, one in pod.containers.items() if id_ != container_id}
+        others = {
+            id_: container for id_, container in pod.containers.items() if id_ != container_id
+        }
         return self.put(replace(pod, containers=others))
 
     def _recall(self, seen: Container, known: Container | None) -> Container:
-        """The runtime shows a spec with our replies in it. Work out what the kubelet asked for."""
+        """Work out what the kubelet asked for, from a spec that has our replies in it."""
         if known:
             replaced = {k: (known.requested.get(k, UNSET[k]), v) for k, v in known.spec.items()}
         else:

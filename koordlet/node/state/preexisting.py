@@ -15,7 +15,10 @@ class _Content(msgspec.Struct):
 
 
 def load(path: Path) -> frozenset[str] | None:
-    """None at the first start. If the file is lost, the next start counts as the first."""
+    """Return their ids, or None at the first start.
+
+    If the file is lost, a start counts as first.
+    """
     content = stored.load(path, FORMAT, msgspec.json.Decoder(_Content).decode)
     return content.containers if content else None
 

@@ -11,7 +11,7 @@ from koordlet.qos.memory import memory_nodes
 
 
 class RuntimeChannel(StrEnum):
-    """The best comes first."""
+    """A way to hear of the runtime's pods, from the best to the worst."""
 
     NRI = "NRI"
     PROXY = "CRI proxy"
@@ -53,9 +53,9 @@ class RuntimeConnection:
 
     @property
     def problem(self) -> str:
-        """Why we are not in step with it, if we are not."""
-        said = self.problems.get(RuntimeChannel.PROXY) or self.problems.get(RuntimeChannel.NRI)
-        return "" if self.channel else said or "not yet connected to the runtime"
+        """Why we are not in step with the runtime. Empty if we are."""
+        problem = self.problems.get(RuntimeChannel.PROXY) or self.problems.get(RuntimeChannel.NRI)
+        return "" if self.channel else problem or "not yet connected to the runtime"
 
     @property
     def abilities(self) -> RuntimeAbilities:
@@ -66,7 +66,10 @@ class RuntimeConnection:
         )
 
     def _takes_cdi_names(self) -> bool:
-        """CRI carried them before NRI did. An older runtime ignores them."""
+        """Return whether the runtime accepts CDI names on this channel.
+
+        An older one ignores them.
+        """
         version = tuple(map(int, re.findall(r"\d+", self.version)[:3]))
         is_nri = self.channel is RuntimeChannel.NRI
         if is_crio(self.name):

@@ -21,7 +21,7 @@ CONTROL_SOCKET = "control.sock"
 
 @contextmanager
 def locked(state_dir: Path) -> Iterator[None]:
-    """Be the directory's only user. The kernel lets go of the lock however the process ends."""
+    """Lock the directory. The kernel releases the lock however the process ends."""
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(state_dir / "lock", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)

@@ -91,7 +91,10 @@ class NodeStore:
         return plan
 
     def skips_hooks(self, pod: Pod) -> bool:
-        """A container that we leave alone may see every GPU, so a tenant cannot just opt out."""
+        """Return whether a pod's label to skip the hooks is honoured.
+
+        A container that we leave alone may see every GPU, so on a GPU node only a trusted pod may.
+        """
         is_trusted = pod.namespace in self.node.options.trusted_namespaces
         return pod.skips_hooks and (is_trusted or not self.node.inventory.by_type[DeviceType.GPU])
 
@@ -183,7 +186,7 @@ class NodeStore:
                     self._changes.urgent_owners += [
                         SUPPRESSION,
                         *(app.title for app in applications_on(node) if app.qos is Qos.BE),
-                        *(pod.uid for pod in suppression.cut_alone(self.pods, node)),
+                        *(pod.uid for pod in suppression.suppressed_one_by_one(self.pods, node)),
                     ]
                 output = replace(output, suppression=new)
             case events.BoostsChanged(quotas):
@@ -237,7 +240,10 @@ class NodeStore:
         )
 
     def _doubt_stopped_sandboxes(self) -> None:
-        """CRI-O lists a sandbox whose containers are crash-looping like one that has stopped."""
+        """Count stopped sandboxes that hold something as running, until CRI confirms it.
+
+        CRI-O lists a sandbox whose containers are crash-looping like one that has stopped.
+        """
         for uid in {*self.node.ledger, *self._plugin_devices.given}:
             if (pod := self.pods.get(uid)) and not pod.running:
                 for sandbox_id in pod.sandboxes:
@@ -285,10 +291,10 @@ class NodeStore:
                     pod = replace(pod, requests=requests)
                 self._allocate(self.pods.set_container(pod, container))
             case events.ContainerAdmitted():
-                self.allocations.turned_away.pop(pod.uid, None)
+                self.allocations.refused_containers.pop(pod.uid, None)
             case events.ContainerRefused(_, container_id, reason):
                 self.pods.remove_container(pod, container_id)
-                self.allocations.turned_away[pod.uid] = reason
+                self.allocations.refused_containers[pod.uid] = reason
             case events.ContainerObserved(_, container):
                 self.pods.observe_container(pod, container)
             case events.ContainerChanged(_, container):
@@ -300,7 +306,10 @@ class NodeStore:
     # --- Allocating ---
 
     def _pod_changed(self, uid: str) -> None:
-        """An allocation lasts from a pod's first sandbox until its last one stops."""
+        """Allocate or release.
+
+        An allocation lasts from a pod's first sandbox until its last stops.
+        """
         if (pod := self.pods.get(uid)) and pod.running:
             self._allocate(pod)
         else:

@@ -46,7 +46,7 @@ def idle_for_qos_cgroup(qos: KubeQos, node: NodeState) -> list[Setting]:
 
 
 def idle_obstacle(host: Host) -> str:
-    """Why cpu.idle would be unsafe on the besteffort directory, if it would.
+    """Say why cpu.idle would be unsafe on the besteffort directory. Empty if it is safe.
 
     The kernel refuses a weight for an idle cgroup, and a kubelet that cannot write that weight
     does not start. Only systemd clears cpu.idle on the kubelet's behalf, even when we are dead.

@@ -35,7 +35,7 @@ class CpuBudget:
 def by_use(
     last: CpuBudget | None, terms: BudgetBounds, room_now: float, room_mean: float, now_s: float
 ) -> CpuBudget:
-    """The room is what the threshold leaves: in the last instant, and over the last second."""
+    """Return the next budget, from what the threshold leaves now and over the last second."""
     if last is None:
         return CpuBudget(terms.legal(room_mean), terms.legal(room_mean), now_s)
     tenth = terms.capacity / 10
@@ -54,7 +54,7 @@ def by_use(
 def by_wait(
     last: CpuBudget, terms: BudgetBounds, strain: float, used: float, now_s: float
 ) -> CpuBudget:
-    """`strain` is the worst service's wait for a CPU, over the wait that is acceptable."""
+    """Return the next budget. `strain` is the worst service's wait over the acceptable wait."""
     if strain > 1:
         millis = terms.legal(min(last.millis, used) * max(1 / strain, 0.5))
         return CpuBudget(millis, millis, now_s, now_s + _HOLD_S)
@@ -65,11 +65,11 @@ def by_wait(
 
 
 def share_out(whole: float, used: Mapping[str, float], least: int = LEAST_MILLIS) -> dict[str, int]:
-    """Among cgroups with no parent in common: evenly, but what one does not need goes to others."""
+    """Divide a budget evenly among cgroups. What one does not need goes to the others."""
     needs = sorted((1.5 * use + 2.5 * least, cgroup) for cgroup, use in used.items())
     shares = {}
     left = float(whole)
     for n, (need, cgroup) in enumerate(needs):
         shares[cgroup] = min(need, left / (len(needs) - n))
         left -= shares[cgroup]
-    return {key: max(round(own + left / len(shares)), least) for key, own in shares.items()}
+    return {key: max(round(share + left / len(shares)), least) for key, share in shares.items()}

@@ -36,7 +36,7 @@ def ceiling(base: int, strategy: BurstStrategy) -> int:
 
 
 def pool_strain(node: NodeState, node_cores: float, pods: Iterable[tuple[Pod, float]]) -> float:
-    """The shared pool's load over its threshold. `pods` come with the cores that they use."""
+    """Return the shared pool's load over its threshold. `pods` come with the cores they use."""
     size = capacity(keys.CPU, node) / 1000
     for pod, cores in pods:
         if pod.qos_label in (*_PINNED, Qos.BE):
@@ -55,7 +55,7 @@ class Boost:
 
 @dataclass(frozen=True, slots=True)
 class Observed:
-    """One container, since the last step."""
+    """What one container has done since the last step."""
 
     elapsed_s: float
     cores: float
@@ -65,7 +65,7 @@ class Observed:
 def step(
     last: Boost, base: int, strategy: BurstStrategy, seen: Observed, strain: float | None
 ) -> Boost:
-    """Up by a fifth when throttled; down when the pool is busy or its tokens are spent."""
+    """Raise a throttled quota by a fifth. Lower it if the pool is busy or its tokens are spent."""
     tokens = None
     period_s = strategy.cfs_quota_burst_period_seconds
     if period_s is not None and period_s >= 0:

@@ -37,7 +37,10 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 
 
 def _is_refused(pod: Pod, node: NodeState) -> bool:
-    """Without SMT every core is isolated. A gate that is off is the operator's own choice."""
+    """Return whether a pod that cannot be isolated must be refused.
+
+    Without SMT every core is isolated. A gate that is off is the operator's own choice.
+    """
     options = node.options
     if node.host.topology.threads_per_core == 1 or options.refuse_unisolated is Mode.OFF:
         return False
@@ -51,7 +54,7 @@ def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
     asks = tenant.overrides
     of_class = cpu_class_of(tenant, node)
     by_policy = is_policy(node) and bool(of_class.enable)
-    if tenant.qos is Qos.SYSTEM or not (by_policy or _is_heard(tenant, node)):
+    if tenant.qos is Qos.SYSTEM or not (by_policy or _may_ask_by_label(tenant, node)):
         return []
     if asks.core_policy is CorePolicy.NONE and _may_opt_out(tenant, node):
         return [Setting(controls.CORE_GROUP, NO_COOKIE, FEATURE.name, "its policy is none")]
@@ -76,7 +79,10 @@ def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
 
 
 def _may_opt_out(tenant: Tenant, node: NodeState) -> bool:
-    """Where services have no cookie, best-effort work without one would share their cores."""
+    """Return whether a tenant may go without a cookie.
+
+    Where services have no cookie, best-effort work without one would share their cores.
+    """
     strategy = node.policy.slo.resource_qos_strategy
     return (
         tenant.qos is not Qos.BE
@@ -86,7 +92,7 @@ def _may_opt_out(tenant: Tenant, node: NodeState) -> bool:
 
 
 def unmet(tenant: Tenant, node: NodeState) -> str:
-    """Says so, if it asks to be isolated and cannot be."""
+    """Return a warning if the tenant asks for core isolation and cannot have it."""
     if not _asks_isolation(tenant):
         return ""
     if tenant.qos is Qos.SYSTEM:
@@ -105,7 +111,7 @@ def _asks_isolation(tenant: Tenant) -> bool:
     return policy is CorePolicy.EXCLUSIVE or bool(tenant.overrides.core_group and policy is None)
 
 
-def _is_heard(tenant: Tenant, node: NodeState) -> bool:
+def _may_ask_by_label(tenant: Tenant, node: NodeState) -> bool:
     return _asks_isolation(tenant) and not node.options.gates.cautious
 
 

@@ -52,14 +52,17 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 
 
 def _is_confined_as_a_whole(pod: Pod, node: NodeState) -> bool:
-    """A sandboxed pod's threads are not in its containers' cgroups, but somewhere in the pod's."""
+    """Return whether the pod's own cgroup needs the cpuset.
+
+    A sandboxed pod's threads are not in its containers' cgroups, but somewhere in the pod's.
+    """
     asks_for_more = node.host.cgroup_version == 1 and node.kubelet.shared
     is_ours = pod.cgroup and pod.uid not in node.kubelet.pinned
     return bool(pod.is_sandboxed and is_ours and not asks_for_more)
 
 
 def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> CpuSet:
-    """The part of the pod's allocation that is still free to be its own."""
+    """Return those of the pod's allocated CPUs that nothing else has taken since."""
     if pod.uid in node.kubelet.pinned:
         named = pod.placement.status.cpuset
         by_kubelet = node.kubelet.of_pod(pod.uid)

@@ -34,8 +34,11 @@ def is_native(node: NodeState) -> bool:
     return controls.CPU_IDENTITY not in node.host.missing
 
 
-def has_stand_in(node: NodeState) -> bool:
-    """Koordinator does nothing on mainline, so beside it this waits for our own gate."""
+def is_emulated(node: NodeState) -> bool:
+    """Return whether weights or cpu.idle emulate group identity here.
+
+    Koordinator does nothing on a mainline kernel, so beside it our own gate must be on.
+    """
     return not (is_native(node) or best_effort.WEIGHT.closed_gate(node))
 
 
@@ -49,31 +52,31 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 
 
 def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
-    own = tenant.overrides.cpu
+    cpu_qos = tenant.overrides.cpu
     of_class = cpu_class_of(tenant, node)
-    if own and (tenant.qos is Qos.LS or not isinstance(tenant, Pod)):
-        if own.enable is None and node.options.gates.cautious:
-            own = None  # as in Koordinator, where the release post's example does nothing
+    if cpu_qos and (tenant.qos is Qos.LS or not isinstance(tenant, Pod)):
+        if cpu_qos.enable is None and node.options.gates.cautious:
+            cpu_qos = None  # as in Koordinator, where the release post's example does nothing
     else:
-        own = None
-    if own and (own.enable is False or own.group_identity is not None):
-        identity = (own.enable is not False and own.group_identity) or 0
+        cpu_qos = None
+    if cpu_qos and (cpu_qos.enable is False or cpu_qos.group_identity is not None):
+        identity = (cpu_qos.enable is not False and cpu_qos.group_identity) or 0
         reason = "it asks for"
         if identity > _highest(tenant, node):
             identity = _highest(tenant, node)
             reason = f"class {tenant.qos} has"
     elif of_class.enable and is_policy(node):
-        own = None
+        cpu_qos = None
         identity = of_class.group_identity or 0
         reason = f"class {tenant.qos} has"
     else:
         return []
     reason = f"{reason} groupIdentity {identity}"
-    if identity < 0 and has_stand_in(node):
+    if identity < 0 and is_emulated(node):
         reason += ", which on this kernel is the least weight"
         least = Setting(controls.CPU_SHARES, MIN_SHARES, FEATURE.name, reason)
         return [] if tenant.qos is Qos.BE else [least]  # BE work has that already
-    if is_native(node) or own:
+    if is_native(node) or cpu_qos:
         return [Setting(controls.CPU_IDENTITY, identity, FEATURE.name, reason)]
     return []
 
@@ -99,7 +102,7 @@ def for_qos_cgroup(qos: KubeQos, node: NodeState) -> list[Setting]:
 
 
 def _mechanisms(node: NodeState) -> tuple[str, ...]:
-    if not has_stand_in(node):
+    if not is_emulated(node):
         return (controls.CPU_IDENTITY,)
     return (controls.CPU_SHARES if best_effort.idle_obstacle(node.host) else controls.CPU_IDLE,)
 

@@ -13,7 +13,7 @@ def divide(node: NodeState) -> Pools:
     cpus = node.host.cpus
     system = node.policy.system
     reserved = reserved_cpus(node)
-    kubelet = CpuSet.union(one for pod in node.kubelet.pinned.values() for one in pod.values())
+    kubelet = CpuSet.union(cpus for pod in node.kubelet.pinned.values() for cpus in pod.values())
     if node.kubelet.shared:
         kubelet |= cpus - node.kubelet.shared
     set_aside = {
@@ -23,9 +23,15 @@ def divide(node: NodeState) -> Pools:
     }
     pinnable = cpus - CpuSet.union(set_aside.values())
 
-    held = [one for uid, one in node.ledger.items() if one.cpus and uid not in node.kubelet.pinned]
+    held = [
+        allocation
+        for uid, allocation in node.ledger.items()
+        if allocation.cpus and uid not in node.kubelet.pinned
+    ]
     pinned = pinnable & CpuSet.union(allocation.cpus for allocation in held)
-    exclusive = pinnable & CpuSet.union(one.cpus for one in held if one.exclusive)
+    exclusive = pinnable & CpuSet.union(
+        allocation.cpus for allocation in held if allocation.exclusive
+    )
     last_resorts = (cpus - kubelet - pinned, cpus - kubelet - exclusive)
     config = node.kubelet_config
     return Pools(
@@ -43,7 +49,7 @@ def divide(node: NodeState) -> Pools:
 
 
 def reserved_cpus(node: NodeState) -> CpuSet:
-    """The CPUs named in the node's reservation, else enough of the first cores for its amount."""
+    """Return the CPUs that the node's reservation names, or else enough of the first cores."""
     reservation = node.policy.reservation
     if reservation.reserved_cpus:
         return reservation.reserved_cpus & node.host.cpus
@@ -59,7 +65,7 @@ def _first_cores(node: NodeState, millis: int) -> CpuSet:
 
 
 def node_warnings(node: NodeState) -> list[str]:
-    """Mistakes in the node's annotations that show only beside the real machine."""
+    """Warn of CPUs that the node's annotations name and the machine lacks."""
     named = {
         keys.NODE_RESERVATION: node.policy.reservation.reserved_cpus,
         keys.SYSTEM_QOS_RESOURCE: node.policy.system.cpuset,

@@ -34,7 +34,7 @@ from koordlet.qos.tenant import is_in_besteffort
 
 @dataclass(frozen=True, slots=True)
 class _Quota:
-    base: int  # UNLIMITED, or what holds when nothing is steering
+    base: int  # UNLIMITED, or what holds when no controller has changed it
     now: int
     reason: str
     feature: str | None = None  # of the last step; None while it is the kubelet's
@@ -42,14 +42,14 @@ class _Quota:
 
     @classmethod
     def first(cls, settings: Iterable[Setting], by_kubelet: int) -> "_Quota":
-        for one in settings:
+        for setting in settings:
             if (
-                one.control is controls.CPU_QUOTA
-                and not one.withheld
-                and isinstance(one.value, int)
+                setting.control is controls.CPU_QUOTA
+                and not setting.withheld
+                and isinstance(setting.value, int)
             ):
-                own_limit = one.value if one.feature in reclaimed.FEATURE_NAMES else 0
-                return cls(one.value, one.value, one.reason, one.feature, own_limit)
+                own_limit = setting.value if setting.feature in reclaimed.FEATURE_NAMES else 0
+                return cls(setting.value, setting.value, setting.reason, setting.feature, own_limit)
         limit = by_kubelet or UNLIMITED
         reason = f"its limit is {limit // 100}m" if by_kubelet else "it has no limit"
         return cls(limit, limit, reason)
@@ -66,14 +66,14 @@ class _Quota:
         setting = Setting(controls.CPU_QUOTA, self.now, self.feature, self.reason)
         if self.feature not in reclaimed.FEATURE_NAMES:
             setting = replace(setting, own_limit=self.own_limit)
-        is_steered = self.now != self.base
-        return [replace(setting, is_routine=True, lasting=self.base) if is_steered else setting]
+        is_temporary = self.now != self.base
+        return [replace(setting, is_routine=True, lasting=self.base) if is_temporary else setting]
 
 
 def ratio_on(node: NodeState) -> float:
-    """koord-manager's word, if it is there, and else the policy's."""
-    own = None if node.options.gates.cautious else normalization_ratio(node)
-    return own or node.policy.annotated_ratio or 1
+    """Return the normalization ratio: koord-manager's if it is there, and else the policy's."""
+    own_ratio = None if node.options.gates.cautious else normalization_ratio(node)
+    return own_ratio or node.policy.annotated_ratio or 1
 
 
 def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSettings:
@@ -107,21 +107,21 @@ def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSetting
     quotas = []
     bursts = 0
     controller_output = node.controller_output
-    for one in pod.containers.values():
-        quota = lasting(so_far.containers.get(one.id, ()), one.requested_quota)
-        own = _kernel_burst(quota.base, burst)
+    for container in pod.containers.values():
+        quota = lasting(so_far.containers.get(container.id, ()), container.requested_quota)
+        kernel_burst = _kernel_burst(quota.base, burst)
         if burst and burst.policy in bursting.BY_QUOTA and quota.base > 0:
-            boost = max(controller_output.boosts.get(one.cgroup or "", 0), quota.base)
+            boost = max(controller_output.boosts.get(container.cgroup or "", 0), quota.base)
             boost = min(boost, bursting.ceiling(quota.base, burst))
             quota = quota.then(
                 bursting.FEATURE.name, boost, "raised, because it was being throttled"
             )
-        if is_cut and (cut := suppression.share_of(one.cgroup, node)):
+        if is_cut and (cut := suppression.share_of(container.cgroup, node)):
             allowed = min(quota_for(cut[0]), quota.now if quota.now > 0 else MAX_QUOTA_US)
             quota = quota.then(suppression.FEATURE.name, allowed, cut[1])
-        desired.containers[one.id] = quota.settings() + _burst_settings(own, burst)
+        desired.containers[container.id] = quota.settings() + _burst_settings(kernel_burst, burst)
         quotas.append(quota)
-        bursts += own
+        bursts += kernel_burst
 
     if (by_kubelet := _pods_limit(pod)) or so_far.pod:
         whole = lasting(so_far.pod, by_kubelet)
@@ -133,8 +133,8 @@ def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSetting
 
 
 def _pods_limit(pod: Pod) -> int:
-    """The quota that the kubelet wrote to the pod's cgroup, or 0 if none is known."""
-    limits = [one.requested_quota for one in pod.containers.values()]
+    """Return the quota that the kubelet wrote to the pod's cgroup, or 0 if none is known."""
+    limits = [container.requested_quota for container in pod.containers.values()]
     total = amount(pod.requested, controls.CPU_QUOTA)
     is_known = all(limits) if limits else pod.kube_qos is not KubeQos.GUARANTEED
     if not (total and is_known and pod.cgroup):  # the kubelet drops a pinned pod's
@@ -154,16 +154,16 @@ def _may_have_grown(pod: Pod, total: int) -> bool:
     is above `total`, if we saw a limit change, or if the limits fitted in `total` at the start.
     """
     first_limits = []
-    for one in pod.containers.values():
-        if (limit := one.requested_quota) > total:
+    for container in pod.containers.values():
+        if (limit := container.requested_quota) > total:
             return True
-        stamped, _ = one.creation_spec.replaced.get(controls.CPU_QUOTA, (limit, limit))
-        first_limits.append(stamped if isinstance(stamped, int) else limit)
+        recorded, _ = container.creation_spec.replaced.get(controls.CPU_QUOTA, (limit, limit))
+        first_limits.append(recorded if isinstance(recorded, int) else limit)
     return pod.is_resized or sum(first_limits) <= total
 
 
 def _kernel_burst(base: int, strategy: BurstStrategy | None) -> int:
-    """Mainline refuses more than the quota. The runtime may write the base again at any time."""
+    """Return the kernel's burst. It is at most the base quota, which a runtime may restore."""
     if not (strategy and strategy.policy in bursting.BY_KERNEL and base > 0):
         return 0
     return min(base * (strategy.cpu_burst_percent or 0) // 100, base)
@@ -173,7 +173,9 @@ def _burst_settings(burst: int, strategy: BurstStrategy | None) -> list[Setting]
     if not strategy or burst <= 0:
         return []
     percent = strategy.cpu_burst_percent or 0
-    reason = f"cpuBurstPercent is {percent}" + ", and the kernel allows 100" * (percent > 100)
+    reason = f"cpuBurstPercent is {percent}" + (
+        ", and the kernel allows 100" if percent > 100 else ""
+    )
     return [Setting(controls.CPU_BURST, burst, bursting.FEATURE.name, reason)]
 
 

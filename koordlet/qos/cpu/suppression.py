@@ -22,14 +22,18 @@ _FEWEST_CPUS = 2
 
 
 def policy_on(node: NodeState) -> SuppressPolicy | None:
-    said = node.policy.slo.thresholds
+    thresholds = node.policy.slo.thresholds
     gates = node.options.gates
-    is_on = said.enable and FEATURE.is_allowed(node)
-    return said.cpu_suppress_policy if is_on and not gates.ask_for("BECPUManager") else None
+    is_on = thresholds.enable and FEATURE.is_allowed(node)
+    return thresholds.cpu_suppress_policy if is_on and not gates.ask_for("BECPUManager") else None
 
 
-def cut_alone(pods: Iterable[Pod], node: NodeState) -> list[Pod]:
-    """Those whose containers are set one by one. On cgroup v1, only leaves get a cpuset."""
+def suppressed_one_by_one(pods: Iterable[Pod], node: NodeState) -> list[Pod]:
+    """Return the pods whose containers are suppressed one by one.
+
+    That is each outside the besteffort directory, or all where cgroup v1 gives only leaves a
+    cpuset.
+    """
     by_leaves = _is_by_leaves(node)
     return [p for p in pods if p.is_best_effort and (by_leaves or not is_in_besteffort(p, node))]
 
@@ -48,22 +52,23 @@ class UsageRoots:
 
 def roots_of(node: NodeState, pods: Iterable[Pod]) -> UsageRoots:
     kubepods = node.host.kubepods
-    tier = besteffort_cgroup(node)
-    tenants, best_effort = ([kubepods.path], [tier]) if kubepods and tier else ([], [])
+    besteffort = besteffort_cgroup(node)
+    tenants, best_effort = ([kubepods.path], [besteffort]) if kubepods and besteffort else ([], [])
     for pod in pods:
         is_alone = pod.is_best_effort and not is_in_besteffort(pod, node)
         if is_alone or not kubepods or pod.kubepods != kubepods:
-            leaves = [one.cgroup for one in pod.containers.values() if one.cgroup]
+            leaves = [container.cgroup for container in pod.containers.values() if container.cgroup]
             tenants += leaves
             best_effort += leaves if is_alone else ()
-    for one in applications.managed(node):
-        tenants.append(one.cgroup)
-        best_effort += [one.cgroup] * (one.qos is Qos.BE)
+    for application in applications.managed(node):
+        tenants.append(application.cgroup)
+        if application.qos is Qos.BE:
+            best_effort.append(application.cgroup)
     return UsageRoots(tuple(layout.outermost(tenants)), tuple(layout.outermost(best_effort)))
 
 
 def cpus_for(millis: int, node: NodeState) -> CpuSet:
-    """LSR pods' CPUs and the shared ones give in proportion, so that neither takes all the harm."""
+    """Choose the CPUs for a budget, from LSR pods' CPUs and the shared ones in proportion."""
     isolated = node.host.isolated
     topology = node.host.topology
     pool = node.pools.best_effort - isolated or node.pools.last_resort - isolated
@@ -75,37 +80,43 @@ def cpus_for(millis: int, node: NodeState) -> CpuSet:
 
 
 def _in_turn(cpus: CpuSet, topology: Topology) -> Iterator[int]:
-    """Whole cores first, NUMA node by node in turn. A smaller set is then within a larger one."""
-    nodes = sorted((own & cpus for own in topology.nodes.values()), key=len, reverse=True)
-    cores = [[part for core in topology.cores.values() if (part := core & own)] for own in nodes]
+    """Order CPUs by whole cores, from each NUMA node in turn, so that smaller sets nest."""
+    nodes = sorted(
+        (cpus_of_node & cpus for cpus_of_node in topology.nodes.values()), key=len, reverse=True
+    )
+    cores = [[part for core in topology.cores.values() if (part := core & cpus)] for cpus in nodes]
     dealt = (core for row in zip_longest(*cores, fillvalue=NO_CPUS) for core in row)
     return chain.from_iterable(sorted(dealt, key=lambda core: len(core) < 2))
 
 
 def share_of(cgroup: str | None, node: NodeState) -> tuple[int, str] | None:
-    """A cgroup's millicores, and why, if it is held by a quota of its own."""
+    """Return a cgroup's millicores and the reason, if a quota of its own suppresses it."""
     now = node.controller_output.suppression
     return (now.millis[cgroup], now.reason) if now and cgroup and cgroup in now.millis else None
 
 
-def narrowed(own: Iterable[Setting], node: NodeState) -> list[Setting]:
-    """The cpuset for best-effort work that would otherwise get the settings `own`."""
+def narrowed(settings: Iterable[Setting], node: NodeState) -> list[Setting]:
+    """Return the cpuset for best-effort work that would otherwise get the settings `own`."""
     now = node.controller_output.suppression
     if not (now and now.cpus and policy_on(node) is SuppressPolicy.CPUSET):
         return []
-    given = (one.value for one in own if one.control is controls.CPUSET_CPUS and not one.withheld)
+    given = (
+        setting.value
+        for setting in settings
+        if setting.control is controls.CPUSET_CPUS and not setting.withheld
+    )
     usual = next((cpus for cpus in given if isinstance(cpus, CpuSet)), NO_CPUS)
     cpus = now.cpus & usual or now.cpus
     return [Setting(controls.CPUSET_CPUS, cpus, FEATURE.name, now.reason, "", True, usual)]
 
 
-def settings_for(cgroup: str, own: Iterable[Setting], node: NodeState) -> list[Setting]:
-    """For the besteffort directory, or a host application."""
+def settings_for(cgroup: str, settings: Iterable[Setting], node: NodeState) -> list[Setting]:
+    """Return the setting that suppresses the besteffort directory or a host application."""
     if policy_on(node) is SuppressPolicy.CFS_QUOTA and (share := share_of(cgroup, node)):
         quota = quota_for(share[0])
         cut = Setting(controls.CPU_QUOTA, quota, FEATURE.name, share[1], is_routine=True)
         return [replace(cut, only_lowers=True)]  # an application may have a lower limit of its own
-    return narrowed(own, node)
+    return narrowed(settings, node)
 
 
 def for_besteffort_cgroup(node: NodeState) -> list[Setting]:
@@ -113,22 +124,25 @@ def for_besteffort_cgroup(node: NodeState) -> list[Setting]:
 
 
 def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSettings:
-    """Cpusets only: quotas are composed with the pod's others."""
+    """Narrow a best-effort pod's cpusets. Suppression by quota is in quota.py."""
     desired = DesiredSettings()
     if not (pod.is_best_effort and policy_on(node) is SuppressPolicy.CPUSET):
         return desired
-    if cut_alone([pod], node):
+    if suppressed_one_by_one([pod], node):
         by_kubelet = node.kubelet.pinned.get(pod.uid, {})
-        for one in pod.containers.values():
-            if one.name not in by_kubelet:
-                desired.containers[one.id] = narrowed(so_far.containers.get(one.id, ()), node)
+        for container in pod.containers.values():
+            if container.name not in by_kubelet:
+                desired.containers[container.id] = narrowed(
+                    so_far.containers.get(container.id, ()), node
+                )
     elif node.options.gates.cautious:
         reason = "the besteffort directory holds it, and not a set that the Go koordlet left"
         whole = Setting(controls.CPUSET_CPUS, node.host.cpus, FEATURE.name, reason, "", True)
         desired.pod = [whole] if pod.cgroup else []
         for id_ in pod.containers:
             if all(
-                one.control is not controls.CPUSET_CPUS for one in so_far.containers.get(id_, ())
+                setting.control is not controls.CPUSET_CPUS
+                for setting in so_far.containers.get(id_, ())
             ):
                 desired.add(id_, replace(whole, lasting=NO_CPUS))
     return desired

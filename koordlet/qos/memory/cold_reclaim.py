@@ -40,7 +40,7 @@ class Reclaiming:
 
 
 def observe(last: Reclaiming, seen: Reclaimable, found: Cold | None) -> Reclaiming:
-    """`found` is a new finding, if there is one."""
+    """Take in new counters, and pause if they show harm. `found` is a new scan's result, if any."""
     state = replace(last, seen=seen, last_step_bytes=0)
     before = last.seen
     if found:  # anonymous memory has nowhere to go without swap
@@ -58,7 +58,7 @@ def observe(last: Reclaiming, seen: Reclaimable, found: Cold | None) -> Reclaimi
 
 
 def to_take(state: Reclaiming, allowance: int) -> int:
-    """memory.reclaim ignores the cgroup's own protection, so that is kept here."""
+    """Return the bytes to reclaim now. The kernel would ignore memory.min and memory.low here."""
     spare = state.seen.used_bytes - state.seen.protected_bytes
     tapered = max(state.left_bytes // 4, min(state.left_bytes, _NOISE_BYTES))  # a mistake is small
     size = min(tapered, spare, allowance, STEP_BYTES)

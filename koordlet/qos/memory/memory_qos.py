@@ -36,34 +36,36 @@ _KEYS = dict(zip(MemoryQos.__struct_fields__, MemoryQos.__struct_encode_fields__
 
 
 def policy_for(tenant: Tenant, node: NodeState) -> MemoryQos | None:
-    own = tenant.overrides.memory
+    own_memory_qos = tenant.overrides.memory
     of_class = class_of(tenant, node).memory_qos
-    if own is None:
+    if own_memory_qos is None:
         return of_class if of_class.enable else None
-    if own.policy is MemoryMode.NONE or own.enable is False:
+    if own_memory_qos.policy is MemoryMode.NONE or own_memory_qos.enable is False:
         return None
-    policy = overlay(of_class if of_class.enable or own.policy else MemoryQos(), own)
+    policy = overlay(
+        of_class if of_class.enable or own_memory_qos.policy else MemoryQos(), own_memory_qos
+    )
     return replace(policy, **_excesses(tenant, node))
 
 
 def _excesses(tenant: Tenant, node: NodeState) -> dict[str, int]:
-    """The keys in which it asks for more than its class has, with its class's values.
+    """Return the keys in which a tenant asks for more than its class has, with the class's values.
 
     A service may protect all that it has requested. Batch memory is what services have requested
     and do not use, so protecting that would keep it from them.
     """
-    own = tenant.overrides.memory
+    own_memory_qos = tenant.overrides.memory
     of_class = class_of(tenant, node).memory_qos
-    if own is None or is_trusted(tenant, node):
+    if own_memory_qos is None or is_trusted(tenant, node):
         return {}
     is_batch = tenant.qos is Qos.BE
     excesses = {}
     for name in ("priority", *(("min_limit_percent", "low_limit_percent") if is_batch else ())):
-        if (getattr(own, name) or 0) > (most := getattr(of_class, name) or 0):
+        if (getattr(own_memory_qos, name) or 0) > (most := getattr(of_class, name) or 0):
             excesses[name] = most
     # Here a lower value is more: it reaches further into the kernel's reserves.
     least = _WMARK_MIN_ADJ[is_batch] if of_class.wmark_min_adj is None else of_class.wmark_min_adj
-    if own.wmark_min_adj is not None and own.wmark_min_adj < least:
+    if own_memory_qos.wmark_min_adj is not None and own_memory_qos.wmark_min_adj < least:
         excesses["wmark_min_adj"] = least
     return excesses
 
@@ -73,8 +75,10 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
         return DesiredSettings()
     desired = DesiredSettings()
     desired.warnings += (held_to_class(keys.MEMORY_QOS, _KEYS[key]) for key in _excesses(pod, node))
-    for one in pod.containers.values():
-        desired.containers[one.id] = settings_for(pod, policy, *request_and_limit(one, pod), node)
+    for container in pod.containers.values():
+        desired.containers[container.id] = settings_for(
+            pod, policy, *request_and_limit(container, pod), node
+        )
     if pod.cgroup:
         limits = [_memory_in(spec.limits, pod) for spec in pod.specs]
         limit = amount(pod.requested, controls.MEMORY_LIMIT) or (sum(limits) if all(limits) else 0)
@@ -86,7 +90,7 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 def settings_for(
     tenant: Tenant, policy: MemoryQos, request: int, limit: int, node: NodeState
 ) -> list[Setting]:
-    """For a container or a host application."""
+    """Return the memory settings of a container or a host application."""
     settings = [*_protection(policy, request), *_verbatim(tenant, policy, node)]
     most = min(limit or allocatable(keys.MEMORY, node), MAX_BYTES)
     if (percent := policy.throttling_percent) and most > request:
@@ -119,15 +123,19 @@ def request_and_limit(container: Container, pod: Pod) -> tuple[int, int]:
 
 
 def passed_down(owners: Iterable[tuple[str, Iterable[Setting]]]) -> dict[str, list[Setting]]:
-    """A cgroup is protected only as far as each one above it is. So those get the sums."""
+    """Give each parent cgroup the sum of the guarantees below it, without which they are void."""
     sums: dict[str, Counter[Control]] = {}
     feature = FEATURE.name
     for cgroup, settings in owners:
-        for one in settings:
-            if one.control in GUARANTEES and isinstance(one.value, int) and not one.withheld:
-                feature = one.feature
+        for setting in settings:
+            if (
+                setting.control in GUARANTEES
+                and isinstance(setting.value, int)
+                and not setting.withheld
+            ):
+                feature = setting.feature
                 for above in layout.ancestors(cgroup):
-                    sums.setdefault(above, Counter())[one.control] += one.value
+                    sums.setdefault(above, Counter())[setting.control] += setting.value
     reason = "the sum of what is protected below it"
     return {
         cgroup: [
@@ -144,7 +152,7 @@ def _request_of(spec: ContainerSpec, pod: Pod) -> int:
 
 
 def _memory_in(amounts: Mapping[str, int], pod: Pod) -> int:
-    names = [keys.BATCH_MEMORY] * (pod.qos is Qos.BE) + [keys.MEMORY, keys.MID_MEMORY]
+    names = ([keys.BATCH_MEMORY] if pod.qos is Qos.BE else []) + [keys.MEMORY, keys.MID_MEMORY]
     return min(next(filter(None, map(amounts.get, names)), 0), MAX_BYTES)
 
 
@@ -175,8 +183,12 @@ def page_cache(policy: MemoryQos, limit: int, node: NodeState) -> list[Setting]:
     if not policy.page_cache_enable:
         return []
     most = min(limit or allocatable(keys.MEMORY, node), MAX_BYTES)
-    said = policy.page_cache_limit_size
-    size = most * (policy.page_cache_limit_percent or 0) // 100 if said is None else min(said, most)
+    configured = policy.page_cache_limit_size
+    size = (
+        most * (policy.page_cache_limit_percent or 0) // 100
+        if configured is None
+        else min(configured, most)
+    )
     values = {
         controls.PAGE_CACHE_ENABLE: 1,
         controls.PAGE_CACHE_SIZE: size,

@@ -16,17 +16,20 @@ _BEST_EFFORT = 1000
 
 
 def decide(pod: Pod, node: NodeState) -> DesiredSettings:
-    """A lower score sends the OOM killer to someone else, so a tenant can only raise its own."""
+    """Set the scores that a pod asks for.
+
+    A lower score sends the OOM killer to someone else, so an untrusted pod can only raise its own.
+    """
     desired = DesiredSettings()
     by_name = pod.overrides.oom_scores or {}
-    for one in pod.containers.values():
-        if (score := by_name.get(one.name, pod.overrides.oom_score)) is None:
+    for container in pod.containers.values():
+        if (score := by_name.get(container.name, pod.overrides.oom_score)) is None:
             continue
-        if is_trusted(pod, node) or score >= (least := _kubelets_score(one, pod, node)):
-            desired.containers[one.id] = settings_for(score)
+        if is_trusted(pod, node) or score >= (least := _kubelets_score(container, pod, node)):
+            desired.containers[container.id] = settings_for(score)
         else:
             desired.warnings.append(
-                f"container {one.name} keeps the kubelet's OOM score of {least}:"
+                f"container {container.name} keeps the kubelet's OOM score of {least}:"
                 f" outside the trusted namespaces it cannot be lowered to {score}"
             )
     return desired
@@ -39,11 +42,11 @@ def settings_for(score: int | None) -> list[Setting]:
 
 
 def _kubelets_score(container: Container, pod: Pod, node: NodeState) -> int:
-    """The runtime's may be lower than the formula's, as for a sidecar or a critical pod."""
+    """Return the score that the kubelet gives. For a sidecar or a critical pod it may be lower."""
     score = _GUARANTEED if pod.kube_qos is KubeQos.GUARANTEED else _BEST_EFFORT
     if pod.kube_qos is KubeQos.BURSTABLE:
-        own = (spec for spec in pod.specs if spec.name == container.name)
-        request = sum(spec.requests.get(keys.MEMORY, 0) for spec in own)
+        matching = (spec for spec in pod.specs if spec.name == container.name)
+        request = sum(spec.requests.get(keys.MEMORY, 0) for spec in matching)
         whole = capacity(keys.MEMORY, node)
         score = min(max(1000 - (1000 * request // whole if whole else 0), 1000 + _GUARANTEED), 999)
     return (

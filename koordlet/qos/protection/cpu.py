@@ -30,7 +30,7 @@ _KEEP_CORES_S = 10
 
 
 def tuning(node: NodeState) -> FeedbackTuning:
-    """The delay is the wait for each second of CPU time, and the floor is one core."""
+    """Tune the loop: the delay is the wait for each second of CPU time, and the floor is a core."""
     return FeedbackTuning(floor=node.host.topology.threads_per_core, slack=0.25, least_stall=0.05)
 
 
@@ -38,7 +38,10 @@ def tuning(node: NodeState) -> FeedbackTuning:
 
 
 def burstable_millis(pods: Iterable[Pod], node: NodeState) -> int | None:
-    """The kubelet weighs the burstable directory by all requests in it, batch pods' too."""
+    """Return what the burstable directory's pods request without the batch ones, if it has any.
+
+    The kubelet weighs that directory by all requests in it, batch pods' too.
+    """
     burstable = [
         pod
         for pod in pods
@@ -73,7 +76,7 @@ def uses_cookies(node: NodeState) -> bool:
 
 
 def cookie_for(tenant: Tenant, node: NodeState) -> list[Setting]:
-    """Services need none: a task with a cookie shares no core with one that has none."""
+    """Give batch work a cookie. Services need none, as a cookie shares no core with its absence."""
     if not (scope.is_batch(tenant) and scope.is_on(FEATURE, node) and uses_cookies(node)):
         return []
     reason = "batch work shares a core only with batch work"
@@ -99,7 +102,10 @@ class ServiceCores:
 def service_cores(
     last: ServiceCores, pinned: CpuSet, shared_use: float, now_s: float
 ) -> ServiceCores:
-    """`pinned` is busy services' own CPUs, and `shared_use` what the other busy ones use."""
+    """Decide which cores to leave to busy services.
+
+    `pinned` is their own CPUs, and `shared_use` what those in the shared pool use.
+    """
     shared = max(math.ceil(shared_use - 0.1), 0)
     if now_s >= last.until_s or (pinned >= last.pinned and shared >= last.shared):
         return ServiceCores(pinned, shared, now_s + _KEEP_CORES_S)
@@ -112,14 +118,16 @@ def pool_of(node: NodeState) -> CpuSet:
 
 
 def cpus_for(limit: float | None, taken: ServiceCores, node: NodeState) -> CpuSet:
-    """Whole cores, from each NUMA node in turn, and at least one."""
+    """Return batch work's CPUs: whole cores, from each NUMA node in turn, and at least one."""
     pool = pool_of(node)
     topology = node.host.topology
     by_numa_node = (
-        [core for core in topology.cores.values() if core & own & pool]
-        for own in topology.nodes.values()
+        [core for core in topology.cores.values() if core & cpus & pool]
+        for cpus in topology.nodes.values()
     )
-    ranked = ((rank, core) for own in by_numa_node for rank, core in enumerate(own))
+    ranked = (
+        (rank, core) for cores_of_node in by_numa_node for rank, core in enumerate(cores_of_node)
+    )
     cores = [core for _, core in sorted(ranked, key=lambda pair: pair[0])]
     free = [core for core in cores if not core & taken.pinned]
     shared = (core for core in reversed(free) if core & node.pools.shared)
@@ -130,12 +138,16 @@ def cpus_for(limit: float | None, taken: ServiceCores, node: NodeState) -> CpuSe
     return CpuSet.union(free) & pool
 
 
-def narrowed(tenant: Tenant, own: Iterable[Setting], node: NodeState) -> list[Setting]:
-    """The cpuset for a container or an application that would otherwise get the settings `own`."""
+def narrowed(tenant: Tenant, settings: Iterable[Setting], node: NodeState) -> list[Setting]:
+    """Return the cpuset for batch work that would otherwise get the settings `own`."""
     limit = node.controller_output.batch.cpus
     if not (limit and scope.is_batch(tenant) and scope.is_on(FEATURE, node)):
         return []
-    given = (one.value for one in own if one.control is controls.CPUSET_CPUS and not one.withheld)
+    given = (
+        setting.value
+        for setting in settings
+        if setting.control is controls.CPUSET_CPUS and not setting.withheld
+    )
     usual = next((cpus for cpus in given if isinstance(cpus, CpuSet)), NO_CPUS)
     cpus = limit.value & usual or usual or limit.value
     setting = scope.setting(controls.CPUSET_CPUS, cpus, FEATURE, limit.reason, node)
@@ -148,12 +160,16 @@ def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSetting
     held = node.ledger.get(pod.uid)
     if not node.controller_output.batch.cpus or (held and held.cpus):
         return desired
-    if any(one.control is controls.CPUSET_CPUS for one in so_far.pod):  # it is confined as a whole
+    if any(
+        setting.control is controls.CPUSET_CPUS for setting in so_far.pod
+    ):  # it is confined as a whole
         desired.pod = narrowed(pod, so_far.pod, node)
         return desired
-    for one in pod.containers.values():
-        if one.name not in by_kubelet:
-            desired.containers[one.id] = narrowed(pod, so_far.containers.get(one.id, ()), node)
+    for container in pod.containers.values():
+        if container.name not in by_kubelet:
+            desired.containers[container.id] = narrowed(
+                pod, so_far.containers.get(container.id, ()), node
+            )
     return desired
 
 

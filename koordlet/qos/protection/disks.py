@@ -26,7 +26,10 @@ _BACKLOG_S = 1  # what batch work has queued counts as its use over this long
 
 
 def cost(io: DiskIo) -> float:
-    """In bytes. Reads and writes each have the whole limit, so the larger is what counts."""
+    """Return some I/O's cost in bytes.
+
+    Reads and writes each have the limit, so the larger counts.
+    """
     ios = max(io.reads or 0, io.writes or 0)
     return max(io.read_bytes or 0, io.written_bytes or 0, ios * BYTES_AN_IO)
 
@@ -42,7 +45,7 @@ class Served(NamedTuple):
 
 
 def served(asked: Sequence[DiskIo], queued: float, done: float) -> Served:
-    """What a disk did for batch work in one reading. `done` is its bytes, less services'.
+    """Work out what a disk did for batch work in one reading. `done` is its bytes, less services'.
 
     A cgroup's I/O is counted as it is queued. Writeback queues seconds of it at once, and batch
     work would then look quiet while services wait behind it.
@@ -100,8 +103,8 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     if pod.cgroup and node.host.cgroup_version == 2:
         desired.pod += _limits(pod.cgroup, node)
     else:  # On cgroup v1, a limit does not reach down to children.
-        for one in pod.containers.values():
-            desired.containers[one.id] = list(_limits(pod.cgroup or one.cgroup, node))
+        for container in pod.containers.values():
+            desired.containers[container.id] = list(_limits(pod.cgroup or container.cgroup, node))
     return desired
 
 

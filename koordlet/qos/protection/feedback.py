@@ -1,4 +1,4 @@
-"""Steer batch work's use of one resource by the delay that services meet there.
+"""Limit batch work's use of one resource by the delay that services meet there.
 
 A service's *baseline* is its delay while batch work is quiet. It *suffers* when its delay is well
 above that. Its *strain* is its delay over the most that it is allowed.
@@ -124,12 +124,13 @@ def step(state: FeedbackState, reading: Reading, tuning: FeedbackTuning) -> Feed
     latest = _worst(state, reading, tuning)
     is_severe = latest is not None and latest.strain >= _SEVERE_STRAIN
     window = (*state.window, reading)
-    state = replace(state, window=window, severe_readings=(state.severe_readings + 1) * is_severe)
+    severe_readings = state.severe_readings + 1 if is_severe else 0
+    state = replace(state, window=window, severe_readings=severe_readings)
     if latest and state.severe_readings >= _SEVERE_READINGS and _can_cut(state, reading, tuning):
         return _cut(state, reading, latest, _SEVERE_CUT, tuning)
     if is_severe and _can_cut(state, reading, tuning):
         return state  # the next reading will tell
-    if sum(one.elapsed_s for one in window) < _WINDOW_S:
+    if sum(reading.elapsed_s for reading in window) < _WINDOW_S:
         return state
     state = replace(state, window=())
     if state.trial and state.is_at_floor:
@@ -171,7 +172,9 @@ def _judge_trial(
     elif _has_helped(trial.harm, delay):
         is_due = window.batch <= drained or waited_s > _REST_S
     else:
-        is_due = all(one.batch <= drained for one in readings) or waited_s > _LONGEST_TRIAL_S
+        is_due = (
+            all(reading.batch <= drained for reading in readings) or waited_s > _LONGEST_TRIAL_S
+        )
     return _verdict(state, trial, window, delay, tuning) if is_due else state
 
 
@@ -193,7 +196,7 @@ def is_quiet(rate: float, tuning: FeedbackTuning) -> bool:
 def _worst(
     state: FeedbackState, reading: Reading, tuning: FeedbackTuning, leeway: float = 1
 ) -> Harm | None:
-    """`leeway` is the share that is given of what may be added to a baseline."""
+    """Return the service that suffers most, if any does. `leeway` scales the tolerance."""
     harms = []
     for service, delay in reading.delays.items():
         baseline = state.baselines.get(service)
@@ -212,7 +215,9 @@ def _worst(
 
 
 def _learn(state: FeedbackState, window: Reading, tuning: FeedbackTuning) -> FeedbackState:
-    """Beside busy batch work, a baseline only falls, and only when it is far too high.
+    """Update the baselines.
+
+    Beside busy batch work, a baseline only falls, and only when it is far too high.
 
     It rises slowly, because the first moment of a flood can pass for a quiet one.
     """
@@ -243,14 +248,14 @@ def _summary(window: Sequence[Reading], tuning: FeedbackTuning) -> Reading:
         for service, delay in reading.delays.items():
             by_service.setdefault(service, []).append(delay)
     delays = {
-        service: ServiceDelay(statistics.median_low(one.mean for one in own), 1)
+        service: ServiceDelay(statistics.median_low(delay.mean for delay in readings), 1)
         if tuning.by_median
-        else ServiceDelay(*map(sum, zip(*own, strict=True)))
-        for service, own in by_service.items()
+        else ServiceDelay(*map(sum, zip(*readings, strict=True)))
+        for service, readings in by_service.items()
     }
-    elapsed_s = sum(one.elapsed_s for one in window)
-    batch = sum(one.batch * one.elapsed_s for one in window) / elapsed_s
-    others = sum(one.others * one.elapsed_s for one in window) / elapsed_s
+    elapsed_s = sum(reading.elapsed_s for reading in window)
+    batch = sum(reading.batch * reading.elapsed_s for reading in window) / elapsed_s
+    others = sum(reading.others * reading.elapsed_s for reading in window) / elapsed_s
     return Reading(window[-1].at_s, elapsed_s, batch, delays, others)
 
 
@@ -260,7 +265,10 @@ def _summary(window: Sequence[Reading], tuning: FeedbackTuning) -> Reading:
 def _cut(
     state: FeedbackState, reading: Reading, harm: Harm, factor: float, tuning: FeedbackTuning
 ) -> FeedbackState:
-    """The first cut goes to the floor. That ends the harm soonest, and shows whose it was."""
+    """Lower the limit.
+
+    The first cut goes to the floor, to end the harm and to show whose it was.
+    """
     if state.trial is None:
         is_near_the_knee = state.limit is not None and state.limit > 0.8 * state.knee
         has_run_into_it = state.limit is None or (state.growth > 0 and is_near_the_knee)
@@ -285,13 +293,13 @@ def _verdict(
     delay: ServiceDelay | None,
     tuning: FeedbackTuning,
 ) -> FeedbackState:
-    """What services meet with batch work at its floor is not batch work's doing."""
+    """End a trial. The delays with batch work at its floor become the baselines."""
     now_s = window.at_s
     harm = trial.harm
     baselines = dict(state.baselines)
-    for service, own in window.delays.items():
+    for service, delays in window.delays.items():
         deviation = baselines[service].deviation if service in baselines else 0
-        baselines[service] = Baseline(own.mean, min(deviation, own.mean / 2), now_s)
+        baselines[service] = Baseline(delays.mean, min(deviation, delays.mean / 2), now_s)
     state = replace(state, trial=None, baselines=baselines)
     if delay and _has_helped(harm, delay):
         return _with_share(replace(state, is_proven=True), 2 * tuning.floor, window, tuning)
@@ -350,7 +358,7 @@ def _released(state: FeedbackState, now_s: float) -> FeedbackState:
 def observe(
     state: FeedbackState, reading: Reading, tuning: FeedbackTuning
 ) -> tuple[FeedbackState, FeedbackState]:
-    """For when no limit is applied. Returns the state to go on from, and what would be done."""
+    """Step with no limit applied. Return the state to go on from, and what would be done."""
     would = step(state, reading, tuning)
     if would.limit is None:
         return would, would
@@ -363,19 +371,19 @@ def postponed(state: FeedbackState, now_s: float) -> FeedbackState:
 
 
 def is_troubled(state: FeedbackState) -> bool:
-    """A service suffers, and no cut has been seen to help it yet."""
+    """Return whether a service suffers, and no cut has been seen to help it yet."""
     return state.is_at_floor or state.severe_readings >= _SEVERE_READINGS
 
 
 def is_starving(state: FeedbackState, others: float, tuning: FeedbackTuning) -> bool:
-    """Whether batch work is held near its floor, and far under what it would use."""
+    """Return whether batch work is held near its floor, and far under what it would use."""
     if state.limit is None:
         return False
     return state.limit - others <= min(2 * tuning.floor, state.demand / 4)
 
 
-def livable(state: FeedbackState, others: float) -> FeedbackState:
-    """For a daemon that stops, and so will not give anything back: a tenth of batch's demand."""
+def eased(state: FeedbackState, others: float) -> FeedbackState:
+    """Raise the limit to a tenth of batch work's demand, for a daemon that is stopping."""
     if state.limit is None:
         return state
     return replace(state, limit=max(state.limit, others + state.demand / 10))

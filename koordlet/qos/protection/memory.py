@@ -22,7 +22,7 @@ _FIRST_TO_BE_KILLED = 1000
 
 
 def limit_control(node: NodeState) -> Control:
-    """memory.high slows a workload down. cgroup v1 has only the limit that kills."""
+    """Return memory.high, which slows a workload down, or on cgroup v1 the limit that kills."""
     return controls.MEMORY_HIGH if node.host.cgroup_version == 2 else controls.MEMORY_LIMIT
 
 
@@ -30,7 +30,7 @@ def limit_control(node: NodeState) -> Control:
 
 
 def is_protected(tenant: Tenant, node: NodeState) -> bool:
-    """By memory.low, which makes the kernel reclaim from everyone else first."""
+    """Return whether a service gets memory.low, so that the kernel reclaims from others first."""
     if not node.controller_output.batch.has_batch or controls.MEMORY_LOW in node.host.missing:
         return False
     has_own_say = tenant.overrides.memory is not None
@@ -55,8 +55,10 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     desired = DesiredSettings()
     if is_protected(pod, node):
         desired.pod = low_of_pod(pod, node) if pod.cgroup else []
-        for one in pod.containers.values():
-            desired.containers[one.id] = _low(memory_qos.request_and_limit(one, pod)[0], node)
+        for container in pod.containers.values():
+            desired.containers[container.id] = _low(
+                memory_qos.request_and_limit(container, pod)[0], node
+            )
     elif scope.is_batch(pod) and pod.kube_qos is not KubeQos.BEST_EFFORT:
         reason = "batch work goes before any service, whatever it requests"
         score = scope.setting(controls.OOM_SCORE, _FIRST_TO_BE_KILLED, FEATURE, reason, node)
@@ -69,19 +71,26 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 
 
 def own_limit(pod: Pod, node: NodeState) -> int:
-    """The pod's memory limit without protection, or 0. It counts containers yet to start."""
+    """Return the pod's memory limit without protection, or 0. It counts containers yet to start."""
     is_ours = reclaimed.BATCH.is_allowed(node)
-    for one in reclaimed.decide(pod, node).pod if is_ours else ():
-        if one.control is controls.MEMORY_LIMIT and isinstance(one.value, int):
-            return one.value
+    for setting in reclaimed.decide(pod, node).pod if is_ours else ():
+        if setting.control is controls.MEMORY_LIMIT and isinstance(setting.value, int):
+            return setting.value
     return amount(pod.requested, controls.MEMORY_LIMIT)
 
 
 def _held(
-    limit: Limit[int] | None, own: Iterable[Setting], by_kubelet: int, node: NodeState
+    limit: Limit[int] | None, settings: Iterable[Setting], by_kubelet: int, node: NodeState
 ) -> list[Setting]:
-    """`own` is what its cgroup would get otherwise. Nothing is set above a limit that it has."""
-    found = (one for one in own if one.control is controls.MEMORY_LIMIT and not one.withheld)
+    """Return the setting for a limit, unless the cgroup has a lower one.
+
+    `own` are the settings that it would get otherwise.
+    """
+    found = (
+        setting
+        for setting in settings
+        if setting.control is controls.MEMORY_LIMIT and not setting.withheld
+    )
     earlier = next(found, None)
     usual = earlier.value if earlier and isinstance(earlier.value, int) else by_kubelet
     if not limit or 0 < usual <= limit.value:
@@ -102,12 +111,12 @@ def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSetting
         limit = limits.get(pod.cgroup) or limits.get(NEW_POD)
         desired.pod = _held(limit, so_far.pod, amount(pod.requested, controls.MEMORY_LIMIT), node)
         return desired
-    for one in pod.containers.values():
-        limit = limits.get(one.cgroup or NEW_POD) or limits.get(NEW_POD)
-        own = so_far.containers.get(one.id, ())
-        by_kubelet = one.requested
-        desired.containers[one.id] = _held(
-            limit, own, amount(by_kubelet, controls.MEMORY_LIMIT), node
+    for container in pod.containers.values():
+        limit = limits.get(container.cgroup or NEW_POD) or limits.get(NEW_POD)
+        settings = so_far.containers.get(container.id, ())
+        by_kubelet = container.requested
+        desired.containers[container.id] = _held(
+            limit, settings, amount(by_kubelet, controls.MEMORY_LIMIT), node
         )
     return desired
 

@@ -37,7 +37,10 @@ class WorkingSet(NamedTuple):
 def working_set(
     last: WorkingSet, now: Counters, before: Counters | None, *, inactive_is_unused: bool = True
 ) -> WorkingSet:
-    """The peak is remembered: a cache that batch work has pushed out must not look unneeded."""
+    """Update a service's working set.
+
+    The peak is remembered, so that a cache that batch work has pushed out does not look unneeded.
+    """
     used = cache = now.cache_bytes or 0
     if inactive_is_unused:
         used -= now.inactive_cache_bytes or 0
@@ -50,11 +53,11 @@ def working_set(
     return last
 
 
-def protected_cache(own: WorkingSet, anonymous: float, request: int | None) -> float:
-    """With no cluster, a request may not be known."""
+def protected_cache(working_set: WorkingSet, anonymous: float, request: int | None) -> float:
+    """Return the page cache that a service keeps. With no cluster, its request may not be known."""
     if request is None:
-        return own.cache_bytes
-    return min(own.cache_bytes, max(request - anonymous, 0))
+        return working_set.cache_bytes
+    return min(working_set.cache_bytes, max(request - anonymous, 0))
 
 
 class BatchRoom(NamedTuple):
@@ -73,7 +76,7 @@ class BatchRoom(NamedTuple):
 
 
 class Holder(NamedTuple):
-    """One batch pod or host application."""
+    """The memory of one batch pod or host application."""
 
     anonymous: float
     cache: float
@@ -81,20 +84,20 @@ class Holder(NamedTuple):
 
 
 def share_out(room: float, holders: Mapping[str, Holder]) -> dict[str, float]:
-    """Each one's limit.
+    """Return each holder's limit.
 
     Any of them may grow into all that the others' anonymous memory leaves, because a limit that is
     too near kills on cgroup v1. Only those with the most page cache are held closer, to one level
     at which all of it fits.
     """
-    spare = room - sum(one.anonymous for one in holders.values())
-    level = _cache_level(spare, sorted((one.cache for one in holders.values()), reverse=True))
+    spare = room - sum(holder.anonymous for holder in holders.values())
+    level = _cache_level(spare, sorted((holder.cache for holder in holders.values()), reverse=True))
     limits = {}
-    for name, one in holders.items():
-        headroom = level if one.cache >= 0.8 * level else spare
-        if not one.is_evictable:  # Its growth must not be what has the others evicted.
+    for name, holder in holders.items():
+        headroom = level if holder.cache >= 0.8 * level else spare
+        if not holder.is_evictable:  # Its growth must not be what has the others evicted.
             headroom = min(headroom, spare - (1 - _EVICT_DOWN_TO) * room)
-        limits[name] = one.anonymous + headroom
+        limits[name] = holder.anonymous + headroom
     return limits
 
 
@@ -110,7 +113,7 @@ def _cache_level(spare: float, largest_first: list[float]) -> float:
 
 
 def next_limit(old: int | None, wanted: float, holder: Holder, *, can_be_passed: bool) -> int:
-    """A limit that the kernel can meet. A small change is not worth a write.
+    """Return a limit that the kernel can meet. A small change is not worth a write.
 
     A workload can exceed memory.high, and is throttled by how far it does. So that limit must not
     rise with its use.
@@ -128,7 +131,7 @@ def next_limit(old: int | None, wanted: float, holder: Holder, *, can_be_passed:
 
 
 def excess(room: float, anonymous: float, coming: float = 0) -> float:
-    """How much of batch work's memory must be evicted. Its page cache can be reclaimed instead.
+    """Return how much of batch work's memory must be evicted. Page cache is reclaimed instead.
 
     `coming` is what it will have added before an eviction could stop it. That counts only near the
     end of the room, since a job that starts quickly may be about to level off.

@@ -32,59 +32,73 @@ UNLIMITED_BITS = 400 * 10**9
 
 
 def round_trips_s(connections: Mapping[str, Iterable[Connection]]) -> dict[str, float]:
-    """Each service's round-trip time, from the connections that have sent since the last reading.
+    """Return each service's round trip, from the connections that have sent since the last reading.
 
     The quickest trip to a peer counts, whichever service made it, because a delayed acknowledgement
     lengthens the others. Peers on this node never see the link, so of two peers the slower counts.
     """
-    trips_s = {service: _quickest_by_peer(own) for service, own in connections.items()}
+    trips_s = {service: _quickest_by_peer(samples) for service, samples in connections.items()}
     quickest_s: dict[bytes, float] = {}
-    for own in trips_s.values():
-        for peer, trip_s in own.items():
+    for samples in trips_s.values():
+        for peer, trip_s in samples.items():
             quickest_s[peer] = min(trip_s, quickest_s.get(peer, trip_s))
     return {
-        service: statistics.median_high(quickest_s[peer] for peer in own) if own else 0
-        for service, own in trips_s.items()
+        service: statistics.median_high(quickest_s[peer] for peer in samples) if samples else 0
+        for service, samples in trips_s.items()
     }
 
 
 def _quickest_by_peer(connections: Iterable[Connection]) -> dict[bytes, float]:
-    """The kernel smooths a round trip over eight samples, so only busy connections are current."""
+    """Return the quickest round trip to each peer, among the busy connections.
+
+    The kernel smooths a round trip over eight samples, so only those are current.
+    """
     by_peer: dict[bytes, list[Connection]] = {}
-    for one in connections:
-        if one.segments_sent:
-            by_peer.setdefault(one.peer, []).append(one)
+    for connection in connections:
+        if connection.segments_sent:
+            by_peer.setdefault(connection.peer, []).append(connection)
     trips_s = {}
-    for peer, own in by_peer.items():
-        busy = max(one.segments_sent for one in own) / 4
-        trips_s[peer] = min(one.round_trip_s for one in own if one.segments_sent >= busy)
+    for peer, peer_connections in by_peer.items():
+        busy = max(connection.segments_sent for connection in peer_connections) / 4
+        trips_s[peer] = min(
+            connection.round_trip_s
+            for connection in peer_connections
+            if connection.segments_sent >= busy
+        )
     return trips_s
 
 
 def since(now: Iterable[Connection], before: Iterable[Connection]) -> list[Connection]:
-    """With their totals since the last reading. One that was not in that starts from now."""
-    known = {one.id: one for one in before}
+    """Return each connection with its totals since the last reading. A new one starts from now."""
+    known = {connection.id: connection for connection in before}
     found = []
-    for one in now:
-        old = known.get(one.id)
-        segments = one.segments_sent - old.segments_sent if old else one.is_sending
-        traffic = (new - was for new, was in zip(one.traffic, (old or one).traffic, strict=True))
-        found.append(one._replace(segments_sent=segments, traffic=Traffic(*traffic)))
+    for connection in now:
+        old = known.get(connection.id)
+        segments = connection.segments_sent - old.segments_sent if old else connection.is_sending
+        traffic = (
+            new - was
+            for new, was in zip(connection.traffic, (old or connection).traffic, strict=True)
+        )
+        found.append(connection._replace(segments_sent=segments, traffic=Traffic(*traffic)))
     return found
 
 
 def bands(link_bits: int) -> dict[NetClass, Band]:
-    """A class within its own rate never waits, and what it sends is taken from the link's."""
+    """Return the classes' rates. Services never wait, and batch work gets what they leave."""
     free = Band(UNLIMITED_BITS, UNLIMITED_BITS)
     batch = Band(min(int(TUNING.floor), link_bits), link_bits)
     return {NetClass.L0: free, NetClass.L1: free, NetClass.L2: batch}
 
 
 def _pod_rates(pod: Pod, node: NodeState) -> dict[Direction, int]:
-    """Those that are below the pod's own limits."""
-    own = network.own_limits(pod)
+    """Return protection's limits for a pod, where they are below the pod's own."""
+    own_limits = network.own_limits(pod)
     rates = node.controller_output.batch.pod_rates.get(pod.uid, {})
-    return {way: one.value for way, one in rates.items() if one.value < own.get(way, one.value + 1)}
+    return {
+        way: limit.value
+        for way, limit in rates.items()
+        if limit.value < own_limits.get(way, limit.value + 1)
+    }
 
 
 def decide(pod: Pod, node: NodeState) -> DesiredSettings:
@@ -103,21 +117,25 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 def added_to(
     shaping: Shaping, node: NodeState, pods: Sequence[Pod], member_of: Callable[[Pod], Member]
 ) -> Shaping:
-    """`shaping` is what the policy and the pods themselves ask for."""
+    """Add protection's limits to the shaping that the policy and the pods ask for."""
     limits = node.controller_output.batch
     is_holding = limits.pod_rates or limits.link_rates
     if not (is_holding and scope.is_enforced(FEATURE, node)) or shaping.by_terway:
         return shaping
-    members = {one.owner: one for one in shaping.members}
+    members = {member.owner: member for member in shaping.members}
     for pod in filter(scope.is_batch, pods):
         if (rates := _pod_rates(pod, node)) or limits.link_rates:
-            own = members[pod.uid].limits if pod.uid in members else {}
-            members[pod.uid] = replace(member_of(pod), limits={**own, **rates})
-    for one in filter(scope.is_batch, governed_applications(node) if limits.link_rates else ()):
-        members[one.title] = Member(one.title, one.title, (one.cgroup,), NetClass.L2)
+            own_limits = members[pod.uid].limits if pod.uid in members else {}
+            members[pod.uid] = replace(member_of(pod), limits={**own_limits, **rates})
+    for application in filter(
+        scope.is_batch, governed_applications(node) if limits.link_rates else ()
+    ):
+        members[application.title] = Member(
+            application.title, application.title, (application.cgroup,), NetClass.L2
+        )
     # Only what was declared batch is held, and not every pod of class BE.
     batch = {pod.uid for pod in pods if scope.is_batch(pod)}
-    for owner in {one.owner for one in shaping.members} - batch:
+    for owner in {member.owner for member in shaping.members} - batch:
         members[owner] = replace(members[owner], net_class=NetClass.L0)
     link_rates = {
         name: {way: limit.value for way, limit in rates.items()}

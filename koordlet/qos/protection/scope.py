@@ -46,7 +46,10 @@ class ProtectionFeature(Feature):
 
 
 def is_batch(tenant: Tenant) -> bool:
-    """It was declared so. An unlabelled BestEffort pod is often one of the cluster's own."""
+    """Return whether a tenant was declared batch.
+
+    An unlabelled BestEffort pod is not, as it is often one of the cluster's own.
+    """
     return (tenant.qos_label if isinstance(tenant, Pod) else tenant.qos) is Qos.BE
 
 
@@ -55,7 +58,7 @@ def is_service(tenant: Tenant) -> bool:
 
 
 def is_on(feature: ProtectionFeature, node: NodeState) -> bool:
-    """Also while it only observes."""
+    """Return whether a protection feature is on, even if it only observes."""
     return not feature.why_off(node)
 
 
@@ -68,13 +71,16 @@ def is_enforced(feature: ProtectionFeature, node: NodeState) -> bool:
 
 
 def is_switched_off(gate: str, node: NodeState) -> bool:
-    """By the operator. Beside koord-manager, --protection=on is enough to ask for it."""
+    """Return whether the operator has switched a gate off.
+
+    Koordinator's defaults do not count, as --protection=on is enough to ask for protection.
+    """
     return not replace(node.options.gates, cautious=False).allow(gate)
 
 
 def setting(
     control: Control, value: Value, feature: Feature, reason: str, node: NodeState
 ) -> Setting:
-    """The loops log their decisions, so the writes that follow from them are routine."""
+    """Make a setting of protection's. Its write is not logged, as the loop logs its decisions."""
     withheld = OBSERVING if node.options.protection is Protection.OBSERVE else ""
     return Setting(control, value, feature.name, reason, withheld, is_routine=True)

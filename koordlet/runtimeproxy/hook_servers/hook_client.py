@@ -30,7 +30,7 @@ _AFTERWARDS = HookPoint.POST_SANDBOX, HookPoint.POST_START, HookPoint.POST_STOP
 
 
 class HookClient:
-    """A method that is given a request changes it, and returns whether it may have."""
+    """Calls other hook servers. A method changes its request, and returns whether it may have."""
 
     def __init__(self, registry: HookServerRegistry, calls: CriClient, timeout_s: float) -> None:
         self._registry = registry
@@ -46,7 +46,7 @@ class HookClient:
         config = request.config
         is_changed = False
         call = _sandbox_call(config, request.runtime_handler)
-        async for reply in self._ask(HookPoint.PRE_SANDBOX, call, hooks_pb2.SandboxReply):
+        async for reply in self._call_policy(HookPoint.PRE_SANDBOX, call, hooks_pb2.SandboxReply):
             config.labels.update(reply.labels)
             config.annotations.update(reply.annotations)
             config.linux.cgroup_parent = reply.cgroup_parent or config.linux.cgroup_parent
@@ -64,7 +64,7 @@ class HookClient:
                 return
             config = convert.config_of(found, oci.info_of(found.info))
             call = _sandbox_call(config, found.status.runtime_handler)
-            async for _ in self._ask(HookPoint.POST_SANDBOX, call, hooks_pb2.SandboxReply):
+            async for _ in self._call_policy(HookPoint.POST_SANDBOX, call, hooks_pb2.SandboxReply):
                 pass
 
     async def before_creation(self, request: cri.CreateContainer) -> bool:
@@ -108,17 +108,17 @@ class HookClient:
         pod = convert.config_of(sandbox, oci.info_of(sandbox.info))
         spec = info.runtime_spec or oci.OciSpec()
         call = _container_call(pod, found.status.metadata)
-        own = oci.to_container(own_id, "", spec, {}, {})
+        container = oci.to_container(own_id, "", spec, {}, {})
         call.container.id = own_id
-        call.resources.period = own.period_us
+        call.resources.period = container.period_us
         call.annotations.update(found.status.annotations)
-        call.env.update(dict(one.partition("=")[::2] for one in spec.process.env))
-        convert.put_values(call.resources, own.spec, own.period_us)
+        call.env.update(dict(variable.partition("=")[::2] for variable in spec.process.env))
+        convert.put_values(call.resources, container.spec, container.period_us)
         return call
 
     async def _revise(self, hook: HookPoint, call: hooks_pb2.ContainerCall) -> bool:
         before = call.SerializeToString(deterministic=True)
-        async for reply in self._ask(hook, call, hooks_pb2.ContainerReply):
+        async for reply in self._call_policy(hook, call, hooks_pb2.ContainerReply):
             call.annotations.update(reply.annotations)
             call.cgroup_parent = reply.cgroup_parent or call.cgroup_parent
             if reply.HasField("resources"):
@@ -128,12 +128,14 @@ class HookClient:
                 call.env.update(reply.env)
         return call.SerializeToString(deterministic=True) != before
 
-    async def _ask(
+    async def _call_policy(
         self, hook: HookPoint, call: hooks_pb2.SandboxCall | hooks_pb2.ContainerCall, kind: type[R]
     ) -> AsyncIterator[R]:
         labels = call.labels if isinstance(call, hooks_pb2.SandboxCall) else call.pod_labels
         servers = {} if labels.get(keys.SKIP_HOOKS) == "true" else self._registry.servers
-        for name, server in ((name, one) for name, one in servers.items() if hook in one.hooks):
+        for name, server in (
+            (name, candidate) for name, candidate in servers.items() if hook in candidate.hooks
+        ):
             started_s = time.monotonic()
             try:
                 # A new connection each time, so that a server that has restarted misses nothing.
@@ -177,14 +179,14 @@ def _container_call(pod: cri.PodConfig, name: cri.ContainerName) -> hooks_pb2.Co
     )
 
 
-def _merge_resources(own: cri.Resources, reply: cri.Resources) -> None:
-    """By the protocol's rules: cpusets and the OOM score are replaced even if they are not set."""
+def _merge_resources(resources: cri.Resources, reply: cri.Resources) -> None:
+    """Merge by the protocol's rules: cpusets and the OOM score are replaced even if not set."""
     for name in ("period", "shares", "memory", "memory_and_swap"):
         if getattr(reply, name) > 0:
-            setattr(own, name, getattr(reply, name))
-    own.quota = reply.quota or own.quota
-    own.cpus = reply.cpus
-    own.mems = reply.mems
+            setattr(resources, name, getattr(reply, name))
+    resources.quota = reply.quota or resources.quota
+    resources.cpus = reply.cpus
+    resources.mems = reply.mems
     if abs(reply.oom_score) <= 1000:
-        own.oom_score = reply.oom_score
-    own.unified.update(reply.unified)
+        resources.oom_score = reply.oom_score
+    resources.unified.update(reply.unified)

@@ -57,7 +57,10 @@ class HookServer(grpc.GenericRpcHandler):
         data: bytes,
         context: grpc.aio.ServicerContext[bytes, bytes],
     ) -> bytes:
-        """What an error does to the container is for the proxy to say, by our failure policy."""
+        """Answer one hook.
+
+        The proxy decides, by our failure policy, what an error does to the call.
+        """
         try:
             return (await step(data)).SerializeToString()
         except RefusedError as error:
@@ -86,14 +89,16 @@ class HookServer(grpc.GenericRpcHandler):
 
     def _sandbox_of(self, uid: str) -> str | None:
         pod = self._hooks.state.pods.get(uid)
-        running = (one.id for one in pod.sandboxes.values() if one.running) if pod else ()
+        running = (
+            (sandbox.id for sandbox in pod.sandboxes.values() if sandbox.running) if pod else ()
+        )
         return next((own_id for own_id in running if own_id != EXPECTED), None)
 
     async def _create(self, data: bytes) -> Message:
         call = hooks_pb2.ContainerCall.FromString(data)
         if not self._sandbox_of(call.pod.uid):
             await self._poller.poll()
-        is_ours = await self._poller.take_charge()
+        is_ours = await self._poller.take_over()
         pod = self._hooks.state.pods.get(call.pod.uid)
         sandbox_id = self._sandbox_of(call.pod.uid)
         if not (is_ours and pod and sandbox_id):
@@ -112,7 +117,7 @@ class HookServer(grpc.GenericRpcHandler):
                 raise RefusedError("it needs mounts, which koord-runtime-proxy cannot carry")
             if injection:
                 reply.env.update(injection.env)
-            # With no stamp of the allocation, `explain` shows the devices that it has missed.
+            # With no annotation of the allocation, `explain` shows the devices that it has missed.
             held = None if injection and injection.devices else allocation
             reply.annotations.update(
                 container_annotations.for_reply(new.requested, creation.values, held)
@@ -123,7 +128,7 @@ class HookServer(grpc.GenericRpcHandler):
     async def _update(self, data: bytes) -> Message:
         call = hooks_pb2.ContainerCall.FromString(data)
         poller = self._poller
-        if not (await poller.take_charge() and (pod := poller.holder_of(call.container.id))):
+        if not (await poller.take_over() and (pod := poller.holder_of(call.container.id))):
             return hooks_pb2.ContainerReply()
         old = pod.containers[call.container.id]
         reply = hooks_pb2.ContainerReply(resources=call.resources)

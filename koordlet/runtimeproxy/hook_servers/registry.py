@@ -48,10 +48,10 @@ class RegisteredServer(Shape, frozen=True):
 
 
 def parse(data: bytes, warnings: list[str]) -> RegisteredServer:
-    said = parse_json(data.decode(json.detect_encoding(data), "replace"))
-    if isinstance(said, dict):  # Go writes what is not set as ""
-        said = {key: value for key, value in said.items() if value != ""}
-    server = decode(said, RegisteredServer, warnings)
+    document = parse_json(data.decode(json.detect_encoding(data), "replace"))
+    if isinstance(document, dict):  # Go writes what is not set as ""
+        document = {key: value for key, value in document.items() if value != ""}
+    server = decode(document, RegisteredServer, warnings)
     if not (endpoint := server.endpoint.strip().removeprefix("unix://")).startswith("/"):
         raise InputError("remote-endpoint: expected the path of a Unix socket")
     names = {spelt.lower(): hook for hook in HookPoint for spelt in (hook, f"{hook}Hook")}
@@ -63,7 +63,7 @@ def parse(data: bytes, warnings: list[str]) -> RegisteredServer:
 
 
 class HookServerRegistry:
-    """Others' servers. When a file goes bad, its last good content stays."""
+    """The hook servers that others have registered. A bad file keeps its last good content."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -105,7 +105,7 @@ class _Record(msgspec.Struct):
 
 
 def register(directory: Path, endpoint: Path, policy: FailurePolicy, record: Path) -> None:
-    """`record` is written first, so that it can be undone."""
+    """Register our hook server. `record` is written first, so that this can be undone."""
     withdraw(record)
     fields = {
         "remote-endpoint": str(endpoint),
@@ -123,7 +123,7 @@ def register(directory: Path, endpoint: Path, policy: FailurePolicy, record: Pat
 
 
 def withdraw(record: Path) -> str | None:
-    """Put back what `register` replaced, unless someone has since. Returns the file, if it did."""
+    """Put back what `register` replaced, unless someone has since. Return the file, if it did."""
     done = stored.load(record, _RECORD_FORMAT, msgspec.json.Decoder(_Record).decode)
     if done is None:
         return None

@@ -32,13 +32,13 @@ class Found:
 
 
 class Finder(Protocol):
-    """Its methods raise UnreachableError."""
+    """Lists one daemon's containers. Its methods raise UnreachableError."""
 
     async def running(self) -> Mapping[str, object]:
-        """By id, something that changes if a container restarts."""
+        """Return, by id, a value that changes when a container restarts."""
 
     async def inspect(self, own_id: str) -> Found | None:
-        """None if it has gone."""
+        """Inspect a container. None if it has gone."""
 
 
 def is_wanted(labels: Mapping[str, str]) -> bool:
@@ -46,16 +46,23 @@ def is_wanted(labels: Mapping[str, str]) -> bool:
 
 
 def to_pod(found: Found) -> Pod:
-    """Labels are all that such a container has, so they serve as annotations too."""
-    own = found.container
+    """Make a pod of one container. It has only labels, so they serve as annotations too."""
+    container = found.container
     labels = found.labels
-    identity = (own.id, found.namespace, own.name)
-    parent = posixpath.dirname(own.cgroup or "")
-    pod = intake.pod_of(own.id, identity, labels, labels, parent, own.requested, overhead={})
+    identity = (container.id, found.namespace, container.name)
+    parent = posixpath.dirname(container.cgroup or "")
+    pod = intake.pod_of(
+        container.id, identity, labels, labels, parent, container.requested, overhead={}
+    )
     if len(pod.specs) == 1:  # whatever name it was listed under
-        pod = replace(pod, specs=(replace(pod.specs[0], name=own.name),))
-    sandbox = Sandbox(own.id, None, has_network=found.has_network, pid=found.pid)
-    return replace(pod, sandboxes={own.id: sandbox}, containers={own.id: own}, is_standalone=True)
+        pod = replace(pod, specs=(replace(pod.specs[0], name=container.name),))
+    sandbox = Sandbox(container.id, None, has_network=found.has_network, pid=found.pid)
+    return replace(
+        pod,
+        sandboxes={container.id: sandbox},
+        containers={container.id: container},
+        is_standalone=True,
+    )
 
 
 class Standalone:
@@ -91,10 +98,10 @@ class Standalone:
             if self._pods and self.problem != str(error):
                 log.warning("%s; will keep trying", error)
             self.problem = str(error)
-            self.drop_the_dead()
+            self.drop_exited()
 
-    def drop_the_dead(self) -> None:
-        """For when their daemon cannot be asked. The others stay: containers can outlive it."""
+    def drop_exited(self) -> None:
+        """Drop containers whose process has gone, while their daemon cannot be asked."""
         for own_id, pod in list(self._pods.items()):
             if not os.path.exists(f"{self._proc_root}/{pod.sandboxes[own_id].pid}"):
                 del self._seen[own_id]

@@ -70,10 +70,15 @@ class Docker:
         return await self._worker.run(self._inspect, own_id)
 
     def _running(self) -> dict[str, bool]:
-        """The list has no pids, but one that has restarted has lost the process that it had."""
+        """List containers.
+
+        The list has no pids, but one that has restarted has lost its process.
+        """
         listed = self._get("/containers/json", list[_Listed]) or ()
         self._pids = {
-            one.id: self._pids.get(one.id, 0) for one in listed if is_wanted(one.labels or {})
+            container.id: self._pids.get(container.id, 0)
+            for container in listed
+            if is_wanted(container.labels or {})
         }
         return {id_: bool(self._cgroup(id_, pid)) for id_, pid in self._pids.items()}
 
@@ -88,13 +93,13 @@ class Docker:
         values = intake.values_of(
             asked.cpu_shares, quota, period_us, asked.memory, asked.cpuset_cpus, asked.cpuset_mems
         )
-        own = Container(own_id, found.name.lstrip("/"), cgroup, values, values, period_us)
+        container = Container(own_id, found.name.lstrip("/"), cgroup, values, values, period_us)
         # Limits on a namespace that it has only joined would hold its owner back too.
         has_network = asked.network_mode.partition(":")[0] not in ("host", "container")
-        return Found("docker", found.config.labels or {}, own, found.state.pid, has_network)
+        return Found("docker", found.config.labels or {}, container, found.state.pid, has_network)
 
     def _cgroup(self, own_id: str, pid: int) -> str | None:
-        """Docker does not say. Its process may have moved to a cgroup below."""
+        """Find a container's cgroup from its process, which may have moved to a cgroup below."""
         for line in (read_whole(f"{self._proc_root}/{pid}/cgroup") or "").splitlines():
             before, named, after = line.split(":", 2)[-1].partition(own_id)
             if named and "/.." not in before:

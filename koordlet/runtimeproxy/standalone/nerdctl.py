@@ -23,9 +23,9 @@ class Nerdctl:
         ask = self._calls.ask
         found = dict[str, tuple[str, int]]()
         namespaces = await ask(f"{_SERVICES}namespaces.v1.Namespaces/List", cri.Namespaces)
-        for name in (one.name for one in namespaces.items if one.name not in _OTHERS):
+        for name in (item.name for item in namespaces.items if item.name not in _OTHERS):
             tasks = await ask(f"{_SERVICES}tasks.v1.Tasks/List", cri.Tasks, None, _within(name))
-            found |= {one.id: (name, one.pid) for one in tasks.items if one.status in _ALIVE}
+            found |= {item.id: (name, item.pid) for item in tasks.items if item.status in _ALIVE}
         self._tasks = found
         return found
 
@@ -40,9 +40,9 @@ class Nerdctl:
         except (LookupError, msgspec.DecodeError):
             return None
         labels = dict(found.item.labels)
-        own = oci.to_container(own_id, labels.get("nerdctl/name") or own_id, spec, {}, {})
-        is_joined = any(one.type == "network" and one.path for one in spec.linux.namespaces)
-        return Found(namespace, labels, own, pid, spec.has_network and not is_joined)
+        container = oci.to_container(own_id, labels.get("nerdctl/name") or own_id, spec, {}, {})
+        is_joined = any(entry.type == "network" and entry.path for entry in spec.linux.namespaces)
+        return Found(namespace, labels, container, pid, spec.has_network and not is_joined)
 
 
 def _within(namespace: str) -> list[tuple[str, str]]:

@@ -164,7 +164,7 @@ def test_a_pod_is_admitted_exactly_when_some_packing_exists(seed):
         for grant in allocation.devices:
             used.update({(grant.minor, n): grant.resources.get(n, 0) for n in (CORE, MEMORY)})
 
-        assert ledger.from_stamp(ledger.to_stamp(allocation)) == allocation
+        assert ledger.from_annotation(ledger.to_annotation(allocation)) == allocation
         # The cluster role hands its result to the node as an annotation.
         node = Bookings()
         node.node = before

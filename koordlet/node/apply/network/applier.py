@@ -54,7 +54,7 @@ class NetworkApplier:
 
     @property
     def fault(self) -> str:
-        """Why the classes that the policy asks for hold nowhere."""
+        """Why the policy's network classes are enforced on no NIC. Empty if they are on some."""
         seen = self._writer.seen
         wanted = self._applied or Shaping()
         is_asked = wanted.classes and not wanted.by_terway
@@ -62,7 +62,7 @@ class NetworkApplier:
 
     @property
     def asked_for(self) -> str | None:
-        """The feature by which a policy or a pod has traffic shaped, if either does."""
+        """The name of the feature that shapes traffic, if a policy or a pod asks for shaping."""
         node = self._store.node
         shaping = network.wanted(node, self._store.running_pods())
         return network.feature_on(node).name if shaping.classes or shaping.members else None
@@ -144,7 +144,7 @@ class NetworkApplier:
         wanted = self._applied
         is_in_use = wanted != Shaping() or writer.journal.entries()
         if wanted and is_in_use and not self._store.node.is_passive:
-            self._earlier = {one.name: one for one in writer.seen.uplinks}
+            self._earlier = {uplink.name: uplink for uplink in writer.seen.uplinks}
             await self._worker.run(writer.converge, wanted, verify=True)
 
     # --- For `explain` ---
@@ -153,8 +153,8 @@ class NetworkApplier:
         writer = self._writer
         wanted = str(setting.value)
         members = self._applied.members if self._applied else ()
-        member = next((one for one in members if one.owner == plan.owner), None)
-        visit = writer.visits.get(plan.owner)
+        member = next((member for member in members if member.owner == plan.owner), None)
+        visit = writer.pods.get(plan.owner)
         actual = None
         problem = ""
         if member and setting.feature == network.TERWAY.name:
@@ -171,8 +171,8 @@ class NetworkApplier:
             problem = last if isinstance(last, str) else "" if bits else "something has removed it"
         return ReadBack(setting.control, wanted, actual, actual == wanted and not problem, problem)
 
-    def _why_unclassified(self, own: NetClass, visit: PodNetwork | None) -> str:
-        if self.fault or own is NetClass.L0:
+    def _why_unclassified(self, net_class: NetClass, visit: PodNetwork | None) -> str:
+        if self.fault or net_class is NetClass.L0:
             return self.fault
         if visit is None:
             return self._writer.classifier.fault_of(rules.HOST)
@@ -185,7 +185,9 @@ class NetworkApplier:
         rows = []
         for uplink in self._writer.seen.uplinks:
             before = self._earlier.get(uplink.name)
-            queues = ((way, *one) for way, some in uplink.queues.items() for one in some.items())
+            queues = (
+                (way, *entry) for way, some in uplink.queues.items() for entry in some.items()
+            )
             for way, name, queue in queues:
                 labels = label_text(node=node, interface=uplink.name, direction=way)
                 labels += more(**{"class": name})

@@ -41,8 +41,8 @@ class Classifier:
         *,
         verify: bool,
     ) -> list[str]:
-        indexes = {one.name: one.index for one in uplinks if one.queues}
-        ifbs = {one.name: one.ifb for one in uplinks if one.ifb}
+        indexes = {uplink.name: uplink.index for uplink in uplinks if uplink.queues}
+        ifbs = {uplink.name: uplink.ifb for uplink in uplinks if uplink.ifb}
         wanted: Sequence[NftTable] = (
             rules.TABLES
         )  # empty, since with no queues no class means anything
@@ -66,7 +66,10 @@ class Classifier:
                     raise
 
     def _host_table(self, members: Iterable[Member]) -> NftTable:
-        """A service that restarts has a new cgroup, and so a new id."""
+        """Build the table for work on the host's network.
+
+        It matches by cgroup id, which is read anew because a restart changes it.
+        """
         if not self._unified:
             return rules.host_table(None, ())
         ids = {}

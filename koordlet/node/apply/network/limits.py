@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from koordlet.api.bandwidth import Direction
 from koordlet.host.net.links import INGRESS, POD_IFB, ROOT, Links, Qdisc
 from koordlet.model.controls import HANDLE
-from koordlet.node.apply.network.uplinks import someone_elses
+from koordlet.node.apply.network.uplinks import foreign_qdisc
 
 AppliedLimits = Mapping[Direction, int | str]  # the limit that holds, or why there is none
 
 
 def apply(links: Links, interfaces: set[int], limits: Mapping[Direction, int]) -> AppliedLimits:
-    """With no limits, it undoes them."""
+    """Set a pod's bandwidth limits. With no limits, remove ours."""
     qdiscs = links.qdiscs()
     outcome = dict[Direction, int | str]()
-    own = {index: qdiscs.get(index, []) for index in interfaces}
+    in_pod = {index: qdiscs.get(index, []) for index in interfaces}
     for way, step in ((Direction.EGRESS, _egress), (Direction.INGRESS, _ingress)):
         bits = limits.get(way, 0)
-        theirs = step(links, own, qdiscs, bits)
+        theirs = step(links, in_pod, qdiscs, bits)
         if bits and not interfaces:
             outcome[way] = "it has no address yet"
         elif bits:
@@ -26,30 +26,30 @@ def apply(links: Links, interfaces: set[int], limits: Mapping[Direction, int]) -
 
 
 def read(links: Links, interfaces: set[int]) -> dict[Direction, int]:
-    """The limits that hold now. It changes nothing."""
+    """Return the limits that are in force, and change nothing."""
     qdiscs = links.qdiscs()
     ifb = links.index(POD_IFB)
     holders = {Direction.EGRESS: interfaces}
     if ifb is not None and all(map(links.filters_ingress, interfaces)):
         holders[Direction.INGRESS] = {ifb}
-    found = {way: [_ours(qdiscs.get(n, [])) for n in own] for way, own in holders.items()}
+    found = {way: [_ours(qdiscs.get(n, [])) for n in holder] for way, holder in holders.items()}
     return {
-        way: max(one.bits for one in ours if one)
+        way: max(qdisc.bits for qdisc in ours if qdisc)
         for way, ours in found.items()
         if ours and all(ours)
     }
 
 
 def _ours(qdiscs: list[Qdisc]) -> Qdisc | None:
-    return next((one for one in qdiscs if (one.parent, one.handle) == (ROOT, HANDLE)), None)
+    return next((qdisc for qdisc in qdiscs if (qdisc.parent, qdisc.handle) == (ROOT, HANDLE)), None)
 
 
 def _egress(
-    links: Links, own: Mapping[int, list[Qdisc]], everyones: Mapping[int, list[Qdisc]], bits: int
+    links: Links, in_pod: Mapping[int, list[Qdisc]], everyones: Mapping[int, list[Qdisc]], bits: int
 ) -> Qdisc | None:
     conflict = None
-    for index, qdiscs in own.items():
-        if theirs := someone_elses(qdiscs):
+    for index, qdiscs in in_pod.items():
+        if theirs := foreign_qdisc(qdiscs):
             conflict = theirs
         else:
             _hold(links, index, qdiscs, bits)
@@ -57,20 +57,28 @@ def _egress(
 
 
 def _ingress(
-    links: Links, own: Mapping[int, list[Qdisc]], everyones: Mapping[int, list[Qdisc]], bits: int
+    links: Links, in_pod: Mapping[int, list[Qdisc]], everyones: Mapping[int, list[Qdisc]], bits: int
 ) -> Qdisc | None:
-    """An ingress qdisc has no handle to know it by. It is ours if it was made after our device."""
-    hooks = {index: one for index, qdiscs in own.items() for one in qdiscs if one.parent == INGRESS}
+    """Limit incoming traffic. Return someone else's qdisc if one is in the way.
+
+    An ingress qdisc has no handle to know it by. It is ours if our IFB device exists.
+    """
+    hooks = {
+        index: qdisc
+        for index, qdiscs in in_pod.items()
+        for qdisc in qdiscs
+        if qdisc.parent == INGRESS
+    }
     if links.index(POD_IFB) is None and (hooks or not bits):
         return next(iter(hooks.values()), None)
     if not bits:
         for index, hook in hooks.items():
             links.remove_qdisc(index, hook)
         links.remove_link(POD_IFB)
-    elif own:
+    elif in_pod:
         ifb = links.ensure_ifb(POD_IFB)
         _hold(links, ifb, everyones.get(ifb, []), bits)
-        for index in own:
+        for index in in_pod:
             if index not in hooks:
                 links.hook_ingress(index)
             if index not in hooks or not links.filters_ingress(index):

@@ -15,7 +15,10 @@ from koordlet.qos import network, terway
 
 
 def converge(home: Path, wanted: Shaping, uplink: str, journal: Journal) -> Iterator[str]:
-    """Yields the problems. `uplink` gives the total, if the policy does not."""
+    """Write Terway's files, and yield any problems.
+
+    `uplink`'s speed is the total, unless the policy gives one.
+    """
     texts: dict[str, str | None] = {}  # None leaves the file as it is
     if wanted.by_terway:
         node_file = f"{home}/{terway.NODE_FILE}"
@@ -26,7 +29,7 @@ def converge(home: Path, wanted: Shaping, uplink: str, journal: Journal) -> Iter
             yield from warnings
         except (InputError, RefusedError) as error:
             yield f"{error}; Terway's earlier figures stay"
-    old = {one.cgroup: one for one in journal.owned_by(NODE) if one.place is EntryKind.FILE}
+    old = {entry.cgroup: entry for entry in journal.owned_by(NODE) if entry.place is EntryKind.FILE}
     for path in texts.keys() | old.keys():
         try:
             if path not in texts:

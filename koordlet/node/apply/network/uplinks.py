@@ -25,7 +25,7 @@ _Tree = tuple[int, Mapping[NetClass, Band]]  # its total, and its classes
 
 @dataclass(slots=True)
 class Uplink:
-    """How one stands."""
+    """One NIC's queues and problems, as last read."""
 
     name: str
     index: int = 0
@@ -47,7 +47,7 @@ def total_on(name: str, shaping: Shaping) -> int:
 
 
 def shape(links: Links, name: str, shaping: Shaping) -> Uplink:
-    """If the classes do not fit it, it keeps the shaping that it has."""
+    """Give a NIC its classes. If they do not fit its speed, it keeps the shaping that it has."""
     uplink = Uplink(name, links.index(name) or 0)
     if not uplink.index:
         uplink.problems.append(f"{name} does not exist")
@@ -82,7 +82,7 @@ def _trees_for(links: Links, uplink: Uplink, shaping: Shaping) -> dict[Direction
 
 
 def unshape(links: Links, name: str) -> None:
-    """The rules must have stopped sending packets to its IFB device."""
+    """Remove our qdisc and IFB device. The rules must have stopped sending packets there."""
     index = links.index(name) or 0
     for qdisc in links.qdiscs().get(index, ()):
         if (qdisc.parent, qdisc.handle) == (net.ROOT, HANDLE):
@@ -91,11 +91,11 @@ def unshape(links: Links, name: str) -> None:
     log.info("%s is no longer shaped", name)
 
 
-def someone_elses(qdiscs: list[net.Qdisc]) -> net.Qdisc | None:
-    """Among one interface's, a queue on the way out that neither we nor the kernel put there."""
-    if any((one.parent, one.handle) == (net.ROOT, HANDLE) for one in qdiscs):
+def foreign_qdisc(qdiscs: list[net.Qdisc]) -> net.Qdisc | None:
+    """Return an egress qdisc of one interface that neither we nor the kernel put there."""
+    if any((qdisc.parent, qdisc.handle) == (net.ROOT, HANDLE) for qdisc in qdiscs):
         return None
-    return next((one for one in qdiscs if one.handle and one.parent != net.INGRESS), None)
+    return next((qdisc for qdisc in qdiscs if qdisc.handle and qdisc.parent != net.INGRESS), None)
 
 
 def _tree(
@@ -113,7 +113,7 @@ def _tree(
         return queues
     with htb.opened() as trees:
         if not had_total:
-            _plant(links, trees, index, title)
+            _create_root(links, trees, index, title)
         trees.set_tree(index, total, changed)
     parts = (
         f"{name} {format_bits(b.request)} to {format_bits(b.limit)}" for name, b in bands.items()
@@ -125,20 +125,20 @@ def _tree(
 
 
 def _holds(queue: Queue | None, band: Band) -> bool:
-    """Whether the class already has these rates. The kernel rounds them down to whole bytes."""
+    """Return whether the class already has these rates. The kernel rounds down to whole bytes."""
     if not (queue and queue.has_qdisc):
         return False
     held = queue.band
     return held.request // 8 == band.request // 8 and held.limit // 8 == band.limit // 8
 
 
-def _plant(links: Links, trees: htb.Htb, index: int, title: str) -> None:
+def _create_root(links: Links, trees: htb.Htb, index: int, title: str) -> None:
     qdiscs = links.qdiscs().get(index, [])
-    if theirs := someone_elses(qdiscs):
+    if theirs := foreign_qdisc(qdiscs):
         if not links.is_go_koordlets(index, theirs):
             raise RefusedError(f"it has someone else's qdisc, {theirs}, which is left alone")
         log.info("%s: taking over from the Go koordlet's tree", title)
-    if all(one.handle != HANDLE for one in qdiscs):
+    if all(qdisc.handle != HANDLE for qdisc in qdiscs):
         trees.plant(index)
 
 

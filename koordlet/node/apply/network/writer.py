@@ -38,7 +38,7 @@ class PodNetwork:
 
 @dataclass(frozen=True, slots=True)
 class NetworkStatus:
-    """How the network stands. It is never changed, so any thread may read it."""
+    """The state of the network. It is never changed, so any thread may read it."""
 
     uplinks: Sequence[Uplink] = ()
     problems: Sequence[str] = ()
@@ -51,16 +51,16 @@ class NetworkWriter:
         self.journal = journal
         self._named = interfaces
         self.classifier = Classifier(kernel.cgroups)
-        self.visits: dict[str, PodNetwork] = {}  # by owner
+        self.pods: dict[str, PodNetwork] = {}  # by owner
         self.seen = NetworkStatus()
         self._shaped: Shaping | None = None  # its classes and total are on the uplinks
         self._hosts_addresses: set[bytes] = set()
         self._to_check: deque[str] = deque()
 
     def converge(self, wanted: Shaping, *, verify: bool = False) -> None:
-        """Unless it is to verify, it trusts that what it did before is still there."""
+        """Make the network match. With `verify`, also check that earlier work is still there."""
         ours = Shaping() if wanted.by_terway else wanted
-        self._visit_pods(ours, verify)
+        self._converge_pods(ours, verify)
         found = self.seen.uplinks
         home = self._kernel.roots.terway
         uplink = "".join(self._uplink_names()[:1]) if wanted.by_terway else ""
@@ -71,13 +71,13 @@ class NetworkWriter:
             problems.append(error.strerror or str(error))
         for problem in set(problems) - set(self.seen.problems):
             log.warning("network: %s", problem)
-        has_queues = any(one.queues for one in found)
+        has_queues = any(uplink.queues for uplink in found)
         fault = self.classifier.fault_of(rules.PODS)
         self.seen = NetworkStatus(found, problems, is_classifying=has_queues and not fault)
         self.journal.tidy()
 
     def _note(self, owner: str, title: str, what: str, place: EntryKind, *texts: str) -> None:
-        """`texts` are the earlier value, and ours."""
+        """Journal a change. `texts` are the earlier value, and then ours."""
         feature = network.TC.name
         self.journal.put(
             [Entry(owner, title, feature, what, controls.NET_CLASS, place, texts[0], texts[1:])]
@@ -91,24 +91,24 @@ class NetworkWriter:
 
     # --- Pods ---
 
-    def _visit_pods(self, wanted: Shaping, verify: bool) -> None:
-        members = {one.owner: one for one in wanted.members if one.sandbox}
+    def _converge_pods(self, wanted: Shaping, verify: bool) -> None:
+        members = {member.owner: member for member in wanted.members if member.sandbox}
         for entry in self._entries(EntryKind.NAMESPACE):
             if entry.owner not in members:
                 self.visit(Member(entry.owner, entry.title, tuple(entry.ours), NetClass.L0))
-        self.visits = {owner: visit for owner, visit in self.visits.items() if owner in members}
+        self.pods = {owner: visit for owner, visit in self.pods.items() if owner in members}
         due = set()
         if verify:  # a pod that may administer its network can remove its limits
             self._to_check = self._to_check or deque(o for o, m in members.items() if m.limits)
             due = {self._to_check.popleft() for _ in range(min(len(self._to_check), _PODS_A_CHECK))}
         for owner, member in members.items():
-            last = self.visits.get(owner)
+            last = self.pods.get(owner)
             is_same = last and (last.member is member or last.member == member)
             if not (last and is_same) or owner in due or (verify and not last.addresses):
-                self.visits[owner] = self.visit(member)
+                self.pods[owner] = self.visit(member)
 
     def visit(self, member: Member) -> PodNetwork:
-        last = self.visits.get(member.owner)
+        last = self.pods.get(member.owner)
         key = (member.owner, controls.NET_CLASS, EntryKind.NAMESPACE)
         is_same = last is not None and last.member.sandbox == member.sandbox
         visit = PodNetwork(member, problem="it has no process yet")
@@ -137,7 +137,7 @@ class NetworkWriter:
         return visit
 
     def limits_now(self, member: Member) -> dict[Direction, int]:
-        """For `explain`, which must change nothing."""
+        """Read a pod's limits for `explain`, and change nothing."""
         with suppress(OSError):
             if pid := self._process_of(member):
                 with links_of(f"{self._kernel.roots.proc}/{pid}/ns/net") as links:
@@ -145,7 +145,7 @@ class NetworkWriter:
         return {}
 
     def _process_of(self, member: Member) -> int | None:
-        """The sandbox's, unless its id has gone to another since.
+        """Return a process in the pod's network namespace, by preference the sandbox's.
 
         Some of a pod's processes may be on the host's network: CRI-O's conmon, or a VM's shim.
         """
@@ -159,18 +159,22 @@ class NetworkWriter:
         return None
 
     def _addresses(self) -> dict[bytes, NetClass]:
-        """Of two that claim an address, the better class counts, so that nobody is demoted."""
+        """Return each address's class. If two pods claim one, the better class counts."""
         classes: dict[bytes, NetClass] = {}
-        for visit in self.visits.values():
+        for visit in self.pods.values():
             for address in visit.addresses:
                 classes[address] = min(classes.get(address, NetClass.L2), visit.member.net_class)
         classes |= dict.fromkeys(self._hosts_addresses, NetClass.L0)
-        return {address: own for address, own in classes.items() if own is not NetClass.L0}
+        return {
+            address: net_class
+            for address, net_class in classes.items()
+            if net_class is not NetClass.L0
+        }
 
     # --- Uplinks ---
 
     def _uplink_names(self) -> list[str]:
-        """While every NIC is down there is no default route, and nothing should change."""
+        """Return the NICs to shape. While there is no default route, keep those already shaped."""
         known = [entry.cgroup for entry in self._entries(EntryKind.UPLINK)]
         return list(self._named) or default_interfaces() or known
 
@@ -178,7 +182,7 @@ class NetworkWriter:
         known = {entry.cgroup: entry for entry in self._entries(EntryKind.UPLINK)}
         if not (wanted.uses_uplinks or known):
             return []
-        is_elsewhere = any(one.ours != (own_namespace(),) for one in known.values())
+        is_elsewhere = any(entry.ours != (own_namespace(),) for entry in known.values())
         if is_elsewhere and not wanted.uses_uplinks:
             raise OSError(0, f"{', '.join(known)} was shaped in another network namespace")
         found = self.seen.uplinks
@@ -193,13 +197,14 @@ class NetworkWriter:
                     self._hosts_addresses = set(links.addresses())
             self._shaped = terms
         if wanted.uses_uplinks:
-            on_host = (one for one in wanted.members if not one.sandbox)
-            problems += (problem for one in found for problem in one.problems)
+            on_host = (member for member in wanted.members if not member.sandbox)
+            problems += (problem for uplink in found for problem in uplink.problems)
             problems += self.classifier.converge(found, self._addresses(), on_host, verify=verify)
-            problems += ["there is no default route; set --network-interface"] * (not found)
+            if not found:
+                problems.append("there is no default route; set --network-interface")
         else:
             self.classifier.clear()
-        for name in known.keys() - {one.name for one in found}:
+        for name in known.keys() - {uplink.name for uplink in found}:
             with links_of() as links:
                 uplinks.unshape(links, name)
             self.journal.drop([known[name].key])

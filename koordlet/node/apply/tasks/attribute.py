@@ -1,4 +1,4 @@
-"""What the three kinds of mark have in common."""
+"""What the three attributes of tasks have in common."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,11 +21,11 @@ class TaskSetting:
     def entry(self) -> Entry | None:
         return self.journal.get((self.group.cgroup, self.setting.control, EntryKind.TASKS))
 
-    def note(self, mark: str, earlier: str, name: str = "") -> None:
-        """The last mark stays ours too: a task may have forked while we were changing it."""
+    def note(self, text: str, earlier: str, name: str = "") -> None:
+        """Journal a value. The one before stays ours too, as a task may have forked meanwhile."""
         old = self.entry
         setting = self.setting
-        ours = tuple(dict.fromkeys((mark, *(old.ours[:2] if old else ()))))
+        ours = tuple(dict.fromkeys((text, *(old.ours[:2] if old else ()))))
         head = self.plan.owner, self.plan.title, setting.feature, self.group.cgroup
         earlier = old.earlier if old else earlier
         self.journal.put([Entry(*head, setting.control, EntryKind.TASKS, earlier, ours, name)])
@@ -38,14 +38,14 @@ class TaskWriteResult:
 
 
 class TaskAttribute(Protocol):
-    """Each method may raise OSError."""
+    """Reads and sets one attribute of tasks. Each method may raise OSError."""
 
     def look(self, tasks: Tasks) -> Mapping[int, str]:
-        """Each task's mark."""
+        """Return each task's present value."""
 
-    def wanted(self, job: TaskSetting) -> str | None:
-        """The mark that stands for the job's value, if there is one yet."""
+    def wanted(self, target: TaskSetting) -> str | None:
+        """Return the value that tasks should have, if it exists yet."""
 
-    def apply(self, job: TaskSetting) -> TaskWriteResult: ...
+    def apply(self, target: TaskSetting) -> TaskWriteResult: ...
 
     def restore(self, ids: list[int], entry: Entry) -> None: ...

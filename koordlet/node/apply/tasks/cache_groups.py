@@ -50,27 +50,31 @@ class CacheGroups:
             known |= {t: g for g in groups if not _is_ours(g) for t in members(g) if t in known}
         return known
 
-    def wanted(self, job: TaskSetting) -> str | None:
-        return job.entry.ours[0] if job.entry else None
+    def wanted(self, target: TaskSetting) -> str | None:
+        return target.entry.ours[0] if target.entry else None
 
-    def apply(self, job: TaskSetting) -> TaskWriteResult:
-        share = job.setting.value
+    def apply(self, target: TaskSetting) -> TaskWriteResult:
+        share = target.setting.value
         assert isinstance(share, CacheShare)
         self._resctrl.ensure_mounted()
         resources = self._resctrl.resources()
         lacks = resources.shortfalls(share)
-        group = self._place(share, resources, job)
+        group = self._place(share, resources, target)
         if group is None:
-            group = self._place(share.fallback, resources, job) if share.fallback else None
+            group = self._place(share.fallback, resources, target) if share.fallback else None
             lacks.append(f"the CPU has no resctrl group left, so it is in {group or 'the default'}")
         group = group or DEFAULT_GROUP
-        found = self.look(job.tasks)
-        mine = {tid: own for tid, own in found.items() if own == DEFAULT_GROUP or _is_ours(own)}
+        found = self.look(target.tasks)
+        mine = {
+            tid: current
+            for tid, current in found.items()
+            if current == DEFAULT_GROUP or _is_ours(current)
+        }
         if others := set(found.values()) - set(mine.values()):
             lacks.append(f"its threads in {min(others)}, which is someone else's, are left there")
-        last = self.wanted(job)
-        job.note(group, DEFAULT_GROUP)
-        self._move(strays := [tid for tid, own in mine.items() if own != group], group)
+        last = self.wanted(target)
+        target.note(group, DEFAULT_GROUP)
+        self._move(strays := [tid for tid, current in mine.items() if current != group], group)
         if last not in (None, group):
             self.collect()
         return TaskWriteResult(len(strays), "; ".join(lacks))
@@ -86,7 +90,10 @@ class CacheGroups:
     # --- Groups ---
 
     def keep(self, classes: Sequence[CacheShare]) -> list[str]:
-        """Have the classes' groups, used or not, and mend the others. Returns what is lacking."""
+        """Create the classes' groups, used or not, and repair the others.
+
+        Return what is lacking.
+        """
         self._classes = classes
         lacks = list[str]()
         self.collect()
@@ -104,7 +111,7 @@ class CacheGroups:
         return lacks
 
     def collect(self) -> None:
-        """Remove the groups that nothing needs. A class's that was there before us is put back."""
+        """Remove the groups that nothing needs, or restore a class's if it was there before us."""
         needed = {*self._users(), *(share.group for share in self._classes or ())}
         for entry in self._journal.owned_by(CACHES):
             group = entry.cgroup
@@ -129,20 +136,20 @@ class CacheGroups:
         return format_schemata(self._resctrl.schemata(group))
 
     def _place(
-        self, share: CacheShare, resources: Resources, job: TaskSetting | None
+        self, share: CacheShare, resources: Resources, target: TaskSetting | None
     ) -> str | None:
-        """A group that has the share's values. None if there is no room for one."""
+        """Find or create a group that has the share's values. None if there is no room for one."""
         text = format_schemata(resources.schemata(share))
         present = self._resctrl.groups()
-        if share.group in CLASS_GROUPS or job is None:
+        if share.group in CLASS_GROUPS or target is None:
             return share.group if self._have(share.group, text, resources) else None
-        if (now := self.wanted(job)) in present and now not in CLASS_GROUPS:
+        if (now := self.wanted(target)) in present and now not in CLASS_GROUPS:
             assert now
             if self._text(now) == text:
                 return now
         name = share.group
         users = self._users()
-        while any(one.owner != job.plan.owner for one in users.get(name, ())):
+        while any(entry.owner != target.plan.owner for entry in users.get(name, ())):
             if self._text(name) == text:
                 break
             name += "_"  # others have come to share it as it is
@@ -161,7 +168,10 @@ class CacheGroups:
         if is_full and not self._make_room(present, text if twin_will_do else None):
             return False
         is_adopted = group in present and group in CLASS_GROUPS
-        earlier = old.earlier if (old := self._journal.get(key)) else self._text(group) * is_adopted
+        if old := self._journal.get(key):
+            earlier = old.earlier
+        else:
+            earlier = self._text(group) if is_adopted else ""
         feature = caches.BY_CLASS.name if group in CLASS_GROUPS else caches.BY_POD.name
         self._journal.put([Entry(CACHES, "node", feature, *key, earlier, (text,))])
         if group not in present:
@@ -194,7 +204,7 @@ class CacheGroups:
                 self._resctrl.remove(group)
                 return True
             if twin != group and group in users and twin in users:
-                self._journal.put(replace(one, ours=(twin, group)) for one in users[group])
+                self._journal.put(replace(entry, ours=(twin, group)) for entry in users[group])
                 self._move(tids, twin)
                 self.collect()
                 return True

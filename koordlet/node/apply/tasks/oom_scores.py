@@ -15,14 +15,14 @@ class OomScores:
         scores = ((pid, self._files.oom_score(pid)) for pid in tasks.pids)
         return {pid: str(score) for pid, score in scores if score is not None}
 
-    def wanted(self, job: TaskSetting) -> str:
-        return str(job.setting.value)
+    def wanted(self, target: TaskSetting) -> str:
+        return str(target.setting.value)
 
-    def apply(self, job: TaskSetting) -> TaskWriteResult:
-        wanted = self.wanted(job)
-        strays = {pid: score for pid, score in self.look(job.tasks).items() if score != wanted}
+    def apply(self, target: TaskSetting) -> TaskWriteResult:
+        wanted = self.wanted(target)
+        strays = {pid: score for pid, score in self.look(target.tasks).items() if score != wanted}
         if strays:
-            job.note(wanted, earlier=next(iter(strays.values())))
+            target.note(wanted, earlier=next(iter(strays.values())))
         for pid in strays:
             self._files.set_oom_score(pid, wanted)
         return TaskWriteResult(len(strays))

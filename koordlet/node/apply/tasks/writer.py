@@ -1,4 +1,4 @@
-"""The writer's other half: it makes tasks match plans, and puts back what is no longer planned."""
+"""Make tasks' attributes match plans, and put back what is no longer planned."""
 
 import logging
 import posixpath
@@ -21,7 +21,7 @@ from koordlet.node.apply.tasks.oom_scores import OomScores
 
 log = logging.getLogger(__name__)
 
-_ROUNDS = 3  # a thread that is being made meanwhile copies its maker's earlier mark
+_ROUNDS = 3  # a thread that is being made meanwhile copies its maker's earlier value
 
 
 class TaskWriter:
@@ -30,7 +30,7 @@ class TaskWriter:
         self._journal = journal
         self._metrics = metrics
         self._caches = CacheGroups(kernel.resctrl, journal)
-        self._markers: dict[str, TaskAttribute] = {
+        self._attributes: dict[str, TaskAttribute] = {
             controls.CORE_GROUP: CoreGroups(kernel, journal),
             controls.CACHE_SHARE: self._caches,
             controls.OOM_SCORE: OomScores(kernel.tasks),
@@ -41,11 +41,11 @@ class TaskWriter:
         self.cache_fault = ""  # why resctrl cannot be used at all
 
     def converge(self, plan: Plan) -> bool:
-        """Returns whether there is nothing to try again."""
+        """Make the tasks match a plan. Return whether there is nothing to try again."""
         problems: dict[tuple[str, str], str] = {}
         lists: dict[str, str | None] = {}
         if plan.owner == CACHES:
-            self._keep_groups(plan, problems)
+            self._converge_groups(plan, problems)
         else:
             self._undo_unwanted(plan, problems)
             for group in plan.groups:
@@ -67,7 +67,10 @@ class TaskWriter:
         return bool(self._lists)
 
     def joined(self) -> list[str]:
-        """The owners whose processes have changed since they were marked. For any thread."""
+        """Return the owners whose processes have changed since they were set.
+
+        Safe from any thread.
+        """
         return [
             owner
             for owner, lists in self._lists.copy().items()
@@ -85,23 +88,23 @@ class TaskWriter:
             if last and set(tasks.tids) <= set(last.tids):
                 break
             last = tasks
-            job = TaskSetting(plan, group, setting, tasks, self._journal)
-            before = job.entry
+            target = TaskSetting(plan, group, setting, tasks, self._journal)
+            before = target.entry
             for path, text in tasks.lists.items():
                 lists.setdefault(path, text)
             try:
-                marked = self._markers[setting.control].apply(job)
+                result = self._attributes[setting.control].apply(target)
             except OSError as error:
                 self._metrics.note_marked(setting, succeeded=False)
                 return error.strerror or str(error)
-            shortfall = marked.shortfall
-            if not marked.changed:
+            shortfall = result.shortfall
+            if not result.changed:
                 break
             self._metrics.note_marked(setting, succeeded=True)
-            level = logging.DEBUG if job.entry == before else logging.INFO
+            level = logging.DEBUG if target.entry == before else logging.INFO
             what = f"{plan.title}: {self._name(setting.control, group.cgroup)}"
             why = f"{setting.feature}: {setting.reason}"
-            log.log(level, "%s -> %s, for %d tasks (%s)", what, setting.value, marked.changed, why)
+            log.log(level, "%s -> %s, for %d tasks (%s)", what, setting.value, result.changed, why)
         return shortfall
 
     def _file(self, control: str) -> str:
@@ -111,7 +114,9 @@ class TaskWriter:
         return f"{self._file(control)} of {posixpath.basename(cgroup)}"
 
     def _undo_unwanted(self, plan: Plan, problems: dict[tuple[str, str], str]) -> None:
-        live = {(group.cgroup, one.control) for group in plan.groups for one in group.on_tasks}
+        live = {
+            (group.cgroup, setting.control) for group in plan.groups for setting in group.on_tasks
+        }
         for entry in self._journal.owned_by(plan.owner):
             if entry.place is EntryKind.TASKS and (entry.cgroup, entry.control) not in live:
                 try:
@@ -120,26 +125,26 @@ class TaskWriter:
                     problems[entry.cgroup, entry.control] = f"cannot undo it: {error.strerror}"
 
     def _undo(self, entry: Entry) -> None:
-        marker = self._markers[entry.control]
+        attribute = self._attributes[entry.control]
         done = set[int]()
         for _ in range(_ROUNDS):
             found = self._look(entry.cgroup, entry.control)
-            ids = [task for task, mark in found.items() if mark in entry.ours and task not in done]
+            ids = [task for task, text in found.items() if text in entry.ours and task not in done]
             if not ids:
                 break
-            marker.restore(ids, entry)
+            attribute.restore(ids, entry)
             done.update(ids)
         self._journal.drop([entry.key])
         if done:
             what = self._name(entry.control, entry.cgroup)
             log.info("%s: %s -> %s (no longer wanted)", entry.title, what, entry.earlier)
-        if marker is self._caches:
+        if attribute is self._caches:
             self._caches.collect()
 
-    def _keep_groups(self, plan: Plan, problems: dict[tuple[str, str], str]) -> None:
-        values = (one.value for group in plan.groups for one in group.applied)
+    def _converge_groups(self, plan: Plan, problems: dict[tuple[str, str], str]) -> None:
+        values = (setting.value for group in plan.groups for setting in group.applied)
         try:
-            lacks = self._caches.keep([one for one in values if isinstance(one, CacheShare)])
+            lacks = self._caches.keep([value for value in values if isinstance(value, CacheShare)])
             self.cache_fault = ""
         except OSError as error:
             self.cache_fault = error.strerror or str(error)
@@ -148,10 +153,10 @@ class TaskWriter:
 
     def _look(self, cgroup: str, control: str) -> Mapping[int, str]:
         tasks = self._kernel.tasks.of(cgroup)
-        return self._markers[control].look(tasks) if tasks else {}
+        return self._attributes[control].look(tasks) if tasks else {}
 
     def read(self, cgroup: str, control: str) -> str | None:
-        """The marks that a cgroup's tasks have, each once. None if it has no tasks."""
+        """Return the distinct values that a cgroup's tasks have. None if it has no tasks."""
         try:
             return ", ".join(sorted(set(self._look(cgroup, control).values()))) or None
         except OSError:
@@ -160,15 +165,17 @@ class TaskWriter:
     def read_back(self, plan: Plan, group: CgroupPlan, setting: Setting) -> ReadBack:
         file = self._file(setting.control)
         actual = self.read(group.cgroup, setting.control)
-        job = TaskSetting(plan, group, setting, Tasks((), (), {}), self._journal)
+        target = TaskSetting(plan, group, setting, Tasks((), (), {}), self._journal)
         problem = self.problems.get(plan.owner, {}).get((group.cgroup, setting.control), "")
-        is_in_step = actual is not None and actual == self._markers[setting.control].wanted(job)
+        is_in_step = actual is not None and actual == self._attributes[setting.control].wanted(
+            target
+        )
         problem = problem or ("it has no tasks" if actual is None else "")
         wanted = str(setting.value) or "none"
         return ReadBack(file, wanted, actual, is_in_step and not problem, problem)
 
 
 def _worth_watching(lists: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Nothing is started in a cgroup that only holds others."""
+    """Leave out empty cgroups that only hold others, since no process starts there."""
     parents = {posixpath.dirname(posixpath.dirname(path)) for path in lists}
     return {p: text for p, text in lists.items() if text or posixpath.dirname(p) not in parents}

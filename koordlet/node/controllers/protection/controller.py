@@ -67,7 +67,9 @@ class ProtectionController:
     @property
     def actions(self) -> dict[str, list[str]]:
         """Each cut that is in force, with the reading behind it."""
-        return {name: one.actions for name, one in self._decisions.items() if one.actions}
+        return {
+            name: decision.actions for name, decision in self._decisions.items() if decision.actions
+        }
 
     @property
     def faults(self) -> dict[str, str]:
@@ -99,13 +101,17 @@ class ProtectionController:
         await self._follow_workloads()
         inputs = self._inputs()
         running = []
-        for one in self._controllers:
+        for controller in self._controllers:
             # Memory is followed with no batch work too, so that the first pod starts with a limit.
-            has_work = inputs.seen.tick.counters if one is self._memory else inputs.workloads.batch
-            if not scope.is_on(one.feature, inputs.node) or not (has_work or one is self._memory):
-                self._retire(one)
+            has_work = (
+                inputs.seen.tick.counters if controller is self._memory else inputs.workloads.batch
+            )
+            if not scope.is_on(controller.feature, inputs.node) or not (
+                has_work or controller is self._memory
+            ):
+                self._retire(controller)
             elif has_work:
-                running.append(one)
+                running.append(controller)
         decisions = await self._worker.run(_step_each, running, inputs) if running else {}
         for feature, decision in decisions.items() if not self._is_stopping else ():
             self._adopt(feature, decision)
@@ -221,21 +227,21 @@ class ProtectionController:
         return starved
 
 
-def _with_limits_of(feature: str, own: BatchLimits, others: BatchLimits) -> BatchLimits:
+def _with_limits_of(feature: str, batch_limits: BatchLimits, others: BatchLimits) -> BatchLimits:
     if feature == cpu.FEATURE.name:
-        return replace(others, cpus=own.cpus)
+        return replace(others, cpus=batch_limits.cpus)
     if feature == memory.FEATURE.name:
-        return replace(others, memory=own.memory)
+        return replace(others, memory=batch_limits.memory)
     if feature == disks.FEATURE.name:
-        return replace(others, disks=own.disks)
-    return replace(others, pod_rates=own.pod_rates, link_rates=own.link_rates)
+        return replace(others, disks=batch_limits.disks)
+    return replace(others, pod_rates=batch_limits.pod_rates, link_rates=batch_limits.link_rates)
 
 
 def _step_each(
     controllers: Sequence[ResourceController], inputs: ProtectionInputs
 ) -> dict[str, Decision]:
     decisions = {}
-    for one in controllers:
-        with contained(one.feature.name):
-            decisions[one.feature.name] = one.step(inputs)
+    for controller in controllers:
+        with contained(controller.feature.name):
+            decisions[controller.feature.name] = controller.step(inputs)
     return decisions

@@ -31,7 +31,7 @@ _MOST_WAITING = 4
 _IDLE_CPUS = 0.005
 # Shares of the node's CPUs.
 _FULL = 0.95
-_CRUMBS = 0.05
+_NEXT_TO_NOTHING = 0.05
 
 
 class _Sample(NamedTuple):
@@ -70,7 +70,9 @@ class CpuController:
 
     def step(self, inputs: ProtectionInputs) -> Decision:
         if self._loop is None:
-            self._loop = FeedbackLoop("the CPU", cpu.tuning(inputs.node), _say_wait, _say_cpus)
+            self._loop = FeedbackLoop(
+                "the CPU", cpu.tuning(inputs.node), _format_wait, _format_cpus
+            )
         if self._last and self._loop.is_calm and inputs.now_s - self._last.at_s < CALM_READING_S:
             return self._decision(inputs, self._loop)
         if inputs.now_s >= self._survey_at_s:
@@ -85,50 +87,66 @@ class CpuController:
         return self._decision(inputs, self._loop)
 
     def stop(self, inputs: ProtectionInputs) -> Decision:
-        """Nothing would give the cores back, and the least weight goes on protecting services."""
+        """Give the cores back, since nothing would later.
+
+        The least weight still protects services.
+        """
         return self.reset()
 
     # --- Measuring ---
 
     def _survey(self, inputs: ProtectionInputs) -> None:
-        """From what the collectors have read anyway."""
+        """Choose the workloads to watch, from what the collectors have read anyway."""
         seen = inputs.seen
         workloads = inputs.workloads
-        tier = besteffort_cgroup(inputs.node)
+        besteffort = besteffort_cgroup(inputs.node)
 
-        def cpus_of(one: Workload) -> float:
-            if not one.owner:
-                return self._used_cpus.get(one.cgroup, 0)
-            usage = seen.tick.usage(one.cgroup)
+        def cpus_of(workload: Workload) -> float:
+            if not workload.owner:
+                return self._used_cpus.get(workload.cgroup, 0)
+            usage = seen.tick.usage(workload.cgroup)
             return (usage and usage.cores) or 0
 
-        def pressure_of(one: Workload) -> float:
-            stall = seen.pressure.get(one.cgroup, {}).get(("cpu", "some"))
+        def pressure_of(workload: Workload) -> float:
+            stall = seen.pressure.get(workload.cgroup, {}).get(("cpu", "some"))
             return stall.avg10 if stall else 0
 
-        used = {one: cpus_of(one) for one in workloads.services}
+        used = {workload: cpus_of(workload) for workload in workloads.services}
         if self._most_waiting[0] is not seen.pressure:
             waiting = heapq.nlargest(_MOST_WAITING, used, key=pressure_of)
-            self._most_waiting = seen.pressure, [one for one in waiting if pressure_of(one) >= 1]
+            self._most_waiting = (
+                seen.pressure,
+                [workload for workload in waiting if pressure_of(workload) >= 1],
+            )
         busiest = heapq.nlargest(_BUSIEST, used, key=used.__getitem__)
         # The collectors do not read services that the policy does not name.
-        unnamed = [one for one in used if not one.owner]
-        chosen = [one for one in busiest if used[one] > _IDLE_CPUS] + self._most_waiting[1]
-        self._watched = list({one.cgroup: one for one in (*chosen, *unnamed)}.values())
+        unnamed = [workload for workload in used if not workload.owner]
+        chosen = [
+            workload for workload in busiest if used[workload] > _IDLE_CPUS
+        ] + self._most_waiting[1]
+        self._watched = list(
+            {workload.cgroup: workload for workload in (*chosen, *unnamed)}.values()
+        )
 
         # One counter for the besteffort directory is cheaper than one for each of its pods.
-        in_tier = f"{tier}/"
+        inside_besteffort = f"{besteffort}/"
         roots = (
-            tier if tier and one.cgroup.startswith(in_tier) else one.cgroup
-            for one in workloads.batch
+            besteffort
+            if besteffort and workload.cgroup.startswith(inside_besteffort)
+            else workload.cgroup
+            for workload in workloads.batch
         )
         self._batch_roots = tuple(layout.outermost(roots))
-        has_tier = tier in self._batch_roots
-        others = (one for one in (*workloads.bystanders, *used) if one.cgroup.startswith(in_tier))
-        self._bystanders_cpus = sum(map(cpus_of, others)) if has_tier else 0
+        counts_besteffort = besteffort in self._batch_roots
+        others = (
+            workload
+            for workload in (*workloads.bystanders, *used)
+            if workload.cgroup.startswith(inside_besteffort)
+        )
+        self._bystanders_cpus = sum(map(cpus_of, others)) if counts_besteffort else 0
 
-        services = tuple(one.cgroup for one in self._watched)
-        leaves = tuple(leaf for one in self._watched for leaf in one.leaves)
+        services = tuple(workload.cgroup for workload in self._watched)
+        leaves = tuple(leaf for workload in self._watched for leaf in workload.leaves)
         self._aims = (*services, *self._batch_roots), services, (*services, *leaves)
         self._set_cores_aside(inputs, used)
 
@@ -139,12 +157,12 @@ class CpuController:
             return
         pinned = NO_CPUS
         shared_use = 0.0
-        for one, cpus in used.items():
+        for workload, cpus in used.items():
             if cpus >= cpu.BUSY_CPUS:
-                held = node.ledger.get(one.owner)
-                own = node.kubelet.of_pod(one.owner) or (held.cpus if held else NO_CPUS)
-                pinned |= own
-                shared_use += 0 if own else cpus
+                held = node.ledger.get(workload.owner)
+                exclusive = node.kubelet.of_pod(workload.owner) or (held.cpus if held else NO_CPUS)
+                pinned |= exclusive
+                shared_use += 0 if exclusive else cpus
         last = self._service_cores
         self._service_cores = cpu.service_cores(last, pinned, shared_use, inputs.now_s)
 
@@ -168,28 +186,30 @@ class CpuController:
         elapsed_s = now.at_s - before.at_s
         found = {}
         self._used_cpus = {}
-        for one in self._watched:
-            used_s = grown("used_s", one.cgroup)
-            waited_s = grown("waited_s", one.cgroup)
-            self._used_cpus[one.cgroup] = (used_s or 0) / elapsed_s
-            if waited_s is None and (earlier := before.thread_waits_s.get(one.cgroup)):
-                threads = now.thread_waits_s.get(one.cgroup, {}).items()
+        for workload in self._watched:
+            used_s = grown("used_s", workload.cgroup)
+            waited_s = grown("waited_s", workload.cgroup)
+            self._used_cpus[workload.cgroup] = (used_s or 0) / elapsed_s
+            if waited_s is None and (earlier := before.thread_waits_s.get(workload.cgroup)):
+                threads = now.thread_waits_s.get(workload.cgroup, {}).items()
                 waited_s = sum(max(wait - earlier.get(tid, wait), 0) for tid, wait in threads)
             # Waiting for its own quota counts as pressure too, and is not batch work's doing.
-            is_throttled = any(grown("throttled", key) for key in (one.cgroup, *one.leaves))
+            is_throttled = any(
+                grown("throttled", key) for key in (workload.cgroup, *workload.leaves)
+            )
             if waited_s is None or used_s is None or is_throttled:
                 continue
             if used_s > _IDLE_CPUS * elapsed_s:
-                found[one.title] = ServiceDelay(waited_s, used_s)
+                found[workload.title] = ServiceDelay(waited_s, used_s)
         batch = sum(grown("used_s", root) or 0 for root in self._batch_roots) / elapsed_s
         return Reading(now.at_s, elapsed_s, max(batch - self._bystanders_cpus, 0), found)
 
     def _note_crowding(self, inputs: ProtectionInputs, batch_cpus: float) -> None:
-        """Priority alone starves batch work, where services use the whole node."""
+        """Notice when services fill the node, so that priority alone starves batch work."""
         whole = inputs.seen.tick.usage(NODE)
         cpus = len(inputs.node.host.cpus)
         is_full = bool(whole and whole.cores and whole.cores > _FULL * cpus)
-        is_so = is_full and batch_cpus < _CRUMBS * cpus
+        is_so = is_full and batch_cpus < _NEXT_TO_NOTHING * cpus
         self._is_crowded_out = self._crowded_out.note(is_so, inputs.now_s)
 
     # --- Deciding ---
@@ -203,28 +223,31 @@ class CpuController:
         cpus = self._cpus[1]
         limit = None
         if cpus and cpus != cpu.pool_of(node):
-            limit = Limit(cpus, loop.reason if loop.share is not None else _say_cores(taken))
+            limit = Limit(cpus, loop.reason if loop.share is not None else _format_cores(taken))
         starved = []
         if loop.is_starved or self._is_crowded_out:
             stalls = (
-                (one, inputs.seen.pressure.get(one.cgroup, {})) for one in inputs.workloads.batch
+                (workload, inputs.seen.pressure.get(workload.cgroup, {}))
+                for workload in inputs.workloads.batch
             )
-            waits = ((one, own.get(("cpu", "some"))) for one, own in stalls)
+            waits = ((workload, stall.get(("cpu", "some"))) for workload, stall in stalls)
             starved = [
-                one.owner for one, wait in waits if (wait.avg10 > 50 if wait else loop.is_starved)
+                workload.owner
+                for workload, wait in waits
+                if (wait.avg10 > 50 if wait else loop.is_starved)
             ]
         return Decision(BatchLimits(cpus=limit), [limit.reason] if limit else [], starved)
 
 
-def _say_wait(share: float) -> str:
+def _format_wait(share: float) -> str:
     return f"{share:.0%} as long as it ran"
 
 
-def _say_cpus(cpus: float) -> str:
+def _format_cpus(cpus: float) -> str:
     return f"{1000 * cpus:.0f}m"
 
 
-def _say_cores(taken: ServiceCores) -> str:
+def _format_cores(taken: ServiceCores) -> str:
     parts = [f"the cores of CPUs {taken.pinned}"] if taken.pinned else []
     parts += [f"{taken.shared} of the shared pool's cores"] if taken.shared else []
     return f"batch work leaves {' and '.join(parts)} to busy services, since cookies are not used"

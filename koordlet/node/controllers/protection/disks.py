@@ -88,22 +88,22 @@ class DiskController:
         watching = {"has_services": bool(self._services), "has_batch": bool(self._batch)}
         loops = self._loops.values()
         if self._pace.is_survey_due(rate, loops, now_s, **watching):
-            known = {one.cgroup for one in self._batch}
+            known = {workload.cgroup for workload in self._batch}
             self._survey(inputs)
             self._find_uncounted(inputs, totals)
-            if any(one.cgroup not in known for one in self._batch):
+            if any(workload.cgroup not in known for workload in self._batch):
                 for loop in loops:
                     loop.postpone_verdict(now_s)
         has_batch = bool(self._batch)
         if last and not self._pace.is_reading_due(loops, last.at_s, now_s, has_batch=has_batch):
             return self._decision(inputs)
 
-        watched = [one.cgroup for one in (*self._services, *self._batch)]
+        watched = [workload.cgroup for workload in (*self._services, *self._batch)]
         io: dict[str, _ByDisk] = {key: delays.io_by_disk(self._cgroups, key) for key in watched}
-        stalls = self._stalls.read(tuple(one.cgroup for one in self._services))
+        stalls = self._stalls.read(tuple(workload.cgroup for workload in self._services))
         self._last = now = _Sample(now_s, totals, io, stalls)
         # Batch work that has only just been found would be missing from this reading.
-        if last and all(one.cgroup in last.io for one in self._batch):
+        if last and all(workload.cgroup in last.io for workload in self._batch):
             self._feed_loops(now, last, inputs)
         return self._decision(inputs)
 
@@ -116,13 +116,17 @@ class DiskController:
 
     def _rate_of_all(self, totals: Mapping[str, DiskTotals], now_s: float) -> float:
         then_s, before = self._totals
-        grown = (_grown(own.io, before[disk].io) for disk, own in totals.items() if disk in before)
+        grown = (
+            _grown(disk_totals.io, before[disk].io)
+            for disk, disk_totals in totals.items()
+            if disk in before
+        )
         return sum(map(disks.cost, grown)) / (now_s - then_s)
 
     def _survey(self, inputs: ProtectionInputs) -> None:
         workloads = inputs.workloads
         now_s = inputs.now_s
-        everyone = [one.cgroup for one in (*workloads.services, *workloads.batch)]
+        everyone = [workload.cgroup for workload in (*workloads.services, *workloads.batch)]
         before = self._surveyed
         self._surveyed = self._sums.read(everyone)
         grown = {
@@ -131,22 +135,26 @@ class DiskController:
             if io != before.get(cgroup)
         }
         active_s = {key: self._active_s[key] for key in self._active_s.keys() & everyone}
-        for one in workloads.services:
-            if _count(grown.get(one.cgroup, _NOTHING)):
-                active_s[one.cgroup] = now_s
+        for workload in workloads.services:
+            if _count(grown.get(workload.cgroup, _NOTHING)):
+                active_s[workload.cgroup] = now_s
         held = {cgroup for disk in self._held_disks() for cgroup in self._used.get(disk, ())}
-        for one in workloads.batch:
-            cost = disks.cost(grown[one.cgroup]) if one.cgroup in grown else 0
-            if one.cgroup in held or cost > _LEAST_BYTES:
-                active_s[one.cgroup] = now_s
+        for workload in workloads.batch:
+            cost = disks.cost(grown[workload.cgroup]) if workload.cgroup in grown else 0
+            if workload.cgroup in held or cost > _LEAST_BYTES:
+                active_s[workload.cgroup] = now_s
         self._active_s = {
             key: at_s for key, at_s in active_s.items() if now_s - at_s < _KEEP_WATCHING_S
         }
-        active = (one for one in workloads.services if one.cgroup in self._active_s)
+        active = (workload for workload in workloads.services if workload.cgroup in self._active_s)
         self._services = heapq.nlargest(
-            _MOST_SERVICES, active, key=lambda one: _count(grown.get(one.cgroup, _NOTHING))
+            _MOST_SERVICES,
+            active,
+            key=lambda workload: _count(grown.get(workload.cgroup, _NOTHING)),
         )
-        self._batch = [one for one in workloads.batch if one.cgroup in self._active_s]
+        self._batch = [
+            workload for workload in workloads.batch if workload.cgroup in self._active_s
+        ]
 
     def _held_disks(self) -> list[str]:
         return [disk for disk, loop in self._loops.items() if loop.share is not None]
@@ -160,17 +168,25 @@ class DiskController:
         batch = inputs.workloads.batch
         before = self._totals_at_survey
         self._totals_at_survey = totals
-        in_use = [disk for disk, own in totals.items() if before.get(disk, own).io != own.io]
+        in_use = [
+            disk
+            for disk, disk_totals in totals.items()
+            if before.get(disk, disk_totals).io != disk_totals.io
+        ]
         if self._cgroups.version == 2:
-            units = [one.cgroup for one in batch if one.application and layout.unit_of(one.cgroup)]
+            units = [
+                workload.cgroup
+                for workload in batch
+                if workload.application and layout.unit_of(workload.cgroup)
+            ]
             disks_used = next(iter(self._nominal.values()), None) or in_use[:1]
             self._nominal = dict.fromkeys(units, disks_used) if disks_used else {}
             return
         self._nominal = {}
         counted = delays.io_by_disk(self._cgroups, "/")
-        holder = next((one for one in batch if one.leaves), None)
+        holder = next((workload for workload in batch if workload.leaves), None)
         if holder and (uncounted := [disk for disk in in_use if disk not in counted]):
-            stalls = self._stalls.read([one.cgroup for one in inputs.workloads.services])
+            stalls = self._stalls.read([workload.cgroup for workload in inputs.workloads.services])
             if any(stall is None or stall > 0.01 for stall in stalls.values()):
                 self._nominal = {holder.cgroup: uncounted}
 
@@ -181,25 +197,29 @@ class DiskController:
         grown = {
             cgroup: {
                 disk: _grown(io, last.io[cgroup].get(disk))
-                for disk, io in own.items()
+                for disk, io in by_disk.items()
                 if disk in self._names
             }
-            for cgroup, own in now.io.items()
+            for cgroup, by_disk in now.io.items()
             if cgroup in last.io
         }
         found: dict[str, dict[str, ServiceDelay]] = {disk: {} for disk in self._loops}
         disks_of = self._disks_of
         self._disks_of = {}
-        for one in (one for one in self._services if one.cgroup in grown):
-            own = {disk: io for disk, io in grown[one.cgroup].items() if _count(io)}
-            self._disks_of[one.cgroup] = used = list(own) or disks_of.get(one.cgroup, [])
-            delay = self._delay(one, own, now, last)
-            if delay and not self._is_at_own_limit(one, own, elapsed_s):
+        for workload in (workload for workload in self._services if workload.cgroup in grown):
+            by_disk = {disk: io for disk, io in grown[workload.cgroup].items() if _count(io)}
+            self._disks_of[workload.cgroup] = used = list(by_disk) or disks_of.get(
+                workload.cgroup, []
+            )
+            delay = self._delay(workload, by_disk, now, last)
+            if delay and not self._is_at_own_limit(workload, by_disk, elapsed_s):
                 for disk in used:  # The kernel does not say for which one it waited.
-                    found.setdefault(disk, {})[one.title] = delay
+                    found.setdefault(disk, {})[workload.title] = delay
 
         for disk, own_delays in found.items():
-            on_disk = {cgroup: own[disk] for cgroup, own in grown.items() if disk in own}
+            on_disk = {
+                cgroup: by_disk[disk] for cgroup, by_disk in grown.items() if disk in by_disk
+            }
             self._feed_loop(disk, on_disk, own_delays, (last, now), inputs)
 
     def _feed_loop(
@@ -210,20 +230,26 @@ class DiskController:
         samples: tuple[_Sample, _Sample],
         inputs: ProtectionInputs,
     ) -> None:
-        """`io` is what each cgroup has asked of this disk between the two samples."""
+        """Give one disk's loop a reading. `io` is each cgroup's I/O on it between the samples."""
         last, now = samples
         if disk not in now.totals or disk not in last.totals:
             return
         elapsed_s = now.at_s - last.at_s
-        batch = {one.cgroup: io[one.cgroup] for one in self._batch if one.cgroup in io}
+        batch = {
+            workload.cgroup: io[workload.cgroup]
+            for workload in self._batch
+            if workload.cgroup in io
+        }
         finished = _grown(now.totals[disk].io, last.totals[disk].io)
-        for_services = sum(disks.size(own) for cgroup, own in io.items() if cgroup not in batch)
+        for_services = sum(
+            disks.size(by_disk) for cgroup, by_disk in io.items() if cgroup not in batch
+        )
         done = disks.size(finished) - for_services
         served = disks.served(list(batch.values()), self._queued.get(disk, 0), done)
         self._queued[disk] = served.queued
 
         before = self._used.get(disk, {})
-        rates = ((cgroup, disks.cost(own) / elapsed_s) for cgroup, own in batch.items())
+        rates = ((cgroup, disks.cost(io) / elapsed_s) for cgroup, io in batch.items())
         self._used[disk] = {
             cgroup: 0.8 * before.get(cgroup, rate) + 0.2 * rate
             for cgroup, rate in rates
@@ -231,7 +257,7 @@ class DiskController:
         }
         if disk not in self._loops:
             subject = f"disk {self._names.get(disk, disk)}"
-            self._loops[disk] = FeedbackLoop(subject, disks.TUNING, _say_delay, _say_rate)
+            self._loops[disk] = FeedbackLoop(subject, disks.TUNING, _format_delay, _format_rate)
         loop = self._loops[disk]
         reading = Reading(now.at_s, elapsed_s, served.cost / elapsed_s, found)
         is_behind = now.totals[disk].in_flight > _count(finished)
@@ -239,28 +265,28 @@ class DiskController:
         loop.take(reading, is_observing=inputs.is_observing)
 
     def _delay(
-        self, one: Workload, own: _ByDisk, now: _Sample, last: _Sample
+        self, workload: Workload, by_disk: _ByDisk, now: _Sample, last: _Sample
     ) -> ServiceDelay | None:
-        count = sum(map(_count, own.values()))
-        stalled_s = growth(now.stalled_s.get(one.cgroup), last.stalled_s.get(one.cgroup))
+        count = sum(map(_count, by_disk.values()))
+        stalled_s = growth(now.stalled_s.get(workload.cgroup), last.stalled_s.get(workload.cgroup))
         if stalled_s is not None:
             # One that is stuck behind a long queue starts no new I/O.
             is_stuck = stalled_s > (now.at_s - last.at_s) / 2
             return ServiceDelay(stalled_s, max(count, 1)) if count or is_stuck else None
         # With no pressure to go by, its I/Os are taken to be as slow as the disk's mean.
         waited_s = 0.0
-        for disk in own.keys() & now.totals.keys() & last.totals.keys():
+        for disk in by_disk.keys() & now.totals.keys() & last.totals.keys():
             new = now.totals[disk]
             old = last.totals[disk]
             whole = _grown(new.io, old.io)
-            waited_s += (new.reading_s - old.reading_s) * _part(own[disk].reads, whole.reads)
-            waited_s += (new.writing_s - old.writing_s) * _part(own[disk].writes, whole.writes)
+            waited_s += (new.reading_s - old.reading_s) * _part(by_disk[disk].reads, whole.reads)
+            waited_s += (new.writing_s - old.writing_s) * _part(by_disk[disk].writes, whole.writes)
         return ServiceDelay(waited_s, count) if count else None
 
-    def _is_at_own_limit(self, one: Workload, own: _ByDisk, elapsed_s: float) -> bool:
-        for disk, io in own.items():
+    def _is_at_own_limit(self, workload: Workload, by_disk: _ByDisk, elapsed_s: float) -> bool:
+        for disk, io in by_disk.items():
             for control, amount in zip(IO_LIMITS, io, strict=True):
-                for cgroup in dict.fromkeys((one.cgroup, *one.leaves)) if amount else ():
+                for cgroup in dict.fromkeys((workload.cgroup, *workload.leaves)) if amount else ():
                     limit = self._cgroups.read(cgroup, control.with_key(disk)) or ""
                     if limit.isdecimal() and (amount or 0) > 0.7 * int(limit) * elapsed_s:
                         return True
@@ -278,21 +304,23 @@ class DiskController:
                 for cgroup, share in shares.items():
                     limits.setdefault(cgroup, {})[disk] = Limit(share, reason)
                 if loop.is_starved:
-                    starved.update(one.owner for one in self._batch if one.cgroup in shares)
+                    starved.update(
+                        workload.owner for workload in self._batch if workload.cgroup in shares
+                    )
         nominal = Limit(disks.NOMINAL_LIMIT, "no real limit: it makes the kernel count I/O")
         for cgroup, numbers in self._nominal.items():
             limits[cgroup] = dict.fromkeys(numbers, nominal) | limits.get(cgroup, {})
         return Decision(BatchLimits(disks=limits), actions, starved)
 
 
-def _part(own: float | None, whole: float | None) -> float:
-    return min((own or 0) / whole, 1) if whole else 0
+def _part(part: float | None, whole: float | None) -> float:
+    return min((part or 0) / whole, 1) if whole else 0
 
 
-def _say_delay(seconds: float) -> str:
+def _format_delay(seconds: float) -> str:
     return f"{1000 * seconds:.2f} ms for each I/O"
 
 
-def _say_rate(bytes_a_second: float) -> str:
+def _format_rate(bytes_a_second: float) -> str:
     ios = bytes_a_second / disks.BYTES_AN_IO
     return f"{round_bytes(bytes_a_second)} or {ios:.0f} I/Os a second"

@@ -54,17 +54,17 @@ class ResourceController(Protocol):
     feature: ProtectionFeature
 
     def step(self, inputs: ProtectionInputs) -> Decision:
-        """Blocks."""
+        """Take a reading if one is due, and return the limits. It blocks."""
 
     def stop(self, inputs: ProtectionInputs) -> Decision:
-        """The limits to leave behind."""
+        """Return the limits to leave in force while the daemon is stopped."""
 
     def reset(self) -> Decision:
-        """Forget everything, and hold nothing."""
+        """Forget everything, and limit nothing."""
 
 
 class SustainedCondition:
-    """Whether something has been so for long, apart from short breaks."""
+    """Tells whether a condition has held for a long time, apart from short breaks."""
 
     def __init__(self) -> None:
         self._since_s = self._last_s = -math.inf
@@ -78,7 +78,7 @@ class SustainedCondition:
 
 
 class ReadingSchedule:
-    """When to read, and when to survey everyone, going by the rate of all use of a resource."""
+    """Decides when to read, and when to survey every workload, from a resource's total use."""
 
     def __init__(self, floor: float) -> None:
         self._floor = floor
@@ -94,12 +94,12 @@ class ReadingSchedule:
         has_services: bool,
         has_batch: bool,
     ) -> bool:
-        """For each tick. The last two say who is being watched."""
+        """Call this at each tick. `has_services` and `has_batch` say who is being watched."""
         is_jump = rate > _JUMP * self._rate + self._floor
         self._rate = rate
         is_incomplete = not has_services or (rate > self._floor and not has_batch)
         interval_s = _SEARCH_S if is_incomplete else _SURVEY_S
-        if any(one.is_troubled for one in loops):
+        if any(loop.is_troubled for loop in loops):
             interval_s = _URGENT_SEARCH_S
         is_due = now_s - self._surveyed_s > interval_s
         # A rate that is uneven anyway must not bring a survey at every tick.
@@ -116,9 +116,9 @@ class ReadingSchedule:
     def is_reading_due(
         self, loops: Collection["FeedbackLoop"], last_s: float, now_s: float, *, has_batch: bool
     ) -> bool:
-        if not has_batch and loops and all(one.only_learns for one in loops):
+        if not has_batch and loops and all(loop.only_learns for loop in loops):
             return now_s - last_s > _LEARNING_READING_S
-        is_alert = self.has_jumped(now_s) or not all(one.is_calm for one in loops)
+        is_alert = self.has_jumped(now_s) or not all(loop.is_calm for loop in loops)
         return is_alert or now_s - last_s > CALM_READING_S
 
 
@@ -129,13 +129,13 @@ class FeedbackLoop:
         self,
         subject: str,
         tuning: FeedbackTuning,
-        say_delay: Callable[[float], str],
-        say_rate: Callable[[float], str],
+        format_delay: Callable[[float], str],
+        format_rate: Callable[[float], str],
     ) -> None:
         self.subject = subject
         self._tuning = tuning
-        self._say_delay = say_delay
-        self._say_rate = say_rate
+        self._format_delay = format_delay
+        self._format_rate = format_rate
         self._state = FeedbackState()
         self.decided = FeedbackState()  # differs from the last only while nothing is applied
         self.is_starved = False
@@ -160,11 +160,15 @@ class FeedbackLoop:
         if self.decided.limit is None and was.limit is not None:
             log.info("batch work is no longer held on %s", self.subject)
         elif self.decided.limit is not None and was.limit is None:
-            log.info("%s%s", self.reason, " (only observed: nothing is applied)" * is_observing)
+            log.info(
+                "%s%s",
+                self.reason,
+                (" (only observed: nothing is applied)" if is_observing else ""),
+            )
 
     @property
     def is_calm(self) -> bool:
-        """No service has just suffered, and the limit is not on the move."""
+        """Whether no service has just suffered, and the limit is not changing."""
         state = self._state
         return not (state.severe_readings or state.trial or state.growth)
 
@@ -177,11 +181,11 @@ class FeedbackLoop:
 
     @property
     def only_learns(self) -> bool:
-        """Batch work has no limit, and services' usual delays are known."""
+        """Whether batch work has no limit, and services' usual delays are known."""
         return self.decided.limit is None and bool(self._state.baselines)
 
     def stop(self) -> None:
-        self.decided = feedback.livable(self.decided, self._others)
+        self.decided = feedback.eased(self.decided, self._others)
 
     @property
     def share(self) -> float | None:
@@ -195,15 +199,15 @@ class FeedbackLoop:
         share = self.share
         assert harm is not None
         assert share is not None
-        before = self._say_rate(self.decided.demand)
-        text = f"batch work is held to {self._say_rate(share)} on {self.subject}, from {before}:"
-        text += f" {harm.service} waited {self._say_delay(harm.delay)}"
+        before = self._format_rate(self.decided.demand)
+        text = f"batch work is held to {self._format_rate(share)} on {self.subject}, from {before}:"
+        text += f" {harm.service} waited {self._format_delay(harm.delay)}"
         if harm.baseline is None:
             return text
-        return f"{text}, against {self._say_delay(harm.baseline)} while batch work was quiet"
+        return f"{text}, against {self._format_delay(harm.baseline)} while batch work was quiet"
 
     def shares(self, used: Mapping[str, float], least: int) -> dict[str, int]:
-        """The share, divided among those that use the resource. A small change is left out."""
+        """Divide the share among those that use the resource. A small change is left out."""
         if self.share is None:
             self._shares = {}
             return {}

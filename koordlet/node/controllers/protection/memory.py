@@ -53,7 +53,7 @@ class _Facts:
     evictable: frozenset[str]
     above: tuple[str, ...]  # the cgroups that hold batch work, or would hold a new pod
     unsampled: tuple[str, ...]  # services that the collectors do not read
-    tier: str | None  # the besteffort directory, if all that runs in it is batch work
+    besteffort: str | None  # the besteffort directory, if all that runs in it is batch work
 
 
 class MemoryController:
@@ -82,15 +82,15 @@ class MemoryController:
         return self._decision
 
     def stop(self, inputs: ProtectionInputs) -> Decision:
-        """A pod that is not batch work may come into the besteffort directory while we are away."""
-        tier = besteffort_cgroup(inputs.node)
+        """Lift the besteffort directory's limit, as a pod that is not batch may start there."""
+        besteffort = besteffort_cgroup(inputs.node)
         limits = inputs.node.controller_output.batch.memory
         return Decision(
-            BatchLimits(memory={key: one for key, one in limits.items() if key != tier})
+            BatchLimits(memory={key: limit for key, limit in limits.items() if key != besteffort})
         )
 
     def step(self, inputs: ProtectionInputs) -> Decision:
-        """It decides with each of the collectors' samples, and at once when memory runs away."""
+        """Decide after each of the collectors' samples, and at once when memory grows fast."""
         workloads = inputs.workloads
         tick = inputs.seen.tick
         if not workloads.batch and inputs.now_s - self._decided_s < _WITHOUT_BATCH_S:
@@ -101,13 +101,15 @@ class MemoryController:
             self._tick = tick
             self._capacities = dict(self._find_capacities(inputs.node, facts))
             self._follow_services(inputs, facts)
-        spare = min((one.room.size - one.batch for one in self._domains.values()), default=0)
+        spare = min(
+            (domain.room.size - domain.batch for domain in self._domains.values()), default=0
+        )
         is_safe = spare > _FASTEST_GROWTH * (inputs.now_s - self._decided_s)
         if is_safe and not (is_sampled or has_changed):
             return self._decision
         anonymous = self._anonymous()
         if self._is_running_away(anonymous):  # then the collectors' sample is too old
-            counters = self._counters.read([one.cgroup for one in workloads.batch])
+            counters = self._counters.read([workload.cgroup for workload in workloads.batch])
             self._decision = self._decide(inputs, facts, anonymous, counters)
         elif is_sampled or has_changed:
             self._decision = self._decide(inputs, facts, anonymous, tick.counters)
@@ -118,31 +120,41 @@ class MemoryController:
     def _facts_of(self, node: NodeState, workloads: Workloads) -> _Facts:
         made_from, facts = self._facts
         if facts is None or made_from is not workloads:
-            homes = [one.cgroup for one in workloads.batch]
+            homes = [workload.cgroup for workload in workloads.batch]
             homes += [f"{node.host.kubepods.path}/new"] if node.host.kubepods else []
             above = {cgroup for home in homes for cgroup in layout.ancestors(home)} - {"/"}
-            pods = ((one.cgroup, one.pod) for one in workloads.batch if one.pod)
+            pods = ((workload.cgroup, workload.pod) for workload in workloads.batch if workload.pod)
             gates = ((cgroup, eviction.gates_for(pod, node)) for cgroup, pod in pods)
             facts = _Facts(
-                {one.cgroup: _request(one) for one in workloads.services},
-                {one.cgroup: _own_limit(one, node) for one in workloads.batch},
-                frozenset(cgroup for cgroup, own in gates if eviction.PROTECTION in own),
+                {workload.cgroup: _request(workload) for workload in workloads.services},
+                {workload.cgroup: _own_limit(workload, node) for workload in workloads.batch},
+                frozenset(cgroup for cgroup, enabled in gates if eviction.PROTECTION in enabled),
                 tuple(sorted(above - set(homes))),
-                tuple(one.cgroup for one in workloads.services if not one.owner),
-                self._batch_tier(node, workloads),
+                tuple(workload.cgroup for workload in workloads.services if not workload.owner),
+                self._batch_only_besteffort(node, workloads),
             )
             self._facts = workloads, facts
         return facts
 
-    def _batch_tier(self, node: NodeState, workloads: Workloads) -> str | None:
-        if not ((tier := besteffort_cgroup(node)) and (kubepods := node.host.kubepods)):
+    def _batch_only_besteffort(self, node: NodeState, workloads: Workloads) -> str | None:
+        if not ((besteffort := besteffort_cgroup(node)) and (kubepods := node.host.kubepods)):
             return None
-        batch = {one.cgroup for one in workloads.batch if layout.is_within(one.cgroup, tier)}
+        batch = {
+            workload.cgroup
+            for workload in workloads.batch
+            if layout.is_within(workload.cgroup, besteffort)
+        }
         others = (*workloads.services, *workloads.bystanders)
-        if len(batch) < 2 or any(layout.is_within(one.cgroup, tier) for one in others):
+        if len(batch) < 2 or any(
+            layout.is_within(workload.cgroup, besteffort) for workload in others
+        ):
             return None  # One alone is held as well by its own limit.
-        strangers = set(self._cgroups.children(tier, controls.MEMORY_LIMIT)) - batch
-        return tier if all(layout.belongs_to_kubelet(one, kubepods) for one in strangers) else None
+        strangers = set(self._cgroups.children(besteffort, controls.MEMORY_LIMIT)) - batch
+        return (
+            besteffort
+            if all(layout.belongs_to_kubelet(stranger, kubepods) for stranger in strangers)
+            else None
+        )
 
     def _find_capacities(self, node: NodeState, facts: _Facts) -> Iterator[tuple[str, float]]:
         kubepods = node.host.kubepods
@@ -182,9 +194,11 @@ class MemoryController:
                 self._caches[cgroup] = memory_room.protected_cache(used, anonymous, request)
 
     def _anonymous(self) -> dict[str, float]:
-        """Each domain's."""
-        own = self._domain_counters.read([key for key in self._capacities if key != _THE_NODE])
-        sizes = {key: counters.anonymous_bytes for key, counters in own.items()}
+        """Return each domain's anonymous memory."""
+        sweep_result = self._domain_counters.read(
+            [key for key in self._capacities if key != _THE_NODE]
+        )
+        sizes = {key: counters.anonymous_bytes for key, counters in sweep_result.items()}
         if _THE_NODE in self._capacities:
             sizes[_THE_NODE] = self._machine.anonymous_bytes()
         return {key: size for key, size in sizes.items() if size is not None}
@@ -211,20 +225,22 @@ class MemoryController:
             key: _holder(counters.get(key), key in facts.evictable) for key in facts.own_limits
         }
         holders[NEW_POD] = Holder(0, 0)
-        tier = facts.tier if facts.tier not in self._capacities else None
+        besteffort = facts.besteffort if facts.besteffort not in self._capacities else None
         wanted: dict[str, tuple[float, str]] = {}
         earlier = self._domains
         self._domains = {}
         needs = []
         for key, size in anonymous.items():
-            inside = {name: one for name, one in holders.items() if _is_in(name, key, node)}
-            batch = sum(one.anonymous for one in inside.values())
+            inside = {name: holder for name, holder in holders.items() if _is_in(name, key, node)}
+            batch = sum(holder.anonymous for holder in inside.values())
             room = self._room(key, max(size - batch, 0), facts)
             self._domains[key] = _Domain(now_s, size, room, batch)
-            reason = _say_room(room, key)
+            reason = _format_room(room, key)
             shares = memory_room.share_out(room.size, inside)
-            if tier and layout.is_within(tier, key):
-                shares[tier] = memory_room.share_out(room.size, _joined(inside, tier))[tier]
+            if besteffort and layout.is_within(besteffort, key):
+                shares[besteffort] = memory_room.share_out(room.size, _joined(inside, besteffort))[
+                    besteffort
+                ]
             for name, limit in shares.items():
                 wanted[name] = min(wanted.get(name, (math.inf, "")), (limit, reason))
             last = earlier.get(key)
@@ -238,8 +254,8 @@ class MemoryController:
         self._full_since_s = (self._full_since_s or now_s) if needs else None
         self._last_full_s = now_s if sure else self._last_full_s
         self._decided_s = now_s
-        if tier:
-            holders[tier] = _joined(holders, tier)[tier]
+        if besteffort:
+            holders[besteffort] = _joined(holders, besteffort)[besteffort]
         return self._limits(inputs, wanted, holders, facts)
 
     def _room(self, domain: str, others_anonymous: float, facts: _Facts) -> BatchRoom:
@@ -282,7 +298,7 @@ class MemoryController:
                 actions.add(reason)
         actions.update([self.need.reason] if self.need else ())
         is_starved = inputs.now_s - self._last_full_s < _STARVED_S
-        starved = [one.owner for one in inputs.workloads.batch] if is_starved else []
+        starved = [workload.owner for workload in inputs.workloads.batch] if is_starved else []
         return Decision(BatchLimits(memory=limits), sorted(actions), starved)
 
 
@@ -300,7 +316,7 @@ def _request(service: Workload) -> int | None:
 
 
 def _own_limit(batch: Workload, node: NodeState) -> int:
-    """0 if it has none. Above this, a limit of ours would change nothing."""
+    """Return a batch workload's own memory limit, or 0. Ours would change nothing above it."""
     if batch.application:
         return batch.application.spec.strategy.memory_limit or 0
     assert batch.pod
@@ -312,12 +328,14 @@ def _holder(now: Counters | None, is_evictable: bool) -> Holder:
     return Holder(*sizes, is_evictable)
 
 
-def _joined(holders: Mapping[str, Holder], tier: str) -> dict[str, Holder]:
-    """With those in the besteffort directory as one."""
-    outside = {key: one for key, one in holders.items() if not key.startswith(f"{tier}/")}
-    inside = [one for key, one in holders.items() if key not in outside]
-    sizes = sum(one.anonymous for one in inside), sum(one.cache for one in inside)
-    return outside | {tier: Holder(*sizes)}
+def _joined(holders: Mapping[str, Holder], besteffort: str) -> dict[str, Holder]:
+    """Return the holders, with those in the besteffort directory counted as one."""
+    outside = {
+        key: holder for key, holder in holders.items() if not key.startswith(f"{besteffort}/")
+    }
+    inside = [holder for key, holder in holders.items() if key not in outside]
+    sizes = sum(holder.anonymous for holder in inside), sum(holder.cache for holder in inside)
+    return outside | {besteffort: Holder(*sizes)}
 
 
 def _is_in(cgroup: str, domain: str, node: NodeState) -> bool:
@@ -327,17 +345,17 @@ def _is_in(cgroup: str, domain: str, node: NodeState) -> bool:
 
 
 def _need(excess: float, room: str, batch: Mapping[str, Holder], inputs: ProtectionInputs) -> Need:
-    held = round_bytes(sum(one.anonymous for one in batch.values()))
+    held = round_bytes(sum(holder.anonymous for holder in batch.values()))
     pods = [
-        (one.pod, batch[one.cgroup].anonymous)
-        for one in inputs.workloads.batch
-        if one.pod and one.pod.containers and one.cgroup in batch
+        (workload.pod, batch[workload.cgroup].anonymous)
+        for workload in inputs.workloads.batch
+        if workload.pod and workload.pod.containers and workload.cgroup in batch
     ]
     reason = f"{room}; batch work holds {held} that cannot be reclaimed"
     return eviction.for_protection(pods, excess, reason, inputs.node)
 
 
-def _say_room(room: BatchRoom, domain: str) -> str:
+def _format_room(room: BatchRoom, domain: str) -> str:
     title = "the node" if domain == _THE_NODE else domain.rpartition("/")[2]
     return (
         f"batch work has {round_bytes(room.size)} of the {round_bytes(room.capacity)} of {title}:"

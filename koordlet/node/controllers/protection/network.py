@@ -21,7 +21,7 @@ from koordlet.host.net.netlink import Netlink
 from koordlet.model import controls
 from koordlet.model.controller_output import BatchLimits, Limit
 from koordlet.model.sample import Connection, Traffic
-from koordlet.node.apply.network.uplinks import someone_elses
+from koordlet.node.apply.network.uplinks import foreign_qdisc
 from koordlet.node.controllers.protection.loop import (
     Decision,
     FeedbackLoop,
@@ -35,7 +35,7 @@ from koordlet.qos.protection.feedback import Reading, ServiceDelay
 _LIST_LINKS_S = 10
 _RECENT_S = 2  # a survey takes what has moved since the last one to have moved in this time
 _HOSTS_BATCH_S = 60  # for which batch work on the host's network counts as busy
-_WITNESSES = 2  # All services share the link, so the busiest can speak for the rest.
+_MOST_SERVICES = 2  # All services share the link, so the busiest can speak for the rest.
 _LEAST_BITS = 8000  # a service that sends less is resting
 _LEAST_BATCH_BITS = 200_000  # batch work that moves less is not worth limiting
 _ACKNOWLEDGEMENTS = 0.1  # one direction's share of the other's, up to which it only answers that
@@ -79,7 +79,7 @@ class NetworkController:
         self._at_links = self._last = _Sample(-float("inf"), {})
         self._pace = ReadingSchedule(network.TUNING.floor)
         self._has_heard_services = False
-        self._witnesses: list[Workload] = []
+        self._watched_services: list[Workload] = []
         self._batch: list[Workload] = []
         # The ids of the cgroups of those on the host's network.
         self._hosts_services: set[int] = set()
@@ -110,9 +110,9 @@ class NetworkController:
         loops = self._loops.values()
         last_s = self._last.at_s
         if self._pace.is_survey_due(sum(map(sum, rates)), loops, now_s, **watching):
-            known = {one.cgroup for one in self._batch}
+            known = {workload.cgroup for workload in self._batch}
             self._survey(inputs)
-            if any(one.cgroup not in known for one in self._batch):
+            if any(workload.cgroup not in known for workload in self._batch):
                 self._postpone_verdicts(now_s)
         # Only a reading can show that batch work on the host's network has begun.
         may_have_begun = self._hosts_batch and self._pace.has_jumped(now_s)
@@ -141,34 +141,43 @@ class NetworkController:
     def _survey(self, inputs: ProtectionInputs) -> None:
         workloads = inputs.workloads
         before = self._surveyed
-        pods = [one for one in (*workloads.batch, *workloads.services) if one.has_own_network]
+        pods = [
+            workload
+            for workload in (*workloads.batch, *workloads.services)
+            if workload.has_own_network
+        ]
         self._surveyed = now = _Sample(
-            inputs.now_s, {one.cgroup: self._traffic_of(one) for one in pods}
+            inputs.now_s, {workload.cgroup: self._traffic_of(workload) for workload in pods}
         )
         since_s = max(before.at_s, now.at_s - _RECENT_S)
         before = _Sample(
-            since_s, {one.cgroup: before.traffic.get(one.cgroup) or Traffic(0, 0) for one in pods}
+            since_s,
+            {
+                workload.cgroup: before.traffic.get(workload.cgroup) or Traffic(0, 0)
+                for workload in pods
+            },
         )
-        rates = {one: now.rates(one.cgroup, before) for one in pods}
+        rates = {workload: now.rates(workload.cgroup, before) for workload in pods}
 
         held = {uid for used in self._used.values() for uid in used}
         self._batch = [
-            one
-            for one in workloads.batch
-            if one in rates and (one.owner in held or max(rates[one].values()) > _LEAST_BATCH_BITS)
+            workload
+            for workload in workloads.batch
+            if workload in rates
+            and (workload.owner in held or max(rates[workload].values()) > _LEAST_BATCH_BITS)
         ]
-        services = [one for one in workloads.services if one in rates]
+        services = [workload for workload in workloads.services if workload in rates]
         # One with a limit of its own has a queue of its own.
         sent = {
-            one: rates[one][Direction.EGRESS]
-            for one in services
-            if one.pod
-            and not one.pod.overrides.network
-            and rates[one][Direction.EGRESS] > _LEAST_BITS
+            workload: rates[workload][Direction.EGRESS]
+            for workload in services
+            if workload.pod
+            and not workload.pod.overrides.network
+            and rates[workload][Direction.EGRESS] > _LEAST_BITS
         }
-        self._witnesses = heapq.nlargest(_WITNESSES, sent, key=sent.__getitem__)
-        kept = {_ON_THE_HOST, *(one.cgroup for one in self._witnesses)}
-        self._listed = {key: own for key, own in self._listed.items() if key in kept}
+        self._watched_services = heapq.nlargest(_MOST_SERVICES, sent, key=sent.__getitem__)
+        kept = {_ON_THE_HOST, *(workload.cgroup for workload in self._watched_services)}
+        self._listed = {key: listing for key, listing in self._listed.items() if key in kept}
         self._hosts_services = self._ids_on_the_host(workloads.services)
         self._hosts_batch = self._ids_on_the_host(workloads.batch)
 
@@ -176,8 +185,11 @@ class NetworkController:
         cgroups = self._kernel.cgroups
         ids = set[int]()
         if unified := cgroups.hierarchy("unified"):
-            for one in (one for one in workloads if not one.has_own_network):
-                for cgroup in (one.cgroup, *cgroups.descendants(one.cgroup, controls.MEMORY_LIMIT)):
+            for workload in (workload for workload in workloads if not workload.has_own_network):
+                for cgroup in (
+                    workload.cgroup,
+                    *cgroups.descendants(workload.cgroup, controls.MEMORY_LIMIT),
+                ):
                     with suppress(OSError):
                         ids.add(os.stat(unified + cgroup).st_ino)
         return ids
@@ -191,11 +203,11 @@ class NetworkController:
             self._listed_s = -float("inf")
             return None
 
-    def _traffic_of(self, one: Workload) -> Traffic | None:
-        return processes.traffic(self._kernel.cgroups, self._kernel.roots.proc, one.leaves)
+    def _traffic_of(self, workload: Workload) -> Traffic | None:
+        return processes.traffic(self._kernel.cgroups, self._kernel.roots.proc, workload.leaves)
 
     def _connections(self, key: str, namespace_file: str | None) -> list[Connection]:
-        """With what each has done since the last time."""
+        """List a namespace's connections, with what each has done since the last time."""
         try:
             found = connections(namespace_file)
         except OSError as error:
@@ -210,34 +222,46 @@ class NetworkController:
     def _round_trips(
         self, now: _Sample, last: _Sample, on_host: Sequence[Connection]
     ) -> dict[str, ServiceDelay]:
-        """A service that sends, but on no connection that is still open, shows no harm."""
+        """Return each watched service's round trip. One with no open connection shows no harm."""
         kernel = self._kernel
         found = {}
-        for one in self._witnesses:
-            is_sending = now.rates(one.cgroup, last)[Direction.EGRESS] > _LEAST_BITS
-            if is_sending and (pid := processes.first_process(kernel.cgroups, one.leaves)):
+        for workload in self._watched_services:
+            is_sending = now.rates(workload.cgroup, last)[Direction.EGRESS] > _LEAST_BITS
+            if is_sending and (pid := processes.first_process(kernel.cgroups, workload.leaves)):
                 namespace_file = f"{kernel.roots.proc}/{pid}/ns/net"
-                found[one.title] = self._connections(one.cgroup, namespace_file)
-        own = [
-            one for one in on_host if one.cgroup_id in self._hosts_services and one.segments_sent
+                found[workload.title] = self._connections(workload.cgroup, namespace_file)
+        pod_connections = [
+            connection
+            for connection in on_host
+            if connection.cgroup_id in self._hosts_services and connection.segments_sent
         ]
-        if own:
-            found[_ON_THE_HOST] = own
+        if pod_connections:
+            found[_ON_THE_HOST] = pod_connections
         return {
             name: ServiceDelay(trip_s, 1) for name, trip_s in network.round_trips_s(found).items()
         }
 
     def _hosts_batch_rates(self, on_host: Sequence[Connection], elapsed_s: float) -> _Rates:
-        """Work on the host's network has no counters but its connections'."""
-        own = [one.traffic for one in on_host if one.cgroup_id in self._hosts_batch]
-        return {way: 8 * sum(one[n] for one in own) / elapsed_s for n, way in enumerate(Direction)}
+        """Return the rates of batch work on the host's network, from its connections' counters."""
+        pod_connections = [
+            connection.traffic
+            for connection in on_host
+            if connection.cgroup_id in self._hosts_batch
+        ]
+        return {
+            way: 8 * sum(traffic[n] for traffic in pod_connections) / elapsed_s
+            for n, way in enumerate(Direction)
+        }
 
     def _feed_loops(self, inputs: ProtectionInputs) -> None:
-        pods = {one.cgroup: self._traffic_of(one) for one in (*self._witnesses, *self._batch)}
+        pods = {
+            workload.cgroup: self._traffic_of(workload)
+            for workload in (*self._watched_services, *self._batch)
+        }
         last = self._last
         now = _Sample(inputs.now_s, {**self._at_links.traffic, **pods})
         self._last = now
-        if not last.traffic or any(one.cgroup not in last.traffic for one in self._batch):
+        if not last.traffic or any(workload.cgroup not in last.traffic for workload in self._batch):
             return  # Batch work that has only just been found would be missing from this reading.
         has_host = self._hosts_services or self._hosts_batch
         on_host = self._connections(_ON_THE_HOST, None) if has_host else []
@@ -247,7 +271,7 @@ class NetworkController:
         of_host = self._hosts_batch_rates(on_host, elapsed_s)
         if max(of_host.values()) > _LEAST_BATCH_BITS:
             self._hosts_batch_busy_s = now.at_s
-        by_pod = {one.owner: now.rates(one.cgroup, last) for one in self._batch}
+        by_pod = {workload.owner: now.rates(workload.cgroup, last) for workload in self._batch}
         for name in self._uplinks:
             whole = now.rates(name, last)
             batch = {}
@@ -257,8 +281,8 @@ class NetworkController:
             for way in Direction:
                 loop = self._loop_for(name, way)
                 is_answering = batch[way] < _ACKNOWLEDGEMENTS * max(batch.values())
-                own = 0 if is_answering and loop.share is None else batch[way]
-                reading = Reading(now.at_s, elapsed_s, own, delays, whole[way] - batch[way])
+                batch_rate = 0 if is_answering and loop.share is None else batch[way]
+                reading = Reading(now.at_s, elapsed_s, batch_rate, delays, whole[way] - batch[way])
                 loop.take(reading, is_observing=inputs.is_observing)
         for way, before in self._used.items():
             is_held = any(self._loop_for(name, way).share is not None for name in self._uplinks)
@@ -271,7 +295,7 @@ class NetworkController:
     def _loop_for(self, name: str, way: Direction) -> FeedbackLoop:
         if (name, way) not in self._loops:
             self._loops[name, way] = FeedbackLoop(
-                f"{name} {way}", network.TUNING, _say_delay, _say_rate
+                f"{name} {way}", network.TUNING, _format_delay, _format_rate
             )
         return self._loops[name, way]
 
@@ -302,20 +326,20 @@ class NetworkController:
 
     def _can_have_classes(self, name: str, loop: FeedbackLoop) -> bool:
         if name not in self._is_free:
-            self._is_free[name] = not someone_elses(
+            self._is_free[name] = not foreign_qdisc(
                 self._links.qdiscs().get(self._uplinks[name], [])
             )
         return self._is_free[name] and loop.decided.knee <= network.FASTEST_WITH_CLASSES
 
 
 def _is_flooding(rates: _Rates, way: Direction) -> bool:
-    """A limit on acknowledgements would slow the other direction."""
+    """Return whether a pod sends data this way. Limiting mere ACKs would slow the other way."""
     return rates[way] > max(_LEAST_BATCH_BITS, _ACKNOWLEDGEMENTS * max(rates.values()))
 
 
-def _say_delay(seconds: float) -> str:
+def _format_delay(seconds: float) -> str:
     return f"{1000 * seconds:.2f} ms for a round trip"
 
 
-def _say_rate(bits: float) -> str:
+def _format_rate(bits: float) -> str:
     return f"{format_bits(int(round(bits, -5)))}bit/s"

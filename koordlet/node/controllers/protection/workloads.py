@@ -32,13 +32,15 @@ class Workload:
     def leaves(self) -> tuple[str, ...]:
         """The cgroups that have its processes."""
         if self.pod and self.pod.cgroup:
-            return tuple(one.cgroup for one in self.pod.containers.values() if one.cgroup)
+            return tuple(
+                container.cgroup for container in self.pod.containers.values() if container.cgroup
+            )
         return (self.cgroup,)
 
     @property
     def has_own_network(self) -> bool:
         sandboxes = self.pod.sandboxes.values() if self.pod else ()
-        return any(one.running and one.has_network for one in sandboxes)
+        return any(sandbox.running and sandbox.has_network for sandbox in sandboxes)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,17 +51,28 @@ class Workloads:
 
 
 def workloads_of(node: NodeState, pods: Iterable[Pod], units: Iterable[str]) -> Workloads:
-    """`units` are the cgroups of systemd services that the policy does not name."""
+    """Sort the node's work into batch, services and bystanders.
+
+    `units` are the cgroups of systemd services that the policy does not name.
+    """
     batch: list[Workload] = []
     services = [Workload("", posixpath.basename(cgroup), cgroup) for cgroup in units]
     bystanders: list[Workload] = []
     for pod in pods:
         kind = batch if scope.is_batch(pod) else services if scope.is_service(pod) else bystanders
-        cgroups = [pod.cgroup] if pod.cgroup else [one.cgroup for one in pod.containers.values()]
+        cgroups = (
+            [pod.cgroup]
+            if pod.cgroup
+            else [container.cgroup for container in pod.containers.values()]
+        )
         kind += (Workload(pod.uid, pod.title, cgroup, pod) for cgroup in cgroups if cgroup)
-    for one in _applications(node):
-        kind = batch if scope.is_batch(one) else services
-        kind.append(Workload(one.title, one.title, one.cgroup, application=one))
+    for application in _applications(node):
+        kind = batch if scope.is_batch(application) else services
+        kind.append(
+            Workload(
+                application.title, application.title, application.cgroup, application=application
+            )
+        )
     return Workloads(tuple(batch), tuple(services), tuple(bystanders))
 
 
@@ -68,25 +81,33 @@ def _applications(node: NodeState) -> list[Application]:
 
 
 def unnamed_units(node: NodeState, kernel: Kernel) -> tuple[str, ...]:
-    """Blocks. On a host with no kubelet, every systemd service that is not batch is a service."""
+    """Return the cgroups of systemd services that the policy does not name. It blocks.
+
+    On a host with no kubelet, each of them counts as a service.
+    """
     if node.host.kubepods:
         return ()
-    named = [one.cgroup for one in _applications(node)]
+    named = [application.cgroup for application in _applications(node)]
     named.append(processes.cgroup_of(kernel.roots.proc, os.getpid()) or "/.")
     home = f"{(node.options.cgroup_root or '').rstrip('/')}/system.slice"
     return tuple(
         cgroup
         for cgroup in sorted(kernel.cgroups.children(home, controls.MEMORY_LIMIT))
-        if not any(layout.is_within(cgroup, one) or layout.is_within(one, cgroup) for one in named)
+        if not any(
+            layout.is_within(cgroup, workload) or layout.is_within(workload, cgroup)
+            for workload in named
+        )
     )
 
 
 def batch_parents(node: NodeState, cgroups: Cgroups) -> tuple[str, ...]:
-    """Blocks. The cgroups above batch host applications that hold nothing else."""
-    batch = {one.cgroup for one in _applications(node) if scope.is_batch(one)}
+    """Return the cgroups that hold batch host applications and nothing else. It blocks."""
+    batch = {
+        application.cgroup for application in _applications(node) if scope.is_batch(application)
+    }
     parents = set[str]()
     for cgroup in sorted(
-        {above for one in batch for above in _ours_above(one, node)}, reverse=True
+        {above for workload in batch for above in _ours_above(workload, node)}, reverse=True
     ):
         # With systemd, only this hierarchy has every unit on cgroup v1.
         children = cgroups.children(cgroup, controls.MEMORY_LIMIT)

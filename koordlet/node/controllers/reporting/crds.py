@@ -19,8 +19,8 @@ from koordlet.sched.inventory import effective_inventory
 _NO_TIME = datetime.fromtimestamp(0, UTC)
 
 
-def _blank(resource: Resource, node: Json) -> Json:
-    """Owned by the Node, so that it goes when the Node does."""
+def _empty_object(resource: Resource, node: Json) -> Json:
+    """Return an empty object that the Node owns, so that it is deleted with the Node."""
     name = node["metadata"]["name"]
     uid = node["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
@@ -51,7 +51,7 @@ class MetricReport:
                     "koord-manager has made no NodeMetric for this node", lacks_kind=True
                 )
             live = await context.client.call(
-                "create", NODE_METRIC, body=_blank(NODE_METRIC, context.objects.node)
+                "create", NODE_METRIC, body=_empty_object(NODE_METRIC, context.objects.node)
             )
         now = datetime.now(UTC) - timedelta(seconds=self._meter.age_s)
         status = await self._worker.run(
@@ -70,7 +70,10 @@ class MetricReport:
 
 
 class _SharedReport:
-    """An object that others edit too. It is read when our part changes, and now and then."""
+    """A report in an object that others edit too.
+
+    It is read when our part changes, and at resyncs.
+    """
 
     def __init__(self, context: ClusterContext, resource: Resource) -> None:
         self._context = context
@@ -78,7 +81,9 @@ class _SharedReport:
         self._inputs: object = None
         self._due_s = 0.0
 
-    async def _mend(self, inputs: object, update: Callable[[Json], Json], *, create: bool) -> None:
+    async def _update(
+        self, inputs: object, update: Callable[[Json], Json], *, create: bool
+    ) -> None:
         context = self._context
         resource = self._resource
         name = self._context.options.node_name
@@ -87,7 +92,7 @@ class _SharedReport:
         ):
             return
         if (live := await context.client.find(resource, name)) is None:
-            blank = _blank(resource, context.objects.node)
+            blank = _empty_object(resource, context.objects.node)
             content = fields.difference({}, update(blank))
             body = blank | content | {"metadata": blank["metadata"] | content["metadata"]}
             if create:
@@ -121,7 +126,7 @@ class TopologyReport(_SharedReport):
                 self._wanted = objects.topology_object(node, context.options.node_name)
             wanted = self._wanted
             batch = offer.zones if offer else None
-            await self._mend(
+            await self._update(
                 (wanted, batch),
                 lambda live: topology_object.updated(live, wanted, batch),
                 create=True,
@@ -151,4 +156,4 @@ class DeviceReport(_SharedReport):
             )
 
         inputs = node.inventory, context.objects.good.get(DEVICE.kind)
-        await self._mend(inputs, update, create=bool(node.inventory.devices))
+        await self._update(inputs, update, create=bool(node.inventory.devices))

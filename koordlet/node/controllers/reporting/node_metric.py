@@ -27,11 +27,17 @@ def status_of(report: UsageReport, inventory: Inventory, now: datetime) -> Json:
         for pod, use in sorted(report.pods, key=lambda pair: (pair[0].namespace, pair[0].name))
     ]
     applications = [
-        _present(name=own.name, priority=own.priority, qos=own.qos, usage=usage(use))
-        for own, use in sorted(report.applications, key=lambda pair: pair[0].name)
+        _present(
+            name=application.name,
+            priority=application.priority,
+            qos=application.qos,
+            usage=usage(use),
+        )
+        for application, use in sorted(report.applications, key=lambda pair: pair[0].name)
     ]
     reclaimable, peak = (
-        one and {"resource": _resources(one)} for one in (report.prod_reclaimable, report.prod_peak)
+        amount and {"resource": _resources(amount)}
+        for amount in (report.prod_reclaimable, report.prod_peak)
     )
     return _present(
         updateTime=timestamp(now),
@@ -60,22 +66,25 @@ def _resources(amount: Amount) -> Json:
 
 def _aggregated(aggregates: Aggregates) -> list[Json]:
     return [
-        {"duration": format_duration(seconds), "usage": {k: _resources(v) for k, v in own.items()}}
-        for seconds, own in aggregates.items()
+        {
+            "duration": format_duration(seconds),
+            "usage": {k: _resources(v) for k, v in aggregate.items()},
+        }
+        for seconds, aggregate in aggregates.items()
     ]
 
 
 def _cards(use: Use, inventory: Inventory) -> list[Json]:
     entries = []
     for card in inventory.by_type[DeviceType.GPU]:
-        if own := use.gpus.get(card.id):
+        if gpu_use := use.gpus.get(card.id):
             amounts = {}
-            if own.busy_share is not None:
-                amounts[keys.GPU_CORE] = round(own.busy_share * WHOLE)
-            if own.memory_bytes is not None:
-                amounts[keys.GPU_MEMORY] = round(own.memory_bytes)
+            if gpu_use.busy_share is not None:
+                amounts[keys.GPU_CORE] = round(gpu_use.busy_share * WHOLE)
+            if gpu_use.memory_bytes is not None:
+                amounts[keys.GPU_MEMORY] = round(gpu_use.memory_bytes)
                 if size := card.resources.get(keys.GPU_MEMORY):
-                    amounts[keys.GPU_RATIO] = round(own.memory_bytes * WHOLE / size)
+                    amounts[keys.GPU_RATIO] = round(gpu_use.memory_bytes * WHOLE / size)
             entry = {"type": "gpu", "id": card.id, "minor": card.minor, "health": not card.fault}
             entries.append(entry | {"resources": format_amounts(amounts)})
     return entries

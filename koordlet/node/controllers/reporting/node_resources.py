@@ -21,7 +21,7 @@ Measure = Callable[[float, Sequence[float]], Awaitable[UsageReport | None]]
 
 
 class UsageMeter:
-    """The latest report of use, made anew at each report interval."""
+    """Holds the latest summary of use, and makes a new one at each report interval."""
 
     def __init__(self, context: ClusterContext, measure: Measure) -> None:
         self._context = context
@@ -41,7 +41,7 @@ class UsageMeter:
 
     @property
     def age_s(self) -> float:
-        """Before the first report, the time since the daemon started."""
+        """The age of the latest summary. Before the first, the time since the daemon started."""
         return self._context.clock.now_s() - self._at_s
 
 
@@ -61,7 +61,7 @@ class NodeResourceController:
         if not (node and context.may_write and context.objects.pods_listed.is_set()):
             return
         if not context.is_manager:
-            await self._stand_down(node)
+            await self._stop_publishing(node)
             return
         policy = context.colocation
         age_s = self._context.clock.now_s() - self._written_s
@@ -77,7 +77,7 @@ class NodeResourceController:
         inputs = context.revision, local, usage, terms
         if inputs == self._inputs:
             return
-        pods = [one.pod for one in context.store.api_pods if not one.is_finished]
+        pods = [api_pod.pod for api_pod in context.store.api_pods if not api_pod.is_finished]
         caps_sum = context.options.mid_caps_sum
         offer = await self._worker.run(offer_of, local, pods, usage, terms, mid_caps_sum=caps_sum)
         self.sums = offer.sums
@@ -96,7 +96,7 @@ class NodeResourceController:
         self._inputs = inputs
 
     async def _write_only_metadata(self, node: Json, offer: Offer) -> None:
-        """Batch before third parties' shares goes with the amounts, so it waits with them."""
+        """Write labels and annotations, but hold back the one that must match the amounts."""
         origin = keys.ORIGIN_ALLOCATABLE
         notes = dict(offer.annotations)
         if origin in notes:
@@ -104,8 +104,11 @@ class NodeResourceController:
         if patch := node_status.metadata_patch(node, replace(offer, annotations=notes)):
             await self._write({"metadata": patch})
 
-    async def _stand_down(self, node: Json) -> None:
-        """koord-manager takes our values over as they are. With no successor, they go."""
+    async def _stop_publishing(self, node: Json) -> None:
+        """Stop publishing.
+
+        koord-manager takes our values over; with no successor, they are removed.
+        """
         context = self._context
         self._inputs = ()
         self.sums = ()

@@ -25,7 +25,7 @@ def published(node: Json) -> dict[str, list[str]]:
 
 
 def published_amounts(node: Json) -> dict[str, int]:
-    """As they stand. A kubelet that registers anew sets them to zero."""
+    """Return our amounts as the Node has them now. A kubelet that registers anew zeroes them."""
     amounts = {}
     capacity = node.get("status", {}).get("capacity", {})
     for name in capacity.keys() & published(node)["resources"]:
@@ -35,7 +35,7 @@ def published_amounts(node: Json) -> dict[str, int]:
 
 
 def metadata_patch(node: Json, offer: Offer) -> Json:
-    """A label or an annotation that is already there and is not ours is the operator's."""
+    """Return the patch of labels and annotations. Those that the operator has set are kept."""
     before = published(node)
     wanted = {}
     listed = {"resources": sorted(offer.resources)}
@@ -44,16 +44,16 @@ def metadata_patch(node: Json, offer: Offer) -> Json:
             *before[section],
             keys.ORIGIN_ALLOCATABLE,
         }
-        own = {key: text for key, text in offered.items() if key not in theirs}
-        wanted[section] = dict.fromkeys(before[section]) | own
-        listed[section] = sorted(own)
+        to_publish = {key: text for key, text in offered.items() if key not in theirs}
+        wanted[section] = dict.fromkeys(before[section]) | to_publish
+        listed[section] = sorted(to_publish)
     record = json.dumps(listed, separators=(",", ":")) if any(listed.values()) else None
     wanted["annotations"][keys.PUBLISHED] = record
     return fields.difference(node["metadata"], wanted)
 
 
 def patch(node: Json, offer: Offer) -> Json:
-    """With an empty offer, it withdraws everything."""
+    """Return the patch that publishes an offer. An empty offer withdraws everything."""
     amounts = dict.fromkeys(published(node)["resources"]) | format_amounts(offer.resources)
     status = {"capacity": amounts, "allocatable": amounts} if amounts else {}
     changes = {"metadata": metadata_patch(node, offer), "status": status}

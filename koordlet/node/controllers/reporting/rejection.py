@@ -51,7 +51,7 @@ class RejectionController:
     def _stuck(self) -> list[tuple[ApiPod, str]]:
         """Return the refused pods that a controller would replace, each with its refusal."""
         store = self._context.store
-        refused = store.allocations.turned_away
+        refused = store.allocations.refused_containers
         if not (refused and self._context.may_write) or self._health.unready():
             return []
         if self._is_a_holder_leaving():
@@ -103,10 +103,10 @@ class RejectionController:
         message = f"{outcome} so that it can be placed elsewhere: {refusal}"
         context.recorder.record(pod.event(outcome, message))
 
-    def _patience_s(self, one: ApiPod) -> float:
+    def _patience_s(self, api_pod: ApiPod) -> float:
         inventory = self._context.store.node.inventory
-        wants_devices = any(map(one.pod.requests.get, keys.ANY_DEVICE))
+        wants_devices = any(map(api_pod.pod.requests.get, keys.ANY_DEVICE))
         is_troubled = not inventory.is_scanned or bool(inventory.warnings)
         is_troubled |= any(device.fault for device in inventory.devices)
-        is_troubled |= bool(one.pod.placement.isolation and inventory.isolation.problem)
+        is_troubled |= bool(api_pod.pod.placement.isolation and inventory.isolation.problem)
         return _DEVICE_OUTAGE_S if wants_devices and is_troubled else _LASTING_S

@@ -22,7 +22,7 @@ Batch = Mapping[int, Mapping[str, int]]  # by NUMA node
 
 
 def updated(live: Json, wanted: Json, batch: Batch | None) -> Json:
-    """What `live` should hold. With None, its Batch entries are someone else's."""
+    """Return what `live` should hold. If `batch` is None, its Batch entries are left alone."""
 
     def is_ours(name: str) -> bool:
         is_batch = batch is not None and name in _BATCH
@@ -42,7 +42,9 @@ def updated(live: Json, wanted: Json, batch: Batch | None) -> Json:
             *(entry for entry in old.get("resources", ()) if not is_ours(entry["name"])),
         ]
         # In koord-manager's order, so that neither has the other's work to redo.
-        zones.append(old | zone | {"resources": sorted(resources, key=lambda one: one["name"])})
+        zones.append(
+            old | zone | {"resources": sorted(resources, key=lambda resource: resource["name"])}
+        )
     zones += (zone for zone in before.values() if zone.get("type") != "Node")
     metadata = fields.our_metadata(live, wanted, _OUR_KEYS)
     return {"metadata": metadata, "topologyPolicies": wanted["topologyPolicies"], "zones": zones}

@@ -18,7 +18,7 @@ class WarningEvents:
         context = self._context
         store = context.store
         starved = store.node.controller_output.batch.starved
-        inputs = context.revision, dict(store.allocations.turned_away), starved
+        inputs = context.revision, dict(store.allocations.refused_containers), starved
         if not context.may_write or inputs == self._inputs:
             return
         self._inputs = inputs
@@ -46,7 +46,7 @@ class WarningEvents:
                 yield from (
                     api_pod.event("InvalidAnnotation", text) for text in api_pod.pod.warnings
                 )
-            if refusal := store.allocations.turned_away.get(api_pod.pod.uid):
+            if refusal := store.allocations.refused_containers.get(api_pod.pod.uid):
                 yield api_pod.event("AllocationRefused", refusal)
             if lack := starved.get(api_pod.pod.uid):
                 text = f"Services need this node's {lack}, so batch work gets little of it."

@@ -76,7 +76,7 @@ def test_a_bad_key_of_any_object_falls_back_alone():
     }
     labels = {keys.NUMA_POLICY: "Sometimes", "zone": "a"}
     new = {"metadata": {"name": "n", "labels": labels, "annotations": {keys.NODE_RESERVATION: "{"}}}
-    good, problems = policy.vetted("Node", new, old)
+    good, problems = policy.with_good_keys("Node", new, old)
     assert good["metadata"] == old["metadata"] | {"labels": {"zone": "a"}}
     assert [text.rpartition("; ")[2] for text in problems] == [
         "it is ignored",

@@ -32,7 +32,7 @@ class Scene:
         self.health.loops["watch"] = LoopStatus("watch", 60)
         self.api_pods = api_pods.ApiPods()
         self.node = a_node(devices=Inventory(is_scanned=True))
-        self.turned_away = {}
+        self.refused_containers = {}
         self.running = []
         self.ended = []
         self.refusal = "no room"
@@ -44,7 +44,7 @@ class Scene:
         whole["metadata"] |= {"uid": name, "namespace": "a", "ownerReferences": owners, **metadata}
         self.api_pods.put(one := api_pods.read_api_pod(whole))
         self.running.append(replace(one.pod, is_listed=True))
-        self.turned_away |= {name: "no room"} if is_refused else {}
+        self.refused_containers |= {name: "no room"} if is_refused else {}
 
     def running_pods(self):
         return iter(self.running)

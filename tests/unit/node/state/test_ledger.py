@@ -20,7 +20,7 @@ def test_format_1_opens_whole(path):
     assert json.loads(ledger.encode(held)) == json.loads(RELEASED)
     assert list(held["u"].cpus) == [4, 5, 6, 7]
     assert held["u"].numa[1]["cpu"] == 4000
-    assert ledger.from_stamp(ledger.to_stamp(held["u"])) == held["u"]
+    assert ledger.from_annotation(ledger.to_annotation(held["u"])) == held["u"]
 
 
 @pytest.mark.parametrize(

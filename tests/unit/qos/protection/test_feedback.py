@@ -214,7 +214,7 @@ def test_batch_work_keeps_its_floor_whatever_services_meet(seed):
 def test_batch_work_that_can_have_only_its_floor_is_starving_but_can_live_after_a_stop():
     state = Run(lambda batch, at_s: 50 if batch > 5 else 1, 60).state
     assert feedback.is_starving(state, 0, TUNING)
-    assert feedback.livable(state, 0).limit == CAPACITY / 10
+    assert feedback.eased(state, 0).limit == CAPACITY / 10
     assert not feedback.is_starving(Run(link, 60).state, 0, TUNING)
 
 
