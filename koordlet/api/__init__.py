@@ -1,1 +1,1 @@
-"""Koordinator's vocabulary as typed values. No I/O."""
+"""Koordinator's labels, annotations and objects as typed values. No I/O."""

@@ -36,22 +36,25 @@ class Requirements(Shape, frozen=True):
 
 
 class ExtendedResourceSpec(Shape, frozen=True):
-    """What each container asks for. The runtime knows nothing of extended resources."""
+    """Each container's requests and limits. The runtime knows nothing of extended resources."""
 
     containers: dict[str, Requirements] = field(default_factory=dict)
     init_containers: dict[str, Requirements] = field(default_factory=dict)  # in starting order
 
     def __post_init__(self) -> None:
-        """Totals cost containers times resources, and a tenant must not be able to stall hooks."""
+        """Limit its size.
+
+        Totals cost containers times resources, and a tenant must not be able to stall hooks.
+        """
         listed = [*self.containers.values(), *self.init_containers.values()]
-        names = {name for one in listed for name in (*one.requests, *one.limits)}
+        names = {name for entry in listed for name in (*entry.requests, *entry.limits)}
         if len(listed) > _MOST_LISTED or len(names) > _MOST_LISTED:
             raise InputError(f"expected at most {_MOST_LISTED} containers, and as many resources")
 
 
 class NodeReservation(Shape, frozen=True):
     resources: Amounts = field(default_factory=Amounts)
-    reserved_cpus: CpuSet = NO_CPUS  # beats resources.cpu
+    reserved_cpus: CpuSet = NO_CPUS  # overrides resources.cpu
     apply_policy: str = ""  # for the scheduler
 
 
@@ -63,7 +66,10 @@ class SystemQosResource(Shape, frozen=True):
 def parse_annotation(
     annotations: Mapping[str, str], key: str, kind: type[T], warnings: list[str]
 ) -> T | None:
-    """The annotation's value, or None if it is absent. Raises InputError if it is malformed."""
+    """Return the annotation's value, or None if it is absent.
+
+    Raises InputError if it is malformed.
+    """
     unknown: list[str] = []
     try:
         if not (text := limits.bounded_text(annotations, key)):
@@ -76,7 +82,7 @@ def parse_annotation(
 
 
 def parse_plain(entries: Mapping[str, str], key: str, kind: type[T], place: str) -> T | None:
-    """As `parse_annotation`, for one word or number. Errors begin with `place`."""
+    """Parse a label or annotation that holds one word or number. Errors begin with `place`."""
     try:
         text = limits.bounded_text(entries, key)
         return decode(text, kind) if text else None
@@ -87,7 +93,7 @@ def parse_plain(entries: Mapping[str, str], key: str, kind: type[T], place: str)
 def read_annotation(
     annotations: Mapping[str, str], key: str, kind: type[T], warnings: list[str]
 ) -> T | None:
-    """As `parse_annotation`, for tenants' input: a malformed one costs only itself."""
+    """Parse a tenant's annotation. A malformed one is ignored, with a warning."""
     try:
         return parse_annotation(annotations, key, kind, warnings)
     except InputError as error:
@@ -96,6 +102,7 @@ def read_annotation(
 
 
 def read_label(labels: Mapping[str, str], key: str, kind: type[E], warnings: list[str]) -> E | None:
+    """Parse a tenant's label as an enum member. A malformed one is ignored, with a warning."""
     try:
         return parse_choice(labels[key], kind) if labels.get(key) else None
     except InputError as error:

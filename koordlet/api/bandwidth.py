@@ -10,7 +10,7 @@ from koordlet.api.errors import InputError, quote
 from koordlet.api.quantity import parse_quantity
 
 LEAST_BITS = 8000  # the kernel's timers cannot do much less
-_NODES_OWN_PERCENT = 2  # what L0 keeps, whatever the policy says
+_MIN_L0_PERCENT = 2  # what L0 keeps, whatever the policy says
 
 
 class Direction(StrEnum):
@@ -19,7 +19,7 @@ class Direction(StrEnum):
 
 
 class NetClass(StrEnum):
-    """In the order in which they get what is idle."""
+    """A traffic class. They are listed in the order in which they get idle bandwidth."""
 
     L0 = "L0"  # SYSTEM pods, and the node's own traffic
     L1 = "L1"  # services
@@ -27,7 +27,7 @@ class NetClass(StrEnum):
 
 
 class Bits(int):
-    """A rate given as a quantity. 0 is none."""
+    """A rate given as a quantity. 0 means that it is not set."""
 
     @classmethod
     def parse(cls, value: object) -> int:
@@ -43,6 +43,8 @@ class Bits(int):
 
 @dataclass(frozen=True, slots=True)
 class Rate:
+    """A rate in bits a second, or as a percentage of the link's."""
+
     amount: int
     is_percent: bool = False
 
@@ -63,7 +65,7 @@ class Rate:
 
 @dataclass(frozen=True, slots=True)
 class Asked:
-    """One class in one direction."""
+    """The request and limit that the policy gives one class in one direction."""
 
     name: str  # its keys' path, without "Request" or "Limit"
     request: Rate | None = None
@@ -72,6 +74,8 @@ class Asked:
 
 @dataclass(frozen=True, slots=True)
 class Band:
+    """A class's guaranteed rate and its ceiling."""
+
     request: int
     limit: int
 
@@ -81,30 +85,40 @@ def format_bits(bits: int) -> str:
     return next((f"{bits / size:g}{unit}" for unit, size in units if bits >= size), str(bits))
 
 
-def check(asked: Mapping[NetClass, Asked], total: int) -> None:
-    """Raises InputError. With a `total` of 0, which is not yet known, it checks what it can."""
-    requests = {f"{one.name}Request": one.request for one in asked.values() if one.request}
-    for one in asked.values():
-        if one.request and one.limit and one.limit.amount:
-            is_comparable = total or one.request.is_percent == one.limit.is_percent
-            if is_comparable and one.limit.of(total or 100) < one.request.of(total or 100):
-                expected = f"at least its request, which is {one.request}"
-                raise InputError(f"{one.name}Limit: expected {expected}, got {one.limit}")
+def check(classes: Mapping[NetClass, Asked], total: int) -> None:
+    """Raise InputError if the rates contradict each other or exceed the total.
+
+    A `total` of 0 means that it is not known yet. Only the checks that do not need it are made.
+    """
+    requests = {
+        f"{rates.name}Request": rates.request for rates in classes.values() if rates.request
+    }
+    for rates in classes.values():
+        if rates.request and rates.limit and rates.limit.amount:
+            is_comparable = total or rates.request.is_percent == rates.limit.is_percent
+            if is_comparable and rates.limit.of(total or 100) < rates.request.of(total or 100):
+                expected = f"at least its request, which is {rates.request}"
+                raise InputError(f"{rates.name}Limit: expected {expected}, got {rates.limit}")
     known = [rate.of(total or 100) for rate in requests.values() if total or rate.is_percent]
     if sum(known) > (total or 100):
         named = ", ".join(f"{name} {rate}" for name, rate in requests.items() if rate.amount)
-        whole = format_bits(total) if total else "100%"
-        raise InputError(f"{named}: together these are more than the total, which is {whole}")
+        total_text = format_bits(total) if total else "100%"
+        raise InputError(f"{named}: together these are more than the total, which is {total_text}")
 
 
-def divide(asked: Mapping[NetClass, Asked], total: int) -> dict[NetClass, Band]:
-    """Raises InputError. Unless it names a request, L0 has all that the others have not."""
-    check(asked, total)
-    requests = {name: one.request.of(total) if one.request else 0 for name, one in asked.items()}
+def divide(classes: Mapping[NetClass, Asked], total: int) -> dict[NetClass, Band]:
+    """Return each class's share of `total`. Raises InputError.
+
+    Unless L0 has a request, it gets all that the other classes have not requested.
+    """
+    check(classes, total)
+    requests = {
+        name: rates.request.of(total) if rates.request else 0 for name, rates in classes.items()
+    }
     requests[NetClass.L0] = requests[NetClass.L0] or total - sum(requests.values())
     bands = {}
-    for name, one in asked.items():
-        least = max(total * _NODES_OWN_PERCENT // 100 if name is NetClass.L0 else 0, LEAST_BITS)
-        limit = max(min((one.limit and one.limit.of(total)) or total, total), least)
+    for name, rates in classes.items():
+        least = max(total * _MIN_L0_PERCENT // 100 if name is NetClass.L0 else 0, LEAST_BITS)
+        limit = max(min((rates.limit and rates.limit.of(total)) or total, total), least)
         bands[name] = Band(min(max(requests[name], least), limit), limit)
     return bands

@@ -1,4 +1,4 @@
-"""The three ways in which a pod is classed."""
+"""A pod's Kubernetes QoS class, Koordinator QoS class and priority class."""
 
 from enum import StrEnum
 
@@ -22,7 +22,7 @@ class Qos(StrEnum):
 
 
 class Priority(StrEnum):
-    """Which of the node's resources a pod lives on, and so who gives way first."""
+    """Koordinator's priority class: which resources a pod uses, and so which pod yields first."""
 
     PROD = "koord-prod"
     MID = "koord-mid"
@@ -43,7 +43,7 @@ def default_qos(label: Qos | None, kube_qos: KubeQos) -> Qos:
 
 
 def priority_class(label: Priority | None, value: int, qos: Qos) -> Priority:
-    """The label, else the band of `spec.priority`, else a guess from the defaulted QoS class."""
+    """Return the label's class, else that of `spec.priority`, else a guess from the QoS class."""
     return (
         label or _BANDS.get(value // 1000) or (Priority.BATCH if qos is Qos.BE else Priority.PROD)
     )

@@ -1,4 +1,4 @@
-"""The keys of the ConfigMap that say what a node offers the scheduler. None means "not said"."""
+"""The ConfigMap's keys that decide what a node offers the scheduler. None means "not set"."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -47,7 +47,7 @@ class Colocation(Shape, frozen=True):
     metric_aggregate_policy: AggregatePolicy = AggregatePolicy()
     metric_memory_collect_policy: MemoryPolicy | None = None
     cpu_reclaim_threshold_percent: Count | None = None
-    # Ours. Where the last is not said, this is for nodes that protect their services' CPU.
+    # Ours. If the key above is not set, this applies on nodes that protect their services' CPU.
     protected_cpu_reclaim_threshold_percent: Count | None = None
     cpu_calculate_policy: CalculatePolicy | None = None
     memory_reclaim_threshold_percent: Count | None = None
@@ -87,7 +87,7 @@ DEFAULTS = Colocation(
 
 
 class CollectPolicy(Shape, frozen=True):
-    """A NodeMetric's spec, into which koord-manager copies these parts of the above."""
+    """The part of a NodeMetric's spec into which koord-manager copies the `metric*` keys."""
 
     aggregate_duration_seconds: Positive | None = None
     report_interval_seconds: Positive | None = None
@@ -146,6 +146,6 @@ class Origin(Shape, frozen=True):
 
 
 class ThirdParties(Shape, frozen=True):
-    """A Node's annotation."""
+    """A Node's annotation: the resources that other schedulers, such as YARN, have taken."""
 
     allocations: tuple[ThirdPartyAllocation, ...] = ()

@@ -28,8 +28,8 @@ class CpuSet:
     @classmethod
     def union(cls, sets: Iterable["CpuSet"]) -> Self:
         mask = 0
-        for one in sets:
-            mask |= one.mask
+        for cpuset in sets:
+            mask |= cpuset.mask
         return cls(mask)
 
     @classmethod
@@ -37,9 +37,10 @@ class CpuSet:
         mask = 0
         for part in filter(str.strip, str(value).split(",")):
             match = _RANGE.fullmatch(part)
-            first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
-            if not first <= last <= _MAX_ID:
-                limit = f", up to {_MAX_ID}" * (last > _MAX_ID)
+            first = int(match[1]) if match else 0
+            last = int(match[2] or first) if match else 0
+            if not match or not first <= last <= _MAX_ID:
+                limit = f", up to {_MAX_ID}" if last > _MAX_ID else ""
                 raise InputError(f'expected a CPU list such as "0-3,8"{limit}, got {quote(value)}')
             mask |= (1 << last + 1) - (1 << first)
         return cls(mask)

@@ -1,10 +1,11 @@
-"""Devices: how pods ask for them, what they were given, and the Device object's spec."""
+"""The device annotations of a pod, and the Device object's spec."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any, cast
 
-from msgspec import Meta, field
+from msgspec import Meta, defstruct, field
 
+from koordlet.api.device_types import DeviceType as DeviceType
 from koordlet.api.parsing.decode import Shape
 from koordlet.api.quantity import Amounts, Quantity
 from koordlet.api.selector import Selector
@@ -13,13 +14,13 @@ Minor = Annotated[int, Meta(ge=0, le=4095)]
 WHOLE = 100
 
 
-class DeviceType(StrEnum):
-    GPU = "gpu"  # and any other accelerator
-    RDMA = "rdma"
-    FPGA = "fpga"
+def _field_per_type(annotation: Any, default: object) -> type[Shape]:
+    """Make a base class for a JSON object that has one key for each device type."""
+    fields = [(kind.value, annotation, default) for kind in DeviceType]
+    return cast(type[Shape], defstruct("ByDeviceType", fields, bases=(Shape,), frozen=True))
 
 
-# --- Asking ---
+# --- Requests ---
 
 
 class Strategy(StrEnum):
@@ -33,7 +34,7 @@ class DeviceExclusive(StrEnum):
 
 
 class Scope(StrEnum):
-    """Deepest first."""
+    """A level of the machine's topology. They are listed from the smallest to the largest."""
 
     DEVICE = "Device"
     SWITCH = "PCIe"
@@ -49,10 +50,12 @@ class Hint(Shape, frozen=True):
     required_topology_scope: Scope = Scope.MACHINE
 
 
-class Hints(Shape, frozen=True):
-    gpu: Hint = field(default_factory=Hint)
-    rdma: Hint = field(default_factory=Hint)
-    fpga: Hint = field(default_factory=Hint)
+class Hints(_field_per_type(Hint, Hint())):  # type: ignore[misc]
+    """The device-allocate-hint annotation."""
+
+    def of(self, kind: DeviceType) -> Hint:
+        hint: Hint = getattr(self, kind)
+        return hint
 
 
 class JointScope(StrEnum):
@@ -60,6 +63,8 @@ class JointScope(StrEnum):
 
 
 class Joint(Shape, frozen=True):
+    """The device-joint-allocate annotation: device types to allocate near each other."""
+
     device_types: tuple[DeviceType, ...] = ()
     required_scope: JointScope | None = None
 
@@ -97,10 +102,12 @@ class AllocatedDevice(Shape, frozen=True):
     extension: Extension = field(default_factory=Extension)
 
 
-class DeviceAllocated(Shape, frozen=True):
-    gpu: tuple[AllocatedDevice, ...] = ()
-    rdma: tuple[AllocatedDevice, ...] = ()
-    fpga: tuple[AllocatedDevice, ...] = ()
+class DeviceAllocated(_field_per_type(tuple[AllocatedDevice, ...], ())):  # type: ignore[misc]
+    """The device-allocated annotation."""
+
+    def of(self, kind: DeviceType) -> tuple[AllocatedDevice, ...]:
+        devices: tuple[AllocatedDevice, ...] = getattr(self, kind)
+        return devices
 
 
 # --- The Device object ---

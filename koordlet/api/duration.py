@@ -11,23 +11,23 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def parse_duration(text: str) -> float:
-    """Such as "1m30s", or plain seconds."""
+    """Parse a duration such as "1m30s", or a plain number, into seconds."""
     if len(text) > _LONGEST:
         raise InputError(f"expected a duration of at most {_LONGEST} characters, got {quote(text)}")
-    spelt = text if text[-1:].isalpha() else f"{text}s"
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelt))
-    if _PART.sub("", spelt) or not seconds:
+    with_unit = text if text[-1:].isalpha() else f"{text}s"
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(with_unit))
+    if _PART.sub("", with_unit) or not seconds:
         raise InputError(f'expected a duration above zero, such as "10s", got {quote(text)}')
     return seconds
 
 
 def parse_delay(text: str) -> float:
-    """A duration that may be zero."""
+    """Parse a duration that may be zero."""
     return 0 if re.fullmatch("0|(0(ms|s|m|h))+", text) else parse_duration(text)
 
 
 def format_duration(seconds: float) -> str:
-    """As Go prints it, to the second."""
+    """Format a duration as Go does, rounded to the second."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60}m{rest}s"

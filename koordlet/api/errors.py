@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 class RefusedError(Exception):
-    """The input is fine, but what it asks for cannot be done. Exit status 1."""
+    """The input is valid, but the request cannot be met. Exit status 1."""
 
 
 def suggest(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
@@ -20,7 +20,7 @@ def suggest(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
 
 
 def quote(value: object) -> str:
-    """Show someone else's input on one short line."""
+    """Format untrusted input as one short line, for an error message."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     text = repr(value)

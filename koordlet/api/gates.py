@@ -51,14 +51,14 @@ _ALPHA = [
     "TCNetworkQoS",
     "TerwayQoS",
 ]
-_ONLY_READ = ("ColdPageCollector", "CPICollector", "Libpfm4", "PSICollector", "ResctrlCollector")
+_READ_ONLY = ("ColdPageCollector", "CPICollector", "Libpfm4", "PSICollector", "ResctrlCollector")
 
 
-_KOORDINATORS = frozenset((*_BETA, *_ALPHA, "AllAlpha", "AllBeta"))
+_KOORDINATOR_GATES = frozenset((*_BETA, *_ALPHA, "AllAlpha", "AllBeta"))
 
 
 class PolicyGate(str):
-    """The gate of a feature that only a policy key or a flag of ours can ask for.
+    """The gate of a feature that only a policy key or a flag of ours can switch on.
 
     Such a feature cannot surprise a Koordinator user, so its gate stays on beside koord-manager.
     """
@@ -66,14 +66,17 @@ class PolicyGate(str):
 
 @dataclass(frozen=True, slots=True)
 class Gates:
-    """A feature is on when a policy or a pod asks for it. A gate switches it off."""
+    """The feature gates.
+
+    A feature is on when a policy or a pod requests it, unless its gate is off.
+    """
 
     given: dict[str, bool] = field(default_factory=dict)
     cautious: bool = False  # beside koord-manager: what Koordinator has off by default is off
 
     @classmethod
     def parse(cls, text: str, own_gates: Iterable[str]) -> Self:
-        names = {name.lower(): str(name) for name in sorted((*_KOORDINATORS, *own_gates))}
+        names = {name.lower(): str(name) for name in sorted((*_KOORDINATOR_GATES, *own_gates))}
         given = {}
         for item in filter(None, re.split(r"\s*,\s*", text.strip())):
             name, _, value = (part.strip() for part in item.partition("="))
@@ -83,16 +86,19 @@ class Gates:
         return cls(given)
 
     def allow(self, gate: str) -> bool:
-        if gate not in _KOORDINATORS:  # AllAlpha and AllBeta do not cover our own gates
+        if gate not in _KOORDINATOR_GATES:  # AllAlpha and AllBeta do not cover our own gates
             return self.given.get(gate, isinstance(gate, PolicyGate) or not self.cautious)
         group = "AllBeta" if gate in _BETA else "AllAlpha"
-        default = not self.cautious or gate in _BETA or gate in _ONLY_READ
+        default = not self.cautious or gate in _BETA or gate in _READ_ONLY
         return self.given.get(gate, self.given.get(group, default))
 
     def obstacle(self, *gates: str) -> str:
-        """Which of some gates is off, if any is."""
+        """Return the first of `gates` that is off, or an empty string."""
         return next((gate for gate in gates if not self.allow(gate)), "")
 
     def ask_for(self, gate: str) -> bool:
-        """For what is off unless its gate is switched on: eviction, and the dear collectors."""
+        """Return whether the operator switched a gate on.
+
+        Eviction and costly collectors need that.
+        """
         return self.given.get(gate, gate in _ALPHA and self.given.get("AllAlpha", False))

@@ -1,4 +1,6 @@
-"""Names of labels, annotations and resources."""
+"""Names of labels, annotations and resources. "Ours" marks one that Koordinator lacks."""
+
+from koordlet.api.device_types import GENERIC_TYPES, DeviceType
 
 DOMAIN = "koordinator.sh/"  # the end of every prefix below
 
@@ -17,7 +19,7 @@ UNPREEMPTIBLE = "scheduling.koordinator.sh/disable-preemptible"
 STANDS_FOR = "scheduling.koordinator.sh/stands-for"  # ours: the UID of a Reservation
 LEADER = "scheduling.koordinator.sh/leader"  # ours: the cluster role's pod that holds the Lease
 
-# Pod annotations: what it asks for
+# Pod annotations: its requests
 EXTENDED_RESOURCE_SPEC = "node.koordinator.sh/extended-resource-spec"
 RESOURCE_SPEC = "scheduling.koordinator.sh/resource-spec"
 NUMA_TOPOLOGY_SPEC = "scheduling.koordinator.sh/numa-topology-spec"
@@ -48,9 +50,7 @@ RESERVATION_ALLOCATED = "scheduling.koordinator.sh/reservation-allocated"
 RETRY_AT = "scheduling.koordinator.sh/retry-at"  # ours: any change makes kube-scheduler try again
 REJECTED_AT = "node.koordinator.sh/rejected-at"  # ours
 EVICTED_AT = "node.koordinator.sh/evicted-at"  # ours
-ALLOCATED_BY = (
-    "node.koordinator.sh/allocated-by"  # ours: the results are a node's own, written back
-)
+ALLOCATED_BY = "node.koordinator.sh/allocated-by"  # ours: the node itself wrote the results
 
 # Pod annotations: the kubelet's
 CONFIG_SOURCE = "kubernetes.io/config.source"  # "api", or where a static pod came from
@@ -104,7 +104,7 @@ EVICT_ANYWAY = "descheduler.alpha.kubernetes.io/evict"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 SOFT_EVICTION = "scheduling.koordinator.sh/soft-eviction"
-MIGRATION_ROUTE = "scheduling.koordinator.sh/migration-route"  # ours: whence, whither and whose
+MIGRATION_ROUTE = "scheduling.koordinator.sh/migration-route"  # ours: source, target and workload
 
 # YARN: on a NodeManager's pod, or on its Node
 YARN_NODE = "yarn.hadoop.apache.org/node-id"
@@ -140,7 +140,7 @@ ORIGIN_ALLOCATABLE = "node.koordinator.sh/originExtendedAllocatable"
 NORMALIZATION_RATIO = "node.koordinator.sh/cpu-normalization-ratio"
 NETWORK_BANDWIDTH = "node.koordinator.sh/network-bandwidth"
 CPU_BASIC_INFO = "node.koordinator.sh/cpu-basic-info"
-PUBLISHED = "node.koordinator.sh/published"  # ours: what on a Node is ours to withdraw
+PUBLISHED = "node.koordinator.sh/published"  # ours: what we put on a Node, and so may remove
 DISCOVERED = "node.koordinator.sh/discovered"  # ours: a Device's entries before anyone's edits
 GPU_PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"
 CPU_TOPOLOGY = "node.koordinator.sh/cpu-topology"
@@ -164,21 +164,24 @@ ANY_CPU = (CPU, BATCH_CPU, MID_CPU)
 ANY_MEMORY = (MEMORY, BATCH_MEMORY, MID_MEMORY)
 
 # Device resources. 100 is one whole device.
-GPU = "koordinator.sh/gpu"
+GPU = DeviceType.GPU.definition.resource
 GPU_CORE = "koordinator.sh/gpu-core"
 GPU_RATIO = "koordinator.sh/gpu-memory-ratio"
 GPU_MEMORY = "koordinator.sh/gpu-memory"  # bytes
 GPU_SHARED = "koordinator.sh/gpu.shared"  # a number of cards
 WHOLE_GPUS = ("nvidia.com/gpu", "amd.com/gpu", "dcu.com/gpu")  # numbers of cards too
 ANY_GPU = (*WHOLE_GPUS, GPU, GPU_CORE, GPU_RATIO, GPU_MEMORY, GPU_SHARED)
-RDMA = "koordinator.sh/rdma"
-FPGA = "koordinator.sh/fpga"
-ANY_DEVICE = (*ANY_GPU, RDMA, FPGA)
+RDMA = DeviceType.RDMA.definition.resource
+FPGA = DeviceType.FPGA.definition.resource
+GENERIC_DEVICES = tuple(kind.definition.resource for kind in GENERIC_TYPES)
+ANY_DEVICE = (*ANY_GPU, *GENERIC_DEVICES)
 
+# Names that older Koordinator releases and its posts use, and the present name for each.
 RESOURCE_ALIASES = {
     "koordinator.sh/gpu-shared": GPU_SHARED,
     **{
         name.replace(DOMAIN, "kubernetes.io/"): name
-        for name in (GPU, GPU_CORE, GPU_RATIO, GPU_MEMORY, RDMA, FPGA)
+        for name in (GPU, GPU_CORE, GPU_RATIO, GPU_MEMORY, *GENERIC_DEVICES)
+        if name.startswith(DOMAIN)
     },
 }

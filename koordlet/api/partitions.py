@@ -34,7 +34,7 @@ class Partition(Shape, frozen=True):
 def parse_partitions(text: str, warnings: list[str]) -> tuple[Partition, ...]:
     if _BARE_WRAPPER.search(text):
         plain = _COMMENT.sub("", text)
-        entries = [_MISSING_COMMA.sub(",", one) for one in _INNERMOST_OBJECT.findall(plain)]
+        entries = [_MISSING_COMMA.sub(",", entry) for entry in _INNERMOST_OBJECT.findall(plain)]
         return tuple(decode(parse_json(entry), Partition, warnings) for entry in entries)
     partitions = []
     for size, listed in decode(parse_json(text), dict[str, Any]).items():
@@ -50,10 +50,10 @@ def parse_partitions(text: str, warnings: list[str]) -> tuple[Partition, ...]:
 
 
 def _unwrap(value: Any) -> Iterator[Any]:
-    """The entries under a size, whether or not they are grouped by link type."""
+    """Yield the entries under one size, whether or not they are grouped by link type."""
     if isinstance(value, list):
-        for one in value:
-            yield from _unwrap(one)
+        for item in value:
+            yield from _unwrap(item)
     elif isinstance(value, dict) and value and all(map(_holds_objects, value.values())):
         yield from _unwrap(list(value.values()))
     else:
@@ -61,16 +61,16 @@ def _unwrap(value: Any) -> Iterator[Any]:
 
 
 def _holds_objects(value: Any) -> bool:
-    return all(isinstance(one, dict) for one in (value if isinstance(value, list) else [value]))
+    return all(isinstance(item, dict) for item in (value if isinstance(value, list) else [value]))
 
 
 def partitions_json(partitions: Iterable[Partition]) -> dict[str, list[dict[str, Any]]]:
     table: dict[str, list[dict[str, Any]]] = {}
-    for one in sorted(partitions, key=lambda one: len(one.minors)):
-        entry = {"minors": list(one.minors), "gpuLinkType": one.gpu_link_type}
-        if one.ring_bus_bandwidth:
-            entry["ringBusBandwidth"] = format_bytes(one.ring_bus_bandwidth)
-        table.setdefault(str(len(one.minors)), []).append(
-            {**entry, "allocationScore": one.allocation_score}
+    for partition in sorted(partitions, key=lambda partition: len(partition.minors)):
+        entry = {"minors": list(partition.minors), "gpuLinkType": partition.gpu_link_type}
+        if partition.ring_bus_bandwidth:
+            entry["ringBusBandwidth"] = format_bytes(partition.ring_bus_bandwidth)
+        table.setdefault(str(len(partition.minors)), []).append(
+            {**entry, "allocationScore": partition.allocation_score}
         )
     return table

@@ -1,4 +1,4 @@
-"""How a pod, or a node, says that CPUs and NUMA nodes are to be chosen."""
+"""The policies by which a pod or a node has CPUs and NUMA nodes chosen."""
 
 from enum import StrEnum
 
@@ -19,7 +19,7 @@ class NodeBindPolicy(StrEnum):
 
 
 class ExclusivePolicy(StrEnum):
-    """What a pod would rather not share with others that have the same policy."""
+    """What a pod prefers not to share with other pods that have the same policy."""
 
     NONE = "None"
     CORE = "PCPULevel"
@@ -34,7 +34,10 @@ class NumaPolicy(StrEnum):
 
     @classmethod
     def parse(cls, value: object) -> "NumaPolicy":
-        """Also the kubelet's "single-numa-node", and a report's "SingleNUMANodePodLevel"."""
+        """Parse a policy, also as the kubelet and a NodeResourceTopology write it.
+
+        Examples are "single-numa-node" and "SingleNUMANodePodLevel".
+        """
         name = str(value).replace("-", "").removesuffix("PodLevel").removesuffix("ContainerLevel")
         return parse_choice(name, cls)
 

@@ -1,4 +1,4 @@
-"""All that the operator has said about a node, and the file that says it."""
+"""The operator's policy for a node, and the parsing of the objects that hold it."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -56,13 +56,16 @@ class Policy:
     normalization: Normalization = field(default_factory=Normalization)
     third_parties: ThirdParties = field(default_factory=ThirdParties)
     annotated_ratio: float | None = None  # of CPU normalization
-    annotated_bandwidth: int | None = None  # it beats totalNetworkBandwidth
+    annotated_bandwidth: int | None = None  # it overrides totalNetworkBandwidth
     warnings: tuple[str, ...] = ()
     sources: tuple[Manifest, ...] = field(default=(), compare=False)  # what it was read from
 
 
 def parse_policy(data: bytes) -> Policy:
-    """Objects of other kinds are skipped, such as the Namespace that goes with the ConfigMap."""
+    """Parse a policy file.
+
+    Objects of other kinds, such as the ConfigMap's Namespace, are skipped.
+    """
     warnings: list[str] = []
     ours = []
     others = []
@@ -75,13 +78,16 @@ def parse_policy(data: bytes) -> Policy:
     if others and not ours:  # the wrong file must not switch the policy off
         got = f"{quote(others[0].kind)} of {quote(others[0].body.get('apiVersion', 'v1'))}"
         raise InputError(f"kind: expected NodeSLO, ConfigMap, Node or Device, got {got}")
-    warnings += (f"{quote(str(one))} is skipped: it is not policy" for one in others)
+    warnings += (f"{quote(str(other))} is skipped: it is not policy" for other in others)
     policy = policy_of(ours)
     return dataclasses.replace(policy, warnings=(*warnings, *policy.warnings))
 
 
 def policy_of(manifests: Iterable[Manifest]) -> Policy:
-    """A NodeSLO beats the ConfigMap. The Node and the Device give labels and annotations."""
+    """Combine objects into a policy.
+
+    A NodeSLO overrides the ConfigMap. The Node and the Device give labels and annotations.
+    """
     found: dict[str, Manifest] = {}
     warnings: list[str] = []
     for manifest in manifests:
@@ -93,7 +99,8 @@ def policy_of(manifests: Iterable[Manifest]) -> Policy:
                 warnings.append(f"{key}: unknown key of {manifest}, ignored{suggest(key, known)}")
 
     node = found.get("Node")
-    labels, notes = (node.labels, node.annotations) if node else ({}, {})
+    labels = node.labels if node else {}
+    annotations = node.annotations if node else {}
     config = found.get("ConfigMap")
     data = json_texts(config.body.get("data") or {}, "data") if config else {}
     slo = slo_for_node(data, labels, warnings)
@@ -101,24 +108,28 @@ def policy_of(manifests: Iterable[Manifest]) -> Policy:
         slo = decode(node_slo.body.get("spec") or {}, NodeSlo, warnings, "spec")
         if data.keys() & SLO_KEYS:
             warnings.append(f"{config}'s strategies are not used, because there is a NodeSLO")
-    colocation = _colocation(data, labels, notes, found.get("NodeMetric"), warnings)
+    colocation = _colocation(data, labels, annotations, found.get("NodeMetric"), warnings)
     normalization = config_for_node(Normalization, data, labels, warnings)
     is_normalized = _read(labels, keys.NORMALIZATION_ENABLED, partial(decode, kind=bool))
     if (
         config_for_node(Amplification, data, labels, warnings).enable
-        and keys.AMPLIFICATION not in notes
+        and keys.AMPLIFICATION not in annotations
     ):
         warnings.append("resource amplification needs the cluster role, or koord-manager")
-    third_parties = parse_annotation(notes, keys.THIRD_PARTY_ALLOCATIONS, ThirdParties, warnings)
-    reservation = parse_annotation(notes, keys.NODE_RESERVATION, NodeReservation, warnings)
-    system = parse_annotation(notes, keys.SYSTEM_QOS_RESOURCE, SystemQosResource, warnings)
-    ratios = parse_annotation(notes, keys.AMPLIFICATION, dict[str, float], warnings) or {}
+    third_parties = parse_annotation(
+        annotations, keys.THIRD_PARTY_ALLOCATIONS, ThirdParties, warnings
+    )
+    reservation = parse_annotation(annotations, keys.NODE_RESERVATION, NodeReservation, warnings)
+    system = parse_annotation(annotations, keys.SYSTEM_QOS_RESOURCE, SystemQosResource, warnings)
+    ratios = parse_annotation(annotations, keys.AMPLIFICATION, dict[str, float], warnings) or {}
 
     device = found.get("Device")
     spec = decode(device.body.get("spec") or {}, DeviceSpec, warnings, "spec") if device else None
-    either_labels = {**labels, **(device.labels if device else {})}
-    either_notes = {**notes, **(device.annotations if device else {})}
-    table = _read(either_notes, keys.GPU_PARTITIONS, partial(parse_partitions, warnings=warnings))
+    merged_labels = {**labels, **(device.labels if device else {})}
+    merged_annotations = {**annotations, **(device.annotations if device else {})}
+    table = _read(
+        merged_annotations, keys.GPU_PARTITIONS, partial(parse_partitions, warnings=warnings)
+    )
     return Policy(
         completed(slo, warnings),
         labels,
@@ -130,16 +141,16 @@ def policy_of(manifests: Iterable[Manifest]) -> Policy:
         _read(labels, keys.NUMA_STRATEGY, Scoring.parse),
         min(max(1, ratios.get(keys.CPU, 1)), 1000),
         spec.devices if spec else (),
-        {key: either_labels[key] for key in _GPU_LABELS if key in either_labels},
+        {key: merged_labels[key] for key in _GPU_LABELS if key in merged_labels},
         table or (),
         _read(
-            either_labels, keys.GPU_PARTITION_POLICY, partial(parse_choice, kind=PartitionPolicy)
+            merged_labels, keys.GPU_PARTITION_POLICY, partial(parse_choice, kind=PartitionPolicy)
         ),
         colocation,
         overlay(normalization, Normalization(enable=is_normalized)),
         third_parties or ThirdParties(),
-        _read(notes, keys.NORMALIZATION_RATIO, partial(decode, kind=Ratio)),
-        _read(notes, keys.NETWORK_BANDWIDTH, Bits.parse),
+        _read(annotations, keys.NORMALIZATION_RATIO, partial(decode, kind=Ratio)),
+        _read(annotations, keys.NETWORK_BANDWIDTH, Bits.parse),
         tuple(warnings),
         tuple(found.values()),
     )
@@ -148,20 +159,20 @@ def policy_of(manifests: Iterable[Manifest]) -> Policy:
 def _colocation(
     data: Mapping[str, str],
     labels: Mapping[str, str],
-    notes: Mapping[str, str],
+    annotations: Mapping[str, str],
     node_metric: Manifest | None,
     warnings: list[str],
 ) -> Colocation:
-    """The ConfigMap's, then the Node's annotation, then its labels, then the NodeMetric's spec."""
+    """Overlay the ConfigMap, the Node's annotation, its labels and the NodeMetric, in order."""
     policy = config_for_node(Colocation, data, labels, warnings)
-    own = parse_annotation(notes, keys.COLOCATION_STRATEGY, Colocation, warnings)
-    policy = overlay(policy, own or Colocation())
+    annotated = parse_annotation(annotations, keys.COLOCATION_STRATEGY, Colocation, warnings)
+    policy = overlay(policy, annotated or Colocation())
     for key, name in keys.COLOCATION_RATIOS.items():
         share: float | None = _read(labels, key, partial(decode, kind=_Share))
         if share is not None:
             policy = replace(policy, **{name: round(share * 100)})
-    said = node_metric.body.get("spec") if node_metric else None
-    spec = decode(said or {}, NodeMetricSpec, warnings, "spec")
+    raw_spec = node_metric.body.get("spec") if node_metric else None
+    spec = decode(raw_spec or {}, NodeMetricSpec, warnings, "spec")
     return overlay(policy, spec.metric_collect_policy.as_colocation())
 
 

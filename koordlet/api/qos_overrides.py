@@ -1,4 +1,4 @@
-"""The QoS that one pod or host application asks for, over what its class gets."""
+"""The QoS settings of one pod or host application, which override those of its class."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -44,19 +44,19 @@ class QosOverrides:
     rejected: frozenset[str] = frozenset()  # the fields whose labels or annotations were bad
 
     @classmethod
-    def of_application(cls, own: ApplicationStrategy) -> "QosOverrides":
+    def of_application(cls, strategy: ApplicationStrategy) -> "QosOverrides":
         return cls(
-            cpu=own.cpu_qos,
-            core_group=own.core_sched_group_id,
-            core_policy=own.core_sched_policy,
-            memory=own.memory_qos,
-            oom_score=own.oom_score_adj,
-            resctrl=own.resctrl,
-            blkio=own.blkio_qos,
+            cpu=strategy.cpu_qos,
+            core_group=strategy.core_sched_group_id,
+            core_policy=strategy.core_sched_policy,
+            memory=strategy.memory_qos,
+            oom_score=strategy.oom_score_adj,
+            resctrl=strategy.resctrl,
+            blkio=strategy.blkio_qos,
         )
 
     def after(self, earlier: "QosOverrides") -> "QosOverrides":
-        """An edit that is rejected leaves the earlier value in force."""
+        """Return these overrides, with the earlier value of each field whose edit was rejected."""
         kept = {name: getattr(earlier, name) for name in self.rejected - {"eviction_gates"}}
         return replace(self, **kept) if kept else self
 
@@ -91,7 +91,7 @@ ANNOTATION_KEYS = (*_NUMBERS, *JSON_ANNOTATIONS)
 def read_overrides(
     labels: Mapping[str, str], annotations: Mapping[str, str], warnings: list[str]
 ) -> QosOverrides:
-    """Whatever is malformed costs only itself."""
+    """Read a pod's overrides. A malformed label or annotation is ignored, with a warning."""
     found: dict[str, Any] = {}
     rejected = set()
 

@@ -19,7 +19,8 @@ _SUFFIXES: dict[str, Fraction | int] = {
     **{letter: 1000**power for power, letter in enumerate("kMGTPE", 1)},
     **_BINARY,
     # Case tells milli from mega, but nothing else.
-    **{encode(name): size for name, size in _BINARY.items() for encode in (str.lower, str.upper)},
+    **{name.lower(): size for name, size in _BINARY.items()},
+    **{name.upper(): size for name, size in _BINARY.items()},
     "K": 1000,
     "": 1,
 }
@@ -39,7 +40,7 @@ def parse_quantity(value: object, scale: int = 1) -> int:
 
 
 def format_bytes(amount: int) -> str:
-    """The shortest exact spelling: "8Gi", or plain digits."""
+    """Return the shortest exact form, such as "8Gi", or plain digits."""
     for suffix, size in reversed(_BINARY.items()):
         if amount and amount % size == 0:
             return f"{amount // size}{suffix}"
@@ -47,7 +48,7 @@ def format_bytes(amount: int) -> str:
 
 
 def round_bytes(amount: float) -> str:
-    """For people: "1.5Gi" or "200Mi"."""
+    """Round a size for people to read, such as "1.5Gi" or "200Mi"."""
     for unit, bits in (("Ti", 40), ("Gi", 30)):
         if amount >= 1 << bits:
             return f"{amount / (1 << bits):.1f}{unit}"
@@ -72,7 +73,7 @@ class Quantity(int):
 
 
 class WholeQuantity(int):
-    """Bytes or I/Os. "8m" is eight thousandths, which nobody means here."""
+    """A whole number of bytes or I/Os. It rejects "8m", which would be eight thousandths."""
 
     @classmethod
     def parse(cls, value: object) -> int:
@@ -96,19 +97,19 @@ class Amounts(dict[str, int]):
         if not isinstance(value, dict):
             raise InputError(f"expected a mapping of resources to quantities, got {quote(value)}")
         amounts = cls()
-        for spelling, quantity in value.items():
+        for key, quantity in value.items():
             try:
-                name = _resource_name(str(spelling).lower())
+                name = _resource_name(str(key).lower())
                 amounts[name] = 0 if quantity is None else _parse_amount(name, quantity)
             except InputError as error:
-                raise InputError(f"{quote(spelling)}: {error}") from None
+                raise InputError(f"{quote(key)}: {error}") from None
         return amounts
 
 
-def _resource_name(spelling: str) -> str:
-    if spelling.startswith(keys.HUGEPAGES):
-        return keys.HUGEPAGES + format_bytes(parse_quantity(spelling.removeprefix(keys.HUGEPAGES)))
-    return keys.RESOURCE_ALIASES.get(spelling, spelling)
+def _resource_name(key: str) -> str:
+    if key.startswith(keys.HUGEPAGES):
+        return keys.HUGEPAGES + format_bytes(parse_quantity(key.removeprefix(keys.HUGEPAGES)))
+    return keys.RESOURCE_ALIASES.get(key, key)
 
 
 def _parse_amount(name: str, quantity: object) -> int:

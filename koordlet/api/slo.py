@@ -1,4 +1,4 @@
-"""The spec of a NodeSLO. None means "not said", so that layers can be merged."""
+"""The spec of a NodeSLO. None means "not set", so that layers can be merged."""
 
 import re
 from enum import StrEnum
@@ -15,7 +15,7 @@ from koordlet.api.quantity import Millicores, Quantity, WholeQuantity
 Percent = Annotated[int, Meta(ge=0, le=100)]
 Switch = Annotated[int, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
-Share = Annotated[int, Meta(ge=1, le=100)]  # a percentage of which none would make no sense
+Share = Annotated[int, Meta(ge=1, le=100)]  # a percentage that cannot be zero
 OomScore = Annotated[int, Meta(ge=-1000, le=1000)]
 _MOST_ENTRIES = 128  # each costs a write, and a tenant's annotation may list them
 
@@ -143,7 +143,7 @@ class ResctrlQos(Shape, frozen=True):
 
 
 class Slice(Shape, frozen=True):
-    """Of a cache, by `range`, or of memory bandwidth, by `percent`."""
+    """A part of a cache, given by `range`, or of memory bandwidth, given by `percent`."""
 
     range: tuple[Percent, ...] | None = None
     percent: Share | None = None
@@ -215,17 +215,20 @@ class QosStrategy(Shape, frozen=True):
 
     @property
     def shapes_network(self) -> bool:
-        return any(one.network_qos.enable for one in self.classes[:4])
+        return any(qos.network_qos.enable for qos in self.classes[:4])
 
     def network_classes(self, direction: Direction) -> dict[NetClass, Asked]:
-        """All services share L1, whose figures are lsClass's, or failing that lsrClass's."""
+        """Return each traffic class's rates.
+
+        All services share L1, which has lsClass's rates, or failing that lsrClass's.
+        """
         services = "ls" if self.ls_class.network_qos.enable else "lsr"
         classes = {}
-        for own, name in zip(NetClass, ("system", services, "be"), strict=True):
-            said: NetworkQos = getattr(self, f"{name}_class").network_qos
-            keys = ("request", "limit") if said.enable else ()
-            rates = (getattr(said, f"{direction}_{key}") for key in keys)
-            classes[own] = Asked(f"{name}Class.networkQOS.{direction}", *rates)
+        for net_class, name in zip(NetClass, ("system", services, "be"), strict=True):
+            qos: NetworkQos = getattr(self, f"{name}_class").network_qos
+            keys = ("request", "limit") if qos.enable else ()
+            rates = (getattr(qos, f"{direction}_{key}") for key in keys)
+            classes[net_class] = Asked(f"{name}Class.networkQOS.{direction}", *rates)
         return classes
 
     def of(self, qos: Qos) -> ClassQos:
@@ -281,7 +284,7 @@ class CorePolicy(StrEnum):
 
 
 class ApplicationStrategy(Shape, frozen=True):
-    """Ours: what a pod would say in its labels, annotations and requests."""
+    """Ours: for a host application, what a pod would set in labels, annotations and requests."""
 
     cpu_qos: CpuQos | None = None
     core_sched_group_id: str | None = None
@@ -296,7 +299,7 @@ class ApplicationStrategy(Shape, frozen=True):
 
 
 class UnitName(str):
-    """As for systemctl, a service needs no suffix."""
+    """The name of a systemd unit. As with systemctl, a service needs no suffix."""
 
     @classmethod
     def parse(cls, value: object) -> str:
@@ -332,9 +335,7 @@ class NodeSlo(Shape, frozen=True):
 
     @property
     def reclaims_cold_memory(self) -> bool:
-        blocks: list[MemoryQos | None]
-        blocks = [
-            one.memory_qos for one in self.resource_qos_strategy.classes if one.memory_qos.enable
-        ]
-        blocks += (one.strategy.memory_qos for one in self.host_applications or ())
+        classes = (qos.memory_qos for qos in self.resource_qos_strategy.classes)
+        blocks: list[MemoryQos | None] = [block for block in classes if block.enable]
+        blocks += (app.strategy.memory_qos for app in self.host_applications or ())
         return any(block and block.cold_reclaim_enable for block in blocks)

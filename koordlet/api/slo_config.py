@@ -31,7 +31,7 @@ _MANAGER_KEYS: dict[type[Shape], str] = {
     Normalization: "cpu-normalization-config",
     Amplification: "resource-amplification-config",
 }
-SLO_KEYS = (*_STRATEGIES, _APPLICATIONS)  # those that a NodeSLO stands in for
+SLO_KEYS = (*_STRATEGIES, _APPLICATIONS)  # the keys that a NodeSLO replaces
 
 
 class _Strategies(Shape, frozen=True):
@@ -72,7 +72,7 @@ def slo_for_node(
 def config_for_node(
     kind: type[S], data: Mapping[str, str], labels: Mapping[str, str], warnings: list[str]
 ) -> S:
-    """One of the keys that koord-manager keeps to itself."""
+    """Return this node's value of a ConfigMap key that koord-manager does not copy to a NodeSLO."""
     path = f"data.{_MANAGER_KEYS[kind]}"
     text = data.get(_MANAGER_KEYS[kind], "")
     fields = decode(_parse(text, path), dict[str, Any], warnings, path)
@@ -97,7 +97,7 @@ def _for_node(
     warnings: list[str],
     path: str,
 ) -> S:
-    """Lay the first entry that selects this node over `base`. All of them are checked."""
+    """Overlay `base` with the first entry that selects this node. Every entry is validated."""
     matching = []
     for n, entry in enumerate(entries):
         selects = False  # as in Kubernetes, no selector selects nothing

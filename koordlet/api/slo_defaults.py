@@ -1,4 +1,4 @@
-"""What a NodeSLO means where it is silent, and the checks that take more than one field."""
+"""A NodeSLO's defaults, and the checks that involve more than one field."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -44,7 +44,7 @@ _DEFAULTS = NodeSlo(
     ),
     BurstStrategy(BurstPolicy.NONE, 1000, 300, -1, 50),
 )
-# Each pair is a figure that must be below another.
+# In each pair, the first field must be less than the second.
 _THRESHOLD_PAIRS = (
     ("memory_evict_lower_percent", "memory_evict_threshold_percent"),
     ("cpu_evict_lower_percent", "cpu_evict_threshold_percent"),
@@ -56,7 +56,10 @@ _CLASSES = ("lsr", "ls", "be", "system")
 
 
 def completed(slo: NodeSlo, warnings: list[str]) -> NodeSlo:
-    """With the defaults under it. Raises InputError if two of its values contradict each other."""
+    """Return the NodeSLO with defaults filled in.
+
+    Raises InputError if two of its values contradict each other.
+    """
     # Koordinator's CRD prunes the fields that only we know, except under `extensions`.
     ours = slo.extensions.get("koordlet") if isinstance(slo.extensions, dict) else None
     slo = overlay(slo, decode(ours or {}, NodeSlo, warnings, "extensions.koordlet"))
@@ -76,7 +79,7 @@ def _contradictions(slo: NodeSlo) -> Iterator[str]:
         path = f"resourceQOSStrategy.{name}Class.resctrlQOS"
         cache = getattr(slo.resource_qos_strategy, f"{name}_class").resctrl_qos
         yield from _unless_below(path, cache, "cat_range_start_percent", "cat_range_end_percent")
-    names = [one.name for one in slo.host_applications or ()]
+    names = [application.name for application in slo.host_applications or ()]
     for n, name in enumerate(names):
         if not name or name in names[:n]:
             yield f"hostApplications[{n}].name: expected a name of its own, got {quote(name)}"

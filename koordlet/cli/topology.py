@@ -32,7 +32,7 @@ def present(node: NodeState, name: str, output: str) -> None:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that Kubernetes' YAML reader, or an older one, could take for a number."""
+    """A dumper that quotes what Kubernetes' or an older YAML reader could take for a number."""
 
 
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.:e]+$"), "0123456789")
@@ -76,9 +76,9 @@ def _add_zone(parent: Tree, zone: int, node: NodeState) -> None:
             facts.append(f"{_gib(amount)} {resource}")
     branch = parent.add(f"NUMA node {zone}: {', '.join(facts)}")
     for number, cache in topology.l3s.items():
-        if own := cache & cpus:
-            cores = len({topology.by_id[cpu].core for cpu in own})
-            branch.add(f"L3 {number}: {_count(cores, 'core')}, CPUs {own}")
+        if cache_cpus := cache & cpus:
+            cores = len({topology.by_id[cpu].core for cpu in cache_cpus})
+            branch.add(f"L3 {number}: {_count(cores, 'core')}, CPUs {cache_cpus}")
     _add_devices(branch, zone, node)
 
 
@@ -106,7 +106,7 @@ def _label(device: Device, node: NodeState) -> Text:
 
 
 def _count(number: int, what: str) -> str:
-    return f"{number} {what}" + "s" * (number != 1)
+    return f"1 {what}" if number == 1 else f"{number} {what}s"
 
 
 def _gib(size: int) -> str:

@@ -1,1 +1,1 @@
-"""What the daemon measures, what it remembers and predicts of that, and its Prometheus output."""
+"""Collectors of usage samples, their history and predictions, and their Prometheus output."""

@@ -11,7 +11,7 @@ from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.resctrl import OWN_PREFIX
 
 _GATE = "ResctrlCollector"
-# Each class's group, and what metrics call it. The default group has all that is in no other.
+# Each class's resctrl group, and its metric label. The default group has all other tasks.
 CLASS_GROUPS = {"LSR": "LSR", "LS": "LS", "BE": "BE", DEFAULT_GROUP: "default"}
 
 
@@ -20,14 +20,14 @@ def pod_group(uid: str) -> str:
 
 
 def figures(now: ResctrlSample, before: ResctrlSample | None) -> dict[tuple[str, int], float]:
-    """Occupancy as it is, and bandwidth as bytes a second."""
+    """Return occupancy in bytes, and bandwidth in bytes a second, by event and cache id."""
     found: dict[tuple[str, int], float | None] = {}
-    for place, value in now.values.items():
-        if place[0] == resctrl.OCCUPANCY:
-            found[place] = value
+    for key, value in now.values.items():
+        if key[0] == resctrl.OCCUPANCY:
+            found[key] = value
         elif before:
-            found[place] = usage.rate(value, before.values.get(place), now.at_s - before.at_s)
-    return {place: figure for place, figure in sorted(found.items()) if figure is not None}
+            found[key] = usage.rate(value, before.values.get(key), now.at_s - before.at_s)
+    return {key: figure for key, figure in sorted(found.items()) if figure is not None}
 
 
 class CacheCollector:
@@ -50,13 +50,15 @@ class CacheCollector:
     async def _collect(self) -> None:
         context = self._context
         pods = (await context.targets.current()).of(TargetKind.POD)
-        caches = await context.worker.run(self._read, [one.pod.uid for one in pods if one.pod])
+        caches = await context.worker.run(
+            self._read, [target.pod.uid for target in pods if target.pod]
+        )
         context.post(context.options.detail_interval_s, caches=caches)
 
     def _read(self, uids: list[str]) -> dict[str, dict[tuple[str, int], float]]:
         self._obstacle = resctrl.obstacle(self._mount)  # it may be mounted at any time
         present = set() if self._obstacle else resctrl.groups(self._mount)
-        wanted = present.intersection((*CLASS_GROUPS, *map(pod_group, uids)))
+        groups = present.intersection((*CLASS_GROUPS, *map(pod_group, uids)))
         before = self._last
-        self._last = {g: resctrl.read_group(self._mount, g) for g in wanted}
+        self._last = {g: resctrl.read_group(self._mount, g) for g in groups}
         return {group: figures(now, before.get(group)) for group, now in self._last.items()}

@@ -23,11 +23,11 @@ from koordlet.model.sample import Cold
 log = logging.getLogger(__name__)
 
 _GATE = "ColdPageCollector"
-_RECHECK_S = 1  # for a policy that starts to ask for scans
+_RECHECK_S = 1  # how soon a policy that starts to need scans is noticed
 _ONLY_ESTIMATED = "only estimated, from the inactive page cache"
 
 
-class _Wish(NamedTuple):
+class _ScanSettings(NamedTuple):
     order: tuple[ColdMode, ...]
     may_scan: bool
 
@@ -44,34 +44,34 @@ class ColdCollector:
             ColdMode.PAGE_IDLE: IdlePages(cgroups, options.sys_root, options.proc_root),
         }
         self._failures: dict[str, str] = {}
-        self._wish = self._current_wish()
-        self._meter, self._status = self._choose(self._wish)
+        self._settings = self._current_settings()
+        self._meter, self._status = self._choose(self._settings)
         self._choice_due_s = self._scan_due_s = 0.0
 
     def status(self) -> FeatureStatus:
         return self._status
 
-    def _current_wish(self) -> _Wish:
+    def _current_settings(self) -> _ScanSettings:
         options = self._context.options
         node = self._context.source.node
         if options.cold_mode is not ColdMode.AUTO:
-            return _Wish((options.cold_mode,), may_scan=True)
+            return _ScanSettings((options.cold_mode,), may_scan=True)
         is_needed = options.memory_policy_on(node) is MemoryPolicy.WITH_HOT_CACHE
         is_needed |= node.policy.slo.reclaims_cold_memory
         order = ColdMode.KIDLED, ColdMode.MGLRU, ColdMode.PAGE_IDLE
-        return _Wish(order, is_needed or node.options.gates.ask_for(_GATE))
+        return _ScanSettings(order, is_needed or node.options.gates.ask_for(_GATE))
 
-    def _choose(self, wish: _Wish) -> tuple[ColdMeter | None, FeatureStatus]:
+    def _choose(self, settings: _ScanSettings) -> tuple[ColdMeter | None, FeatureStatus]:
         def estimated(why: str, remedy: str) -> tuple[None, FeatureStatus]:
             return None, FeatureStatus(_GATE, ESTIMATE, f"{_ONLY_ESTIMATED}: {why}", remedy)
 
         if off := self._context.gate_is_off(_GATE):
             return estimated(off.reason, off.remedy)
         obstacles = []
-        for name in wish.order:
+        for name in settings.order:
             if not (meter := self._meters.get(name)):
                 return estimated("--cold-memory says so", "--cold-memory=auto")
-            if meter.changes_kernel_state and not wish.may_scan:
+            if meter.changes_kernel_state and not settings.may_scan:
                 return estimated("no scan is asked for", f"--feature-gates={_GATE}=true")
             if meter.changes_kernel_state and self._context.source.node.is_passive:
                 return estimated("this is a dry run, or a Go koordlet is running", "")
@@ -89,18 +89,21 @@ class ColdCollector:
     async def _collect(self) -> None:
         context = self._context
         age_s = self._context.options.cold_age_s
-        wish = self._current_wish()
-        if wish != self._wish or self._context.clock.now_s() > self._choice_due_s:
-            self._wish = wish
+        settings = self._current_settings()
+        if settings != self._settings or self._context.clock.now_s() > self._choice_due_s:
+            self._settings = settings
             self._choice_due_s = self._context.clock.now_s() + age_s
-            self._meter, status = await self._worker.run(self._choose, wish)
+            self._meter, status = await self._worker.run(self._choose, settings)
             if status != self._status:
                 log.info("cold memory is %s", status.reason or f"found by {status.mechanism}")
                 context.post(0, scan=None)
             self._status = status
         if (meter := self._meter) and (started_s := self._context.clock.now_s()) > self._scan_due_s:
-            hosted = (await context.targets.current()).of(TargetKind.APPLICATION)
-            roots = [context.source.node.options.cgroup_root or "/", *(one.key for one in hosted)]
+            applications = (await context.targets.current()).of(TargetKind.APPLICATION)
+            roots = [
+                context.source.node.options.cgroup_root or "/",
+                *(target.key for target in applications),
+            ]
             found = await self._worker.run(self._scan, meter, roots)
             took_s = self._context.clock.now_s() - started_s
             self._scan_due_s = self._context.clock.now_s() + age_s

@@ -1,4 +1,4 @@
-"""What every collector is given, and what it must offer."""
+"""The interface of a collector, and the context that all collectors share."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -25,7 +25,7 @@ class CollectorContext:
     samples: MetricStore
     metrics: DaemonMetrics
     clock: Clock
-    worker: Worker  # for reads that are soon over; a collector that may take longer has its own
+    worker: Worker  # for quick reads; a collector that may take longer has its own
 
     def snapshot(self) -> Snapshot:
         return self.samples.snapshot(self.clock.now_s())
@@ -43,7 +43,7 @@ class CollectorContext:
 
 class Collector(Protocol):
     def status(self) -> FeatureStatus:
-        """Cheap: it tells what the last attempt found."""
+        """Return what the last attempt found, without any I/O."""
 
     def start(self, supervisor: Supervisor) -> None:
         """Start its periodic task, unless it has nothing to do."""

@@ -1,4 +1,4 @@
-"""All the collectors, and what they can be asked."""
+"""Start all the collectors, and serve their samples as reports and metrics."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from koordlet.collectors.collector import Collector, CollectorContext
 from koordlet.collectors.events import EventCollector
 from koordlet.collectors.export import exposition, node_series, series
 from koordlet.collectors.export.daemon_metrics import DaemonMetrics
-from koordlet.collectors.gpus import GpuCollector, Heard
+from koordlet.collectors.gpus import GpuCollector, GpuReading
 from koordlet.collectors.history import History
 from koordlet.collectors.metric_store import MetricStore, Snapshot
 from koordlet.collectors.numa import NumaCollector
@@ -31,7 +31,7 @@ from koordlet.model.cluster import UsageReport
 from koordlet.model.feature_status import FeatureStatus
 
 _SPARE_DESCRIPTORS = 512  # for sockets, the writer, and files that are opened for a moment
-_SAMPLERS_FIRST = 8192  # its files are read ten times as often, and so gain more by staying open
+_RESERVED_FOR_SAMPLER = 8192  # it reads ten times as often, so gains more from open files
 _MOST_FOR_PRESSURE = 4096
 _HEAD_START_TICKS = 2.5  # for pods to be known, and to have been read twice
 _LONGEST_HEAD_START_S = 5
@@ -45,7 +45,7 @@ class Collectors:
         cgroups: Cgroups,
         metrics: DaemonMetrics,
         clock: Clock,
-        gpu_use: Callable[[], Heard],
+        gpu_use: Callable[[], GpuReading],
         checkpoint: Path | None,
     ) -> None:
         self.history = History(options.history_s, options.sample_interval_s)
@@ -61,7 +61,7 @@ class Collectors:
             Worker(),
         )
         most_open = raise_descriptor_limit() - _SPARE_DESCRIPTORS - options.perf_descriptors
-        for_pressure = min(max(most_open - _SAMPLERS_FIRST, 0), _MOST_FOR_PRESSURE)
+        for_pressure = min(max(most_open - _RESERVED_FOR_SAMPLER, 0), _MOST_FOR_PRESSURE)
         self._sampler = Sampler(context, self.history, max(most_open - for_pressure, 0))
         self._head_start: Timer | None = None  # set once it is running
         self._events = EventCollector(context)
@@ -81,10 +81,10 @@ class Collectors:
     def statuses(self) -> list[FeatureStatus]:
         collectors = self._sampler, *self._slower
         found = [*(collector.status() for collector in collectors), self._events.further_status()]
-        return [replace(one, action="measuring" if self._head_start else "") for one in found]
+        return [replace(status, action="measuring" if self._head_start else "") for status in found]
 
     def start(self, supervisor: Supervisor) -> None:
-        """Start the sampler, and the others once it has something for them to go by."""
+        """Start the sampler, and the other collectors once it has samples for them to use."""
 
         def start_slower() -> None:
             for collector in self._slower:
@@ -102,28 +102,37 @@ class Collectors:
             self._forecaster.close()
 
     async def look(self) -> tuple[ScrapeTargets, Snapshot]:
-        """The roster is as of now, so a pod that has gone is in no answer."""
+        """Return the current scrape targets and samples. A pod that has gone is not a target."""
         return await self.context.targets.current(), self.context.snapshot()
 
     async def report(self, window_s: float, windows_s: Sequence[float]) -> UsageReport | None:
-        """None if the node is not being measured, or its pods' use could be taken for its own."""
-        targets, seen = await self.look()
+        """Summarise recent usage.
+
+        Return None if the node is not being measured, or if its pods are not known yet, since their
+        usage would then count as the system's.
+        """
+        targets, snapshot = await self.look()
         source = self.context.source
         if not source.knows_pods:
             return None
-        summariser = Summariser(self.history, seen, window_s)
+        summariser = Summariser(self.history, snapshot, window_s, self.context.clock.now_s())
         return await summariser.report(targets, source.node.host.topology.nodes, windows_s)
 
     async def render(self, *, external: bool) -> Iterator[str]:
-        """One of Koordinator's two halves of the metrics, in pieces that are quick to make."""
-        targets, seen = await self.look()
+        """Render Koordinator's internal or external metrics, in pieces that are quick to make."""
+        targets, snapshot = await self.look()
         name = self.context.metrics.node_name
         node = self.context.source.node
-        own = node_series.NodeSeries(name, node, seen, self.history, self.context.clock.now_s())
+        of_node = node_series.NodeSeries(
+            name, node, snapshot, self.history, self.context.clock.now_s()
+        )
 
         def pieces() -> Iterator[str]:
-            yield from exposition.through_library(own.external() if external else own.internal())
-            yield from () if external else own.aggregates()
-            yield from series.render(seen, targets, external=external)
+            yield from exposition.through_library(
+                of_node.external() if external else of_node.internal()
+            )
+            if not external:
+                yield from of_node.aggregates()
+            yield from series.render(snapshot, targets, external=external)
 
         return pieces()

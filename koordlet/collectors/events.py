@@ -1,7 +1,7 @@
 """Cycles per instruction, and other perf events, for containers and host applications.
 
-A cgroup takes a descriptor for each event on each of its CPUs: 512 for CPI on 256 CPUs. So they
-take turns, as many at a time as the descriptors allow.
+A cgroup takes a descriptor for each event on each of its CPUs: 512 for CPI on 256 CPUs. So
+cgroups are counted in turns, as many at a time as the descriptors allow.
 """
 
 import logging
@@ -29,7 +29,7 @@ CPI_EVENTS = ("cycles", "instructions")
 _GATE = "CPICollector"
 _SHORTEST_WINDOW_S = 1  # long enough for multiplexing to even out
 
-Rates = dict[str, dict[str, float]]  # by subject, then event
+Rates = dict[str, dict[str, float]]  # by target, then event
 
 
 def turns(needs: Mapping[str, int], most: int) -> Iterator[list[str]]:
@@ -50,7 +50,7 @@ def turns(needs: Mapping[str, int], most: int) -> Iterator[list[str]]:
 
 
 def rolled_up(counted: Rates, targets: ScrapeTargets) -> Rates:
-    """Pods, tiers and the node get the sums of what was counted in them."""
+    """Add sums for pods, QoS-class cgroups and the node to what was counted."""
 
     def total(keys: Iterable[str]) -> dict[str, float]:
         sums: dict[str, float] = {}
@@ -61,8 +61,10 @@ def rolled_up(counted: Rates, targets: ScrapeTargets) -> Rates:
 
     outermost = layout.outermost(counted)
     sums = {pod.key: total(pod.parts) for pod in targets.of(TargetKind.POD)}
-    for tier in targets.of(TargetKind.QOS_CLASS):
-        sums[tier.key] = total(key for key in outermost if layout.is_within(key, tier.key))
+    for qos_class in targets.of(TargetKind.QOS_CLASS):
+        sums[qos_class.key] = total(
+            key for key in outermost if layout.is_within(key, qos_class.key)
+        )
     return {NODE: total(outermost), **sums, **counted}
 
 
@@ -87,10 +89,10 @@ class EventCollector:
     def status(self) -> FeatureStatus:
         status = partial(FeatureStatus, _GATE, "perf")
         if not self._is_on:
-            unasked = status(
+            not_requested = status(
                 "it is not asked for", f"--feature-gates={_GATE}=true", is_only_off=True
             )
-            return self._context.gate_is_off(_GATE) or unasked
+            return self._context.gate_is_off(_GATE) or not_requested
         if not perf.hierarchy(self._context.cgroups):
             return status("the perf_event cgroup controller is not mounted", "mount it")
         return status(self._lacks.get(CPI_EVENTS) or self._failure)
@@ -125,13 +127,13 @@ class EventCollector:
     def _count_all(self, targets: ScrapeTargets, online: CpuSet) -> Rates:
         options = self._context.options
         pace = CpuThrottle(self._context.options.scan_cores).pace
-        places: dict[str, CpuSet] = {}
-        for subject in targets.of(TargetKind.CONTAINER, TargetKind.APPLICATION):
-            own = self._context.cgroups.effective(subject.key, controls.CPUSET_CPUS)
-            places[subject.key] = own & online or online
+        cpusets: dict[str, CpuSet] = {}
+        for target in targets.of(TargetKind.CONTAINER, TargetKind.APPLICATION):
+            effective = self._context.cgroups.effective(target.key, controls.CPUSET_CPUS)
+            cpusets[target.key] = effective & online or online
             pace()
         events = sum(len(group.names) for group in self._groups)
-        needs = {cgroup: len(cpus) * events for cgroup, cpus in places.items()}
+        needs = {cgroup: len(cpus) * events for cgroup, cpus in cpusets.items()}
         failures = []
         if (most := max(needs.values(), default=0)) > options.perf_descriptors:
             failures.append(f"a container needs {most} descriptors; raise --perf-descriptors")
@@ -139,8 +141,10 @@ class EventCollector:
         share_s = max(options.perf_interval_s / max(len(order), 1), _SHORTEST_WINDOW_S)
         counted: Rates = {}
         for turn in order:
-            own_places = {cgroup: places[cgroup] for cgroup in turn}
-            counted |= self._count(own_places, min(options.perf_window_s, share_s), pace, failures)
+            turn_cpusets = {cgroup: cpusets[cgroup] for cgroup in turn}
+            counted |= self._count(
+                turn_cpusets, min(options.perf_window_s, share_s), pace, failures
+            )
         if failures and failures[0] != self._failure:
             log.warning("%s", failures[0])
         self._failure = failures[0] if failures else ""
@@ -148,7 +152,7 @@ class EventCollector:
 
     def _count(
         self,
-        places: Mapping[str, CpuSet],
+        cpusets: Mapping[str, CpuSet],
         window_s: float,
         pace: Callable[[], None],
         failures: list[str],
@@ -156,7 +160,7 @@ class EventCollector:
         counters: list[tuple[str, perf.Counter]] = []
         counted: Rates = {}
         with ExitStack() as opened:
-            for cgroup, cpus in places.items():
+            for cgroup, cpus in cpusets.items():
                 for group in self._groups:
                     try:
                         if counter := perf.count(self._context.cgroups, cgroup, group, cpus):

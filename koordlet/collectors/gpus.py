@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.collectors.collector import CollectorContext
 from koordlet.collectors.targets import ScrapeTargets, TargetKind
 from koordlet.control.supervisor import Supervisor
@@ -13,13 +13,16 @@ from koordlet.model import layout
 from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.sample import NODE, GpuUse
 
-Heard = tuple[float, Mapping[str, CardUse]]  # when NVML last answered, and what, by UUID
+GpuReading = tuple[float, Mapping[str, CardUse]]  # NVML's last report: its time, and use by UUID
 
 
 def attribute(
     cards: Mapping[str, CardUse], targets: ScrapeTargets, cgroup_of: Callable[[int], str | None]
 ) -> dict[str, dict[str, GpuUse]]:
-    """By subject, then card. A process counts for its container, pod and tiers."""
+    """Return GPU use by target, then card.
+
+    A process counts for its container, its pod and its QoS-class cgroups.
+    """
     found = {NODE: {uuid: _use(card.busy_percent, card.memory) for uuid, card in cards.items()}}
     if not any(card.processes for card in cards.values()):
         return found
@@ -29,7 +32,7 @@ def attribute(
         for pod in targets.of(TargetKind.POD)
         for part in pod.parts
     }
-    others = [one.key for one in targets.of(TargetKind.QOS_CLASS, TargetKind.APPLICATION)]
+    others = [target.key for target in targets.of(TargetKind.QOS_CLASS, TargetKind.APPLICATION)]
 
     def holders(cgroup: str) -> Iterator[str]:
         for name in cgroup.split("/"):
@@ -43,9 +46,11 @@ def attribute(
     for uuid, card in cards.items():
         for process in card.processes:
             for key in holders(cgroup_of(process.pid) or ""):
-                own = found.setdefault(key, {})
+                by_card = found.setdefault(key, {})
                 use = _use(process.busy_percent, process.memory)
-                own[uuid] = GpuUse._make(map(_add, own[uuid], use)) if uuid in own else use
+                by_card[uuid] = (
+                    GpuUse._make(map(_add, by_card[uuid], use)) if uuid in by_card else use
+                )
     return found
 
 
@@ -53,20 +58,20 @@ def _use(busy_percent: float | None, memory: int | None) -> GpuUse:
     return GpuUse(None if busy_percent is None else busy_percent / 100, memory)
 
 
-def _add(one: float | None, other: float | None) -> float | None:
-    return None if one is None or other is None else one + other
+def _add(first: float | None, second: float | None) -> float | None:
+    return None if first is None or second is None else first + second
 
 
 class GpuCollector:
-    def __init__(self, context: CollectorContext, last_heard: Callable[[], Heard]) -> None:
+    def __init__(self, context: CollectorContext, last_reading: Callable[[], GpuReading]) -> None:
         self._context = context
-        self._last_heard = last_heard
+        self._last_reading = last_reading
 
     def status(self) -> FeatureStatus:
         reason = ""
         if not self._context.source.node.inventory.by_type[DeviceType.GPU]:
             reason = "no GPU device was found"
-        elif not self._last_heard()[1]:
+        elif not self._last_reading()[1]:
             reason = "NVML reports no card's use"
         return FeatureStatus("GPUCollector", "nvml", reason)
 
@@ -75,7 +80,7 @@ class GpuCollector:
 
     async def _collect(self) -> None:
         context = self._context
-        heard_at_s, cards = self._last_heard()
+        read_at_s, cards = self._last_reading()
 
         def cgroup_of(pid: int) -> str | None:
             return processes.cgroup_of(context.options.proc_root, pid)
@@ -83,5 +88,5 @@ class GpuCollector:
         gpus = await context.worker.run(
             attribute, cards, await context.targets.current(), cgroup_of
         )
-        # The helper's next report may just miss our next look.
-        context.samples.post(heard_at_s + 2 * context.options.detail_interval_s, gpus=gpus)
+        # Allow two intervals, since the helper's next report may come just after our next read.
+        context.samples.post(read_at_s + 2 * context.options.detail_interval_s, gpus=gpus)

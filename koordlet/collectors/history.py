@@ -23,7 +23,7 @@ class Summary(NamedTuple):
 
 
 class History:
-    """Rings that share one time axis: `put` every key's figures, then `advance`."""
+    """Ring buffers that share one time axis. `put` every key's figures, and then `advance`."""
 
     def __init__(self, span_s: float, interval_s: float) -> None:
         self._step_s = max(interval_s, span_s / _MOST_SLOTS)
@@ -49,7 +49,7 @@ class History:
             self._times[self._cursor] = -math.inf
 
     def forget_memory(self) -> None:
-        """For when its definition has changed."""
+        """Drop the memory series, because the definition of memory in use has changed."""
         self._rings = {key: (rings[CPU], self._empty()) for key, rings in self._rings.items()}
 
     def mean(self, key: str, series: int, window_s: float, now_s: float) -> float | None:
@@ -61,7 +61,7 @@ class History:
         return math.fsum(values) / len(values) if values else None
 
     def summary(self, key: str, series: int, window_s: float, now_s: float) -> Summary | None:
-        """None until the samples span half of the window."""
+        """Return the mean and percentiles, or None until the samples span half of the window."""
         samples = self._samples(key, series, window_s, now_s)
         if not samples or max(samples)[0] - min(samples)[0] < window_s / 2:
             return None
@@ -74,11 +74,13 @@ class History:
     ) -> list[tuple[float, float]]:
         if not (rings := self._rings.get(key)):
             return []
-        times, values = (self._window(one, window_s, now_s) for one in (self._times, rings[series]))
+        times, values = (
+            self._window(ring, window_s, now_s) for ring in (self._times, rings[series])
+        )
         return [pair for pair in zip(times, values, strict=True) if not math.isnan(pair[1])]
 
     def _window(self, ring: "array[float]", window_s: float, now_s: float) -> "array[float]":
-        """Its slots from then on, oldest first."""
+        """Return a ring's slots within the window, oldest first."""
         cursor = self._cursor
         since_s = now_s - min(window_s, self._span_s)
         oldest_first = range(cursor - self._slots, cursor)

@@ -36,7 +36,7 @@ class Tick:
     counters: Mapping[str, Counters] = field(default_factory=dict)
     earlier: Mapping[str, Counters] = field(default_factory=dict)
     scan: ColdScan | None = None  # without one, cold memory is estimated
-    worked_out: dict[str, Usage] = field(default_factory=dict)  # for all but containers
+    computed: dict[str, Usage] = field(default_factory=dict)  # for all but containers
     _on_demand: dict[str, Usage] = field(default_factory=dict)
 
     @property
@@ -44,7 +44,7 @@ class Tick:
         return self.scan.mechanism if self.scan else usage.ESTIMATE
 
     def usage(self, key: str) -> Usage | None:
-        known = self.worked_out.get(key) or self._on_demand.get(key)
+        known = self.computed.get(key) or self._on_demand.get(key)
         if not known and (now := self.counters.get(key)):
             known = self._on_demand[key] = self.usage_from(key, now, self.earlier.get(key))
         return known
@@ -55,21 +55,25 @@ class Tick:
         return usage.usage_of(now, before, self.scan.found.get("/" if key == NODE else key))
 
     def was_throttled(self, pod: Pod, containers: Iterable[Container]) -> bool:
-        """A pod's quota is the sum of its containers', and either may be the first to run out.
+        """Return whether the pod's cgroup or any of these containers' was throttled.
 
-        Only that one counts it, and which it is depends on when their periods happened to begin.
+        A pod's quota is the sum of its containers', and either may be the first to run out. Only
+        that one counts it, and which it is depends on when their periods happened to begin.
         """
-        uses = (self.usage(key or "") for key in (pod.cgroup, *(one.cgroup for one in containers)))
+        uses = (
+            self.usage(key or "")
+            for key in (pod.cgroup, *(container.cgroup for container in containers))
+        )
         return any(use and use.throttled_share for use in uses)
 
     def memory_bytes(self, key: str) -> float | None:
-        own = self.usage(key)
-        return own.memory.under(self.policy) if own and own.memory else None
+        used = self.usage(key)
+        return used.memory.under(self.policy) if used and used.memory else None
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """Each mapping is by a subject's key. What has expired is missing."""
+    """The samples at one moment, mostly by target key. Expired samples are missing."""
 
     tick: Tick = field(default_factory=Tick)
     scan: ColdScan | None = None
@@ -87,7 +91,7 @@ class Snapshot:
     forecast: Forecast | None = None
 
     def wait_s(self, key: str) -> float | None:
-        """Total time in which some of its tasks were runnable but had no CPU."""
+        """Return the total time in which some of a target's tasks were runnable but had no CPU."""
         if stall := self.pressure.get(key, {}).get(("cpu", "some")):
             return stall.total_s
         counters = self.tick.counters.get(key)
@@ -97,9 +101,9 @@ class Snapshot:
         if known := self.numa_bytes.get(key):
             return known
         hot = self.tick.policy is MemoryPolicy.WITH_HOT_CACHE
-        own = self.tick.usage(key) if hot else None
+        used = self.tick.usage(key) if hot else None
         spread = self.numa_spread.get(key, {})
-        return usage.by_numa_node(spread, own and own.memory, self.tick.policy)
+        return usage.by_numa_node(spread, used and used.memory, self.tick.policy)
 
     def cpi(self, key: str) -> float | None:
         rates = self.events.get(key, {})
@@ -113,7 +117,7 @@ class MetricStore:
         self._tick_triggers: list[asyncio.Event] = []
 
     def post(self, next_due_s: float, **fields: Any) -> None:
-        """Give some of Snapshot's fields, and say when their successors should come."""
+        """Store some of Snapshot's fields, with the time when their next values are due."""
         for name, value in fields.items():
             self._posted[name] = value, next_due_s + self._expiry_s
         if "tick" in fields:

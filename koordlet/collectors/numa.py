@@ -69,28 +69,33 @@ class NumaCollector:
 
 
 def _in_use(spread: Mapping[int, NumaMemory], tick: Tick, key: str) -> dict[int, float]:
-    own = tick.worked_out.get(key)
-    return usage.by_numa_node(spread, own and own.memory, tick.policy)
+    used = tick.computed.get(key)
+    return usage.by_numa_node(spread, used and used.memory, tick.policy)
 
 
 async def _system_bytes(
-    whole: Mapping[int, float], spread: Spread, targets: ScrapeTargets, tick: Tick
+    node_bytes: Mapping[int, float], spread: Spread, targets: ScrapeTargets, tick: Tick
 ) -> dict[int, float]:
     parts = {pod.key: pod.parts for pod in targets.of(TargetKind.POD) if not pod.has_cgroup}
     taken: dict[int, float] = {}
-    async for key in sliced(part for own in targets.tenants for part in parts.get(own, (own,))):
+    async for key in sliced(
+        part for tenant in targets.tenants for part in parts.get(tenant, (tenant,))
+    ):
         for node, size in _in_use(spread.get(key, {}), tick, key).items():
             taken[node] = taken.get(node, 0) + size
     if targets.tenants and not taken:
         return {}
-    return {node: max(size - taken.get(node, 0), 0) for node, size in whole.items()}
+    return {node: max(size - taken.get(node, 0), 0) for node, size in node_bytes.items()}
 
 
-def _system_cores(whole: Mapping[int, float], tick: Tick) -> dict[int, float]:
-    """Cgroup v2 does not say where CPU time was spent, so the system's is shared out like all."""
+def _system_cores(node_cores: Mapping[int, float], tick: Tick) -> dict[int, float]:
+    """Estimate the system's CPU use on each NUMA node, in proportion to the node's.
+
+    Cgroup v2 does not say where CPU time was spent.
+    """
     node = tick.usage(NODE)
     system = tick.usage(SYSTEM)
     if not (node and system) or node.cores is None or system.cores is None:
         return {}
     share = system.cores / node.cores if node.cores else 0
-    return {numa: cores * share for numa, cores in whole.items()}
+    return {numa: cores * share for numa, cores in node_cores.items()}

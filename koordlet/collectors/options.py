@@ -39,5 +39,5 @@ class CollectorOptions:
     tuning: PredictionTuning
 
     def memory_policy_on(self, node: NodeState) -> MemoryPolicy:
-        asked = self.memory_policy or node.policy.colocation.metric_memory_collect_policy
-        return asked or MemoryPolicy.WITHOUT_CACHE
+        policy = self.memory_policy or node.policy.colocation.metric_memory_collect_policy
+        return policy or MemoryPolicy.WITHOUT_CACHE

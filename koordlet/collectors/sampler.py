@@ -1,4 +1,4 @@
-"""CPU and memory use, each second."""
+"""Sample CPU and memory use, each second."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -19,12 +19,12 @@ _UNREAD = Usage(None, None, None, None, None)
 
 
 def numa_key(key: str, node: int) -> str:
-    """Under which history keeps the node's or the system's use of one NUMA node."""
+    """Return the history key for the node's or the system's use of one NUMA node."""
     return f"{key} on {node}"
 
 
 def gpu_key(key: str, card: str) -> str:
-    """The same for anyone's use of one GPU: its share of the time, and its memory."""
+    """Return the history key for a target's use of one GPU: its busy share and its memory."""
     return f"{key} on GPU {card}"
 
 
@@ -56,45 +56,45 @@ class Sampler:
         snapshot = context.snapshot()
         policy = context.options.memory_policy_on(context.source.node)
         tick = Tick(policy, counters, last.counters, snapshot.scan)
-        await self._work_out(tick, targets, machine)
+        await self._compute_usage(tick, targets, machine)
         if policy is not last.policy:
             self._history.forget_memory()
         self._last = tick
         self._machine = machine
         context.post(context.options.sample_interval_s, tick=tick)
-        await self._remember(tick, snapshot)
+        await self._add_to_history(tick, snapshot)
 
     def _read(self, cgroups: tuple[str, ...]) -> tuple[Counters, Mapping[str, Counters]]:
         return self._context.machine.counters(), self._sweeper.read(cgroups)
 
-    async def _work_out(self, tick: Tick, targets: ScrapeTargets, machine: Counters) -> None:
-        done = tick.worked_out
-        before = self._last.worked_out
+    async def _compute_usage(self, tick: Tick, targets: ScrapeTargets, machine: Counters) -> None:
+        done = tick.computed
+        before = self._last.computed
         elapsed_s = machine.at_s - self._machine.at_s if self._machine else 0
         done[NODE] = tick.usage_from(NODE, machine, self._machine)
-        async for subject in sliced(
+        async for target in sliced(
             targets.of(TargetKind.QOS_CLASS, TargetKind.POD, TargetKind.APPLICATION)
         ):
-            if subject.has_cgroup:
-                done[subject.key] = tick.usage(subject.key) or _UNREAD
+            if target.has_cgroup:
+                done[target.key] = tick.usage(target.key) or _UNREAD
             else:
-                parts = [tick.usage(key) or _UNREAD for key in subject.parts]
-                done[subject.key] = usage.combined(parts, before.get(subject.key), elapsed_s)
+                parts = [tick.usage(key) or _UNREAD for key in target.parts]
+                done[target.key] = usage.combined(parts, before.get(target.key), elapsed_s)
         tenants = [done[key] for key in targets.tenants]
         done[SYSTEM] = usage.remainder(done[NODE], tenants, before.get(SYSTEM), elapsed_s)
 
-    async def _remember(self, tick: Tick, snapshot: Snapshot) -> None:
+    async def _add_to_history(self, tick: Tick, snapshot: Snapshot) -> None:
         history = self._history
-        keys = set(tick.worked_out)
-        async for key, own in sliced(tick.worked_out.items()):
-            history.put(key, own.cores, own.memory.under(tick.policy) if own.memory else None)
+        keys = set(tick.computed)
+        async for key, used in sliced(tick.computed.items()):
+            history.put(key, used.cores, used.memory.under(tick.policy) if used.memory else None)
         for key in (NODE, SYSTEM):
             cores = snapshot.numa_cores.get(key, {})
             sizes = snapshot.numa_bytes.get(key, {})
             for node in self._context.source.node.host.topology.resources:
                 history.put(numa_key(key, node), cores.get(node), sizes.get(node))
                 keys.add(numa_key(key, node))
-        for key in snapshot.gpus.keys() & tick.worked_out.keys():
+        for key in snapshot.gpus.keys() & tick.computed.keys():
             for card, use in snapshot.gpus[key].items():
                 history.put(gpu_key(key, card), *use)
                 keys.add(gpu_key(key, card))

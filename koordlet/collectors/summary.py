@@ -1,6 +1,5 @@
-"""From the history to one report of everything's recent use."""
+"""Summarise the history into one report of recent usage."""
 
-import time
 from collections.abc import Iterable, Sequence
 
 from koordlet.collectors.history import CPU, MEMORY, History, Summary
@@ -13,33 +12,33 @@ from koordlet.model.sample import NODE, SYSTEM, Amount, GpuUse
 
 
 class Summariser:
-    def __init__(self, history: History, seen: Snapshot, window_s: float) -> None:
+    def __init__(self, history: History, snapshot: Snapshot, window_s: float, now_s: float) -> None:
         self._history = history
-        self._seen = seen
+        self._snapshot = snapshot
         self._window_s = window_s
-        self._now_s = time.monotonic()
+        self._now_s = now_s
 
     async def report(
         self, targets: ScrapeTargets, numa_nodes: Iterable[int], windows_s: Sequence[float]
     ) -> UsageReport | None:
-        """None unless the node is being measured now."""
+        """Build the report, or return None if the node is not being measured now."""
         node = self._use(NODE)
         system = self._use(SYSTEM)
-        if not (node and system and self._seen.tick.memory_bytes(SYSTEM) is not None):
+        if not (node and system and self._snapshot.tick.memory_bytes(SYSTEM) is not None):
             return None
         pods = []
         applications = []
         numa = {}
-        async for subject in sliced(targets.of(TargetKind.POD, TargetKind.APPLICATION)):
-            if (use := self._use(subject.key)) and subject.pod:
-                pods.append((subject.pod, use))
-            elif use and subject.application:
-                applications.append((subject.application, use))
+        async for target in sliced(targets.of(TargetKind.POD, TargetKind.APPLICATION)):
+            if (use := self._use(target.key)) and target.pod:
+                pods.append((target.pod, use))
+            elif use and target.application:
+                applications.append((target.application, use))
         async for zone in sliced(numa_nodes):
-            whole, rest = (self._amount(numa_key(key, zone)) for key in (NODE, SYSTEM))
-            if whole and rest:
-                numa[zone] = whole, rest
-        outlook = self._seen.forecast.cautious if self._seen.forecast else None
+            by_node, by_system = (self._amount(numa_key(key, zone)) for key in (NODE, SYSTEM))
+            if by_node and by_system:
+                numa[zone] = by_node, by_system
+        outlook = self._snapshot.forecast.cautious if self._snapshot.forecast else None
         return UsageReport(
             node,
             system,
@@ -62,7 +61,7 @@ class Summariser:
         return None if cores is None or memory is None else Amount(cores, memory)
 
     def _use(self, key: str) -> Use | None:
-        cards = self._seen.gpus.get(key, {})
+        cards = self._snapshot.gpus.get(key, {})
         gpus = {card: GpuUse(*self._means(gpu_key(key, card))) for card in cards}
         return Use(amount, gpus) if (amount := self._amount(key)) else None
 

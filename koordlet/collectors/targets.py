@@ -1,4 +1,4 @@
-"""Who is measured: the node, its tiers, running pods and containers, and host applications."""
+"""Scrape targets: the node, QoS-class cgroups, running pods and containers, and applications."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from koordlet.model.node import NodeState
 from koordlet.model.pod import Container, Pod
 from koordlet.model.sample import NODE, SYSTEM
 
-_TIERS = {
+_QOS_CGROUPS = {
     "kubepods": KubeQos.GUARANTEED,  # it holds the other two, beside the Guaranteed pods
     "burstable": KubeQos.BURSTABLE,
     "besteffort": KubeQos.BEST_EFFORT,
@@ -53,7 +53,7 @@ class ScrapeTargets:
     tenants: tuple[str, ...] = ()  # the keys of all that is not the system, each counted once
 
     def of(self, *levels: TargetKind) -> list[Target]:
-        return [subject for level in levels for subject in self.levels.get(level, ())]
+        return [target for level in levels for target in self.levels.get(level, ())]
 
 
 class NodeReader(Protocol):
@@ -69,24 +69,28 @@ class NodeReader(Protocol):
 
     @property
     def revision(self) -> int:
-        """It changes whenever a pod does."""
+        """Return a number that changes whenever a pod does."""
 
     def running_pods(self) -> Iterator[Pod]: ...
 
 
 def pod_targets(pod: Pod, node_name: str, runtime_name: str) -> list[Target]:
-    """The pod, then those of its containers that have started."""
-    own = label_text(
+    """Return targets for the pod, and then for its containers that have started."""
+    labels = label_text(
         node=node_name, pod_namespace=pod.namespace, pod_name=pod.name, pod_uid=pod.uid
     )
     containers = []
-    for one in pod.containers.values():
-        if one.cgroup and not one.is_new:
-            named = label_text(container_name=one.name, container_id=f"{runtime_name}://{one.id}")
-            containers.append(Target(TargetKind.CONTAINER, one.cgroup, f"{own},{named}", pod, one))
-    parts = tuple(subject.key for subject in containers)
+    for container in pod.containers.values():
+        if container.cgroup and not container.is_new:
+            named = label_text(
+                container_name=container.name, container_id=f"{runtime_name}://{container.id}"
+            )
+            containers.append(
+                Target(TargetKind.CONTAINER, container.cgroup, f"{labels},{named}", pod, container)
+            )
+    parts = tuple(target.key for target in containers)
     return [
-        Target(TargetKind.POD, pod.cgroup or f"pod {pod.uid}", own, pod, parts=parts),
+        Target(TargetKind.POD, pod.cgroup or f"pod {pod.uid}", labels, pod, parts=parts),
         *containers,
     ]
 
@@ -94,33 +98,36 @@ def pod_targets(pod: Pod, node_name: str, runtime_name: str) -> list[Target]:
 def node_targets(node: NodeState, node_name: str) -> Iterator[Target]:
     yield Target(TargetKind.NODE, NODE, label_text(node=node_name))
     yield Target(TargetKind.SYSTEM, SYSTEM, label_text(node=node_name))
-    for tier, qos in _TIERS.items():
+    for name, qos in _QOS_CGROUPS.items():
         if kubepods := node.host.kubepods:
             yield Target(
                 TargetKind.QOS_CLASS,
                 kubepods.qos_cgroup(qos),
-                label_text(node=node_name, tier=tier),
+                label_text(node=node_name, tier=name),
             )
     for found in applications_on(node):
-        one = found.spec
+        spec = found.spec
         labels = label_text(
             node=node_name,
-            host_application_name=one.name,
-            priority_class=one.priority or "",
-            qos=one.qos or "",
+            host_application_name=spec.name,
+            priority_class=spec.priority or "",
+            qos=spec.qos or "",
         )
         if found.cgroup:
-            yield Target(TargetKind.APPLICATION, found.cgroup, labels, application=one)
+            yield Target(TargetKind.APPLICATION, found.cgroup, labels, application=spec)
 
 
 def _tenants(pods: Iterable[Target], applications: list[Target]) -> tuple[str, ...]:
-    """An application may hold others, or pods, or be inside one."""
-    own = layout.outermost(one.key for one in applications)
-    if not own:
+    """Return the keys of pods and applications, so that no usage is counted twice.
+
+    An application may hold other applications or pods, or be inside a pod.
+    """
+    outermost = layout.outermost(target.key for target in applications)
+    if not outermost:
         return tuple(pod.key for pod in pods)
-    homes = tuple(f"{key}/" for key in own)
-    outside = {pod.key: None for pod in pods if not f"{pod.key}/".startswith(homes)}
-    return *outside, *(key for key in own if outside.keys().isdisjoint(layout.ancestors(key)))
+    prefixes = tuple(f"{key}/" for key in outermost)
+    outside = {pod.key: None for pod in pods if not f"{pod.key}/".startswith(prefixes)}
+    return *outside, *(key for key in outermost if outside.keys().isdisjoint(layout.ancestors(key)))
 
 
 class TargetDiscovery:
@@ -146,19 +153,19 @@ class TargetDiscovery:
         cgroups = []
         by_uid = {}
 
-        def enlist(subjects: Iterable[Target]) -> None:
-            for subject in subjects:
-                levels[subject.level].append(subject)
-                if subject.has_cgroup:
-                    cgroups.append(subject.key)
+        def enlist(found: Iterable[Target]) -> None:
+            for target in found:
+                levels[target.level].append(target)
+                if target.has_cgroup:
+                    cgroups.append(target.key)
 
         enlist(node_targets(node, self._node_name))
         async for pod in sliced(source.running_pods()):
-            subjects = self._by_uid.get(pod.uid)
-            if not subjects or subjects[0].pod is not pod:
-                subjects = pod_targets(pod, self._node_name, source.runtime_name)
-            by_uid[pod.uid] = subjects
-            enlist(subjects)
+            found = self._by_uid.get(pod.uid)
+            if not found or found[0].pod is not pod:
+                found = pod_targets(pod, self._node_name, source.runtime_name)
+            by_uid[pod.uid] = found
+            enlist(found)
         tenants = _tenants(levels[TargetKind.POD], levels[TargetKind.APPLICATION])
         targets = ScrapeTargets(levels, tuple(cgroups), tenants)
         self._targets = targets

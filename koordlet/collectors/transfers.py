@@ -29,9 +29,9 @@ class DiskCollector:
         stacked = await worker.run(context.machine.stacked_disks)
         cgroups = () if self._obstacle else targets.cgroups
         disks = await worker.run(self._sweeper.read, cgroups, stacked.values())
-        whole = await worker.run(context.machine.disk_io, stacked)
-        context.metrics.note_collected("local_storage", whole is not None)
-        context.post(context.options.detail_interval_s, disks=disks, node_disks=whole)
+        total = await worker.run(context.machine.disk_io, stacked)
+        context.metrics.note_collected("local_storage", total is not None)
+        context.post(context.options.detail_interval_s, disks=disks, node_disks=total)
 
 
 class NetworkCollector:
@@ -52,13 +52,13 @@ class NetworkCollector:
         context.post(context.options.detail_interval_s, traffic=traffic)
 
     def _read(self, targets: ScrapeTargets) -> dict[str, Traffic]:
-        """A pod on the host's network has no counters of its own."""
+        """Read the node's and each pod's traffic. A pod on the host's network has no counters."""
         context = self._context
         proc_root = self._context.options.proc_root
         found = {NODE: context.machine.traffic()}
-        for subject in targets.of(TargetKind.POD):
-            sandboxes = subject.pod.sandboxes.values() if subject.pod else ()
-            if own := next((one for one in sandboxes if one.running and one.has_network), None):
-                members = filter(None, (own.cgroup, *subject.parts))
-                found[subject.key] = processes.traffic(context.cgroups, proc_root, members)
+        for target in targets.of(TargetKind.POD):
+            sandboxes = target.pod.sandboxes.values() if target.pod else ()
+            if sandbox := next((s for s in sandboxes if s.running and s.has_network), None):
+                members = filter(None, (sandbox.cgroup, *target.parts))
+                found[target.key] = processes.traffic(context.cgroups, proc_root, members)
         return {key: traffic for key, traffic in found.items() if traffic}

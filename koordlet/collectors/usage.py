@@ -1,4 +1,4 @@
-"""From counters to use. Pure."""
+"""Compute usage from counters. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -11,7 +11,7 @@ Parts = TypeVar("Parts", MemoryUsage, Cold)
 
 
 def growth(now: float | None, before: float | None) -> float | None:
-    """None if either reading failed, or if the counter was reset between them."""
+    """Return a counter's increase, or None if a reading failed or the counter was reset."""
     return None if now is None or before is None or now < before else now - before
 
 
@@ -21,7 +21,11 @@ def rate(now: float | None, before: float | None, elapsed_s: float) -> float | N
 
 
 def estimate_cold(now: Counters) -> Cold | None:
-    """Anonymous pages start on the inactive list and, without swap, stay there however hot."""
+    """Estimate cold memory as the inactive page cache.
+
+    Anonymous pages are left out: they start on the inactive list and, without swap, stay there
+    however hot.
+    """
     return None if now.inactive_cache_bytes is None else Cold(0, now.inactive_cache_bytes)
 
 
@@ -45,7 +49,7 @@ def usage_of(now: Counters, before: Counters | None, cold: Cold | None) -> Usage
 
 
 def combined(parts: Sequence[Usage], before: Usage | None, elapsed_s: float) -> Usage:
-    """For a pod that has no cgroup of its own: the sum of those containers that could be read."""
+    """Sum the containers that could be read, for a pod that has no cgroup of its own."""
     rates = [part.cores for part in parts if part.cores is not None]
     cores = sum(rates) if rates else None
     memory = _total(MemoryUsage, (part.memory for part in parts))
@@ -56,7 +60,10 @@ def combined(parts: Sequence[Usage], before: Usage | None, elapsed_s: float) -> 
 def remainder(
     node: Usage, tenants: Sequence[Usage], before: Usage | None, elapsed_s: float
 ) -> Usage:
-    """The system's use. It is unknown if there are tenants and none of them could be read."""
+    """Return the system's usage: the node's less its tenants'.
+
+    It is unknown if there are tenants and none of them could be read.
+    """
     if not tenants:
         return node._replace(cpu_s=_integral(before, node.cores, elapsed_s))
     taken = combined(tenants, None, 0)
@@ -69,7 +76,10 @@ def remainder(
 
 
 def _integral(before: Usage | None, cores: float | None, elapsed_s: float) -> float | None:
-    """A sum of others' counters would fall whenever one of them left."""
+    """Accumulate CPU seconds from a rate.
+
+    A sum of cgroups' counters would fall whenever one of them left.
+    """
     so_far = before.cpu_s if before else None
     return so_far if cores is None else (so_far or 0) + cores * elapsed_s
 
@@ -79,18 +89,18 @@ def _total(kind: type[Parts], amounts: Iterable[Parts | None]) -> Parts | None:
     return kind._make(map(sum, zip(*known, strict=True))) if known else None
 
 
-def _less(whole: Parts | None, taken: Parts | None) -> Parts | None:
-    if not (whole and taken):
+def _less(total: Parts | None, taken: Parts | None) -> Parts | None:
+    if not (total and taken):
         return None
-    return type(whole)(*(max(own - gone, 0) for own, gone in zip(whole, taken, strict=True)))
+    return type(total)(*(max(amount - gone, 0) for amount, gone in zip(total, taken, strict=True)))
 
 
 def by_numa_node(
-    spread: Mapping[int, NumaMemory], whole: MemoryUsage | None, policy: MemoryPolicy
+    spread: Mapping[int, NumaMemory], total: MemoryUsage | None, policy: MemoryPolicy
 ) -> dict[int, float]:
-    """Bytes in use. Cold cache is taken to be spread like the rest of the cache."""
+    """Return bytes in use by NUMA node. Cold cache is assumed to be spread like all cache."""
     share = 0.0 if policy is MemoryPolicy.WITHOUT_CACHE else 1.0
-    if policy is MemoryPolicy.WITH_HOT_CACHE and whole and whole.with_cache > whole.without_cache:
-        hot_bytes = whole.with_hot_cache - whole.without_cache
-        share = hot_bytes / (whole.with_cache - whole.without_cache)
-    return {node: own.anonymous_bytes + own.cache_bytes * share for node, own in spread.items()}
+    if policy is MemoryPolicy.WITH_HOT_CACHE and total and total.with_cache > total.without_cache:
+        hot_bytes = total.with_hot_cache - total.without_cache
+        share = hot_bytes / (total.with_cache - total.without_cache)
+    return {node: part.anonymous_bytes + part.cache_bytes * share for node, part in spread.items()}

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.api.errors import RefusedError
-from koordlet.host import io_lines
-from koordlet.host.cgroup_encoding import CgroupEncoding
+from koordlet.host.cgroup_encoding import CgroupEncoding, disk_line, disk_value
 from koordlet.host.files import read_text, write_text
 from koordlet.model import controls, layout
 from koordlet.model.controls import CONTROLS, PERIOD_US, Control, ControlScope, lacking_in_mainline
@@ -44,7 +43,7 @@ class Cgroups:
         self._recording = threading.local()
 
     def hierarchy(self, controller: str) -> str | None:
-        """Where a controller is mounted, if it is. A hybrid host's v2 mount is "unified"."""
+        """Return where a controller is mounted, if it is. A hybrid host's v2 mount is "unified"."""
         return str(self.mount) if self.version == 2 else self._roots.get(controller)
 
     def directory(self, cgroup: str, control: Control) -> str:
@@ -59,7 +58,7 @@ class Cgroups:
         return os.path.isdir(self.directory(cgroup, control))
 
     def inner_of(self, cgroup: str) -> str | None:
-        """With the systemd driver, crun runs a container in a cgroup below its scope."""
+        """Return the cgroup that crun makes below a container's scope under the systemd driver."""
         inner = f"{cgroup}/container"
         return (
             inner if cgroup.endswith(".scope") and self.exists(inner, controls.CPU_QUOTA) else None
@@ -78,7 +77,7 @@ class Cgroups:
 
     @contextmanager
     def recording(self) -> Iterator[dict[str, str | None]]:
-        """What this thread reads of settings meanwhile, by path."""
+        """Record the text of each control file that this thread reads in the block, by path."""
         self._recording.texts = texts = dict[str, str | None]()
         try:
             yield texts
@@ -94,7 +93,7 @@ class Cgroups:
     def read(self, cgroup: str, control: Control) -> str | None:
         text = self._read(f"{self.directory(cgroup, control)}/{self.encoding.file(control)}")
         if control.key and text is not None:
-            return io_lines.value_in(text, control)
+            return disk_value(text, control)
         if (
             control is controls.MEMORY_LIMIT
             and text
@@ -105,7 +104,7 @@ class Cgroups:
         return text
 
     def period_us(self, cgroup: str, control: Control, text: str) -> int:
-        """The period that goes with `text`, if that was read from a quota or burst file."""
+        """Return the period that goes with `text`, if that was read from a quota or burst file."""
         if control is controls.CPU_BURST:
             return self.period_us(
                 cgroup, controls.CPU_QUOTA, self.read(cgroup, controls.CPU_QUOTA) or ""
@@ -117,7 +116,7 @@ class Cgroups:
         return int(self._read(f"{self.directory(cgroup, control)}/cpu.cfs_period_us") or PERIOD_US)
 
     def effective(self, cgroup: str, control: Control) -> CpuSet:
-        """The CPUs or NUMA nodes that a cgroup can really use. Empty if unknown."""
+        """Return the CPUs or NUMA nodes that a cgroup can really use. Empty if unknown."""
         name = str(control) if self.version == 1 else f"{control}.effective"
         text = read_text(f"{self.directory(cgroup, control)}/{name}")
         return CpuSet.parse(text) if text else NO_CPUS
@@ -125,7 +124,7 @@ class Cgroups:
     def write(self, cgroup: str, control: Control, text: str) -> None:
         directory = self.directory(cgroup, control)
         if control.key:
-            text = io_lines.line_for(control, text, self.version)
+            text = disk_line(control, text, self.version)
         if control is controls.MEMORY_LIMIT and self.version == 1:
             _write_v1_memory(directory, int(text))
             return
@@ -135,12 +134,12 @@ class Cgroups:
             self.write(cgroup, controls.CPU_SHARES, "1" if self.version == 2 else "2")
 
     def limits_swap(self) -> bool:
-        """Whether a runtime can set a swap limit, as NRI does beside any memory limit."""
+        """Return whether a runtime can set a swap limit, as NRI does beside any memory limit."""
         root = self.directory("/", controls.MEMORY_LIMIT)
         return self.version == 2 or os.path.exists(f"{root}/{_SWAP_LIMIT}")
 
     def missing_controls(self) -> dict[str, str]:
-        """The controls that this kernel lacks, and why."""
+        """Return the controls that this kernel lacks, each with the reason."""
         missing: dict[str, str] = {}
         usually = lacking_in_mainline(self.version)
         available = self._roots.keys() if self.version == 1 else self._v2_controllers()
@@ -166,8 +165,14 @@ class Cgroups:
         return missing
 
     def _sample(self, usual: Control) -> set[str]:
-        """The files of a cgroup that has a controller on. The root lacks many; others vanish."""
-        for cgroup in (*self.children("/", usual), *["/"] * (self.version == 1)):
+        """List the files of some cgroup that has a controller on.
+
+        The v2 root lacks many files, and other cgroups can vanish.
+        """
+        candidates = self.children("/", usual)
+        if self.version == 1:
+            candidates.append("/")
+        for cgroup in candidates:
             with suppress(OSError):
                 files = set(os.listdir(self.directory(cgroup, usual)))
                 if self.encoding.file(usual) in files and self.read(cgroup, usual) is not None:
@@ -178,18 +183,18 @@ class Cgroups:
         return (read_text(f"{self.mount}/cgroup.controllers") or "").split()
 
     def find_kubepods(self, below: str) -> list[layout.Kubepods]:
-        """The kubelet roots that are nearest to the cgroup `below`."""
+        """Find the kubepods cgroups that are nearest to the cgroup `below`."""
         level = [below]
         for _ in range(_SEARCH_DEPTH):
             # Containers and services may hold another kubelet's tree, as kind's nodes do.
-            level = [one for one in level if one == below or not one.endswith(".scope")]
-            if found := [one for one in level if layout.is_kubepods(os.path.basename(one))]:
+            level = [path for path in level if path == below or not path.endswith(".scope")]
+            if found := [path for path in level if layout.is_kubepods(os.path.basename(path))]:
                 return [layout.Kubepods(path) for path in sorted(found)]
-            level = [child for one in level for child in self.children(one, controls.CPU_SHARES)]
+            level = [child for path in level for child in self.children(path, controls.CPU_SHARES)]
         return []
 
     def find_units(self, names: Collection[str]) -> dict[str, str]:
-        """The cgroups of those of some systemd units that are running."""
+        """Return the cgroup of each of these systemd units that is running."""
         found = dict[str, str]()
         slices = ["/"]
         while slices and len(found) < len(names):
@@ -201,13 +206,16 @@ class Cgroups:
         return found
 
     def _is_left_over(self, cgroup: str) -> bool:
-        """systemd can leave a stopped service's cgroup behind, and start it in another slice."""
+        """Return whether this is a stopped service's cgroup.
+
+        systemd can leave one behind, and start the service in another slice.
+        """
         events = read_text(f"{self.directory(cgroup, controls.MEMORY_LIMIT)}/cgroup.events") or ""
         return not cgroup.endswith(".slice") and "populated 0" in events
 
 
 def _write_v1_memory(directory: str, limit: int) -> None:
-    """v1 wants the memory limit to stay at or under the memory-and-swap limit."""
+    """Write a v1 memory limit, which must stay at or under the memory-and-swap limit."""
     limit_file = f"{directory}/memory.limit_in_bytes"
     swap_file = f"{directory}/{_SWAP_LIMIT}"
     paths = [limit_file]

@@ -20,7 +20,7 @@ class Cookies:
         return _OBSTACLES.get(error) or (f"prctl: {os.strerror(error)}" if error else "")
 
     def of(self, tids: Sequence[int]) -> dict[int, int]:
-        """Those that have ended are left out. Raises OSError."""
+        """Return each task's cookie. Tasks that have ended are left out. Raises OSError."""
         cookies = ffi.new("uint64_t[]", len(tids))
         errors = ffi.new("int[]", len(tids))
         lib.kl_cookies_of(tids, len(tids), cookies, errors)
@@ -29,7 +29,10 @@ class Cookies:
         return {tid: cookies[n] for n, tid in enumerate(tids) if not errors[n]}
 
     def give(self, donor: int, cookie: int, tids: Sequence[int]) -> int | None:
-        """Returns the cookie, or None if the donor no longer has it. Raises OSError."""
+        """Copy the donor's cookie to tasks and return it, or None if the donor no longer has it.
+
+        Raises OSError.
+        """
         given = ffi.new("uint64_t *", cookie)
         if (error := lib.kl_cookie_give(donor, given, tids, len(tids))) not in (0, errno.ESTALE):
             raise OSError(error, os.strerror(error))

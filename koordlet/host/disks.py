@@ -1,4 +1,4 @@
-"""From the name of a device, a volume group or a path to the whole disks that are under it."""
+"""Find the whole disks under a device, a volume group or a path."""
 
 import os
 import posixpath
@@ -20,7 +20,7 @@ class Disk(NamedTuple):
 
 
 class Disks:
-    """Each method gives nothing for a name that it cannot find."""
+    """The host's block devices. Each method returns nothing for a name that it cannot find."""
 
     def __init__(self, sys_root: Path, proc_root: Path, dev_root: Path) -> None:
         self._sys_root = sys_root
@@ -28,20 +28,25 @@ class Disks:
         self._dev_root = dev_root
 
     def of_device(self, name: str) -> list[Disk]:
-        """Takes "/dev/sda1", "sda", "8:0", a link such as those in /dev/disk/by-id, or "*"."""
+        """Resolve "/dev/sda1", "sda", "8:0", a link such as those in /dev/disk/by-id, or "*"."""
         if name == EVERY_DISK:  # Loop and RAM devices have no hardware behind them.
             devices = sorted((self._sys_root / "block").glob("*/device"))
-            return [disk for one in devices for disk in self._under(one.parent)]
+            return [disk for device in devices for disk in self._under(device.parent)]
         if re.fullmatch(r"\d+:\d+", name):
             return self._under(self._sys_root / "dev/block" / name)
-        way = name.removeprefix("/dev/")
-        if not re.fullmatch(r"\w[\w:.+@=/-]*", way) or ".." in way:  # a tenant may have said it
+        relative = name.removeprefix("/dev/")
+        if (
+            not re.fullmatch(r"\w[\w:.+@=/-]*", relative) or ".." in relative
+        ):  # it may come from a tenant
             return []
-        kernels = posixpath.basename(os.path.realpath(self._dev_root / way))
-        return self._under(self._sys_root / "class/block" / kernels)
+        kernel_name = posixpath.basename(os.path.realpath(self._dev_root / relative))
+        return self._under(self._sys_root / "class/block" / kernel_name)
 
     def bottom_names(self) -> dict[str, str]:
-        """The names of the whole devices that lie on no other, by number. Limits go on those."""
+        """Return the names of the whole devices that lie on no other, by number.
+
+        Limits are set on those.
+        """
         return {
             number: device.name
             for device in (self._sys_root / "block").glob("*")
@@ -58,19 +63,23 @@ class Disks:
         return list(dict.fromkeys(found))
 
     def of_path(self, path: str) -> list[Disk]:
-        """`path` is on the host, whose mounts are those of its first process."""
-        holders = [one for one in self._mounts() if layout.is_within(path, one[0])]
+        """Return the disks under a host path, going by the mounts of the host's first process."""
+        holders = [mount for mount in self._mounts() if layout.is_within(path, mount[0])]
         if not holders:
             return []
-        _, number, source = max(reversed(holders), key=lambda one: len(one[0]))
+        _, number, source = max(reversed(holders), key=lambda mount: len(mount[0]))
         # btrfs makes up a number, but names its device.
         return self.of_device(number) or (self.of_device(source) if source[:5] == "/dev/" else [])
 
     def _mounts(self) -> Iterator[tuple[str, str, str]]:
         for line in (read_whole(self._proc_root / "1/mountinfo") or "").splitlines():
-            own, _, rest = (part.split() for part in line.partition(" - "))
-            if len(own) > 4 and len(rest) > 1:
-                yield re.sub(r"\\(\d{3})", lambda m: chr(int(m[1], 8)), own[4]), own[2], rest[1]
+            fields, _, rest = (part.split() for part in line.partition(" - "))
+            if len(fields) > 4 and len(rest) > 1:
+                yield (
+                    re.sub(r"\\(\d{3})", lambda m: chr(int(m[1], 8)), fields[4]),
+                    fields[2],
+                    rest[1],
+                )
 
     def _under(self, device: Path) -> list[Disk]:
         if not os.path.isdir(device):  # pathlib would raise for a name that is too long
@@ -79,6 +88,6 @@ class Disks:
         if os.path.exists(device / "partition"):
             device = device.parent
         if below := sorted(device.glob("slaves/*")):
-            return list(dict.fromkeys(disk for one in below for disk in self._under(one)))
+            return list(dict.fromkeys(disk for lower in below for disk in self._under(lower)))
         uses_bfq = "[bfq]" in (read_text(device / "queue/scheduler") or "")
         return [Disk(number, uses_bfq)] if (number := read_text(device / "dev")) else []

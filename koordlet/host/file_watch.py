@@ -118,7 +118,10 @@ class FileWatch:
 
 
 def link_chain(path: Path) -> list[str]:
-    """Each symlink on the way to a file, and the file. A ConfigMap changes by swapping one."""
+    """Return each symlink on the way to a file, and the file.
+
+    The kubelet updates a ConfigMap volume by swapping a symlink.
+    """
     chain: list[str] = []
     resolved = "/"
     pending = list(path.absolute().parts)

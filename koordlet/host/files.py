@@ -13,17 +13,17 @@ _KEEP_SIZE = 1  # for fallocate
 
 
 class HostRoots(NamedTuple):
-    """Where the host's file systems are seen."""
+    """The paths at which the daemon sees the host's file systems."""
 
     proc: Path
     sys: Path
     dev: Path
     resctrl: Path
-    terway: Path  # where it looks for its two files
+    terway: Path  # where terway-qos looks for its two files
 
 
 def read_text(path: str | Path) -> str | None:
-    """A sysfs, procfs or cgroup file's text, stripped. None if it cannot be read."""
+    """Return the stripped text of a sysfs, procfs or cgroup file, or None if it cannot be read."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
         try:
@@ -35,7 +35,7 @@ def read_text(path: str | Path) -> str | None:
 
 
 def read_whole(path: str | Path) -> str | None:
-    """For a list of any length, which the kernel gives a page at a time."""
+    """Read a file of any length, such as a list that the kernel gives a page at a time."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall().decode(errors="replace")
@@ -44,13 +44,13 @@ def read_whole(path: str | Path) -> str | None:
 
 
 def read_input(path: Path) -> bytes:
-    """A file that someone else wrote. Raises OSError, or InputError if it is too large."""
+    """Read a file that someone else wrote. Raises OSError, or InputError if it is too large."""
     with path.open("rb") as file:
         return read_bounded(file)
 
 
 def write_text(path: str, text: str) -> None:
-    """One write to a file that must already exist. The kernel's refusal is an OSError."""
+    """Write to an existing file in one system call. Raises OSError if the kernel refuses."""
     descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_CLOEXEC)
     try:
         os.write(descriptor, f"{text}\n".encode())
@@ -66,7 +66,7 @@ def read_number(path: str | Path) -> int | None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, even after a power cut."""
+    """Replace a file, so that a reader sees the old content or the new, even after a power cut."""
     draft = path.with_name(f"{path.name}.new")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

@@ -18,15 +18,18 @@ _DATA_DIR = "/var/lib/rancher/k3s"
 
 
 def kubelet_flags(process_name: str, root: Path) -> dict[str, str]:
-    """`root` is that process's root directory. Raises OSError or InputError."""
+    """Return the kubelet's flags.
+
+    `root` is the k3s process's root directory. Raises OSError or InputError.
+    """
     unit = read_text(resolve_in(root, f"/etc/systemd/system/{UNITS[process_name]}")) or ""
-    own_flags = list(parse_flags(_command_in(unit)))
-    config = _merged_config(root, dict(own_flags).get("config", _CONFIG))
+    k3s_flags = list(parse_flags(_command_in(unit)))
+    config = _merged_config(root, dict(k3s_flags).get("config", _CONFIG))
     passed = _as_list(config.get("kubelet-arg"))
-    passed += (value for name, value in own_flags if name == "kubelet-arg")
-    flags = dict(parse_flags([f"--{str(one).lstrip('-')}" for one in passed]))
+    passed += (value for name, value in k3s_flags if name == "kubelet-arg")
+    flags = dict(parse_flags([f"--{str(argument).lstrip('-')}" for argument in passed]))
     # From 1.32 on, it gathers its defaults and the operator's files here.
-    data_dir = dict(own_flags).get("data-dir") or config.get("data-dir") or _DATA_DIR
+    data_dir = dict(k3s_flags).get("data-dir") or config.get("data-dir") or _DATA_DIR
     if resolve_in(root, drop_ins := f"{data_dir}/agent/etc/kubelet.conf.d").is_dir():
         flags["config-dir"] = drop_ins
     return flags
@@ -41,7 +44,7 @@ def _command_in(unit: str) -> list[str]:
 
 
 def _merged_config(root: Path, path: str) -> dict[str, Any]:
-    """A later file replaces a key, or with a "+" after it adds to it."""
+    """Merge k3s's config files. A later file replaces a key, or appends if the key ends in "+"."""
     merged: dict[str, Any] = {}
     for file in _config_files(root, path):
         for key, value in first_mapping(read_input(file)).items():
@@ -53,7 +56,7 @@ def _merged_config(root: Path, path: str) -> dict[str, Any]:
 def _config_files(root: Path, path: str) -> Iterator[Path]:
     names = sorted(file.name for file in resolve_in(root, f"{path}.d").glob("*"))
     drop_ins = (f"{path}.d/{name}" for name in names if name.endswith((".yaml", ".yml")))
-    return filter(Path.is_file, (resolve_in(root, one) for one in (path, *drop_ins)))
+    return filter(Path.is_file, (resolve_in(root, file_path) for file_path in (path, *drop_ins)))
 
 
 def _as_list(value: Any) -> list[Any]:

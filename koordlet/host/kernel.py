@@ -1,4 +1,4 @@
-"""All that the writer can change, behind one door."""
+"""One interface to everything in the kernel that the writer can change."""
 
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.cookies import Cookies
@@ -35,11 +35,10 @@ class Kernel:
             self.cgroups.write(cgroup, control, text)
 
     def has_place_for(self, cgroup: str, control: Control) -> bool:
-        is_hosts = control.scope is ControlScope.HOST
-        return is_hosts or self.cgroups.exists(cgroup, control)
+        return control.scope is ControlScope.HOST or self.cgroups.exists(cgroup, control)
 
     def missing(self) -> dict[str, str]:
-        """What this kernel lacks, and why."""
+        """Return the controls that this kernel lacks, each with the reason."""
         obstacles: dict[str, str] = {
             controls.CORE_GROUP: self.cookies.obstacle(),
             controls.CACHE_SHARE: self.resctrl.obstacle(),

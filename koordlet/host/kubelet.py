@@ -52,7 +52,10 @@ class _MemoryCheckpoint(Shape, frozen=True):
 
 
 def parse_memory_checkpoint(data: bytes) -> KubeletMemory:
-    """A block can lie anywhere on its NUMA nodes, so it is counted evenly on them."""
+    """Parse the memory manager's checkpoint.
+
+    A block can lie anywhere on its NUMA nodes, so it is counted evenly on them.
+    """
     pods: dict[str, dict[int, Counter[str]]] = {}
     for uid, containers in decode(first_mapping(data), _MemoryCheckpoint).entries.items():
         for block in chain.from_iterable(containers.values()):
@@ -72,7 +75,7 @@ class _Config(Shape, frozen=True):
     system_reserved: dict[str, str] = field(default_factory=dict)
 
 
-# The flags that beat its configuration file, and their keys there.
+# The flags that override the kubelet's configuration file, and their keys there.
 _FLAGS = {
     "cpu-manager-policy": "cpuManagerPolicy",
     "topology-manager-policy": "topologyManagerPolicy",
@@ -91,18 +94,18 @@ def parse_config(data: bytes) -> KubeletConfig:
 
 
 def config_of(flags: Mapping[str, str], root: Path) -> KubeletConfig:
-    """As it reads it: its file, then its drop-ins, then its flags. `root` is its root directory.
+    """Read the kubelet's configuration as it does: its file, then its drop-ins, then its flags.
 
-    Raises OSError or InputError.
+    `root` is the kubelet's root directory. Raises OSError or InputError.
     """
-    said: dict[str, Any] = {}
+    fields: dict[str, Any] = {}
     for path in _config_files(flags, root):
-        said = _patched(said, first_mapping(read_input(resolve_in(root, path))))
-    said |= {key: flags[flag] for flag, key in _FLAGS.items() if flag in flags}
+        fields = _patched(fields, first_mapping(read_input(resolve_in(root, path))))
+    fields |= {key: flags[flag] for flag, key in _FLAGS.items() if flag in flags}
     for flag in _MAPPING_FLAGS.keys() & flags.keys():
         pairs = (pair.partition("=") for pair in flags[flag].split(",") if pair)
-        said[_MAPPING_FLAGS[flag]] = {name.strip(): text for name, _, text in pairs}
-    return _config(said)
+        fields[_MAPPING_FLAGS[flag]] = {name.strip(): text for name, _, text in pairs}
+    return _config(fields)
 
 
 def _config_files(flags: Mapping[str, str], root: Path) -> Iterator[str | Path]:
@@ -114,16 +117,18 @@ def _config_files(flags: Mapping[str, str], root: Path) -> Iterator[str | Path]:
 
 
 def _patched(old: Any, patch: Any) -> Any:
-    """A drop-in is a JSON merge patch: maps are merged, and all else replaces."""
+    """Apply a drop-in as a JSON merge patch: maps are merged, and other values are replaced."""
     if not (isinstance(old, dict) and isinstance(patch, dict)):
         return patch
     return old | {key: _patched(old.get(key), value) for key, value in patch.items()}
 
 
-def _config(said: dict[str, Any]) -> KubeletConfig:
-    config = decode(said, _Config)
+def _config(fields: dict[str, Any]) -> KubeletConfig:
+    config = decode(fields, _Config)
     static = config.cpu_manager_policy == "static"
-    reserved = (one.get(keys.CPU, 0) for one in (config.kube_reserved, config.system_reserved))
+    reserved = (
+        amounts.get(keys.CPU, 0) for amounts in (config.kube_reserved, config.system_reserved)
+    )
     return KubeletConfig(
         config.topology_manager_policy,
         config.topology_manager_scope == "pod",
@@ -154,10 +159,10 @@ def parse_device_checkpoint(data: bytes) -> PluginDevices:
     given: dict[str, dict[str, frozenset[str]]] = {}
     nodes: dict[str, CpuSet] = {}
     for entry in content.pod_device_entries:
-        own = given.setdefault(entry.pod_uid, {})
-        ids = own.get(entry.resource_name, frozenset())
-        own[entry.resource_name] = ids.union(*entry.device_ids.values())
-        homes = CpuSet.parse(",".join(filter(str.isdecimal, entry.device_ids)))
-        nodes[entry.pod_uid] = nodes.get(entry.pod_uid, NO_CPUS) | homes
+        by_resource = given.setdefault(entry.pod_uid, {})
+        ids = by_resource.get(entry.resource_name, frozenset())
+        by_resource[entry.resource_name] = ids.union(*entry.device_ids.values())
+        numa_nodes = CpuSet.parse(",".join(filter(str.isdecimal, entry.device_ids)))
+        nodes[entry.pod_uid] = nodes.get(entry.pod_uid, NO_CPUS) | numa_nodes
     served = {name: frozenset(ids) for name, ids in content.registered_devices.items()}
     return PluginDevices(served, given, nodes)

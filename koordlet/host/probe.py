@@ -12,7 +12,10 @@ from koordlet.model.node import Host
 
 
 class Probe:
-    """`look` is cheap enough to call on every pass, so new CPUs and huge pages are noticed."""
+    """A reader of the host's facts.
+
+    It is cheap enough to run on every pass, so new CPUs and huge pages are noticed.
+    """
 
     def __init__(self, kernel: Kernel, cgroup_root: str | None) -> None:
         self._kernel = kernel
@@ -25,7 +28,10 @@ class Probe:
         self._systemd_version: int | None = None
 
     def look(self, kubepods: Kubepods | None = None) -> Host:
-        """`kubepods` is where the runtime says that pods are, which beats any search."""
+        """Read the host.
+
+        `kubepods` is the root that the runtime reports, and overrides any search.
+        """
         if sysfs.online_cpus(self._sys_root) != self._topology.online:
             self._topology = sysfs.read_topology(self._sys_root)
         elif (memory := sysfs.read_memory(self._sys_root)) != self._topology.resources:
@@ -56,6 +62,6 @@ class Probe:
         if len(found) == 1:
             return found[0], f"found below {place}"
         if found:
-            paths = ", ".join(one.path for one in found)
+            paths = ", ".join(root.path for root in found)
             return None, f"found several ({paths}); choose with --kubelet-cgroup-root"
         return None, f"looked for kubepods and [*-]kubepods.slice three levels below {place}"

@@ -1,4 +1,4 @@
-"""Two of the host's own processes: the kubelet, and Koordinator's Go koordlet."""
+"""Find two of the host's processes: the kubelet, and Koordinator's Go koordlet."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from koordlet.host.files import read_text
 
-# Root, in the host's PID namespace. Else any tenant could name a process so.
+# A process must be root's and in the host's PID namespace, or any tenant could fake its name.
 _IS_ROOT = re.compile(r"^Uid:\s+0\s", re.MULTILINE)
 _IS_NESTED = re.compile(r"^NSpid:\s+\d+[ \t]+\d", re.MULTILINE)
 
@@ -19,7 +19,7 @@ class Process(NamedTuple):
 
 
 def parse_flags(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each flag's name and value, as Go programs take them."""
+    """Yield each flag's name and value, as Go programs parse them."""
     for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
@@ -27,7 +27,10 @@ def parse_flags(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 class ProcessFinder:
-    """Finds programs by name. A node has thousands of processes, so only new ones are looked at."""
+    """A search for programs by name.
+
+    A node has thousands of processes, so only new ones are read.
+    """
 
     def __init__(self, proc_root: Path, names: Collection[str]) -> None:
         self._proc_root = proc_root

@@ -23,13 +23,13 @@ class Reclaim:
         self._proc_root = proc_root
 
     def look(self, cgroup: str) -> Reclaimable | None:
-        home = self._cgroups.directory(cgroup, controls.MEMORY_LIMIT)
-        used = read_number(f"{home}/memory.current")
-        stat = read_text(f"{home}/memory.stat")
+        directory = self._cgroups.directory(cgroup, controls.MEMORY_LIMIT)
+        used = read_number(f"{directory}/memory.current")
+        stat = read_text(f"{directory}/memory.stat")
         if used is None or stat is None:
             return None
-        floors = (read_text(f"{home}/memory.{name}") or "0" for name in ("min", "low"))
-        stalled = _STALLED.match(read_text(f"{home}/memory.pressure") or "")
+        floors = (read_text(f"{directory}/memory.{name}") or "0" for name in ("min", "low"))
+        stalled = _STALLED.match(read_text(f"{directory}/memory.pressure") or "")
         has_swap = _FREE_SWAP.search(read_text(self._proc_root / "meminfo") or "")
         return Reclaimable(
             time.monotonic(),
@@ -37,13 +37,16 @@ class Reclaim:
             max(int(floor) if floor.isdecimal() else MAX_BYTES for floor in floors),
             sum(map(int, _REFAULTS.findall(stat))) * os.sysconf("SC_PAGE_SIZE"),
             int(stalled[1]) / 1e6 if stalled else 0,
-            bool(has_swap) and read_text(f"{home}/memory.swap.max") != "0",
+            bool(has_swap) and read_text(f"{directory}/memory.swap.max") != "0",
         )
 
     def take(self, cgroup: str, size: int) -> int:
-        """Blocks while the kernel works. Returns by how many bytes the cgroup shrank."""
-        home = self._cgroups.directory(cgroup, controls.MEMORY_LIMIT)
-        before = read_number(f"{home}/memory.current") or 0
+        """Reclaim up to `size` bytes, and return how much the cgroup shrank.
+
+        It blocks while the kernel works.
+        """
+        directory = self._cgroups.directory(cgroup, controls.MEMORY_LIMIT)
+        before = read_number(f"{directory}/memory.current") or 0
         with suppress(OSError):  # it found less than was asked for, or the cgroup has gone
-            write_text(f"{home}/memory.reclaim", str(size))
-        return max(before - (read_number(f"{home}/memory.current") or before), 0)
+            write_text(f"{directory}/memory.reclaim", str(size))
+        return max(before - (read_number(f"{directory}/memory.current") or before), 0)

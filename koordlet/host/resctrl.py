@@ -37,16 +37,17 @@ class Resctrl:
         return ""
 
     def ensure_mounted(self) -> None:
-        """In the host's namespace, so that the groups outlast the daemon."""
+        """Mount resctrl in the host's mount namespace, so that its groups outlast the daemon."""
         if self.is_mounted():
             return
-        hosts = f"{self._proc_root}/1/root{_ON_THE_HOST}"
-        if not (os.path.exists(hosts) and os.path.samefile(self.mount, hosts)):
+        host_mount = f"{self._proc_root}/1/root{_ON_THE_HOST}"
+        if not (os.path.exists(host_mount) and os.path.samefile(self.mount, host_mount)):
             raise OSError(errno.ENOENT, f"cannot mount resctrl: {self.mount} is not the host's")
         error = mount_in(self._proc_root / "1/ns/mnt", "resctrl", _ON_THE_HOST)
+        deadline_s = time.monotonic()
         if error == errno.EPERM:  # as under the unit, which may not mount anything
             self._systemd.mount("resctrl", _ON_THE_HOST)
-        deadline_s = time.monotonic() + _MOUNT_WAIT_S * (error == errno.EPERM)
+            deadline_s += _MOUNT_WAIT_S
         while not self.is_mounted():
             if time.monotonic() > deadline_s:
                 cause = os.strerror(error) if error else "the host's mount does not show here"
@@ -64,16 +65,21 @@ class Resctrl:
         caches = []
         for name, masks in lines.items():
             if name != "MB":
-                whole = int(read_text(info / name / "cbm_mask") or "0", 16) or max(masks.values())
+                full_mask = int(read_text(info / name / "cbm_mask") or "0", 16) or max(
+                    masks.values()
+                )
                 least = read_number(info / name / "min_cbm_bits")
                 taken = {n: _bits_held(exclusive, n) for n in masks}
-                caches.append(Cache(name, tuple(masks), whole.bit_length(), least or 1, taken))
+                caches.append(Cache(name, tuple(masks), full_mask.bit_length(), least or 1, taken))
         limits = (read_number(path) for path in info.glob("*/num_closids"))
         most = min(filter(None, limits), default=0)
         return Resources(tuple(caches), self._bandwidth(lines) if "MB" in lines else None, most)
 
     def _bandwidth(self, lines: Schemata) -> Bandwidth:
-        """No file names the unit. The default group is unlimited, or nearly always is."""
+        """Infer the unit of bandwidth, which no file names.
+
+        The default group is nearly always unlimited, so its value tells.
+        """
         info = self.mount / "info/MB"
         largest = max(lines["MB"].values())
         unit = Unit.PERCENT
@@ -98,7 +104,10 @@ class Resctrl:
         return parse_schemata(read_text(self.mount / group / "schemata") or "")
 
     def members(self, group: str) -> list[int]:
-        """The kernel goes through every thread on the machine to answer."""
+        """Return a group's threads.
+
+        The kernel goes through every thread on the machine to answer.
+        """
         return [int(word) for word in (read_whole(self.mount / group / "tasks") or "").split()]
 
     def make(self, group: str) -> None:
@@ -106,12 +115,12 @@ class Resctrl:
             os.mkdir(self.mount / group)
 
     def remove(self, group: str) -> None:
-        """Its tasks go back to the default group."""
+        """Remove a group. Its tasks go back to the default group."""
         with suppress(FileNotFoundError):
             os.rmdir(self.mount / group)
 
     def set_schemata(self, group: str, text: str) -> None:
-        """Lines that are left out keep their values."""
+        """Write a group's schemata. Lines that are left out keep their values."""
         with self._explained():
             write_text(f"{self.mount / group}/schemata", text)
 
@@ -122,22 +131,23 @@ class Resctrl:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Replace an OSError's message with the kernel's own, from last_cmd_status."""
         try:
             yield
         except OSError as error:
-            said = read_text(self.mount / "info/last_cmd_status")
+            status = read_text(self.mount / "info/last_cmd_status")
             raise OSError(
-                error.errno, said if said not in (None, "ok") else error.strerror
+                error.errno, status if status not in (None, "ok") else error.strerror
             ) from None
 
 
 def mount_in(namespace: Path, kind: str, target: str) -> int:
-    """Returns 0 or an errno."""
+    """Mount a file system in another mount namespace. Return 0 or an errno."""
     return int(lib.kl_mount_in(bytes(namespace), kind.encode(), target.encode()))
 
 
 def _bits_held(groups: Sequence[Schemata], domain: int) -> int:
-    """With CDP, code and data share the same ways."""
+    """Return the cache ways that these groups hold. With CDP, code and data share the same ways."""
     held = 0
     for name, masks in (line for lines in groups for line in lines.items()):
         held |= masks.get(domain, 0) if name != "MB" else 0

@@ -50,7 +50,7 @@ def load(
     decode: Callable[[bytes], T],
     salvage: Callable[[bytes], T] | None = None,
 ) -> T | None:
-    """For one JSON object that can be rebuilt. A damaged one is set aside, and salvaged."""
+    """Load a JSON file whose content can be rebuilt. A damaged one is set aside, and salvaged."""
     if (data := read(path)) is None:
         return None
     try:
@@ -64,7 +64,10 @@ def load(
 
 
 class Saver:
-    """A full disk is logged once, and stops nothing."""
+    """The writer of one state file.
+
+    A failure, such as a full disk, is logged once and not raised.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

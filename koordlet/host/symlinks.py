@@ -10,7 +10,7 @@ _MAX_LINKS = 40  # as in the kernel
 
 
 def resolve_in(root: Path, path: str | Path) -> Path:
-    """Where `path` leads for a process whose root directory is `root`. It need not exist."""
+    """Resolve `path` as a process whose root directory is `root` would. It need not exist."""
     resolved = PurePosixPath("/")
     pending = list(Path("/", path).parts)
     links = 0

@@ -46,7 +46,10 @@ def read_topology(sys_root: Path) -> Topology:
 
 
 def read_memory(sys_root: Path) -> dict[int, dict[str, int]]:
-    """By NUMA node. Huge pages are taken out of memory, since no other page can be there."""
+    """Return memory and huge pages by NUMA node.
+
+    Huge pages are subtracted from memory, since no other page can be there.
+    """
     nodes = {}
     for node, directory in _numbered(sys_root / "devices/system/node", "node").items():
         pages = {}
@@ -68,11 +71,11 @@ def read_memory_total(proc_root: Path) -> int:
 
 def read_cpu_info(sys_root: Path, proc_root: Path) -> CpuInfo:
     lines = (read_text(proc_root / "cpuinfo") or "").partition("\n\n")[0].splitlines()
-    said = {key.strip(): text.strip() for key, _, text in (line.partition(":") for line in lines)}
+    fields = {key.strip(): text.strip() for key, _, text in (line.partition(":") for line in lines)}
     cpus = sys_root / "devices/system/cpu"
     turbo = read_number(cpus / "intel_pstate/no_turbo") == 0 or read_number(cpus / "cpufreq/boost")
     mask = read_text(sys_root / "fs/resctrl/info/L3/cbm_mask") or ""
-    return CpuInfo(said.get("model name", ""), said.get("vendor_id", ""), bool(turbo), mask)
+    return CpuInfo(fields.get("model name", ""), fields.get("vendor_id", ""), bool(turbo), mask)
 
 
 def _l3_of(cpu: Path) -> CpuSet:
@@ -83,7 +86,7 @@ def _l3_of(cpu: Path) -> CpuSet:
 
 
 def _numbered(directory: Path, prefix: str) -> dict[int, Path]:
-    """Entries such as node0 and node8, by number."""
+    """Return entries such as node0 and node8, by number."""
     try:
         numbers = (entry.name.removeprefix(prefix) for entry in directory.iterdir())
         return {
@@ -94,7 +97,7 @@ def _numbered(directory: Path, prefix: str) -> dict[int, Path]:
 
 
 def _read_set(listing: Path, mask: Path | None = None) -> CpuSet:
-    """From a file such as "0-3,8", else from its hexadecimal twin."""
+    """Read a list file such as "0-3,8", or failing that the matching hexadecimal mask file."""
     try:
         if text := read_text(listing):
             return CpuSet.parse(text)

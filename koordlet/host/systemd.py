@@ -69,14 +69,17 @@ class Systemd:
         self._last_problem = ""
 
     def version(self) -> int | None:
-        """Blocks. None if systemd cannot be reached."""
+        """Return systemd's version, or None if it cannot be reached. It blocks until the reply."""
         query = ("org.freedesktop.DBus.Properties", "Get", "ss", (_MANAGER, "Version"))
         reply = self._worker.submit(self._call, *query).result()
         digits = reply and reply[0][1].lstrip("v")[:3]
         return int(digits) if digits and digits.isdigit() else None
 
     def set_property(self, unit: str, name: str, value: Variant, key: str = "") -> None:
-        """Returns at once. Of what is still to be sent, the latest for each key counts."""
+        """Queue a property to be sent, without waiting.
+
+        It replaces a queued one with the same key.
+        """
         if self._gathered is None:
             self._enqueue(unit, {name + key: (name, value)})
         else:

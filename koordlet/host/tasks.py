@@ -14,7 +14,7 @@ from koordlet.model import controls
 class Tasks:
     pids: tuple[int, ...]
     tids: tuple[int, ...]
-    lists: Mapping[str, str | None]  # the text of each cgroup.procs, to tell when one has come
+    lists: Mapping[str, str | None]  # the text of each cgroup.procs, to notice new processes
 
 
 class TaskFiles:
@@ -24,23 +24,29 @@ class TaskFiles:
         self.own_pid = os.getpid()
 
     def of(self, cgroup: str) -> Tasks | None:
-        """None if there is no such cgroup. The daemon itself is in no answer."""
+        """List a cgroup's tasks, without the daemon's own.
+
+        Return None if there is no such cgroup.
+        """
         cgroups = self._cgroups
         control = controls.MEMORY_LIMIT  # systemd has units in this v1 hierarchy
         if not cgroups.exists(cgroup, control):
             return None
-        homes = [
-            cgroups.directory(one, control)
-            for one in (cgroup, *cgroups.descendants(cgroup, control))
+        directories = [
+            cgroups.directory(member, control)
+            for member in (cgroup, *cgroups.descendants(cgroup, control))
         ]
-        lists = {path: read_whole(path) for path in (f"{home}/cgroup.procs" for home in homes)}
+        lists = {
+            path: read_whole(path)
+            for path in (f"{directory}/cgroup.procs" for directory in directories)
+        }
         name = "cgroup.threads" if cgroups.version == 2 else "tasks"
         pids = _ids(lists.values())
-        tids = _ids(read_whole(f"{home}/{name}") for home in homes)
+        tids = _ids(read_whole(f"{directory}/{name}") for directory in directories)
         if self.own_pid in pids:
-            own = {self.own_pid, *map(int, os.listdir("/proc/self/task"))}
-            pids = pids - own
-            tids = tids - own
+            daemon_tasks = {self.own_pid, *map(int, os.listdir("/proc/self/task"))}
+            pids = pids - daemon_tasks
+            tids = tids - daemon_tasks
         return Tasks(tuple(sorted(pids)), tuple(sorted(tids)), lists)
 
     def parent_of(self, pid: int) -> int | None:
@@ -58,5 +64,8 @@ class TaskFiles:
 
 
 def _ids(texts: Iterable[str | None]) -> set[int]:
-    """0 stands for a task in a PID namespace that we cannot see."""
+    """Parse lists of ids.
+
+    0 is dropped: it stands for a task in a PID namespace that we cannot see.
+    """
     return {int(word) for text in texts for word in (text or "").split()} - {0}

@@ -7,10 +7,8 @@ from koordlet.host.files import read_text, write_text
 from koordlet.model import controls
 from koordlet.model.controls import TUNABLES, Control
 
-_FEATURE_FILES = (
-    "kernel/debug/sched/features",
-    "kernel/debug/sched_features",
-)  # since 5.13; before
+# The first is the path since Linux 5.13.
+_FEATURE_FILES = ("kernel/debug/sched/features", "kernel/debug/sched_features")
 
 
 class Tunables:
@@ -27,14 +25,12 @@ class Tunables:
 
     def write(self, control: Control, text: str) -> None:
         if control.base is controls.SCHED_FEATURE:
-            text = "NO_" * (text == "0") + control.key
+            text = f"NO_{control.key}" if text == "0" else control.key
         write_text(self._path(control), text)
 
     def missing(self) -> dict[str, str]:
-        paths = {one: self._path(one) for one in TUNABLES}
-        lacks: dict[str, str] = {
-            one: f"the kernel has no {one.key}" for one in paths if not os.path.exists(paths[one])
-        }
+        absent = (tunable for tunable in TUNABLES if not os.path.exists(self._path(tunable)))
+        lacks: dict[str, str] = {tunable: f"the kernel has no {tunable.key}" for tunable in absent}
         if not os.path.exists(self._features_file()):
             lacks[controls.SCHED_FEATURE] = (
                 "the kernel has no sched/features, or debugfs is not mounted"

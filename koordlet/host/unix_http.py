@@ -6,7 +6,7 @@ from contextlib import closing
 
 
 def get(address: str, route: str, timeout_s: float) -> tuple[int, bytes]:
-    """The status and the body. Blocks, and raises OSError."""
+    """Send a blocking GET, and return the status and the body. Raises OSError."""
     try:
         with closing(http.client.HTTPConnection("localhost")) as link:
             link.sock = socket.socket(socket.AF_UNIX)

@@ -27,7 +27,7 @@ class YarnContainer(NamedTuple):
 
 
 class YarnContainers:
-    """For one thread at a time."""
+    """A reader and killer of YARN's containers. It is not thread-safe."""
 
     def __init__(self, cgroups: Cgroups, proc_root: Path) -> None:
         self._cgroups = cgroups
@@ -36,12 +36,18 @@ class YarnContainers:
         self._last: dict[str, Counters] = {}
 
     def below(self, parents: Iterable[str]) -> list[YarnContainer]:
-        """Those that have processes."""
+        """Return the containers under these cgroups that have processes."""
         children = (
-            one for parent in parents for one in self._cgroups.children(parent, controls.CPU_SHARES)
+            child
+            for parent in parents
+            for child in self._cgroups.children(parent, controls.CPU_SHARES)
         )
-        pids = {one: self._pids(one) for one in children if _NAME.fullmatch(os.path.basename(one))}
-        table = self._sweeper.read([cgroup for cgroup, own in pids.items() if own])
+        pids = {
+            child: self._pids(child)
+            for child in children
+            if _NAME.fullmatch(os.path.basename(child))
+        }
+        table = self._sweeper.read([cgroup for cgroup, members in pids.items() if members])
         last = self._last
         self._last = dict(table)
         found = []
@@ -56,7 +62,10 @@ class YarnContainers:
         return found
 
     def kill(self, cgroup: str) -> None:
-        """Its NodeManager sees it exit with 137, and its application asks for another."""
+        """Kill a container's processes.
+
+        Its NodeManager sees it exit with 137, and its application requests another.
+        """
         killed = set[int]()
         for _ in range(_KILL_ROUNDS):
             for pid in set(self._pids(cgroup)) - killed:
@@ -65,7 +74,10 @@ class YarnContainers:
                 killed.add(pid)
 
     def _pids(self, cgroup: str) -> list[int]:
-        """0 stands for a process in a PID namespace that we cannot see."""
+        """List a cgroup's processes.
+
+        0 is dropped: it stands for a process in a PID namespace that we cannot see.
+        """
         text = (
             read_whole(f"{self._cgroups.directory(cgroup, controls.CPU_SHARES)}/cgroup.procs") or ""
         )

@@ -1,4 +1,7 @@
-"""What a pod holds. The ledger stores these as they are, so their field names are a format."""
+"""The CPUs, NUMA nodes and devices that a pod holds.
+
+The ledger stores these classes as they are, so their field names are a format.
+"""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +12,8 @@ from msgspec import field
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import DeviceType, VfName
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import VfName
 from koordlet.api.placement import ExclusivePolicy, NumaPolicy
 from koordlet.api.quantity import format_amounts
 
@@ -25,9 +29,9 @@ class Grant(_Stored, frozen=True):
     id: str
     minor: int
     resources: dict[str, int]
-    vfs: dict[str, int] = field(default_factory=dict)  # their minors, by PCI address
+    vfs: dict[str, int] = field(default_factory=dict)  # the VFs' minors, by PCI address
     whole_switch: bool = False  # other devices of its type on its switch are kept from others
-    containers: tuple[str, ...] = ()  # those that use it, if each was placed by itself
+    containers: tuple[str, ...] = ()  # its users, if containers were placed one by one
 
 
 class Allocation(_Stored, frozen=True):
@@ -35,7 +39,7 @@ class Allocation(_Stored, frozen=True):
     local: bool = True  # else a scheduler's annotations named it
     cpus: CpuSet = NO_CPUS
     exclusive: bool = False  # not even best-effort work runs on its CPUs
-    repels: ExclusivePolicy = ExclusivePolicy.NONE
+    repels: ExclusivePolicy = ExclusivePolicy.NONE  # its preferredCPUExclusivePolicy
     policy: NumaPolicy = NumaPolicy.NONE
     numa: dict[int, dict[str, int]] = field(default_factory=dict)  # its share of each node
     devices: tuple[Grant, ...] = ()
@@ -52,10 +56,10 @@ class Allocation(_Stored, frozen=True):
 
     @property
     def memory_nodes(self) -> CpuSet:
-        """Empty unless its memory was counted. Huge pages must be in reach too."""
+        """Return the NUMA nodes of its memory and huge pages. Empty if no memory was allocated."""
         if not (nodes := self.nodes_with(keys.ANY_MEMORY)):
             return NO_CPUS
-        pages = {name for one in self.numa.values() for name in one if keys.HUGEPAGES in name}
+        pages = {name for share in self.numa.values() for name in share if keys.HUGEPAGES in name}
         return nodes | self.nodes_with(tuple(pages))
 
 
@@ -63,7 +67,7 @@ Ledger = Mapping[str, Allocation]  # by pod UID
 
 
 def results_json(allocation: Allocation | None) -> dict[str, Any]:
-    """The values of the two result annotations, as koord-scheduler would write them."""
+    """Return the values of the two result annotations, as koord-scheduler would write them."""
     status: dict[str, Any] = {}
     devices: dict[str, list[dict[str, Any]]] = {}
     if allocation and allocation.cpus:
@@ -84,6 +88,8 @@ def results_json(allocation: Allocation | None) -> dict[str, Any]:
 
 
 def result_annotations(allocation: Allocation | None) -> dict[str, str | None]:
-    """None for one that has nothing to say."""
+    """Return the two result annotations as text. An empty one is None."""
     values = zip(keys.RESULTS, results_json(allocation).values(), strict=True)
-    return {key: json.dumps(own, separators=(",", ":")) if own else None for key, own in values}
+    return {
+        key: json.dumps(value, separators=(",", ":")) if value else None for key, value in values
+    }

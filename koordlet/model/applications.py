@@ -21,7 +21,7 @@ _BASES = {
 @dataclass(frozen=True, slots=True)
 class Application:
     spec: HostApplication
-    cgroup: str  # empty if it cannot be told
+    cgroup: str  # empty if it is not known
     problem: str = ""  # why nothing is set on it
 
     @property
@@ -40,35 +40,37 @@ class Application:
 def applications_on(node: NodeState) -> Iterator[Application]:
     named: dict[str, str] = {}
     kubepods = node.host.kubepods
-    for said in node.policy.slo.host_applications or ():
-        cgroup, problem = _locate(said, node)
-        if cgroup and (first := named.setdefault(cgroup, said.name)) != said.name:
+    for spec in node.policy.slo.host_applications or ():
+        cgroup, problem = _locate(spec, node)
+        if cgroup and (first := named.setdefault(cgroup, spec.name)) != spec.name:
             problem = f"its cgroup is also that of {first}"
         elif cgroup and kubepods and layout.belongs_to_kubelet(cgroup, kubepods):
             problem = f"{cgroup} is or holds a cgroup of the kubelet's"
-        yield Application(said, cgroup or "", problem)
+        yield Application(spec, cgroup or "", problem)
 
 
 def named_units(policy: Policy) -> set[str]:
-    return {one.unit for one in policy.slo.host_applications or () if one.unit}
+    return {spec.unit for spec in policy.slo.host_applications or () if spec.unit}
 
 
 def governed_applications(node: NodeState) -> list[Application]:
-    return [one for one in applications_on(node) if not one.problem]
+    """Return the host applications on which koordlet may set values."""
+    return [application for application in applications_on(node) if not application.problem]
 
 
-def _locate(said: HostApplication, node: NodeState) -> tuple[str | None, str]:
-    if said.unit:
-        cgroup = node.units.get(said.unit)
-        return cgroup, "" if cgroup else f"{said.unit} is not running"
-    place = said.cgroup_path or CgroupPath()
+def _locate(spec: HostApplication, node: NodeState) -> tuple[str | None, str]:
+    """Return an application's cgroup, or None and the reason why it has none."""
+    if spec.unit:
+        cgroup = node.units.get(spec.unit)
+        return cgroup, "" if cgroup else f"{spec.unit} is not running"
+    path = spec.cgroup_path or CgroupPath()
     base = ""
-    if place == CgroupPath():
-        home = "host-best-effort" if said.qos is Qos.BE else "host-latency-sensitive"
-        place = CgroupPath(None, home, said.name)
-    if place.base in _BASES:
+    if path == CgroupPath():
+        parent = "host-best-effort" if spec.qos is Qos.BE else "host-latency-sensitive"
+        path = CgroupPath(None, parent, spec.name)
+    if path.base in _BASES:
         if not node.host.kubepods:
             return None, f"the kubelet's cgroup is not known: {node.host.kubepods_origin}"
-        base = node.host.kubepods.qos_cgroup(_BASES[place.base])
-    cgroup = layout.resolve(f"/{base}/{place.parent_dir}/{place.relative_path}")
+        base = node.host.kubepods.qos_cgroup(_BASES[path.base])
+    cgroup = layout.resolve(f"/{base}/{path.parent_dir}/{path.relative_path}")
     return cgroup, "" if cgroup else "its cgroupPath does not lead to a cgroup below the root"

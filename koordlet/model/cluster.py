@@ -10,7 +10,7 @@ from koordlet.model.sample import Amount, GpuUse
 
 @dataclass(frozen=True, slots=True)
 class NodeStatus:
-    """From the Node's status. Plain CPU is in millicores."""
+    """The resources in the Node's status. Plain CPU is in millicores."""
 
     capacity: Mapping[str, int] = field(default_factory=dict)
     allocatable: Mapping[str, int] = field(default_factory=dict)
@@ -35,7 +35,7 @@ Aggregates = Mapping[float, Mapping[str, Amount]]  # by the window's seconds, th
 
 @dataclass(frozen=True, slots=True)
 class UsageReport:
-    """Means over one window. What has no samples yet is left out."""
+    """Mean usage over one window. Anything that has no samples yet is left out."""
 
     node: Use
     system: Use

@@ -1,4 +1,4 @@
-"""What the daemon has decided from measurements, and goes on revising."""
+"""What the node's controllers have decided from measurements. It changes as they run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,11 +29,12 @@ class Limit(Generic[T]):
 
 @dataclass(frozen=True, slots=True)
 class BatchLimits:
-    """What protection holds batch work to just now."""
+    """The limits that protection currently puts on batch work."""
 
     has_batch: bool = False
     batch_parents: tuple[str, ...] = ()  # cgroups that hold batch host applications, and no others
-    burstable_millis: int | None = None  # requested there by all but batch pods, if it has any
+    # If the burstable cgroup holds batch pods, the CPU that its other pods request.
+    burstable_millis: int | None = None
     cpus: Limit[CpuSet] | None = None
     memory: Mapping[str, Limit[int]] = field(default_factory=dict)  # bytes, by cgroup
     # Bytes a second, by cgroup and then by disk.
@@ -42,7 +43,7 @@ class BatchLimits:
     pod_rates: Mapping[str, Mapping[Direction, Limit[int]]] = field(default_factory=dict)
     # Bits a second by NIC. Batch work gets what other traffic leaves of that.
     link_rates: Mapping[str, Mapping[Direction, Limit[int]]] = field(default_factory=dict)
-    starved: Mapping[str, str] = field(default_factory=dict)  # of what, by pod UID or application
+    starved: Mapping[str, str] = field(default_factory=dict)  # the resource, by pod or application
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,8 +23,8 @@ PERIOD_US = 100_000
 MIN_QUOTA_US = 1000
 MAX_QUOTA_US = 2**40
 MAX_BYTES = 2**62  # the kernel's parser wraps around not far above
-# Our qdiscs' handle, which spells "kl", and our classes. A class is also its packets' priority, of
-# which other qdiscs go by the last four bits, so those stay 0.
+# Our qdiscs' handle ("kl" in ASCII) and our class ids. A class id is also its packets' priority.
+# Other qdiscs read the last four bits of the priority, so those stay 0.
 HANDLE = 0x6B6C_0000
 CLASS_IDS = {net_class: HANDLE | 0x10 * n for n, net_class in enumerate(NetClass, 1)}
 
@@ -222,8 +222,7 @@ BFQ_WEIGHT = _per_disk("io.bfq.weight", v1_file="blkio.bfq.weight_device")
 
 # --- The host ---
 
-# Its key is a sysctl, or a path below /sys.
-TUNABLE = Control("host.tunable", scope=ControlScope.HOST)
+TUNABLE = Control("host.tunable", scope=ControlScope.HOST)  # keyed by sysctl, or path below /sys
 SCHED_FEATURE = Control("host.sched_feature", v2_file="sched/features", scope=ControlScope.HOST)
 MIN_FREE = TUNABLE.with_key("vm.min_free_kbytes")
 WATERMARK_SCALE = TUNABLE.with_key("vm.watermark_scale_factor")
@@ -281,7 +280,7 @@ def quota_for(millicores: int) -> int:
 
 
 def quota_in_period(quota: int, period_us: int) -> int:
-    """A CPU_QUOTA value as the kernel wants it for a cgroup with another period."""
+    """Scale a CPU_QUOTA value for a cgroup that has another period."""
     return UNLIMITED if quota < 0 else max(quota * period_us // PERIOD_US, MIN_QUOTA_US)
 
 
@@ -290,6 +289,6 @@ def quota_from_period(quota_us: int, period_us: int) -> int:
 
 
 def amount(values: Values, control: Control) -> int:
-    """A numeric control's value, or 0 if it is absent or unlimited."""
+    """Return a numeric control's value, or 0 if it is absent or unlimited."""
     value = values.get(control)
     return max(value, 0) if isinstance(value, int) else 0

@@ -6,13 +6,13 @@ from enum import StrEnum
 from functools import cached_property
 
 from koordlet.api import keys
-from koordlet.api.devices import WHOLE, DeviceType
+from koordlet.api.device_types import GENERIC_TYPES, DeviceType
+from koordlet.api.devices import WHOLE
 from koordlet.api.partitions import Partition
 
 NVIDIA = "nvidia"
 NVIDIA_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 NVIDIA_CONTROL = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
-RDMA_CONTROL = "/dev/infiniband/rdma_cm"
 TMPFS = "tmpfs"
 IN_MIG_MODE = "is in MIG mode"  # why such a card is withheld
 ANYWHERE = -1  # the NUMA node of a device that is as near to one as to any other
@@ -20,8 +20,7 @@ ANYWHERE = -1  # the NUMA node of a device that is as near to one as to any othe
 # What a whole device has, beside a GPU's memory in bytes.
 WHOLE_DEVICE: Mapping[DeviceType, Mapping[str, int]] = {
     DeviceType.GPU: {keys.GPU_CORE: WHOLE, keys.GPU_RATIO: WHOLE},
-    DeviceType.RDMA: {keys.RDMA: WHOLE},
-    DeviceType.FPGA: {keys.FPGA: WHOLE},
+    **{kind: {kind.definition.resource: WHOLE} for kind in GENERIC_TYPES},
 }
 
 
@@ -93,9 +92,9 @@ class Device:
     labels: Mapping[str, str] = field(default_factory=dict)
     vfs: tuple[Vf, ...] = ()
     files: tuple[DeviceFile, ...] = ()
-    visible_as: str = ""  # how the vendor's runtime must be told of it, if not by its minor
+    visible_as: str = ""  # its name for the vendor's runtime, if that is not its minor
     cdi_name: str = ""
-    cdi_edits: ContainerEdits | None = None  # it may have these and no name
+    cdi_edits: ContainerEdits | None = None  # it can have edits without a CDI name
     fault: str = ""  # why it is unhealthy
     withheld: str = ""  # why it is not allocated, though it may be healthy
     plugin: str = ""  # the resource under which a device plugin serves it
@@ -106,12 +105,12 @@ class Device:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether someone else advertises it and hands it out."""
+        """Return whether a device plugin or a DRA driver advertises and allocates it."""
         return bool(self.plugin or self.dra_driver)
 
     @property
     def obstacle(self) -> str:
-        """Why no pod can be given it, if none can."""
+        """Return why no pod can be given it, or an empty string."""
         if self.plugin:
             return f"belongs to the {self.plugin} device plugin"
         if self.dra_driver:
@@ -130,6 +129,8 @@ class Isolation:
 
 @dataclass(frozen=True)
 class Inventory:
+    """All of a node's devices, and what is known about them as a set."""
+
     devices: tuple[Device, ...] = ()  # by type, then minor
     labels: Mapping[str, str] = field(default_factory=dict)  # the GPUs' vendor, model and driver
     partitions: tuple[Partition, ...] = ()
@@ -149,5 +150,5 @@ class Inventory:
         return {(d.type, name): d for d in self.devices for name in (d.minor, d.id)}
 
     def find(self, kind: DeviceType, identity: str, minor: int) -> Device | None:
-        """By identity; by minor only if there is none."""
+        """Find a device by its id, or by its minor if `identity` is empty."""
         return self._index.get((kind, identity or minor))

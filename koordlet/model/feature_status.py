@@ -12,7 +12,7 @@ class FeatureStatus:
     mechanism: str = ""
     reason: str = ""  # why it is not enforced
     remedy: str = ""
-    is_only_off: bool = False  # the node could have it, and `reason` says what has it off
+    is_only_off: bool = False  # the node could have it, and `reason` says what switched it off
     action: str = ""  # what it is doing now
 
     @classmethod
@@ -25,7 +25,7 @@ class FeatureStatus:
 
     @property
     def enforced(self) -> bool:
-        """It is available, and on."""
+        """Return whether it is available and on."""
         return not self.reason
 
     @property

@@ -1,4 +1,4 @@
-"""What the kubelet has decided for itself."""
+"""The kubelet's configuration, and what its resource managers have allocated."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from koordlet.api.placement import NumaPolicy
 
 @dataclass(frozen=True, slots=True)
 class KubeletCpus:
-    """What its CPU manager has handed out."""
+    """The CPUs that the kubelet's CPU manager has allocated."""
 
     shared: CpuSet = NO_CPUS  # the rest; empty unless its policy is `static`
     pinned: Mapping[str, Mapping[str, CpuSet]] = field(default_factory=dict)  # by UID, then name
@@ -20,7 +20,7 @@ class KubeletCpus:
 
 @dataclass(frozen=True, slots=True)
 class KubeletMemory:
-    """What its memory manager has handed out. Nothing, unless its policy is `Static`."""
+    """The memory that the kubelet's memory manager has allocated, under its `Static` policy."""
 
     # Bytes of memory and of huge pages, by UID and then by NUMA node.
     pods: Mapping[str, Mapping[int, Mapping[str, int]]] = field(default_factory=dict)
@@ -36,13 +36,13 @@ class KubeletConfig:
     static_cpus: bool = False
     full_cores_only: bool = False
     reserved_cpus: CpuSet = NO_CPUS
-    reserved_millis: int = 0  # with the static policy and no list, the first cores
+    reserved_millis: int = 0  # the static policy reserves the first cores, if there is no list
 
 
 @dataclass(frozen=True, slots=True)
 class PluginDevices:
-    """Device plugins' own ids for their devices."""
+    """The devices that device plugins serve and have allocated, by the plugins' own ids."""
 
     served: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by resource
-    given: Mapping[str, Mapping[str, frozenset[str]]] = field(default_factory=dict)  # by UID first
-    nodes: Mapping[str, CpuSet] = field(default_factory=dict)  # where a pod's are, if it said
+    given: Mapping[str, Mapping[str, frozenset[str]]] = field(default_factory=dict)  # by UID
+    nodes: Mapping[str, CpuSet] = field(default_factory=dict)  # NUMA nodes by UID, if reported

@@ -4,8 +4,8 @@ A cgroup is always a path from the root of its hierarchy, such as "/kubepods/bes
 
               cgroupfs driver                      systemd driver
     root      <any>/kubepods                       <any>/[<any>-]kubepods.slice
-    tier      burstable, besteffort                <root's name>-besteffort.slice
-    pod       pod<uid>                             <tier's name>-pod<uid, with _ for ->.slice
+    QoS class burstable, besteffort                <root's name>-besteffort.slice
+    pod       pod<uid>                             <parent's name>-pod<uid, with _ for ->.slice
     container <id>, or crio-<id>                   <runtime>-<id>.scope
 """
 
@@ -42,51 +42,54 @@ def is_kubepods(name: str) -> bool:
 
 
 def locate(pod_cgroup: str) -> tuple[Kubepods, KubeQos] | None:
-    """The root and tier that hold a pod's cgroup, or None if no kubelet made it."""
-    return _locate_tier(pod_cgroup.rpartition("/")[0] or "/")
+    """Return the root and QoS class that hold a pod's cgroup, or None if no kubelet made it."""
+    return _locate_qos_cgroup(pod_cgroup.rpartition("/")[0] or "/")
 
 
 @lru_cache(16)
-def _locate_tier(tier: str) -> tuple[Kubepods, KubeQos] | None:
-    for path in (tier, posixpath.dirname(tier)):
+def _locate_qos_cgroup(cgroup: str) -> tuple[Kubepods, KubeQos] | None:
+    for path in (cgroup, posixpath.dirname(cgroup)):
         if is_kubepods(posixpath.basename(path)):
             root = Kubepods(path)
-            return next(((root, qos) for qos in KubeQos if root.qos_cgroup(qos) == tier), None)
+            return next(((root, qos) for qos in KubeQos if root.qos_cgroup(qos) == cgroup), None)
     return None
 
 
 def belongs_to(cgroup: str, uid: str) -> bool:
-    """Whether a cgroup is one pod's own. By hand, pods get parents like system.slice too."""
+    """Return whether a cgroup is this pod's own.
+
+    A pod that was started by hand can have a shared parent, such as system.slice.
+    """
     name = posixpath.basename(cgroup).removesuffix(".slice")
     return name.endswith((f"pod{uid}", f"pod{uid.replace('-', '_')}"))
 
 
 def belongs_to_kubelet(cgroup: str, kubepods: Kubepods) -> bool:
-    """Whether a cgroup is or holds one of the tiers, or is or is in a pod's."""
+    """Return whether a cgroup is or holds a QoS-class cgroup, or is at or below a pod's."""
     inner = cgroup[len(kubepods.path) :] if is_within(cgroup, kubepods.path) else ""
-    is_pods = re.search(r"[/-]pod[0-9a-f_-]{32,}", inner) is not None
-    return is_pods or any(is_within(kubepods.qos_cgroup(qos), cgroup) for qos in KubeQos)
+    is_in_pod = re.search(r"[/-]pod[0-9a-f_-]{32,}", inner) is not None
+    return is_in_pod or any(is_within(kubepods.qos_cgroup(qos), cgroup) for qos in KubeQos)
 
 
-def resolve(spelling: str) -> str | None:
-    """The cgroup that a runtime means by a path, a slice's name or "slice:prefix:name".
+def resolve(path: str) -> str | None:
+    """Return the cgroup that a runtime means by a path, a slice's name or "slice:prefix:name".
 
-    None if there is no telling: a relative path depends on where the runtime itself runs.
+    Return None for a relative path, which depends on where the runtime itself runs.
     """
-    if spelling.count(":") == 2:
-        parent, prefix, name = spelling.split(":")
+    if path.count(":") == 2:
+        parent, prefix, name = path.split(":")
         unit = name if name.endswith(".slice") else f"{prefix}-{name}.scope".lstrip("-")
-        spelling = f"{_expand_slice(posixpath.basename(parent) or 'system.slice')}/{unit}"
-    elif spelling.endswith(".slice") and "/" not in spelling:
-        spelling = _expand_slice(spelling)
-    parts = [part for part in spelling.split("/") if part not in ("", ".")]
-    if not spelling.startswith("/") or not parts or ".." in parts:
+        path = f"{_expand_slice(posixpath.basename(parent) or 'system.slice')}/{unit}"
+    elif path.endswith(".slice") and "/" not in path:
+        path = _expand_slice(path)
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if not path.startswith("/") or not parts or ".." in parts:
         return None
     return "/" + "/".join(parts)
 
 
 def _expand_slice(name: str) -> str:
-    """systemd nests "a-b.slice" in "a.slice"."""
+    """Return a slice's path. systemd nests "a-b.slice" in "a.slice"."""
     words = [word for word in name.removesuffix(".slice").split("-") if word]
     return "".join(f"/{'-'.join(words[: n + 1])}.slice" for n in range(len(words)))
 
@@ -96,7 +99,7 @@ def is_crio(runtime: str) -> bool:
 
 
 def conventional_child(pod_cgroup: str, runtime: str, container_id: str) -> str:
-    """A container's cgroup, for when the runtime does not say."""
+    """Guess a container's cgroup, for a runtime that does not report it."""
     crio = is_crio(runtime)
     if pod_cgroup.endswith(".slice"):
         return f"{pod_cgroup}/{'crio' if crio else 'cri-containerd'}-{container_id}.scope"
@@ -104,14 +107,14 @@ def conventional_child(pod_cgroup: str, runtime: str, container_id: str) -> str:
 
 
 def unit_of(cgroup: str) -> str | None:
-    """The systemd unit that owns a cgroup, going by its name."""
+    """Return the systemd unit that owns a cgroup, going by its name."""
     *parents, name = cgroup.strip("/").split("/")
     is_unit = name.endswith((".slice", ".scope", ".service"))
     return name if is_unit and all(parent.endswith(".slice") for parent in parents) else None
 
 
 def ancestors(cgroup: str) -> Iterator[str]:
-    """From the parent up to "/"."""
+    """Yield a cgroup's ancestors, from its parent up to "/"."""
     while cgroup != "/":
         cgroup = posixpath.dirname(cgroup)
         yield cgroup
@@ -122,6 +125,6 @@ def is_within(cgroup: str, root: str) -> bool:
 
 
 def outermost(cgroups: Iterable[str]) -> list[str]:
-    """Those that are not inside another of them, each once."""
+    """Return the cgroups that are not inside another of them, each once."""
     given = dict.fromkeys(cgroups)
-    return [one for one in given if given.keys().isdisjoint(ancestors(one))]
+    return [cgroup for cgroup in given if given.keys().isdisjoint(ancestors(cgroup))]

@@ -1,4 +1,4 @@
-"""What is wanted of the network."""
+"""The desired state of network shaping."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from koordlet.api.bandwidth import Asked, Direction, NetClass
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A pod or a host application."""
+    """A pod or a host application whose traffic is shaped."""
 
     owner: str
     title: str
@@ -21,11 +21,13 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class Shaping:
+    """The traffic classes and limits that the network writer is to apply."""
+
     classes: Mapping[Direction, Mapping[NetClass, Asked]] = field(default_factory=dict)
     total: int = 0  # for each uplink; 0 is its speed
     members: tuple[Member, ...] = ()  # with no classes, only those that have limits
     by_terway: bool = False
-    # With no classes of the policy's: by NIC, the rate of which batch work gets what others leave.
+    # If the policy has no classes: a rate by NIC. Batch work gets what other traffic leaves of it.
     link_rates: Mapping[str, Mapping[Direction, int]] = field(default_factory=dict)
 
     @property

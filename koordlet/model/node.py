@@ -45,9 +45,7 @@ class Options:
     """The operator's flags."""
 
     gates: Gates = field(default_factory=Gates)
-    ceded: frozenset[str] = (
-        frozenset()
-    )  # controls and parts of an injection, left to another plugin
+    ceded: frozenset[str] = frozenset()  # controls and injection parts left to another plugin
     cgroup_root: str | None = None  # pods outside it are not ours
     keep_pinned_quota: bool = False
     dry_run: bool = False
@@ -85,12 +83,12 @@ class Host:
 
     @property
     def cpus(self) -> CpuSet:
-        """Those that a pod can run on."""
+        """Return the CPUs that a pod can run on."""
         return self.topology.online & (self.allowed_cpus or self.topology.online)
 
     @property
     def isolated(self) -> CpuSet:
-        """The CPUs in `isolcpus`, over which the kernel does not balance tasks.
+        """Return the CPUs in `isolcpus`, over which the kernel does not balance tasks.
 
         Empty if pods can run on no other CPUs, because then they cannot be avoided.
         """
@@ -98,7 +96,7 @@ class Host:
         return isolated if isolated and self.cpus - isolated else NO_CPUS
 
     def can_balance(self, cpus: CpuSet) -> bool:
-        """Whether the kernel would spread a pod's tasks over any of `cpus`."""
+        """Return whether the kernel would spread a pod's tasks over any of `cpus`."""
         return bool(cpus - self.isolated)
 
 
@@ -120,8 +118,8 @@ class Pools:
     reserved: CpuSet = NO_CPUS
     system: CpuSet = NO_CPUS  # for SYSTEM pods, exclusively or not
     kubelet: CpuSet = NO_CPUS  # pinned by its CPU manager
-    kubelet_reserved: CpuSet = NO_CPUS  # these stay in the pools, but are pinned to nobody
-    pinnable: CpuSet = NO_CPUS  # what an allocator may hand out, taken or not
+    kubelet_reserved: CpuSet = NO_CPUS  # these stay in the pools, but are never pinned
+    pinnable: CpuSet = NO_CPUS  # what an allocator may pin, whether or not it is free
     last_resort: CpuSet = NO_CPUS  # for pods whose pool is empty: where they do the least harm
     shared_reason: str = ""
     best_effort_reason: str = ""
@@ -141,17 +139,16 @@ class NodeState:
     runtime: RuntimeAbilities = field(default_factory=RuntimeAbilities)
     ledger: Ledger = field(default_factory=dict)
     listing: NodeStatus = field(default_factory=NodeStatus)
-    units: Mapping[str, str] = field(default_factory=dict)  # the cgroups of those in the policy
+    units: Mapping[str, str] = field(default_factory=dict)  # cgroups of the policy's systemd units
     preexisting: frozenset[str] | None = None  # containers that ran before koordlet, once known
-    go_koordlet: str = ""  # says so, if a Go koordlet is running here
-    controller_output: ControllerOutput = field(
-        default_factory=ControllerOutput, compare=False
-    )  # it changes all the time
+    go_koordlet: str = ""  # a message, if a Go koordlet is running here
+    # Left out of comparisons, because it changes all the time.
+    controller_output: ControllerOutput = field(default_factory=ControllerOutput, compare=False)
     # Derived from the rest.
     pools: Pools = field(default_factory=Pools)
     inventory: Inventory = field(default_factory=Inventory)
 
     @property
     def is_passive(self) -> bool:
-        """It decides and explains, but changes nothing."""
+        """Return whether the daemon only decides and explains, and changes nothing."""
         return self.options.dry_run or bool(self.go_koordlet)

@@ -1,4 +1,4 @@
-"""A node as Kubernetes objects, a NodeResourceTopology and a Device, in both directions."""
+"""Read and write the NodeResourceTopology and Device objects that describe a node."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,8 @@ from msgspec import Meta, field
 from koordlet.api import keys
 from koordlet.api.annotations import NodeReservation, SystemQosResource, parse_annotation
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import DeviceInfo, DeviceType
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import DeviceInfo
 from koordlet.api.errors import InputError, quote
 from koordlet.api.parsing.decode import Shape, decode
 from koordlet.api.parsing.manifest import Manifest
@@ -23,7 +24,6 @@ from koordlet.model.device import (
     NVIDIA,
     NVIDIA_CONTROL,
     NVIDIA_VARIABLE,
-    RDMA_CONTROL,
     WHOLE_DEVICE,
     Device,
     DeviceFile,
@@ -81,49 +81,53 @@ class _Zone(Shape, frozen=True):
 
 @lru_cache(maxsize=64)  # a cluster has few kinds of machine
 def _read_cpus(topology: str, l3_caches: str) -> tuple[Cpu, ...]:
-    notes = {keys.CPU_TOPOLOGY: topology, keys.L3_CACHES: l3_caches}
-    listed = parse_annotation(notes, keys.CPU_TOPOLOGY, _CpuTopology, [])
+    annotations = {keys.CPU_TOPOLOGY: topology, keys.L3_CACHES: l3_caches}
+    listed = parse_annotation(annotations, keys.CPU_TOPOLOGY, _CpuTopology, [])
     if not listed or not listed.detail:
         raise InputError(f"annotation {keys.CPU_TOPOLOGY}: missing; `koordlet topology` writes it")
-    details = sorted(listed.detail, key=lambda one: one.id)
-    if len({one.id for one in details}) < len(details):
+    details = sorted(listed.detail, key=lambda detail: detail.id)
+    if len({detail.id for detail in details}) < len(details):
         raise InputError(f"annotation {keys.CPU_TOPOLOGY}: a CPU id is listed twice")
-    caches = parse_annotation(notes, keys.L3_CACHES, tuple[CpuSet, ...], []) or ()
+    caches = parse_annotation(annotations, keys.L3_CACHES, tuple[CpuSet, ...], []) or ()
     l3_of = {cpu: number for number, cache in enumerate(caches) for cpu in cache}
     cores: dict[tuple[int, int, int], int] = {}
     return tuple(
         Cpu(
-            one.id,
-            cores.setdefault((one.socket, one.node, one.core), len(cores)),
-            one.socket,
-            one.node,
-            l3_of.get(one.id, len(caches) + one.socket),
+            detail.id,
+            cores.setdefault((detail.socket, detail.node, detail.core), len(cores)),
+            detail.socket,
+            detail.node,
+            l3_of.get(detail.id, len(caches) + detail.socket),
         )
-        for one in details
+        for detail in details
     )
 
 
 def read_topology(manifest: Manifest) -> Topology:
-    notes = manifest.annotations
-    cpus = _read_cpus(notes.get(keys.CPU_TOPOLOGY, ""), notes.get(keys.L3_CACHES, ""))
+    annotations = manifest.annotations
+    cpus = _read_cpus(annotations.get(keys.CPU_TOPOLOGY, ""), annotations.get(keys.L3_CACHES, ""))
     resources = {}
     for zone in decode(manifest.body.get("zones") or [], tuple[_Zone, ...], path="zones"):
         if zone.type.lower() == "node" or zone.name.startswith("node-"):
             if not (number := zone.name.removeprefix("node-")).isdecimal():
                 raise InputError(f'zones: expected a name such as "node-0", got {quote(zone.name)}')
-            amounts = {one.name: one.allocatable or one.capacity or 0 for one in zone.resources}
-            amounts.pop(keys.CPU, None)  # the list of CPUs tells more
+            amounts = {
+                entry.name: entry.allocatable or entry.capacity or 0 for entry in zone.resources
+            }
+            amounts.pop(keys.CPU, None)  # the list of CPUs is more exact
             resources[int(number)] = dict(decode(amounts, Amounts, path=f"zones.{zone.name}"))
-    isolated = parse_annotation(notes, keys.ISOLATED_CPUS, CpuSet, []) or NO_CPUS
+    isolated = parse_annotation(annotations, keys.ISOLATED_CPUS, CpuSet, []) or NO_CPUS
     return Topology(cpus, resources, isolated)
 
 
 def with_reported_settings(node: NodeState, manifest: Manifest) -> NodeState:
     """Add what a NodeResourceTopology says of the kubelet and of CPUs that are set aside."""
-    notes = manifest.annotations
+    annotations = manifest.annotations
     path = "topologyPolicies"
     policies = decode(manifest.body.get(path) or [], tuple[str, ...], path=path)
-    manager = parse_annotation(notes, keys.CPU_MANAGER_POLICY, _CpuManager, []) or _CpuManager()
+    manager = (
+        parse_annotation(annotations, keys.CPU_MANAGER_POLICY, _CpuManager, []) or _CpuManager()
+    )
     config = KubeletConfig(
         decode(policies[0], NumaPolicy, path=path) if policies else NumaPolicy.NONE,
         any(policy.endswith("PodLevel") for policy in policies),
@@ -131,28 +135,31 @@ def with_reported_settings(node: NodeState, manifest: Manifest) -> NodeState:
         manager.options.get("full-pcpus-only") == "true",
         manager.reserved_cpus - node.host.isolated,
     )
-    theirs = parse_annotation(notes, keys.POD_CPU_ALLOCS, tuple[_PodCpus, ...], []) or ()
-    pinned = {one.uid or one.name: {"": one.cpuset} for one in theirs}
+    pods = parse_annotation(annotations, keys.POD_CPU_ALLOCS, tuple[_PodCpus, ...], []) or ()
+    pinned = {pod.uid or pod.name: {"": pod.cpuset} for pod in pods}
     policy = node.policy
     if policy.reservation == NodeReservation():
-        said = parse_annotation(notes, keys.NODE_RESERVATION, NodeReservation, [])
-        policy = replace(policy, reservation=said or policy.reservation)
+        reservation = parse_annotation(annotations, keys.NODE_RESERVATION, NodeReservation, [])
+        policy = replace(policy, reservation=reservation or policy.reservation)
     if policy.system == SystemQosResource():
-        system = parse_annotation(notes, keys.SYSTEM_QOS_RESOURCE, SystemQosResource, [])
+        system = parse_annotation(annotations, keys.SYSTEM_QOS_RESOURCE, SystemQosResource, [])
         policy = replace(policy, system=system or policy.system)
     return replace(node, policy=policy, kubelet=KubeletCpus(pinned=pinned), kubelet_config=config)
 
 
 def read_devices(infos: tuple[DeviceInfo, ...], labels: Mapping[str, str]) -> Inventory:
-    """A Device object names no files, so they are taken to be the usual ones."""
+    """Build an inventory from a Device object.
+
+    It names no device files, so the usual ones are assumed.
+    """
     is_nvidia = labels.get(keys.GPU_VENDOR, NVIDIA) == NVIDIA
     devices: dict[tuple[int, int], Device] = {}
     for info in infos:
         key = list(DeviceType).index(info.type), info.minor
-        if key in devices or (info.id and any(info.id == one.id for one in devices.values())):
+        if key in devices or (info.id and any(info.id == other.id for other in devices.values())):
             raise InputError(f"spec.devices: {info.type} {info.minor} repeats a minor or an id")
         is_card = info.type is DeviceType.GPU and is_nvidia
-        notes = (condition.message or condition.reason for condition in info.conditions)
+        messages = (condition.message or condition.reason for condition in info.conditions)
         devices[key] = Device(
             info.type,
             info.id or f"{info.type}-{info.minor}",
@@ -162,12 +169,11 @@ def read_devices(infos: tuple[DeviceInfo, ...], labels: Mapping[str, str]) -> In
             name=labels.get(keys.GPU_MODEL, "") if info.type is DeviceType.GPU else "",
             vfs=tuple(Vf(vf.bus_id, vf.minor) for group in info.vf_groups for vf in group.vfs),
             files=(DeviceFile(f"/dev/nvidia{info.minor}"),) if is_card else (),
-            fault="" if info.health else next(filter(None, notes), "its `health` is not true"),
+            fault="" if info.health else next(filter(None, messages), "its `health` is not true"),
         )
-    control = {
-        DeviceType.GPU: tuple(map(DeviceFile, NVIDIA_CONTROL)) if is_nvidia else (),
-        DeviceType.RDMA: (DeviceFile(RDMA_CONTROL),),
-    }
+    control = {kind: tuple(map(DeviceFile, kind.definition.control_files)) for kind in DeviceType}
+    if is_nvidia:
+        control[DeviceType.GPU] = tuple(map(DeviceFile, NVIDIA_CONTROL))
     return Inventory(
         tuple(devices[key] for key in sorted(devices)),
         control_files=control,
@@ -192,7 +198,7 @@ def topology_object(node: NodeState, name: str) -> Json:
     # koord-scheduler does not know of isolated CPUs, but it hands out no reserved ones.
     if reserved := pools.kubelet_reserved | node.host.isolated:
         manager["reservedCPUs"] = str(reserved)
-    notes: Json = {
+    annotations: Json = {
         keys.CPU_TOPOLOGY: {
             "detail": [
                 {"id": cpu.id, "core": cpu.core, "socket": cpu.socket, "node": cpu.node}
@@ -210,7 +216,7 @@ def topology_object(node: NodeState, name: str) -> Json:
         ],
     }
     if (cpu := node.host.cpu_info).model:
-        notes[keys.CPU_BASIC_INFO] = {
+        annotations[keys.CPU_BASIC_INFO] = {
             "cpuModel": cpu.model,
             "hyperThreadEnabled": topology.threads_per_core > 1,
             "turboEnabled": cpu.turbo,
@@ -218,19 +224,21 @@ def topology_object(node: NodeState, name: str) -> Json:
             "vendorID": cpu.vendor,
         }
     if pools.reserved:
-        notes[keys.NODE_RESERVATION] = {"reservedCPUs": str(pools.reserved)}
+        annotations[keys.NODE_RESERVATION] = {"reservedCPUs": str(pools.reserved)}
     if pools.system:
         exclusive = node.policy.system.cpuset_exclusive
-        notes[keys.SYSTEM_QOS_RESOURCE] = {
+        annotations[keys.SYSTEM_QOS_RESOURCE] = {
             "cpuset": str(pools.system),
             "cpusetExclusive": exclusive,
         }
     scope = "PodLevel" if config.numa_per_pod else "ContainerLevel"
+    if config.numa_policy is NumaPolicy.NONE:
+        scope = ""
     return {
         "apiVersion": "topology.node.k8s.io/v1alpha1",
         "kind": TOPOLOGY_KIND,
-        "metadata": _metadata(name, {"app.kubernetes.io/managed-by": "Koordinator"}, notes),
-        "topologyPolicies": [config.numa_policy + scope * (config.numa_policy != NumaPolicy.NONE)],
+        "metadata": _metadata(name, {"app.kubernetes.io/managed-by": "Koordinator"}, annotations),
+        "topologyPolicies": [config.numa_policy + scope],
         "zones": [_zone(n, topology) for n in sorted({*topology.nodes, *topology.resources})],
     }
 
@@ -256,19 +264,22 @@ def _zone(node: int, topology: Topology) -> Json:
 
 
 def device_object(node: NodeState, name: str, now: datetime) -> Json:
-    """Plugins' and DRA drivers' cards are left out, so that they are not handed out twice."""
+    """Build the Device object.
+
+    Devices of device plugins and DRA drivers are left out, so that they are not allocated twice.
+    """
     inventory = node.inventory
     labels = dict(inventory.labels)
-    notes = {}
+    annotations = {}
     if inventory.partitions:
         policy = PartitionPolicy.HONOR if inventory.honor_partitions else PartitionPolicy.PREFER
         labels[keys.GPU_PARTITION_POLICY] = policy.value
-        notes[keys.GPU_PARTITIONS] = partitions_json(inventory.partitions)
+        annotations[keys.GPU_PARTITIONS] = partitions_json(inventory.partitions)
     entries = [_entry(d, node.host.topology, now) for d in inventory.devices if not d.is_foreign]
     return {
         "apiVersion": "scheduling.koordinator.sh/v1alpha1",
         "kind": "Device",
-        "metadata": _metadata(name, labels, notes),
+        "metadata": _metadata(name, labels, annotations),
         "spec": {"devices": entries},
     }
 
@@ -304,6 +315,8 @@ def _entry(device: Device, topology: Topology, now: datetime) -> Json:
     return entry | ({"vfGroups": list(groups.values())} if groups else {})
 
 
-def _metadata(name: str, labels: Mapping[str, str], notes: Json) -> Json:
-    texts = {key: json.dumps(value, separators=(",", ":")) for key, value in notes.items() if value}
+def _metadata(name: str, labels: Mapping[str, str], values: Json) -> Json:
+    texts = {
+        key: json.dumps(value, separators=(",", ":")) for key, value in values.items() if value
+    }
     return {"name": name, "labels": dict(labels), "annotations": texts}

@@ -1,4 +1,7 @@
-"""A plan: every value that koordlet wants, and why. Hooks, the writer and `explain` share it."""
+"""A plan: every value that koordlet is to set, and why.
+
+Hooks, the writer and `explain` share it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +14,7 @@ from koordlet.model.pod import Container
 
 # The owners of the plans that are not a pod's or a host application's.
 HOST = "host"  # what is set outside all cgroups, or on their root
-NODE = "node"  # the kubelet's tiers
+NODE = "node"  # the kubelet's QoS-class cgroups
 SUPPRESSION = "suppression"  # the besteffort directory's share of the CPU
 PROTECTION = "protection"  # the memory protection that cgroups pass down to their children
 CACHES = "caches"  # the resctrl groups
@@ -27,13 +30,13 @@ class Setting:
     reason: str
     withheld: str = ""  # why it is not applied, if it is not
     is_routine: bool = False  # it follows a pool or a measurement, and is not worth a log line
-    # For a value that is only for the moment, the one that goes into the runtime's spec instead.
+    # If `value` is temporary, the value to store in the runtime's container spec instead.
     lasting: Value | None = None
     only_lowers: bool = False  # it gives way to an earlier, lower value for the same control
     own_limit: int = 0  # the pod's own Batch or Mid limit, where this value is derived from that
 
     def over(self, earlier: "Setting | None") -> "Setting":
-        """The one that holds, of two for the same control."""
+        """Return the setting that wins, of this and an earlier one for the same control."""
         if not (self.only_lowers and earlier and not earlier.withheld):
             return self
         assert isinstance(self.value, int)
@@ -67,15 +70,14 @@ def injection_json(injection: Injection) -> dict[str, Any]:
 
 @dataclass(slots=True)
 class DesiredSettings:
-    """What one policy wants for one pod."""
+    """The settings that one policy decides on for one pod."""
 
     pod: list[Setting] = field(default_factory=list)
     sandbox: list[Setting] = field(default_factory=list)
     containers: dict[str, list[Setting]] = field(default_factory=dict)  # by container id
     injections: dict[str, Injection] = field(default_factory=dict)  # by container id
-    missed: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # a running container's id, and what
+    # A running container's id, and something that only a restart can give it.
+    missed: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     refusal: str = ""  # why its containers must not start
 
@@ -94,7 +96,7 @@ class Level(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class CgroupPlan:
-    """One cgroup's settings, at most one a control."""
+    """One cgroup's settings, at most one for each control."""
 
     level: Level
     name: str
@@ -111,20 +113,23 @@ class CgroupPlan:
 
     @property
     def on_files(self) -> list[Setting]:
-        return [one for one in self.settings if one.control.is_file and not one.withheld]
+        return [s for s in self.settings if s.control.is_file and not s.withheld]
 
     @property
     def on_tasks(self) -> list[Setting]:
         return [
-            one
-            for one in self.settings
-            if one.control.scope is ControlScope.TASKS and not one.withheld
+            setting
+            for setting in self.settings
+            if setting.control.scope is ControlScope.TASKS and not setting.withheld
         ]
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """It lists all of its owner's live cgroups, parents first, even those with no settings."""
+    """One owner's settings.
+
+    It lists all of the owner's live cgroups, parents first, even those with no settings.
+    """
 
     owner: str  # a pod's UID, a host application's title, or one of ABOVE_PODS
     title: str

@@ -1,4 +1,4 @@
-"""A pod, as far as this node needs to know it."""
+"""Pods and containers, with the fields that a node needs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,29 +45,25 @@ class ContainerRole(Enum):
 
 @dataclass(frozen=True, slots=True)
 class ContainerSpec:
-    """What a container asks for, whether or not it exists yet."""
+    """A container's requests and limits, whether or not the container exists yet."""
 
     name: str
     role: ContainerRole
     requests: Mapping[str, int]
     limits: Mapping[str, int]
-    volumes: Mapping[str, str] = field(default_factory=dict)  # their names, by where it has them
+    volumes: Mapping[str, str] = field(default_factory=dict)  # volume names, by mount path
     # The limits that are in the pod's spec, and so were charged. Others are from an annotation.
     charged: frozenset[str] = frozenset()
-    restart_policy: str = ""  # its own, if it has one
+    restart_policy: str = ""  # the container's, if it overrides the pod's
 
     @classmethod
-    def of(cls, name: str, asked: Requirements, *, init: bool) -> "ContainerSpec":
-        sidecar = asked.restart_policy.lower() == "always"
-        role = (
-            ContainerRole.MAIN
-            if not init
-            else ContainerRole.SIDECAR
-            if sidecar
-            else ContainerRole.INIT
-        )
-        requests = {**asked.limits, **asked.requests}
-        return cls(name, role, requests, asked.limits, restart_policy=asked.restart_policy)
+    def of(cls, name: str, resources: Requirements, *, init: bool) -> "ContainerSpec":
+        role = ContainerRole.MAIN
+        if init:
+            is_sidecar = resources.restart_policy.lower() == "always"
+            role = ContainerRole.SIDECAR if is_sidecar else ContainerRole.INIT
+        requests = {**resources.limits, **resources.requests}
+        return cls(name, role, requests, resources.limits, restart_policy=resources.restart_policy)
 
     @property
     def is_batch(self) -> bool:
@@ -76,7 +72,7 @@ class ContainerSpec:
 
 
 def pod_total(specs: Sequence[ContainerSpec], need: Callable[[ContainerSpec], int]) -> int:
-    """Kubernetes' rule for what a pod needs at its peak.
+    """Return what a pod needs at its peak, by Kubernetes' rule.
 
     Init containers run one at a time, each beside the sidecars that started before it.
     """
@@ -95,7 +91,7 @@ def total_requests(specs: Sequence[ContainerSpec]) -> dict[str, int]:
     def total(name: str) -> int:
         return pod_total(specs, lambda spec: spec.requests.get(name, 0))
 
-    return {name: total(name) for name in {name: None for one in specs for name in one.requests}}
+    return {name: total(name) for name in {name: None for spec in specs for name in spec.requests}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,11 +101,12 @@ class CreationSpec:
     env: Mapping[str, str] = field(default_factory=dict)  # only what concerns devices
     devices: frozenset[str] = frozenset()  # their paths
     privileged: bool = False
-    # From our stamps: its pod's allocation, and each value asked for beside the one we gave.
+    # From our container annotations: the pod's allocation, and each value that we replaced, as
+    # the requested value and ours.
     allocation: Allocation | None = None
     replaced: Mapping[Control, tuple[Value, Value]] = field(default_factory=dict)
     mounts: Mapping[str, str] = field(default_factory=dict)  # their sources, by destination
-    oom_score: int | None = None  # the kubelet's, if the runtime tells it
+    oom_score: int | None = None  # the kubelet's, if the runtime reports it
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,13 +125,14 @@ class Container:
 
     @property
     def requested_quota(self) -> int:
-        """The CPU quota that the kubelet asked for, or 0 for none."""
+        """Return the CPU quota that the kubelet requested, or 0 for none."""
         return amount(self.requested, controls.CPU_QUOTA)
 
 
 CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own priority classes begin here
 FINISHED_PHASES = ("Succeeded", "Failed")
 _SANDBOXED_HANDLERS = ("kata", "runsc", "gvisor")
+_NO_DEVICES = DeviceAllocated()
 EXPECTED = "expected"  # the id of a sandbox that is yet to be made
 
 
@@ -149,7 +147,7 @@ class Sandbox:
 
 @dataclass(frozen=True, slots=True)
 class PlacementSpec:
-    """How a pod wants its CPUs and devices chosen, and what a scheduler has chosen."""
+    """A pod's policies for choosing CPUs and devices, and what a scheduler has chosen."""
 
     cpus: ResourceSpec = field(default_factory=ResourceSpec)
     numa: NumaSpec = field(default_factory=NumaSpec)
@@ -159,13 +157,13 @@ class PlacementSpec:
     isolation: IsolationProvider | None = None
     status: ResourceStatus = field(default_factory=ResourceStatus)
     allocated: DeviceAllocated = field(default_factory=DeviceAllocated)
-    # With results that a node wrote back. They tell what the pod had, and ask for nothing.
+    # The same, with the results that a node wrote back. Those are a record, and not a request.
     as_written_back: "PlacementSpec | None" = field(default=None, compare=False)
 
     @property
     def has_results(self) -> bool:
-        devices = self.allocated.gpu or self.allocated.rdma or self.allocated.fpga
-        return bool(self.status.cpuset or self.status.numa_node_resources or devices)
+        has_devices = self.allocated != _NO_DEVICES
+        return bool(self.status.cpuset or self.status.numa_node_resources or has_devices)
 
 
 PLACEMENT_ANNOTATIONS: dict[str, tuple[str, type[Any]]] = {
@@ -178,15 +176,16 @@ PLACEMENT_ANNOTATIONS: dict[str, tuple[str, type[Any]]] = {
     keys.DEVICE_ALLOCATED: ("allocated", DeviceAllocated),
 }
 _NO_PLACEMENT = PlacementSpec()
-# All that a node reads. These are looked up, because a pod may have tens of thousands of others.
+# The keys that a node reads. Each is looked up, since a pod may have tens of thousands of others.
 _LABELS = (*LABEL_KEYS, keys.QOS_CLASS, keys.PRIORITY_CLASS, keys.GPU_ISOLATION, keys.SKIP_HOOKS)
 _ANNOTATIONS = (
     *ANNOTATION_KEYS,
     *PLACEMENT_ANNOTATIONS,
     keys.EXTENDED_RESOURCE_SPEC,
     keys.ALLOCATED_BY,
+    keys.CONFIG_SOURCE,
+    keys.CONFIG_MIRROR,
 )
-_ANNOTATIONS += (keys.CONFIG_SOURCE, keys.CONFIG_MIRROR)
 
 
 def our_labels(labels: Mapping[str, str]) -> dict[str, str]:
@@ -225,18 +224,21 @@ class Pod:
     resources_by_claim: frozenset[str] = frozenset()  # of its requests, those that DRA has met
     runtime_handler: str = ""  # its RuntimeClass's
     is_unread: bool = False  # its annotations are yet to be read, so nothing is decided for it
-    is_unconfirmed: bool = False  # it is in a cluster, and the API server has not told of it
-    awaited: str = ""  # what only its annotation asks for, and so only the API server can confirm
+    is_unconfirmed: bool = False  # it is in a cluster, and the API server has not reported it
+    awaited: str = ""  # a resource that only its annotation requests, pending the API server
     restart_policy: str = ""  # empty unless it is listed
 
     @property
     def is_sandboxed(self) -> bool:
-        """Whether its containers run inside a VM or a kernel of their own, by the usual names."""
+        """Return whether its runtime handler's name suggests a VM or a kernel of its own."""
         return any(name in self.runtime_handler for name in _SANDBOXED_HANDLERS)
 
     @property
     def containers_millis(self) -> int:
-        """Its CPU request without the overhead. As for the kubelet, this is what gets pinned."""
+        """Return its CPU request without the overhead.
+
+        As in the kubelet, this is what is pinned.
+        """
         return max(self.requests.get(keys.CPU, 0) - self.overhead.get(keys.CPU, 0), 0)
 
     @property
@@ -249,12 +251,12 @@ class Pod:
 
     @property
     def is_best_effort(self) -> bool:
-        """Whatever its label, a pod in the besteffort directory shares that directory's fate."""
+        """Return whether it is BE, or is in the besteffort cgroup and so shares its limits."""
         return self.qos_label is Qos.BE or self.kube_qos is KubeQos.BEST_EFFORT
 
     @property
     def cgroup(self) -> str | None:
-        """The pod's own cgroup, if it has one."""
+        """Return the pod's own cgroup, if it has one."""
         return self.parent if self.parent and layout.belongs_to(self.parent, self.uid) else None
 
     @property
@@ -264,7 +266,7 @@ class Pod:
 
     @property
     def is_expected(self) -> bool:
-        """All that is known of it is that it is about to have a sandbox."""
+        """Return whether all that is known of it is that it is about to get a sandbox."""
         return self.sandboxes.keys() == {EXPECTED}
 
     @property
@@ -284,7 +286,7 @@ def make_pod(
     priority: int = 0,
     own_specs: Sequence[ContainerSpec] = (),
 ) -> Pod:
-    """Read a pod's labels and annotations. Whatever is malformed becomes a warning.
+    """Build a pod from its labels and annotations. Whatever is malformed becomes a warning.
 
     `own_specs` are from its manifest, if that is known. They count only towards its class.
     """
@@ -295,7 +297,7 @@ def make_pod(
     listed = read_annotation(
         annotations, keys.EXTENDED_RESOURCE_SPEC, ExtendedResourceSpec, warnings
     )
-    asks = read_overrides(labels, annotations, warnings)
+    overrides = read_overrides(labels, annotations, warnings)
     kube_qos = _kube_qos(parent, requested)
     specs = _specs(listed) if listed else ()
     qos_label = _class_for([*specs, *own_specs], qos_label, warnings)
@@ -313,7 +315,7 @@ def make_pod(
         requested,
         tuple(warnings),
         is_static=annotations.get(keys.CONFIG_SOURCE, "api") != "api",
-        overrides=asks,
+        overrides=overrides,
         priority_value=priority,
         skips_hooks=labels.get(keys.SKIP_HOOKS) == "true",
     )
@@ -322,7 +324,10 @@ def make_pod(
 def _class_for(
     specs: Sequence[ContainerSpec], label: Qos | None, warnings: list[str]
 ) -> Qos | None:
-    """Batch resources are what services leave idle, so whoever asks for them must give way."""
+    """Return the label's class, or BE for a pod that requests Batch resources.
+
+    Batch resources are what services leave idle, so their users must yield.
+    """
     if not any(spec.is_batch for spec in specs):
         return label
     if label not in (None, Qos.BE):
@@ -331,10 +336,11 @@ def _class_for(
 
 
 def unconfirmed(pod: Pod) -> Pod:
-    """For a pod of a cluster that only the runtime has told of.
+    """Drop the annotated requests of a cluster's pod that only the runtime has reported.
 
-    Its owner wrote its annotation, and no scheduler or quota has counted that. So it gives no CPUs,
-    memory or devices. Beside a scheduler's results, it may still say which container gets what.
+    The pod's owner wrote the annotation, and no scheduler or quota has counted it. So it gives no
+    CPUs, memory or devices. Beside a scheduler's results, it may still say which container gets
+    what.
     """
     dropped = {keys.CPU, keys.MEMORY, *(() if pod.placement.has_results else keys.ANY_DEVICE)}
 
@@ -345,14 +351,16 @@ def unconfirmed(pod: Pod) -> Pod:
         replace(s, requests=without(s.requests), limits=without(s.limits)) for s in pod.specs
     )
     requests = with_runtimes_figures(total_requests(specs), pod.requested)
-    confirmed = with_overhead(replace(pod, specs=specs, requests=requests), pod.overhead)
-    wanted = (*keys.ANY_DEVICE, *[keys.CPU] * (pod.qos_label in (Qos.LSE, Qos.LSR)))
-    lost = (name for name in wanted if pod.requests.get(name) != confirmed.requests.get(name))
-    return replace(confirmed, is_unconfirmed=True, awaited=next(lost, ""))
+    trimmed = with_overhead(replace(pod, specs=specs, requests=requests), pod.overhead)
+    allocated = list(keys.ANY_DEVICE)
+    if pod.qos_label in (Qos.LSE, Qos.LSR):
+        allocated.append(keys.CPU)
+    lost = (name for name in allocated if pod.requests.get(name) != trimmed.requests.get(name))
+    return replace(trimmed, is_unconfirmed=True, awaited=next(lost, ""))
 
 
 def with_api_pod(pod: Pod, listed: Pod) -> Pod:
-    """The runtime's pod, with what the API server knows better."""
+    """Return the runtime's pod, with the fields for which the API server is the authority."""
     return replace(
         pod,
         qos_label=listed.qos_label,
@@ -375,19 +383,19 @@ def with_api_pod(pod: Pod, listed: Pod) -> Pod:
 
 
 def with_overhead(pod: Pod, overhead: Mapping[str, int]) -> Pod:
-    """For a pod whose requests are so far only its containers'."""
-    requests = {name: own + overhead.get(name, 0) for name, own in pod.requests.items()}
+    """Add the RuntimeClass's overhead to a pod whose requests are only its containers'."""
+    requests = {name: request + overhead.get(name, 0) for name, request in pod.requests.items()}
     return replace(pod, requests=requests, overhead=overhead)
 
 
 def _placement(
     labels: Mapping[str, str], annotations: Mapping[str, str], warnings: list[str]
 ) -> PlacementSpec:
-    said = {"isolation": read_label(labels, keys.GPU_ISOLATION, IsolationProvider, warnings)}
+    parsed = {"isolation": read_label(labels, keys.GPU_ISOLATION, IsolationProvider, warnings)}
     for key, (name, kind) in PLACEMENT_ANNOTATIONS.items():
         if key in annotations:
-            said[name] = read_annotation(annotations, key, kind, warnings)
-    given: dict[str, Any] = {name: value for name, value in said.items() if value is not None}
+            parsed[name] = read_annotation(annotations, key, kind, warnings)
+    given: dict[str, Any] = {name: value for name, value in parsed.items() if value is not None}
     placement = PlacementSpec(**given) if given else _NO_PLACEMENT
     if keys.ALLOCATED_BY not in annotations:
         return placement
@@ -397,7 +405,7 @@ def _placement(
 
 
 def with_runtimes_figures(requests: Mapping[str, int], requested: Values) -> dict[str, int]:
-    """Add the CPU request, which shares give exactly, and for memory the limit."""
+    """Add the CPU request, which CPU shares give exactly, and the memory limit as a request."""
     figures = dict(requests)
     if (shares := amount(requested, controls.CPU_SHARES)) > MIN_SHARES:
         figures[keys.CPU] = -(-shares * 1000 // 1024)
@@ -411,17 +419,17 @@ def with_runtimes_figures(requests: Mapping[str, int], requested: Values) -> dic
 
 def _specs(listed: ExtendedResourceSpec) -> tuple[ContainerSpec, ...]:
     return tuple(
-        ContainerSpec.of(name, asked, init=init)
+        ContainerSpec.of(name, resources, init=init)
         for init, containers in ((True, listed.init_containers), (False, listed.containers))
-        for name, asked in containers.items()
+        for name, resources in containers.items()
     )
 
 
 def _kube_qos(parent: str | None, requested: Values) -> KubeQos:
-    """NRI has no field for it, but the tier that holds the pod tells."""
+    """Infer the Kubernetes QoS class from the pod's parent cgroup. NRI has no field for it."""
     if parent and (place := layout.locate(parent)):
         return place[1]
-    # No kubelet made this pod. Call it best-effort only if it expressly asks for nothing.
-    asks = amount(requested, controls.CPU_QUOTA) or amount(requested, controls.MEMORY_LIMIT)
-    least = requested.get(controls.CPU_SHARES) == MIN_SHARES
-    return KubeQos.BEST_EFFORT if least and not asks else KubeQos.BURSTABLE
+    # No kubelet made this pod. Call it best-effort only if it expressly requests nothing.
+    has_limit = amount(requested, controls.CPU_QUOTA) or amount(requested, controls.MEMORY_LIMIT)
+    has_least_shares = requested.get(controls.CPU_SHARES) == MIN_SHARES
+    return KubeQos.BEST_EFFORT if has_least_shares and not has_limit else KubeQos.BURSTABLE

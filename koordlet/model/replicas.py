@@ -1,4 +1,4 @@
-"""The pods that a set of manifests stands for, each counted once.
+"""Expand workload manifests into pods, counting each pod once.
 
 A dump of a cluster has a Deployment, its ReplicaSets and their pods. Those pods are the
 Deployment's replicas, so it adds only the ones that it still lacks.
@@ -82,7 +82,7 @@ class PodSource:
 
 
 def has_pods(manifest: Manifest) -> bool:
-    """Also true of others' workloads that are shaped like a Deployment."""
+    """Return whether it is a Pod, a workload, or another project's kind with a pod template."""
     if not manifest.is_foreign and (manifest.kind == "Pod" or manifest.kind in WORKLOADS):
         return True
     spec = manifest.body.get("spec")
@@ -95,7 +95,7 @@ def read_source(manifest: Manifest) -> PodSource:
     metadata = decode(manifest.body.get("metadata") or {}, _Metadata, path="metadata")
     key = Key(manifest.namespace or "default", manifest.kind, manifest.name)
     base_name = manifest.name or metadata.generate_name.rstrip("-")
-    references = sorted(metadata.owner_references, key=lambda one: not one.controller)
+    references = sorted(metadata.owner_references, key=lambda reference: not reference.controller)
     owner = Key(key.namespace, references[0].kind, references[0].name) if references else None
     if manifest.kind == "Pod":
         status = decode(manifest.body.get("status") or {}, dict[str, Any], path="status")
@@ -114,11 +114,16 @@ def read_source(manifest: Manifest) -> PodSource:
 
 
 def _active_pods(manifest: Manifest, scale: _Scale) -> int:
-    """A suspended Job counts too: that is how one waits in a queue for room."""
+    """Return how many pods it runs at once.
+
+    A suspended Job counts too, since that is how a Job waits in a queue.
+    """
     if manifest.kind not in ("Job", "CronJob"):
         return scale.replicas
     status = decode(manifest.body.get("status") or {}, _JobStatus, path="status")
-    conditions = {one.type for one in status.conditions if one.status.lower() == "true"}
+    conditions = {
+        condition.type for condition in status.conditions if condition.status.lower() == "true"
+    }
     if conditions & {"Complete", "Failed"}:
         return 0
     if scale.completions is None:  # a work queue: once one pod succeeds, no more are started
@@ -127,7 +132,7 @@ def _active_pods(manifest: Manifest, scale: _Scale) -> int:
 
 
 def pods_of(sources: Sequence[PodSource]) -> list[list[Manifest]]:
-    """For each source, its pods. No two have the same name in a namespace, or the same UID."""
+    """Return each source's pods. No two have the same name in a namespace, or the same UID."""
     counts = _pod_counts(sources)
     made = sum(n for source, n in zip(sources, counts, strict=True) if not source.is_pod)
     if made > limits.REPLICAS:
@@ -143,8 +148,8 @@ def pods_of(sources: Sequence[PodSource]) -> list[list[Manifest]]:
 
 
 def _pod_counts(sources: Sequence[PodSource]) -> list[int]:
-    workloads = {one.key: one for one in sources if not one.is_pod}
-    owners = [_top_owner(one, workloads) for one in sources]
+    workloads = {source.key: source for source in sources if not source.is_pod}
+    owners = [_top_owner(source, workloads) for source in sources]
     running: Counter[Key | None] = Counter()
     for source, owner in zip(sources, owners, strict=True):
         if source.is_pod:
@@ -161,7 +166,7 @@ def _pod_counts(sources: Sequence[PodSource]) -> list[int]:
 
 
 def _top_owner(source: PodSource, workloads: Mapping[Key, PodSource]) -> Key | None:
-    """The workload at the top of the chain of owners, as far as the files have it."""
+    """Return the workload at the top of the chain of owners, as far as the files have it."""
     top = None
     owner = source.owner
     for _ in range(_LONGEST_OWNER_CHAIN):
@@ -175,10 +180,15 @@ def _top_owner(source: PodSource, workloads: Mapping[Key, PodSource]) -> Key | N
 
 
 class _Names:
-    """Gives each pod a name that is free in its namespace. A named Pod keeps its own."""
+    """The pod names in use in each namespace, from which free ones are made.
+
+    A named Pod keeps its name.
+    """
 
     def __init__(self, sources: Sequence[PodSource]) -> None:
-        self._taken = {(one.key.namespace, one.key.name) for one in sources if one.is_pod}
+        self._taken = {
+            (source.key.namespace, source.key.name) for source in sources if source.is_pod
+        }
         self._base_kinds: dict[tuple[str, str], str] = {}
         self._numbers: dict[tuple[str, str], Iterator[int]] = {}
 

@@ -1,11 +1,11 @@
-"""Shares of the last-level cache and of memory bandwidth, and how a machine spells them."""
+"""Shares of the last-level cache and of memory bandwidth, and their encoding as schemata."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-CLASS_GROUPS = ("LSR", "LS", "BE")  # these names and the prefix are the Go koordlet's too
+CLASS_GROUPS = ("LSR", "LS", "BE")  # the Go koordlet uses these names and this prefix too
 OWN_PREFIX = "koordlet-"
 _AMD_FULL_SCALE = 160  # in its units of 1/8 GB/s: what Koordinator takes for 100%
 
@@ -45,7 +45,7 @@ class Cache:
     taken: Mapping[int, int] = field(default_factory=dict)  # by others' exclusive groups
 
     def mask(self, span: Span, domain: int) -> int:
-        """One run of bits, as Intel demands, and as near to the span as the kernel allows."""
+        """Return a contiguous mask, as Intel requires, as near to the span as the kernel allows."""
         start, end = (-(-self.bits * percent // 100) for percent in span)
         free = f"{self.taken.get(domain, 0):0{self.bits}b}"[::-1]
         runs = [run.span() for run in re.finditer(f"0{{{max(self.least_bits, 1)},}}", free)]
@@ -67,8 +67,8 @@ class Bandwidth:
     def amount(self, percent: int) -> int:
         if percent == 100 or self.unit is Unit.MEGABYTES:  # which says nothing of what 100% is
             return self.unlimited
-        wanted = percent if self.unit is Unit.PERCENT else _AMD_FULL_SCALE * percent // 100
-        return min(-(-max(wanted, self.least, 1) // self.step) * self.step, self.unlimited)
+        units = percent if self.unit is Unit.PERCENT else _AMD_FULL_SCALE * percent // 100
+        return min(-(-max(units, self.least, 1) // self.step) * self.step, self.unlimited)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,30 +84,33 @@ class Resources:
             cache.name: {n: cache.mask(share.cache_by_id.get(n, share.cache), n) for n in cache.ids}
             for cache in self.caches
         }
-        if own := self.bandwidth:
-            percents = {n: share.bandwidth_by_id.get(n, share.bandwidth) for n in own.ids}
-            lines["MB"] = {n: own.amount(percent) for n, percent in percents.items()}
+        if bandwidth := self.bandwidth:
+            percents = {n: share.bandwidth_by_id.get(n, share.bandwidth) for n in bandwidth.ids}
+            lines["MB"] = {n: bandwidth.amount(percent) for n, percent in percents.items()}
         return lines
 
     def shortfalls(self, share: CacheShare) -> list[str]:
-        """The parts of a share that this machine cannot give."""
+        """Return the parts of a share that this machine cannot enforce."""
         lacks = []
-        own = self.bandwidth
+        bandwidth = self.bandwidth
         if not self.caches and (share.cache != (0, 100) or share.cache_by_id):
             lacks.append("this CPU cannot divide its last-level cache")
         if min(share.bandwidth, *share.bandwidth_by_id.values(), 100) < 100:
-            if own is None:
+            if bandwidth is None:
                 lacks.append("this CPU cannot limit memory bandwidth")
-            elif own.unit is Unit.MEGABYTES:
+            elif bandwidth.unit is Unit.MEGABYTES:
                 lacks.append("resctrl is mounted with mba_MBps, which takes no percentages")
-        ids = {n for one in (*self.caches, own) if one for n in one.ids}
+        ids = {n for resource in (*self.caches, bandwidth) if resource for n in resource.ids}
         if unknown := sorted({*share.cache_by_id, *share.bandwidth_by_id} - ids):
             lacks.append(f"there is no cache {unknown[0]}; the ids are {sorted(ids)}")
         return lacks
 
 
 def parse_schemata(text: str) -> Schemata:
-    """Lines are padded, and those of resources that we do not divide are skipped."""
+    """Parse a schemata file, whose lines are padded.
+
+    Resources that we do not divide are skipped.
+    """
     lines = {}
     for name, domains in re.findall(r"(?m)^\s*(L3|L3CODE|L3DATA|MB):(.*)$", text):
         pairs = re.findall(r"(\d+)= *([0-9a-fA-F]+)", domains)
@@ -117,6 +120,6 @@ def parse_schemata(text: str) -> Schemata:
 
 def format_schemata(lines: Schemata) -> str:
     return "\n".join(
-        f"{name}:" + ";".join(f"{n}={v:{'d' if name == 'MB' else 'x'}}" for n, v in own.items())
-        for name, own in sorted(lines.items())
+        f"{name}:" + ";".join(f"{n}={v:{'d' if name == 'MB' else 'x'}}" for n, v in values.items())
+        for name, values in sorted(lines.items())
     )

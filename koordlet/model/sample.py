@@ -1,4 +1,4 @@
-"""What is measured. A figure that could not be read is None or missing, never zero.
+"""Measurements. A figure that could not be read is None or missing, never zero.
 
 Readings are kept by key: a cgroup's path, or one of the names below for what has no cgroup.
 """
@@ -13,7 +13,7 @@ SYSTEM = "system"  # the node, less its pods and host applications
 
 
 class Counters(NamedTuple):
-    """What is read each second. Times are totals since the cgroup was made."""
+    """The counters that are read each second. Times are totals since the cgroup was made."""
 
     at_s: float
     cpu_s: float | None = None
@@ -53,7 +53,7 @@ class Cold(NamedTuple):
 
 
 class Reclaimable(NamedTuple):
-    """What decides whether a cgroup may lose memory. Refaults and stalls are totals."""
+    """The figures that decide whether to reclaim from a cgroup. Refaults and stalls are totals."""
 
     at_s: float
     used_bytes: int
@@ -64,7 +64,7 @@ class Reclaimable(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """What two readings in a row say."""
+    """The usage computed from two consecutive readings."""
 
     cpu_s: float | None
     cores: float | None

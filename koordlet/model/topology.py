@@ -1,4 +1,4 @@
-"""The shape of a machine."""
+"""A machine's CPUs, caches and NUMA nodes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -56,7 +56,7 @@ class Topology:
 
     @cached_property
     def nodes(self) -> dict[int, CpuSet]:
-        """The CPUs of each NUMA node that has any."""
+        """Return the CPUs of each NUMA node that has any."""
         return self._groups(lambda cpu: cpu.node)
 
     @cached_property
@@ -69,14 +69,16 @@ class Topology:
 
     @cached_property
     def threads_per_core(self) -> int:
-        """The most that any core has."""
+        """Return the most threads that any core has."""
         return max(map(len, self.cores.values()))
 
     def nodes_of(self, cpus: CpuSet) -> CpuSet:
-        return CpuSet.of(node for node, own in self.nodes.items() if own.mask & cpus.mask)
+        return CpuSet.of(
+            node for node, node_cpus in self.nodes.items() if node_cpus.mask & cpus.mask
+        )
 
     def cpus_of(self, nodes: CpuSet) -> CpuSet:
-        return CpuSet.union(own for node, own in self.nodes.items() if node in nodes)
+        return CpuSet.union(cpus for node, cpus in self.nodes.items() if node in nodes)
 
     def _groups(self, key: Callable[[Cpu], int]) -> dict[int, CpuSet]:
         masks: dict[int, int] = {}

@@ -1,4 +1,4 @@
-"""Pods from their manifests, as the kubelet would hand them to the runtime."""
+"""Build pods from their manifests, as the kubelet would hand them to the runtime."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -72,6 +72,8 @@ class _Spec(Shape, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Described:
+    """A pod that was built from a manifest, with that manifest."""
+
     pod: Pod
     phase: str  # empty unless it came from a cluster
     manifest: Manifest
@@ -82,9 +84,9 @@ class Described:
 
 
 def listed_pod(manifest: Manifest, sides: Collection[str] = ("limits",)) -> Pod:
-    """One that is in a cluster.
+    """Build a pod from the API server's object.
 
-    Its annotation can give it Batch or Mid limits, which only hold it back. It can request nothing,
+    Its annotation can give it Batch or Mid limits, which only restrict it. It cannot add requests,
     since neither the scheduler nor any quota would have counted that.
 
     Kubernetes takes some amounts that we cannot, such as "10E". Those in `sides` are left out.
@@ -102,15 +104,16 @@ def listed_pod(manifest: Manifest, sides: Collection[str] = ("limits",)) -> Pod:
 
 
 def _with_readable(value: Any, sides: Collection[str]) -> Any:
+    """Return a spec without the amounts that cannot be parsed, under the keys in `sides`."""
     if isinstance(value, list):
-        return [_with_readable(one, sides) for one in value]
+        return [_with_readable(item, sides) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: _readable(one)
-        if key in sides and isinstance(one, dict)
-        else _with_readable(one, sides)
-        for key, one in value.items()
+        key: _readable(item)
+        if key in sides and isinstance(item, dict)
+        else _with_readable(item, sides)
+        for key, item in value.items()
     }
 
 
@@ -124,19 +127,20 @@ def _readable(amounts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> Described:
+    """Build a pod from a manifest. Resources in `spec_only` are not taken from its annotation."""
     spec = decode(manifest.body.get("spec") or {}, _Spec, path=path)
-    listed = [(one, True) for one in spec.init_containers] + [(c, False) for c in spec.containers]
-    entries = {one.name or f"container-{n}": (one, init) for n, (one, init) in enumerate(listed)}
+    listed = [(c, True) for c in spec.init_containers] + [(c, False) for c in spec.containers]
+    entries = {c.name or f"container-{n}": (c, init) for n, (c, init) in enumerate(listed)}
     if len(entries) < len(listed):
         raise InputError(f"{path}: two containers have the same name")
-    plain = [_container_spec(name, one, init) for name, (one, init) in entries.items()]
+    plain = [_container_spec(name, entry, init) for name, (entry, init) in entries.items()]
 
     namespace = manifest.namespace or "default"
     metadata = manifest.body.get("metadata") or {}
     uid = str(metadata.get("uid") or f"{namespace}_{manifest.name}")
-    whole = ContainerSpec.of("", spec.resources, init=False)
-    counted = [whole] if whole.requests else plain
-    limits = _total_limits(plain) | dict(whole.limits)
+    pod_level = ContainerSpec.of("", spec.resources, init=False)
+    counted = [pod_level] if pod_level.requests else plain
+    limits = _total_limits(plain) | dict(pod_level.limits)
     parent = f"{KUBEPODS.qos_cgroup(_kube_qos(counted))}/pod{uid}"
     pod = make_pod(
         uid=uid,
@@ -149,20 +153,20 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         priority=spec.priority or _PRIORITIES.get(spec.priority_class_name, 0),
         own_specs=plain,
     )
-    specs = tuple(_with_annotated(one, pod.specs, spec_only) for one in plain)
-    requests = total_requests(specs) | dict(whole.requests)
+    specs = tuple(_with_annotated(container, pod.specs, spec_only) for container in plain)
+    requests = total_requests(specs) | dict(pod_level.requests)
 
     containers = {}
-    for own, (entry, _) in zip(plain, entries.values(), strict=True):
+    for container, (entry, _) in zip(plain, entries.values(), strict=True):
         # The kubelet gives the pod's own limit to each container that has none.
-        values = _values(own.requests, {**whole.limits, **own.limits})
+        values = _values(container.requests, {**pod_level.limits, **container.limits})
         creation_spec = CreationSpec(
             {v.name: v.value for v in entry.env}, privileged=entry.security_context.privileged
         )
-        containers[own.name] = Container(
-            own.name,
-            own.name,
-            f"{parent}/{own.name}",
+        containers[container.name] = Container(
+            container.name,
+            container.name,
+            f"{parent}/{container.name}",
             values,
             values,
             creation_spec=creation_spec,
@@ -173,7 +177,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         pod,
         specs=specs,
         requests=requests,
-        pod_level_limits=whole.limits,
+        pod_level_limits=pod_level.limits,
         restart_policy=spec.restart_policy,
         warnings=(
             *pod.warnings,
@@ -187,26 +191,29 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
 
 
 def _container_spec(name: str, container: _Container, init: bool) -> ContainerSpec:
-    asked = container.resources
-    requirements = Requirements(asked.requests, asked.limits, container.restart_policy)
+    resources = container.resources
+    requirements = Requirements(resources.requests, resources.limits, container.restart_policy)
     volumes = {mount.mount_path: mount.name for mount in container.volume_mounts}
     spec = ContainerSpec.of(name, requirements, init=init)
-    return replace(spec, volumes=volumes, charged=frozenset(asked.limits))
+    return replace(spec, volumes=volumes, charged=frozenset(resources.limits))
 
 
 def _with_annotated(
-    own: ContainerSpec, annotated: tuple[ContainerSpec, ...], spec_only: Collection[str]
+    spec: ContainerSpec, annotated: tuple[ContainerSpec, ...], spec_only: Collection[str]
 ) -> ContainerSpec:
-    """A static pod can ask for extended resources only in its annotation."""
+    """Add a container's annotated resources.
 
-    def merged(more: Mapping[str, int], amounts: Mapping[str, int]) -> dict[str, int]:
-        return {**{name: n for name, n in more.items() if name not in spec_only}, **amounts}
+    A static pod can request extended resources only that way.
+    """
 
-    more = next((one for one in annotated if one.name == own.name), own)
-    asked = dict.fromkeys(more.requests, 0) if spec_only else more.requests
-    requests = merged(asked, own.requests)
-    limits = merged(more.limits, own.limits)
-    return replace(own, requests=requests, limits=limits)
+    def merged(extra: Mapping[str, int], amounts: Mapping[str, int]) -> dict[str, int]:
+        return {**{name: n for name, n in extra.items() if name not in spec_only}, **amounts}
+
+    extra = next((other for other in annotated if other.name == spec.name), spec)
+    extra_requests = dict.fromkeys(extra.requests, 0) if spec_only else extra.requests
+    requests = merged(extra_requests, spec.requests)
+    limits = merged(extra.limits, spec.limits)
+    return replace(spec, requests=requests, limits=limits)
 
 
 def _kube_qos(specs: list[ContainerSpec]) -> KubeQos:

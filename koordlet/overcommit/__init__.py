@@ -1,4 +1,4 @@
-"""koord-manager's arithmetic for one node: what it can offer beyond the kubelet's figures. Pure.
+"""The Batch, Mid and device resources that one node offers, as koord-manager computes them. Pure.
 
 `accounts` gathers the figures, `reclaimed` turns them into Batch and Mid, and `offer` puts the
 whole together.

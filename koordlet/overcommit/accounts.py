@@ -1,4 +1,4 @@
-"""Who has asked for how much of the node's CPU or memory, and who uses how much."""
+"""The requests and the usage of the node's CPU or memory."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,24 +11,24 @@ from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.model.sample import Amount
 
-_MID = {keys.CPU: keys.MID_CPU, keys.MEMORY: keys.MID_MEMORY}
+MID = {keys.CPU: keys.MID_CPU, keys.MEMORY: keys.MID_MEMORY}
 HIGH_PRIORITIES = (Priority.PROD, Priority.MID)
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A Prod or Mid pod's."""
+    """One Prod or Mid pod's request and usage of one resource."""
 
     request: int
     used: int | None  # None until it has been measured
     is_prod: bool = True
     is_held: bool = False  # nobody else may use its CPUs, however idle they are
-    zones: Mapping[int, int] = field(default_factory=dict)  # its shares, if it is on only some
+    zones: Mapping[int, int] = field(default_factory=dict)  # by NUMA node, if it is aligned
 
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    """Of one resource, in millicores or bytes."""
+    """The node's figures for one resource, in millicores or bytes."""
 
     capacity: int
     allocatable: int
@@ -40,17 +40,22 @@ class Account:
 
 
 def account_of(resource: str, node: NodeState, pods: Iterable[Pod], usage: UsageReport) -> Account:
-    """`pods` are those that the API server has on this node, whether or not they have started."""
+    """Gather one resource's figures.
+
+    `pods` are those bound to this node, whether or not they have started.
+    """
 
     def part(amount: Amount | None) -> int:
-        return round((amount.cores * 1000 if resource == keys.CPU else amount[1]) if amount else 0)
+        if amount is None:
+            return 0
+        return round(amount.cores * 1000 if resource == keys.CPU else amount.memory_bytes)
 
     measured = {pod.uid: (pod, part(use.amount)) for pod, use in usage.pods}
     claims = []
     for pod in pods:
         used = measured.pop(pod.uid)[1] if pod.uid in measured else None
         if pod.priority in HIGH_PRIORITIES:
-            request = pod.requests.get(resource, 0) + pod.requests.get(_MID[resource], 0)
+            request = pod.requests.get(resource, 0) + pod.requests.get(MID[resource], 0)
             is_held = resource == keys.CPU and pod.qos is Qos.LSE
             shares = held.numa if (held := node.ledger.get(pod.uid)) else {}
             zones = {zone: share[resource] for zone, share in shares.items() if share.get(resource)}
@@ -78,17 +83,22 @@ def account_of(resource: str, node: NodeState, pods: Iterable[Pod], usage: Usage
 
 
 def in_zone(account: Account, zone: int, capacities: Mapping[int, int]) -> Account:
-    """One NUMA node's. Whatever is not tied to particular ones is taken to be spread evenly."""
+    """Return one NUMA node's part of an account.
+
+    What is not aligned to NUMA nodes is assumed to be spread evenly.
+    """
 
     def even(amount: int) -> int:
         return amount // len(capacities)
 
     def share(claim: Claim) -> Claim:
-        own = claim.zones.get(zone, 0)
+        here = claim.zones.get(zone, 0)
         total = sum(claim.zones.values())
-        own, total = (own, total) if total else (1, len(capacities))
-        used = None if claim.used is None else claim.used * own // total
-        return Claim(claim.request * own // total, used, claim.is_prod, claim.is_held)
+        if not total:
+            here = 1
+            total = len(capacities)
+        used = None if claim.used is None else claim.used * here // total
+        return Claim(claim.request * here // total, used, claim.is_prod, claim.is_held)
 
     return Account(
         capacities[zone],

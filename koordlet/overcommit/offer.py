@@ -9,7 +9,8 @@ from koordlet.api import keys
 from koordlet.api.annotations import read_annotation
 from koordlet.api.classes import Priority
 from koordlet.api.colocation import DEFAULTS, Colocation, Origin
-from koordlet.api.devices import WHOLE, DeviceType
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import WHOLE
 from koordlet.api.parsing.decode import overlay
 from koordlet.api.quantity import format_amounts
 from koordlet.model.capacity import normalization_ratio
@@ -18,25 +19,24 @@ from koordlet.model.device import NVIDIA
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.overcommit import reclaimed
-from koordlet.overcommit.accounts import account_of, in_zone
+from koordlet.overcommit.accounts import MID, account_of, in_zone
 
 BATCH = {keys.CPU: keys.BATCH_CPU, keys.MEMORY: keys.BATCH_MEMORY}
-MID = {keys.CPU: keys.MID_CPU, keys.MEMORY: keys.MID_MEMORY}
 TIERS = {Priority.BATCH: BATCH, Priority.MID: MID}
 RECLAIMED = (*BATCH.values(), *MID.values())
 
 
 @dataclass(frozen=True, slots=True)
 class Protected:
-    """What protection means for the offer."""
+    """The state of protection, as far as it changes the offer."""
 
-    has_cpu: bool = False  # it is enforced on the CPU
-    is_starved: bool = False  # batch work is
+    has_cpu: bool = False  # CPU protection is enforced
+    is_starved: bool = False  # batch work has been held near its floor for long
 
 
 @dataclass(frozen=True, slots=True)
 class Sum:
-    """How one Batch resource was worked out, in millicores or bytes."""
+    """The terms from which one Batch resource was computed, in millicores or bytes."""
 
     resource: str
     capacity: int
@@ -50,6 +50,8 @@ class Sum:
 
 @dataclass(frozen=True, slots=True)
 class Offer:
+    """The resources, labels and annotations that a node publishes."""
+
     resources: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -68,7 +70,7 @@ def offer_of(
     *,
     mid_caps_sum: bool = False,
 ) -> Offer:
-    """With no `usage` to go by, there is no Batch or Mid."""
+    """Compute what the node publishes. Without `usage` there is no Batch or Mid."""
     resources = device_totals(node)
     labels = node.inventory.labels
     ratio = normalization_ratio(node)
@@ -76,38 +78,42 @@ def offer_of(
     if not (usage and node.policy.colocation.enable):
         return Offer(resources, labels, annotations)
 
-    whole: dict[str, int] = {}
+    origin: dict[str, int] = {}
     zones: dict[int, dict[str, int]] = {}
     sums = []
-    said = node.policy.colocation
+    policy = node.policy.colocation
     if protected.has_cpu:
-        higher = said.protected_cpu_reclaim_threshold_percent
-        said = overlay(Colocation(cpu_reclaim_threshold_percent=higher), said)
+        higher = policy.protected_cpu_reclaim_threshold_percent
+        policy = overlay(Colocation(cpu_reclaim_threshold_percent=higher), policy)
     for resource, name in BATCH.items():
         account = account_of(resource, node, pods, usage)
-        terms = reclaimed.Terms.of(resource, said)
+        reclaim_policy = reclaimed.ReclaimPolicy.of(resource, policy)
         # On faster CPUs a millicore gets less quota, so there are more of them.
         scale = (ratio or 1) if resource == keys.CPU else 1
-        whole[name] = round(reclaimed.batch(account, terms) * scale)
-        theirs = _third_parties(node, name)
+        origin[name] = round(reclaimed.batch(account, reclaim_policy) * scale)
+        third_parties = _third_parties(node, name)
         if protected.is_starved:  # no more than has been taken already
-            whole[name] = min(whole[name], theirs + sum(pod.requests.get(name, 0) for pod in pods))
-        resources[name] = offered = max(whole[name] - theirs, 0)
-        _, system, by_pods = reclaimed.batch_parts(account, terms)
-        figures = account.capacity, terms.reclaim, system, by_pods, theirs, offered
+            origin[name] = min(
+                origin[name], third_parties + sum(pod.requests.get(name, 0) for pod in pods)
+            )
+        resources[name] = offered = max(origin[name] - third_parties, 0)
+        _, system, by_pods = reclaimed.batch_parts(account, reclaim_policy)
+        figures = account.capacity, reclaim_policy.reclaim, system, by_pods, third_parties, offered
         sums.append(Sum(name, *figures, protected.is_starved))
-        resources[MID[resource]] = reclaimed.mid(account, terms, caps_sum=mid_caps_sum)
+        resources[MID[resource]] = reclaimed.mid(account, reclaim_policy, caps_sum=mid_caps_sum)
         for zone in (capacities := _zone_capacities(node, resource)):
-            left = reclaimed.batch(in_zone(account, zone, capacities), terms)
+            left = reclaimed.batch(in_zone(account, zone, capacities), reclaim_policy)
             zones.setdefault(zone, {})[name] = round(left * scale)
-    annotations[keys.ORIGIN_ALLOCATABLE] = json.dumps({"resources": format_amounts(whole)})
+    annotations[keys.ORIGIN_ALLOCATABLE] = json.dumps({"resources": format_amounts(origin)})
     return Offer(resources, labels, annotations, zones, sums)
 
 
 def _third_parties(node: NodeState, name: str) -> int:
-    """What the likes of YARN have taken for work that Kubernetes does not see."""
-    theirs = node.policy.third_parties.allocations
-    return sum(one.resources.get(name, 0) for one in theirs if one.priority is Priority.BATCH)
+    """Return how much of a resource other schedulers, such as YARN, have taken."""
+    allocations = node.policy.third_parties.allocations
+    return sum(
+        taken.resources.get(name, 0) for taken in allocations if taken.priority is Priority.BATCH
+    )
 
 
 def _zone_capacities(node: NodeState, resource: str) -> dict[int, int]:
@@ -119,38 +125,50 @@ def _zone_capacities(node: NodeState, resource: str) -> dict[int, int]:
 
 
 def device_totals(node: NodeState) -> dict[str, int]:
-    """Over those that can be allocated. A kind that has none left shows as zero."""
+    """Sum the resources of the devices that can be allocated.
+
+    A type that has none left shows as zero.
+    """
     totals: Counter[str] = Counter()
     is_nvidia = node.inventory.labels.get(keys.GPU_VENDOR, NVIDIA) == NVIDIA
     for device in node.inventory.devices:
         amounts = dict(device.resources)
         if device.type is DeviceType.GPU:
             amounts[keys.GPU_SHARED] = WHOLE
-            amounts |= {keys.GPU: amounts.get(keys.GPU_CORE, 0)} if is_nvidia else {}
+            if is_nvidia:
+                amounts[keys.GPU] = amounts.get(keys.GPU_CORE, 0)
         if not device.is_foreign:
             totals.update({name: 0 if device.obstacle else n for name, n in amounts.items()})
     return dict(totals)
 
 
-def is_oversold(published: Mapping[str, int], notes: Mapping[str, str], node: NodeState) -> bool:
-    """Whether a third party has taken some of what is still on offer. That must not wait."""
-    origin = read_annotation(notes, keys.ORIGIN_ALLOCATABLE, Origin, []) or Origin()
+def is_oversold(
+    published: Mapping[str, int], annotations: Mapping[str, str], node: NodeState
+) -> bool:
+    """Return whether a third party has taken some of what is still published.
+
+    That must be corrected at once.
+    """
+    origin = read_annotation(annotations, keys.ORIGIN_ALLOCATABLE, Origin, []) or Origin()
     return any(
-        published.get(name, 0) > max(whole - _third_parties(node, name), 0)
-        for name, whole in origin.resources.items()
+        published.get(name, 0) > max(total - _third_parties(node, name), 0)
+        for name, total in origin.resources.items()
     )
 
 
 def is_worth_writing(
-    published: Mapping[str, int], wanted: Mapping[str, int], age_s: float, said: Colocation
+    published: Mapping[str, int], desired: Mapping[str, int], age_s: float, colocation: Colocation
 ) -> bool:
-    """Batch and Mid follow use, which never holds still. So a small change waits."""
-    policy = overlay(DEFAULTS, said)
-    if published.keys() != wanted.keys():
+    """Return whether to update the Node.
+
+    Batch and Mid follow usage, which always moves, so a small change waits.
+    """
+    policy = overlay(DEFAULTS, colocation)
+    if published.keys() != desired.keys():
         return True
     is_due = age_s >= (policy.update_time_threshold_seconds or 0)
     slack = 0 if is_due else policy.resource_diff_threshold or 0
     return any(
-        abs(wanted[name] - old) > (old * slack if name in RECLAIMED else 0)
+        abs(desired[name] - old) > (old * slack if name in RECLAIMED else 0)
         for name, old in published.items()
     )

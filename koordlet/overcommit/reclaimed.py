@@ -10,7 +10,7 @@ from koordlet.overcommit.accounts import Account, Claim
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class ReclaimPolicy:
     """The colocation policy for one resource. Numbers are percentages."""
 
     reclaim: int
@@ -21,11 +21,11 @@ class Terms:
     mid_static: int | None  # if Mid is a fixed share
 
     @classmethod
-    def of(cls, resource: str, said: Colocation) -> "Terms":
-        policy = overlay(DEFAULTS, said)
+    def of(cls, resource: str, colocation: Colocation) -> "ReclaimPolicy":
+        policy = overlay(DEFAULTS, colocation)
         calculate = getattr(policy, f"{resource}_calculate_policy")
         if resource == keys.CPU and calculate is CalculatePolicy.REQUEST:
-            calculate = CalculatePolicy.USAGE  # it is only for memory
+            calculate = CalculatePolicy.USAGE  # `request` is only for memory
         is_static = policy.mid_reclaim_mode is MidMode.STATIC
         return cls(
             getattr(policy, f"{resource}_reclaim_threshold_percent"),
@@ -43,19 +43,21 @@ class BatchParts(NamedTuple):
     pods: int  # Prod and Mid ones
 
 
-def batch_parts(account: Account, terms: Terms) -> BatchParts:
-    room = account.capacity - account.capacity * (100 - terms.reclaim) // 100
-    by_request = terms.calculate is CalculatePolicy.REQUEST
+def batch_parts(account: Account, policy: ReclaimPolicy) -> BatchParts:
+    room = account.capacity - account.capacity * (100 - policy.reclaim) // 100
+    by_request = policy.calculate is CalculatePolicy.REQUEST
     system = account.reserved if by_request else max(account.system_used, account.reserved)
-    return BatchParts(room, system, sum(_need(claim, terms.calculate) for claim in account.claims))
+    return BatchParts(room, system, sum(_need(claim, policy.calculate) for claim in account.claims))
 
 
-def batch(account: Account, terms: Terms) -> int:
-    """What is under the reclaim threshold, and not needed by the system or by Prod and Mid pods."""
-    room, system, pods = batch_parts(account, terms)
+def batch(account: Account, policy: ReclaimPolicy) -> int:
+    """Return the room under the reclaim threshold, less what the system, Prod and Mid pods need."""
+    room, system, pods = batch_parts(account, policy)
     left = max(room - system - pods, 0)
     return (
-        left if terms.batch_most is None else min(left, account.capacity * terms.batch_most // 100)
+        left
+        if policy.batch_most is None
+        else min(left, account.capacity * policy.batch_most // 100)
     )
 
 
@@ -67,15 +69,15 @@ def _need(claim: Claim, policy: CalculatePolicy) -> int:
     return claim.used
 
 
-def mid(account: Account, terms: Terms, *, caps_sum: bool) -> int:
-    """What Prod pods are predicted not to need, and a share of what they have not asked for."""
-    if terms.mid_static is not None:
-        return account.capacity * min(terms.mid_static, terms.mid_most) // 100
+def mid(account: Account, policy: ReclaimPolicy, *, caps_sum: bool) -> int:
+    """Return what Prod pods are predicted not to need, plus a share of what they do not request."""
+    if policy.mid_static is not None:
+        return account.capacity * min(policy.mid_static, policy.mid_most) // 100
     requested = sum(claim.request for claim in account.claims if claim.is_prod)
     if not caps_sum:
-        reclaimable = min(account.prod_reclaimable, account.allocatable * terms.mid_most // 100)
-        return reclaimable + max(account.allocatable - requested, 0) * terms.mid_unallocated // 100
+        reclaimable = min(account.prod_reclaimable, account.allocatable * policy.mid_most // 100)
+        return reclaimable + max(account.allocatable - requested, 0) * policy.mid_unallocated // 100
     reclaimable = max(min(account.prod_reclaimable, account.capacity - account.node_used), 0)
     unallocated = max(account.capacity - max(account.reserved, account.system_used) - requested, 0)
-    total = reclaimable + unallocated * terms.mid_unallocated // 100
-    return min(total, account.capacity * terms.mid_most // 100)
+    total = reclaimable + unallocated * policy.mid_unallocated // 100
+    return min(total, account.capacity * policy.mid_most // 100)

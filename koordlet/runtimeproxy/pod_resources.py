@@ -17,7 +17,6 @@ from koordlet.runtimeproxy.relay import Forward, Relay
 
 _SERVICE = "/v1.PodResourcesLister/"
 _START_S = 3
-_DEVICES = *keys.ANY_GPU, keys.RDMA, keys.FPGA
 
 
 class PodResources:
@@ -43,12 +42,13 @@ class PodResources:
             async with asyncio.timeout(_START_S):
                 await self._hooks.state.synchronized.wait()
         known = self._running()
-        for one in (one for one in answer.pods if f"{one.namespace}/{one.name}" not in known):
-            await self._admit(one.namespace, one.name)
+        for listed in answer.pods:
+            if f"{listed.namespace}/{listed.name}" not in known:
+                await self._admit(listed.namespace, listed.name)
         known = self._running()
-        for one in answer.pods:
-            if pod := known.get(f"{one.namespace}/{one.name}"):
-                containers = {own.name: own for own in one.containers}
+        for listed in answer.pods:
+            if pod := known.get(f"{listed.namespace}/{listed.name}"):
+                containers = {container.name: container for container in listed.containers}
                 for name, holding in pod_devices.by_container(
                     pod, list(containers), self._hooks.state.node
                 ):
@@ -65,7 +65,7 @@ class PodResources:
         return answer.SerializeToString()
 
     async def _admit(self, namespace: str, name: str) -> None:
-        """Allocate for a pod that the kubelet has admitted. Its CNI plugins may be asking."""
+        """Allocate for a pod that the kubelet has admitted. The caller may be its CNI plugin."""
         if self._hooks.state.synchronized.is_set():
             await self._hooks.fetch_api_pod(Pod("", namespace, name, None, KubeQos.BURSTABLE))
             self._expect(namespace, name)
@@ -76,7 +76,7 @@ class PodResources:
             return found.pod if found and found.is_active else None
 
         pod = find()
-        if pod and (pod.placement.has_results or any(map(pod.requests.get, _DEVICES))):
+        if pod and (pod.placement.has_results or any(map(pod.requests.get, keys.ANY_DEVICE))):
             self._expected_pods.expect(
                 pod, lambda: (now := find()) is not None and now.uid == pod.uid
             )
@@ -84,8 +84,8 @@ class PodResources:
 
 def _devices(held: Iterable[pod_devices.HeldDevices]) -> list[kubelet.Devices]:
     found = []
-    for one in held:
-        found.append(devices := kubelet.Devices(resource=one.resource, ids=one.ids))
-        for node in one.numa_nodes:
+    for holding in held:
+        found.append(devices := kubelet.Devices(resource=holding.resource, ids=holding.ids))
+        for node in holding.numa_nodes:
             devices.topology.nodes.add(id=node)
     return found

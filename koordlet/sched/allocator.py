@@ -1,4 +1,4 @@
-"""The allocator's verbs: admit a new pod, adopt a running one, and mend or revise an allocation."""
+"""The allocator's entry points: admit a new pod, adopt a running one, or update an allocation."""
 
 import dataclasses
 from itertools import islice
@@ -13,25 +13,28 @@ from koordlet.model.allocation import Allocation
 from koordlet.model.node import Mode, NodeState
 from koordlet.model.pod import Pod
 from koordlet.sched import local, results
-from koordlet.sched.request import cpu_want, device_wants, pins_cpus, request_of
-from koordlet.sched.wants import InvalidRequestError, Want
+from koordlet.sched.request import cpu_request_of, device_wants, pins_cpus, request_of
+from koordlet.sched.wants import DeviceRequest, InvalidRequestError
 
 _MOST_OBJECTIONS = 5
 _UNCHANGED = "its allocation has not followed its change"
 
 
 def admit(pod: Pod, node: NodeState) -> Allocation | None:
-    """None if the pod needs nothing. Raises RefusedError if it cannot have what it needs."""
+    """Allocate for a new pod.
+
+    Return None if it needs nothing, and raise RefusedError if its request cannot be met.
+    """
     if (earlier := pod.placement.as_written_back) and not node.options.local_allocation:
         pod = dataclasses.replace(pod, placement=earlier)  # the scheduler now counts on these
     if pod.placement.has_results:
-        wants = device_wants(pod, node)
-        _check_isolation(pod, wants, node)
-        if objections := _objections(pod, wants, node):
+        requested_devices = device_wants(pod, node)
+        _check_isolation(pod, requested_devices, node)
+        if objections := _objections(pod, requested_devices, node):
             raise RefusedError("; ".join(objections.values()))
-        return _as_annotated(pod, wants, node)
+        return _as_annotated(pod, requested_devices, node)
     if not node.options.local_allocation:
-        unmet = [f"the pod requests {want}" for want in device_wants(pod, node)]
+        unmet = [f"the pod requests {device_request}" for device_request in device_wants(pod, node)]
         if pod.qos_label in (Qos.LSE, Qos.LSR) and pins_cpus(pod, node):
             unmet.append("the pod asks for pinned CPUs")
         note = ", but no scheduler named any, and --local-allocation is off"
@@ -44,26 +47,28 @@ def admit(pod: Pod, node: NodeState) -> Allocation | None:
 
 
 def adopt(pod: Pod, node: NodeState, *, has_devices: bool = True) -> Allocation | None:
-    """As `admit`, for a pod that is running already: what it has is never taken away.
+    """Allocate for a pod that is running already, without taking away anything that it has.
 
-    Devices that it names wrongly and does not yet have are not given to it, though.
+    Devices that its annotation names wrongly, and that it does not have yet, are not given to it.
     """
     if not pod.placement.has_results:
         return admit(pod, node)
     try:
-        wants = device_wants(pod, node)
+        requested_devices = device_wants(pod, node)
     except InvalidRequestError:
-        wants = ()
-    objections = _objections(pod, wants, node)
+        requested_devices = ()
+    objections = _objections(pod, requested_devices, node)
     if keys.DEVICE_ALLOCATED in objections and not has_devices:
         raise RefusedError(objections[keys.DEVICE_ALLOCATED])
-    allocation = _as_annotated(pod, wants, node)
-    kept = tuple(f"{one}; kept, since the pod was running" for one in objections.values())
+    allocation = _as_annotated(pod, requested_devices, node)
+    kept = tuple(
+        f"{objection}; kept, since the pod was running" for objection in objections.values()
+    )
     return replace(allocation, warnings=allocation.warnings + kept)
 
 
 def mend(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
-    """Pin a pod anew if some of its CPUs have gone. `node` is without this allocation.
+    """Pin a pod again if some of its CPUs have gone. `node` must not include this allocation.
 
     Its devices and its memory cannot move, so it stays on its NUMA nodes. If there is no room,
     nothing changes, and the cpuset policy reports the CPUs that it has lost.
@@ -74,18 +79,18 @@ def mend(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
         numa = {zone: {**share, keys.CPU: 0} for zone, share in allocation.numa.items()}
         return replace(allocation, cpus=NO_CPUS, numa=numa)
     try:
-        if not (allocation.local and (want := cpu_want(pod, node))):
+        if not (allocation.local and (request := cpu_request_of(pod, node))):
             return allocation
-        cpus = local.repin(want, allocation, node)
+        cpus = local.repin(request, allocation, node)
     except RefusedError:
         return allocation
     lost = allocation.cpus - node.pools.shared
-    reason = f"allocated again, by {want.manner}, since CPUs {lost} could not be kept"
+    reason = f"allocated again, by {request.manner}, since CPUs {lost} could not be kept"
     return _on_cpus(allocation, cpus, reason, node)
 
 
 def revise(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
-    """Follow a running pod that was resized or annotated anew. `node` is without this allocation.
+    """Follow a running pod's resize or new annotations. `node` must not include this allocation.
 
     Its CPUs may change. Its devices cannot, and it never loses its pinning.
     """
@@ -108,10 +113,10 @@ def _with_cpus_revised(allocation: Allocation, pod: Pod, node: NodeState) -> All
         if objection := next(results.status_objections(pod, node), ""):
             raise RefusedError(f"annotation {keys.RESOURCE_STATUS}: {objection}")
         return replace(allocation, cpus=named, numa=results.named_shares(pod))
-    if not (want := cpu_want(pod, node)) or want.count == len(allocation.cpus):
+    if not (request := cpu_request_of(pod, node)) or request.count == len(allocation.cpus):
         return allocation
-    reason = f"resized from {len(allocation.cpus)} CPUs, by {want.manner}"
-    return _on_cpus(allocation, local.resize(want, allocation, node), reason, node)
+    reason = f"resized from {len(allocation.cpus)} CPUs, by {request.manner}"
+    return _on_cpus(allocation, local.resize(request, allocation, node), reason, node)
 
 
 def _on_cpus(allocation: Allocation, cpus: CpuSet, reason: str, node: NodeState) -> Allocation:
@@ -126,10 +131,16 @@ def _blank(pod: Pod) -> Allocation:
     return Allocation(pod.title, exclusive=pod.qos is Qos.LSE, is_isolated=is_isolated)
 
 
-def _as_annotated(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> Allocation:
+def _as_annotated(
+    pod: Pod, requested_devices: tuple[DeviceRequest, ...], node: NodeState
+) -> Allocation:
     ours = node.options.own_devices is not Mode.OFF
-    grants = results.named_grants(pod, wants, node) if ours else ()
-    unmet = (want for want in wants if all(grant.type is not want.type for grant in grants))
+    grants = results.named_grants(pod, requested_devices, node) if ours else ()
+    unmet = (
+        request
+        for request in requested_devices
+        if all(grant.type is not request.type for grant in grants)
+    )
     return replace(
         _blank(pod),
         local=False,
@@ -138,22 +149,32 @@ def _as_annotated(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> Allocat
         numa=results.named_shares(pod),
         devices=grants,
         reason="pinned by resource-status",
-        warnings=tuple(f"the pod requests {want}, and its scheduler named none" for want in unmet),
+        warnings=tuple(
+            f"the pod requests {request}, and its scheduler named none" for request in unmet
+        ),
     )
 
 
-def _objections(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> dict[str, str]:
-    """What is wrong with each annotation that has something wrong."""
+def _objections(
+    pod: Pod, requested_devices: tuple[DeviceRequest, ...], node: NodeState
+) -> dict[str, str]:
+    """Return what is wrong with each result annotation, by key. Sound ones are left out."""
     found = {keys.RESOURCE_STATUS: results.status_objections(pod, node)}
     if node.options.own_devices is not Mode.OFF:
-        found[keys.DEVICE_ALLOCATED] = results.device_objections(pod, wants, node)
+        found[keys.DEVICE_ALLOCATED] = results.device_objections(pod, requested_devices, node)
     texts = {
-        key: "; ".join(islice(all_of_them, _MOST_OBJECTIONS)) for key, all_of_them in found.items()
+        key: "; ".join(islice(objections, _MOST_OBJECTIONS)) for key, objections in found.items()
     }
     return {key: f"annotation {key}: {text}" for key, text in texts.items() if text}
 
 
-def _check_isolation(pod: Pod, wants: tuple[Want, ...], node: NodeState) -> None:
+def _check_isolation(
+    pod: Pod, requested_devices: tuple[DeviceRequest, ...], node: NodeState
+) -> None:
     problem = node.inventory.isolation.problem
-    if pod.placement.isolation and problem and any(want.is_share for want in wants):
+    if (
+        pod.placement.isolation
+        and problem
+        and any(request.is_share for request in requested_devices)
+    ):
         raise RefusedError(f"the pod asks for {pod.placement.isolation} isolation, but {problem}")

@@ -1,4 +1,4 @@
-"""Which CPUs. One NUMA node is better than one socket, which is better than several."""
+"""Choose CPUs. One NUMA node is better than one socket, which is better than several."""
 
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice, zip_longest
@@ -7,26 +7,26 @@ from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.api.placement import BindPolicy, Scoring
 from koordlet.sched.free import Free, Zone
-from koordlet.sched.request import CpuWant
+from koordlet.sched.request import CpuRequest
 
 
 class CpuPicker:
-    def __init__(self, want: CpuWant, free: Free, strategy: Scoring) -> None:
+    def __init__(self, request: CpuRequest, free: Free, strategy: Scoring) -> None:
         self._topology = topology = free.topology
-        self._by_cores = want.bind is BindPolicy.FULL_CORES or topology.threads_per_core == 1
-        self._repelled = free.repelled(want.repels)
+        self._by_cores = request.bind is BindPolicy.FULL_CORES or topology.threads_per_core == 1
+        self._avoided = free.repelled(request.repels)
         self._sign = 1 if strategy is Scoring.MOST_ALLOCATED else -1  # sorts free counts
         # The smallest number of CPUs that the pod may have on a NUMA node.
-        self.unit = topology.threads_per_core if want.required and self._by_cores else 1
+        self.unit = topology.threads_per_core if request.required and self._by_cores else 1
 
         # A core with fewer threads, such as an efficiency core, does not count as a whole one.
         threads = topology.threads_per_core
         unheld = free.cpus.mask
         cores = (core.mask for core in topology.cores.values())
-        self._whole = CpuSet(sum(c for c in cores if (c & unheld).bit_count() == threads))
+        self._full_cores = CpuSet(sum(c for c in cores if (c & unheld).bit_count() == threads))
         usable = free.cpus
-        if want.required:
-            usable = self._whole if self._by_cores else self._one_per_core(usable)
+        if request.required:
+            usable = self._full_cores if self._by_cores else self._one_per_core(usable)
         # What the pod may take on each NUMA node.
         self.candidates = {
             zone.id: self._affordable(usable & zone.cpus, zone, free)
@@ -34,30 +34,31 @@ class CpuPicker:
         }
 
     def _affordable(self, cpus: CpuSet, zone: Zone, free: Free) -> CpuSet:
-        """Unpinned pods that were aligned to a zone keep as many CPUs as they requested."""
+        """Limit `cpus`, so that the zone's unpinned pods keep as many CPUs as they requested."""
         most = int(zone.left(keys.CPU) / (1000 * free.node.policy.cpu_amplification) + 1e-6)
         return cpus if len(cpus) <= most else self._lowest(cpus, most - most % self.unit)
 
     def pick(self, count: int, nodes: Iterable[int]) -> CpuSet | None:
+        """Choose `count` CPUs on these NUMA nodes, or return None if they have too few."""
         cpus = CpuSet.union(self.candidates[node] for node in nodes)
         if len(cpus) < count:
             return None
         chosen = self._cores(cpus, count) if self._by_cores else self._spread(cpus, count)
-        for rest in (cpus - self._repelled, cpus):
+        for rest in (cpus - self._avoided, cpus):
             if missing := count - len(chosen):
                 chosen |= self._leftovers(rest - chosen, chosen, missing)
         return chosen
 
     def _cores(self, cpus: CpuSet, count: int) -> CpuSet:
-        whole = cpus & self._whole
+        full_cores = cpus & self._full_cores
         for groups in (self._topology.nodes, self._topology.sockets):
-            for pool in (whole - self._repelled, whole):
-                if home := self._home(groups, pool, pool, cpus, count):
-                    return self._in_few_l3s(home, count)
+            for pool in (full_cores - self._avoided, full_cores):
+                if group := self._best_group(groups, pool, pool, cpus, count):
+                    return self._in_few_l3s(group, count)
 
         chosen = NO_CPUS
         skipped = []
-        parts = [whole & socket for socket in self._topology.sockets.values()]
+        parts = [full_cores & socket for socket in self._topology.sockets.values()]
         for part in sorted(parts, key=len, reverse=True):
             if len(chosen) + len(part) <= count:
                 chosen |= part
@@ -69,19 +70,19 @@ class CpuPicker:
         return chosen
 
     def _spread(self, cpus: CpuSet, count: int) -> CpuSet:
-        welcome = cpus - self._repelled
-        one_each = self._one_per_core(welcome)
+        preferred = cpus - self._avoided
+        one_each = self._one_per_core(preferred)
         for groups in (self._topology.nodes, self._topology.sockets):
-            if home := self._home(groups, one_each, welcome, cpus, count):
-                return self._in_few_l3s(home, count)
-            if home := self._home(groups, cpus, cpus, cpus, count):
-                return _in_turns(self._by_core(home), count)
+            if group := self._best_group(groups, one_each, preferred, cpus, count):
+                return self._in_few_l3s(group, count)
+            if group := self._best_group(groups, cpus, cpus, cpus, count):
+                return _in_turns(self._by_core(group), count)
         return NO_CPUS
 
-    def _home(
+    def _best_group(
         self, groups: Mapping[int, CpuSet], pool: CpuSet, counted: CpuSet, free: CpuSet, count: int
     ) -> CpuSet:
-        """The part of `pool` in the best group that holds enough of it."""
+        """Return the part of `pool` in the best group that holds enough of it."""
 
         def order(group: CpuSet) -> tuple[int, int, bool]:
             socket = self._topology.sockets[self._topology.by_id[next(iter(group))].socket]
@@ -102,7 +103,7 @@ class CpuPicker:
         return chosen
 
     def _leftovers(self, cpus: CpuSet, chosen: CpuSet, count: int) -> CpuSet:
-        """Stay near what is chosen, and use up broken cores before breaking more."""
+        """Choose more CPUs near `chosen`, using up partly taken cores before free ones."""
         topology = self._topology
 
         def order(threads: CpuSet) -> tuple[int, ...]:
@@ -128,6 +129,6 @@ class CpuPicker:
 
 
 def _in_turns(cores: list[CpuSet], count: int) -> CpuSet:
-    """One thread of each core, then a second of each."""
+    """Take one thread of each core, then a second of each, until there are `count`."""
     turns = chain.from_iterable(zip_longest(*cores))
     return CpuSet.of(islice((cpu for cpu in turns if cpu is not None), count))

@@ -1,4 +1,4 @@
-"""What the ledger leaves."""
+"""The CPUs, memory and devices that no pod in the ledger holds."""
 
 import math
 from collections import Counter, defaultdict
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from koordlet.api import keys
 from koordlet.api.cpuset import CpuSet
-from koordlet.api.devices import WHOLE, DeviceType
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import WHOLE
 from koordlet.api.placement import ExclusivePolicy
 from koordlet.model.device import Device
 from koordlet.model.node import NodeState
@@ -33,14 +34,19 @@ class Zone:
 
 class Free:
     def __init__(self, node: NodeState, *, is_isolated: bool | None = None) -> None:
-        """`is_isolated` is the applicant's. Without it, a card's other users do not matter."""
+        """Add up the ledger.
+
+        `is_isolated` says whether the new pod uses HAMi-core. If it is None, the pod may share a
+        card with either kind of pod.
+        """
         self.node = node
         self.topology = node.host.topology
         balanced = node.pools.shared - node.host.isolated
         self.cpus = balanced - node.pools.kubelet_reserved
         self.spare_cpus = max(len(balanced) - node.options.min_shared_cpus, 0)
         self.used: dict[tuple[DeviceType, str], Counter[str]] = defaultdict(Counter)  # by device
-        # A pod that nothing holds to its share can take the memory of one that HAMi-core holds.
+        # Cards used by the other kind of pod. One without HAMi-core can take an isolated pod's
+        # memory, so the two kinds do not mix.
         self.unlike_cards: set[str] = set()
         self.taken_vfs: set[str] = set()
         self.used_switches: set[tuple[DeviceType, str]] = set()
@@ -75,31 +81,33 @@ class Free:
         cpus = self.topology.nodes[zone] - self.node.host.isolated
         pinnable = (cpus & pools.pinnable) - pools.kubelet_reserved
         free = cpus & self.cpus
-        own = self.topology.resources.get(zone, {})
+        memory = self.topology.resources.get(zone, {})
         # Unless the node says otherwise, reclaimed work may fill the zone once over.
         capacity = {
             **dict.fromkeys(keys.ANY_CPU, len(cpus & pools.best_effort) * 1000),
-            **dict.fromkeys(keys.ANY_MEMORY if keys.MEMORY in own else (), own.get(keys.MEMORY, 0)),
-            **own,
+            **dict.fromkeys(
+                keys.ANY_MEMORY if keys.MEMORY in memory else (), memory.get(keys.MEMORY, 0)
+            ),
+            **memory,
             keys.CPU: self.millis(len(pinnable)),
         }
         used[keys.CPU] = used.get(keys.CPU, 0) + capacity[keys.CPU] - self.millis(len(free))
         return Zone(zone, self.topology.socket_of_node[zone], free, capacity, used)
 
     def millis(self, cpus: int) -> int:
-        """What so many pinned CPUs are charged."""
+        """Return the millicores that so many pinned CPUs are charged."""
         return math.ceil(cpus * 1000 * self.node.policy.cpu_amplification)
 
     def repelled(self, policy: ExclusivePolicy) -> CpuSet:
-        """The cores or NUMA nodes that pods with this exclusive policy are on."""
+        """Return the CPUs of the cores or NUMA nodes used by pods with this exclusive policy."""
         if policy is ExclusivePolicy.NONE:
             return CpuSet()
-        theirs = CpuSet.union(a.cpus for a in self.node.ledger.values() if a.repels is policy)
+        held = CpuSet.union(a.cpus for a in self.node.ledger.values() if a.repels is policy)
         groups = self.topology.cores if policy is ExclusivePolicy.CORE else self.topology.nodes
-        return CpuSet.union(group for group in groups.values() if group.mask & theirs.mask)
+        return CpuSet.union(group for group in groups.values() if group.mask & held.mask)
 
     def tenancy(self) -> tuple[CpuSet, CpuSet]:
-        """The NUMA nodes with only one-node cpusets, and those with a cpuset that spans several."""
+        """Return the NUMA nodes with only single-node cpusets, and those with a wider cpuset."""
         single = spanned = 0
         for allocation in self.node.ledger.values():
             if allocation.cpus:
@@ -123,8 +131,8 @@ class Free:
         if device.type is DeviceType.GPU and device.id in self.unlike_cards:
             return False
         left = self.left_on(device)
-        whole = charge.get(keys.GPU_RATIO) == WHOLE
-        return (self.is_unused(device) or not whole) and all(
+        is_whole_card = charge.get(keys.GPU_RATIO) == WHOLE
+        return (self.is_unused(device) or not is_whole_card) and all(
             amount <= left.get(name, 0) for name, amount in charge.items()
         )
 
@@ -135,9 +143,8 @@ class Free:
         for zone in list(self.zones.values())[:_MOST_LISTED]:
             left = describe({name: zone.left(name) for name in resources})
             cpus = f"{len(zone.cpus)} CPUs" + (f" ({zone.cpus})" if zone.cpus else "")
-            parts.append(
-                f"NUMA node {zone.id} has {', '.join(filter(None, (cpus * pinned, left)))}"
-            )
+            facts = [cpus, left] if pinned else [left]
+            parts.append(f"NUMA node {zone.id} has {', '.join(filter(None, facts))}")
         return "; ".join(parts)
 
     def describe_devices(self, kind: DeviceType) -> str:

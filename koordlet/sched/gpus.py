@@ -1,45 +1,53 @@
-"""Which GPUs belong together: by the partition table, else by the PCIe and NUMA tree."""
+"""Rank groups of GPUs by the partition table, or else by the PCIe and NUMA tree."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from koordlet.api.devices import DeviceType, PartitionChoice, PartitionSpec, Scope
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import PartitionChoice, PartitionSpec, Scope
 from koordlet.api.partitions import Partition
 from koordlet.model.device import ANYWHERE, Device
 from koordlet.sched.free import Free
-from koordlet.sched.wants import Want
+from koordlet.sched.wants import DeviceRequest
 
-Pool = list[Device]  # any cards of it go together; the first are best
+Pool = list[Device]  # cards that can be used together, the best first
 Rank = list[Pool]  # pools that are equally well connected, the best packing first
 
 
-def is_bound_to_table(want: Want, spec: PartitionSpec | None, free: Free) -> bool:
-    return not want.is_share and (spec is not None or free.node.inventory.honor_partitions)
+def is_bound_to_table(request: DeviceRequest, spec: PartitionSpec | None, free: Free) -> bool:
+    return not request.is_share and (spec is not None or free.node.inventory.honor_partitions)
 
 
-def ranks(want: Want, spec: PartitionSpec | None, cards: Pool, free: Free) -> Iterator[Rank]:
-    """`cards` are those that could each take their part of the request, in order of score."""
-    required = want.hint.required_topology_scope
-    if want.is_share:
+def ranks(
+    request: DeviceRequest, spec: PartitionSpec | None, cards: Pool, free: Free
+) -> Iterator[Rank]:
+    """Yield pools of cards, the best connected first.
+
+    `cards` are those that could each take their part of the request, in order of score.
+    """
+    required = request.hint.required_topology_scope
+    if request.is_share:
         yield [cards]
         return
     by_minor = {card.minor: card for card in cards}
-    for tier in _tiers(want.count, spec or PartitionSpec(), free):
-        pools = [[by_minor[m] for m in p.minors] for p in tier if by_minor.keys() >= set(p.minors)]
-        yield [pool for pool in pools if want.count == 1 or _is_one_scope(pool, required)]
-    if is_bound_to_table(want, spec, free):
+    for partitions in _partitions_by_score(request.count, spec or PartitionSpec(), free):
+        pools = [
+            [by_minor[m] for m in p.minors] for p in partitions if by_minor.keys() >= set(p.minors)
+        ]
+        yield [pool for pool in pools if request.count == 1 or _is_one_scope(pool, required)]
+    if is_bound_to_table(request, spec, free):
         return
 
     by_minor_order = sorted(cards, key=lambda card: card.minor)
     for scope in (Scope.SWITCH, Scope.NUMA_NODE, Scope.MACHINE):
-        roomy = [pool for pool in in_scopes(by_minor_order, scope) if len(pool) >= want.count]
+        roomy = [pool for pool in in_scopes(by_minor_order, scope) if len(pool) >= request.count]
         yield sorted(roomy, key=lambda pool: _tree_order(pool[0], scope, free))
-        if scope is required and want.count > 1:
+        if scope is required and request.count > 1:
             return
 
 
 def in_scopes(cards: Pool, scope: Scope) -> list[Pool]:
-    """The cards, divided so that each pool is within one scope. Their order stays."""
+    """Divide cards into pools that are each within one scope, keeping their order."""
     groups: dict[object, Pool] = {}
     for card in cards:
         if (name := _scope_name(card, scope)) is not None:
@@ -48,7 +56,10 @@ def in_scopes(cards: Pool, scope: Scope) -> list[Pool]:
 
 
 def _scope_name(card: Device, scope: Scope) -> object:
-    """None if it is not known."""
+    """Return what identifies the card's switch, NUMA node or other scope.
+
+    None if it is not known.
+    """
     if scope is Scope.DEVICE:
         return card.id
     if scope is Scope.SWITCH:
@@ -68,13 +79,19 @@ def _tree_order(card: Device, scope: Scope, free: Free) -> tuple[int, int, str]:
 
 
 def partly_used(card: Device, free: Free, scope: Scope = Scope.SWITCH) -> int:
-    """How many scopes on the way to a card have a card in use. Filling those keeps others whole."""
+    """Count the scopes above a card that have a card in use.
+
+    Filling those keeps other scopes entirely free.
+    """
     on_switch = scope is Scope.SWITCH and (card.type, card.switch) in free.used_switches
     return on_switch + ((card.type, card.node) in free.used_nodes)
 
 
-def _tiers(size: int, spec: PartitionSpec, free: Free) -> Iterator[list[Partition]]:
-    """The table's entries of one size, by score. Within a score, those that spoil least first."""
+def _partitions_by_score(size: int, spec: PartitionSpec, free: Free) -> Iterator[list[Partition]]:
+    """Yield the table's partitions of one size, a score at a time.
+
+    Within a score, those that break up the fewest free partitions come first.
+    """
     table = free.node.inventory.partitions
     entries = sorted((p for p in table if len(p.minors) == size), key=lambda p: -p.allocation_score)
     if not entries:
@@ -88,20 +105,24 @@ def _tiers(size: int, spec: PartitionSpec, free: Free) -> Iterator[list[Partitio
         return sum(worth for minors, worth in intact if not minors.isdisjoint(partition.minors))
 
     least = spec.ring_bus_bandwidth or 0
-    for _, tier in groupby(entries, key=lambda p: p.allocation_score):
-        yield sorted((p for p in tier if (p.ring_bus_bandwidth or 0) >= least), key=spoilt)
+    for _, partitions in groupby(entries, key=lambda p: p.allocation_score):
+        yield sorted((p for p in partitions if (p.ring_bus_bandwidth or 0) >= least), key=spoilt)
         if spec.allocate_policy is PartitionChoice.RESTRICTED:
             return
 
 
 def _best_of_each_size(table: Sequence[Partition]) -> list[Partition]:
     top: dict[int, int] = {}
-    for one in table:
-        top[len(one.minors)] = max(top.get(len(one.minors), 0), one.allocation_score)
-    return [one for one in table if one.allocation_score == top[len(one.minors)]]
+    for partition in table:
+        top[len(partition.minors)] = max(
+            top.get(len(partition.minors), 0), partition.allocation_score
+        )
+    return [
+        partition for partition in table if partition.allocation_score == top[len(partition.minors)]
+    ]
 
 
 def _worth(partition: Partition) -> int:
-    """1 for a pair, and a hundred times as much at each doubling."""
+    """Weigh a free partition: 1 for a pair, and a hundred times as much at each doubling."""
     doublings = len(partition.minors).bit_length() - 2
     return int(100**doublings) * max(partition.allocation_score, 1)

@@ -1,11 +1,16 @@
-"""The devices as the allocator sees them: what was found, with the operator's and others' say."""
+"""The devices that the allocator sees.
+
+These are the discovered devices, with the operator's edits applied, and with those of device
+plugins and DRA drivers marked.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import DeviceInfo, DeviceType
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import DeviceInfo
 from koordlet.api.partitions import Partition, PartitionPolicy
 from koordlet.model.device import ANYWHERE, NVIDIA, Device, Inventory
 from koordlet.model.dra import DraDevice
@@ -27,7 +32,7 @@ def effective_inventory(node: NodeState) -> Inventory:
     built_in = _HOPPER_TABLE if is_hopper and labels.get(keys.GPU_VENDOR, NVIDIA) == NVIDIA else ()
     honor = policy.partition_policy and policy.partition_policy is PartitionPolicy.HONOR
 
-    said = {(info.type, info.id or info.minor): info for info in policy.devices}
+    edits = {(info.type, info.id or info.minor): info for info in policy.devices}
     served = dict(node.plugins.served) if node.options.own_devices is Mode.AUTO else {}
     for given in node.plugins.given.values():  # a plugin that has left may have left pods behind
         served.update({name: ids | served.get(name, frozenset()) for name, ids in given.items()})
@@ -35,8 +40,8 @@ def effective_inventory(node: NodeState) -> Inventory:
     by_dra.update(*node.dra.claimed.values())
     devices = []
     for device in found.devices:
-        if info := said.get((device.type, device.id)) or said.get((device.type, device.minor)):
-            device = _as_the_operator_says(device, info)
+        if info := edits.get((device.type, device.id)) or edits.get((device.type, device.minor)):
+            device = _with_operator_edits(device, info)
         if device.node not in (zones := node.host.topology.nodes):
             device = replace(device, node=min(zones) if len(zones) == 1 else ANYWHERE)
         if node.options.own_devices is Mode.OFF:
@@ -52,8 +57,11 @@ def effective_inventory(node: NodeState) -> Inventory:
     )
 
 
-def _as_the_operator_says(device: Device, info: DeviceInfo) -> Device:
-    """Only the operator knows labels, and a virtual machine may hide its real topology."""
+def _with_operator_edits(device: Device, info: DeviceInfo) -> Device:
+    """Apply a Device entry.
+
+    Only the operator knows labels, and a virtual machine may hide its real topology.
+    """
     labels = {vf.bus_id: group.labels for group in info.vf_groups for vf in group.vfs}
     vfs = tuple(replace(vf, labels=labels.get(vf.bus_id, vf.labels)) for vf in device.vfs)
     device = replace(device, labels={**device.labels, **info.labels}, vfs=vfs)
@@ -70,8 +78,10 @@ def _without_plugins(
         # A GPU plugin that names no cards is restarting. Then, or if we cannot tell which cards
         # it means, all of them may be in use.
         vague = device.type is DeviceType.GPU and _is_for_gpus(resource, found)
-        vague = vague and not (ids and all(_names_any(one, found.devices) for one in ids))
-        if vague or any(_names(one, device) for one in ids):
+        vague = vague and not (
+            ids and all(_names_any(plugin_id, found.devices) for plugin_id in ids)
+        )
+        if vague or any(_names(plugin_id, device) for plugin_id in ids):
             return replace(device, plugin=resource)
         if device.vfs:
             device = replace(device, vfs=tuple(vf for vf in device.vfs if vf.bus_id not in ids))
@@ -79,11 +89,13 @@ def _without_plugins(
 
 
 def _without_dra(device: Device, by_dra: Iterable[DraDevice]) -> Device:
-    for theirs in by_dra:
-        if any(_names(one, device) for one in theirs.ids):
-            return replace(device, dra_driver=theirs.driver)
-        if any(vf.bus_id in theirs.ids for vf in device.vfs):
-            device = replace(device, vfs=tuple(v for v in device.vfs if v.bus_id not in theirs.ids))
+    for dra_device in by_dra:
+        if any(_names(dra_id, device) for dra_id in dra_device.ids):
+            return replace(device, dra_driver=dra_device.driver)
+        if any(vf.bus_id in dra_device.ids for vf in device.vfs):
+            device = replace(
+                device, vfs=tuple(v for v in device.vfs if v.bus_id not in dra_device.ids)
+            )
     return device
 
 
@@ -95,7 +107,10 @@ def _is_for_gpus(resource: str, found: Inventory) -> bool:
 
 
 def _names(plugin_id: str, device: Device) -> bool:
-    """Plugins that share a card add a suffix to its UUID, such as "::3"."""
+    """Return whether another's id means this device.
+
+    Plugins that share a card add a suffix to its UUID, such as "::3".
+    """
     return plugin_id == device.bus_id or (
         plugin_id.startswith(device.id) and not plugin_id[len(device.id) :][:1].isalnum()
     )
@@ -106,15 +121,15 @@ def _names_any(plugin_id: str, devices: Iterable[Device]) -> bool:
 
 
 def nodes_of_foreign_devices(uid: str, node: NodeState) -> CpuSet:
-    """The NUMA nodes of what a pod got from device plugins and DRA drivers."""
+    """Return the NUMA nodes of the devices that a pod got from device plugins and DRA drivers."""
     claimed = node.dra.claimed.get(uid, ())
-    ids = {one for given in node.plugins.given.get(uid, {}).values() for one in given}
-    ids.update(one for device in claimed for one in device.ids)
-    homes = {device.numa_node for device in claimed}
+    ids = {device_id for given in node.plugins.given.get(uid, {}).values() for device_id in given}
+    ids.update(device_id for device in claimed for device_id in device.ids)
+    numa_nodes = {device.numa_node for device in claimed}
     for device in node.inventory.devices:
         found = node.discovered.find(device.type, device.id, device.minor) or device
         has_a_vf = any(vf.bus_id in ids for vf in found.vfs)  # `device` has lost that one
-        if has_a_vf or any(_names(one, device) for one in ids):
-            homes.add(device.node)
-    zones = CpuSet.of(zone for zone in node.host.topology.nodes if zone in homes)
+        if has_a_vf or any(_names(device_id, device) for device_id in ids):
+            numa_nodes.add(device.node)
+    zones = CpuSet.of(zone for zone in node.host.topology.nodes if zone in numa_nodes)
     return zones | node.plugins.nodes.get(uid, NO_CPUS)

@@ -1,13 +1,15 @@
-"""Decide on this node what a pod gets."""
+"""Allocate on this node, for a pod that has no scheduler's results."""
 
 import dataclasses
+from collections.abc import Iterable
 from itertools import chain
 
 from msgspec.structs import replace
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import DeviceType, PartitionChoice
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import PartitionChoice
 from koordlet.api.errors import RefusedError
 from koordlet.api.placement import NumaPolicy, Scoring
 from koordlet.model.allocation import Allocation
@@ -16,29 +18,29 @@ from koordlet.sched import gpus, search
 from koordlet.sched.cpus import CpuPicker
 from koordlet.sched.devices import DevicePicker, nodes_of
 from koordlet.sched.free import Free
-from koordlet.sched.numa import Aligner
-from koordlet.sched.request import CpuWant, Request
+from koordlet.sched.numa import NumaAligner
+from koordlet.sched.request import CpuRequest, PodRequest
 
 
 def _strategy(node: NodeState) -> Scoring:
     return node.policy.numa_strategy or node.options.numa_scoring
 
 
-def allocate(blank: Allocation, request: Request, node: NodeState) -> Allocation:
-    """Fill in `blank`, or raise RefusedError with what was wanted and what is free."""
+def allocate(blank: Allocation, request: PodRequest, node: NodeState) -> Allocation:
+    """Fill in `blank`, or raise RefusedError with what was requested and what is free."""
     free = Free(node, is_isolated=blank.is_isolated)
-    want = request.cpus
+    cpu_request = request.cpus
     devices = DevicePicker(request, free)
-    cpus = CpuPicker(want, free, _strategy(node)) if want else None
+    cpus = CpuPicker(cpu_request, free, _strategy(node)) if cpu_request else None
     choice = devices.within()
-    if choice is None or (want and want.count > free.spare_cpus):
+    if choice is None or (cpu_request and cpu_request.count > free.spare_cpus):
         raise _refusal(request, free)
-    if want:
-        reason = f"allocated here, by {want.manner}"
-        blank = replace(blank, repels=want.repels, reason=reason)
+    if cpu_request:
+        reason = f"allocated here, by {cpu_request.manner}"
+        blank = replace(blank, repels=cpu_request.repels, reason=reason)
 
     if request.policy is not NumaPolicy.NONE:
-        aligner = Aligner(request, free, cpus, devices, _strategy(node))
+        aligner = NumaAligner(request, free, cpus, devices, _strategy(node))
         try:
             nodes = aligner.choose()
             note = ""
@@ -60,18 +62,20 @@ def allocate(blank: Allocation, request: Request, node: NodeState) -> Allocation
             return _widened(blank, request, node)
         if request.policy.is_strict:
             raise _refusal(request, free, note)
-        why = note or f"wanted {request}; {free.describe_zones(request.amounts, bool(want))}"
+        why = note or f"wanted {request}; {free.describe_zones(request.amounts, bool(cpu_request))}"
         blank = replace(blank, warnings=(f"not aligned to NUMA nodes: {why}",))
 
     pinned: CpuSet | None = NO_CPUS
-    if want and cpus:
+    if cpu_request and cpus:
         near = request.anchors | nodes_of(chain.from_iterable(choice.values()))
-        if not (pinned := cpus.pick(want.count, near) or cpus.pick(want.count, free.zones)):
+        if not (
+            pinned := cpus.pick(cpu_request.count, near) or cpus.pick(cpu_request.count, free.zones)
+        ):
             raise _refusal(request, free)
     return replace(blank, cpus=pinned, devices=devices.grants(choice))
 
 
-def _widened(blank: Allocation, request: Request, node: NodeState) -> Allocation:
+def _widened(blank: Allocation, request: PodRequest, node: NodeState) -> Allocation:
     warning = (
         f"{request.policy} cannot be met for the pod as a whole, so it is aligned by BestEffort"
     )
@@ -79,30 +83,42 @@ def _widened(blank: Allocation, request: Request, node: NodeState) -> Allocation
     return replace(allocation, warnings=(warning, *allocation.warnings))
 
 
-def repin(want: CpuWant, old: Allocation, node: NodeState) -> CpuSet:
-    """Other CPUs for a running pod: on the NUMA nodes that it is on, and only those if aligned."""
+def _current_nodes(old: Allocation, free: Free) -> Iterable[int]:
+    return old.numa.keys() & free.zones.keys() if old.numa else free.topology.nodes_of(old.cpus)
+
+
+def repin(request: CpuRequest, old: Allocation, node: NodeState) -> CpuSet:
+    """Choose new CPUs for a running pod, on its NUMA nodes if possible.
+
+    An aligned pod must stay on them.
+    """
     free = Free(node)
-    picker = CpuPicker(want, free, _strategy(node))
-    homes = old.numa.keys() & free.zones.keys() if old.numa else free.topology.nodes_of(old.cpus)
-    cpus = picker.pick(want.count, homes) or (not old.numa and picker.pick(want.count, free.zones))
-    if not cpus or want.count > free.spare_cpus:
+    picker = CpuPicker(request, free, _strategy(node))
+    nodes = _current_nodes(old, free)
+    cpus = picker.pick(request.count, nodes) or (
+        not old.numa and picker.pick(request.count, free.zones)
+    )
+    if not cpus or request.count > free.spare_cpus:
         raise RefusedError(free.describe_zones({}, pinned=True))
     return cpus
 
 
-def resize(want: CpuWant, old: Allocation, node: NodeState) -> CpuSet:
-    """As `repin`, but it keeps as many of its CPUs, and so of its warm caches, as it can."""
+def resize(request: CpuRequest, old: Allocation, node: NodeState) -> CpuSet:
+    """Choose CPUs for a resized pod.
+
+    It keeps as many of its CPUs, and so of its warm caches, as it can.
+    """
     free = Free(node)
-    picker = CpuPicker(want, free, _strategy(node))
-    kept = old.cpus if want.count > len(old.cpus) else NO_CPUS
+    picker = CpuPicker(request, free, _strategy(node))
+    kept = old.cpus if request.count > len(old.cpus) else NO_CPUS
     for zone, cpus in picker.candidates.items():
         picker.candidates[zone] = cpus - kept if kept else cpus & old.cpus
-    homes = old.numa.keys() & free.zones.keys() if old.numa else free.topology.nodes_of(old.cpus)
-    more = picker.pick(want.count - len(kept), homes)
-    return kept | more if more and want.count <= free.spare_cpus else repin(want, old, node)
+    nodes = _current_nodes(old, free)
+    more = picker.pick(request.count - len(kept), nodes)
+    return kept | more if more and request.count <= free.spare_cpus else repin(request, old, node)
 
 
-def _refusal(request: Request, free: Free, note: str = "") -> RefusedError:
+def _refusal(request: PodRequest, free: Free, note: str = "") -> RefusedError:
     facts = [note] if note else []
     if request.cpus or request.amounts:
         facts.append(free.describe_zones(request.amounts, pinned=bool(request.cpus)))
@@ -115,22 +131,25 @@ def _refusal(request: Request, free: Free, note: str = "") -> RefusedError:
             facts.append(f"{rule} one-node pods off NUMA nodes {spanned}")
         if single and request.policy is not NumaPolicy.SINGLE_NODE:
             facts.append(f"{rule} wider pods off NUMA nodes {single}")
-    for want in request.devices:
-        facts.append(free.describe_devices(want.type))
-        if want.type is DeviceType.GPU and gpus.is_bound_to_table(want, request.partition, free):
-            facts.append(_partitions(want.count, request, free))
+    for device_request in request.devices:
+        facts.append(free.describe_devices(device_request.type))
+        if device_request.type is DeviceType.GPU and gpus.is_bound_to_table(
+            device_request, request.partition, free
+        ):
+            facts.append(_partitions(device_request.count, request, free))
     return RefusedError(f"wanted {request}, but {'; '.join(facts)}")
 
 
-def _partitions(count: int, request: Request, free: Free) -> str:
+def _partitions(count: int, request: PodRequest, free: Free) -> str:
     table = free.node.inventory.partitions
     spec = request.partition
     groups = " or ".join(str(CpuSet.of(p.minors)) for p in table if len(p.minors) == count)
     if not groups:
         lack = f"the table has none of {count}" if table else "this node has no table"
         return f"the GPUs must be a partition, and {lack}"
-    best = ", with the best score" * bool(
-        spec and spec.allocate_policy is PartitionChoice.RESTRICTED
-    )
-    fast = ", with enough ringBusBandwidth" * bool(spec and spec.ring_bus_bandwidth)
-    return f"the GPUs must be a partition ({groups}){best}{fast}"
+    rule = f"the GPUs must be a partition ({groups})"
+    if spec and spec.allocate_policy is PartitionChoice.RESTRICTED:
+        rule += ", with the best score"
+    if spec and spec.ring_bus_bandwidth:
+        rule += ", with enough ringBusBandwidth"
+    return rule

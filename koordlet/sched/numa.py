@@ -1,6 +1,6 @@
-"""Which NUMA nodes.
+"""Choose NUMA nodes.
 
-Each resource needs some fewest number of nodes on its own, and the largest of those is the
+Each resource needs a minimum number of nodes on its own, and the largest of those is the
 width. Restricted fits everything into one set of that width, SingleNUMANode into one node, and
 BestEffort into the narrowest set that there is. Of such sets, one that holds the GPUs that the
 pod would get anyway is best, and then the one with the best score.
@@ -12,14 +12,14 @@ from itertools import islice
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.api.placement import NumaPolicy, Scoring
 from koordlet.model.device import ANYWHERE
 from koordlet.sched import search
 from koordlet.sched.cpus import CpuPicker
 from koordlet.sched.devices import DevicePicker, nodes_of
 from koordlet.sched.free import Free
-from koordlet.sched.request import Request
+from koordlet.sched.request import PodRequest
 from koordlet.sched.scoring import score
 
 _COMPARED = 24  # sets are scored so many at a time, from the best nodes on: exact up to 6 nodes
@@ -32,10 +32,10 @@ class _Resource:
     left: Mapping[int, int]  # by NUMA node
 
 
-class Aligner:
+class NumaAligner:
     def __init__(
         self,
-        request: Request,
+        request: PodRequest,
         free: Free,
         cpus: CpuPicker | None,
         devices: DevicePicker,
@@ -62,7 +62,7 @@ class Aligner:
         }
         if cpus and request.cpus:
             self._charges[keys.CPU] = free.millis(request.cpus.count)
-            units = {zone: len(own) // cpus.unit for zone, own in cpus.candidates.items()}
+            units = {zone: len(usable) // cpus.unit for zone, usable in cpus.candidates.items()}
             self._resources[keys.CPU] = _Resource(request.cpus.count // cpus.unit, units)
         self._columns = [*self._resources.values(), *self._device_counts()]
         self._gpu_groups = devices.gpu_groups()
@@ -70,14 +70,17 @@ class Aligner:
         self._order = [zone.id for zone in ranked]
 
     def _device_counts(self) -> Iterator[_Resource]:
-        for want in self._request.devices:
-            if not want.every_one:
-                homes = [device.node for device in self._devices.fitting[want.type]]
-                counts = {zone: homes.count(zone) for zone in self._free.zones}
-                yield _Resource(want.count - homes.count(ANYWHERE), counts)
+        for request in self._request.devices:
+            if not request.every_one:
+                nodes = [device.node for device in self._devices.fitting[request.type]]
+                counts = {zone: nodes.count(zone) for zone in self._free.zones}
+                yield _Resource(request.count - nodes.count(ANYWHERE), counts)
 
     def choose(self) -> CpuSet | None:
-        """None if the policy cannot be met. May raise search.GaveUpError."""
+        """Return the best NUMA nodes, or None if the policy cannot be met.
+
+        May raise search.GaveUpError.
+        """
         everywhere = CpuSet.of(self._order)
         policy = self._request.policy
         for_one = for_several = everywhere
@@ -102,7 +105,10 @@ class Aligner:
         return None
 
     def split(self, nodes: CpuSet) -> dict[int, dict[str, int]]:
-        """Each resource evenly, as far as the nodes allow. Pinned CPUs are in millicores too."""
+        """Spread each resource over the nodes as evenly as they allow.
+
+        Pinned CPUs are in millicores too.
+        """
         shares: dict[int, dict[str, int]] = {}
         for name, resource in self._resources.items():
             scale = 1000 * self._cpus.unit if self._cpus and name == keys.CPU else 1
@@ -131,7 +137,7 @@ class Aligner:
         return None
 
     def _complete(self, start: CpuSet, width: int, allowed: CpuSet) -> CpuSet | None:
-        """The best set of `width` nodes that includes `start`, and in which everything fits."""
+        """Return the best set of `width` nodes that includes `start` and fits the request."""
         if len(start) > width or not start <= allowed:
             return None
         others = [node for node in self._order if node in allowed and node not in start]

@@ -1,4 +1,4 @@
-"""What a pod wants of this node, once its own words and the node's are put together."""
+"""A pod's request to this node: its resources, combined with its own and the node's policies."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from koordlet.api import keys
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import DeviceType, JointScope, PartitionSpec
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import JointScope, PartitionSpec
 from koordlet.api.errors import RefusedError
 from koordlet.api.placement import (
     BindPolicy,
@@ -21,18 +22,17 @@ from koordlet.model.pod import ContainerRole, Pod
 from koordlet.qos.cpu import cpusets
 from koordlet.qos.devices import injection
 from koordlet.sched.inventory import nodes_of_foreign_devices
-from koordlet.sched.wants import InvalidRequestError, Want, describe, want_of
+from koordlet.sched.wants import DeviceRequest, InvalidRequestError, describe, want_of
 
 _NODE_BINDS = {
     NodeBindPolicy.FULL_CORES: BindPolicy.FULL_CORES,
     NodeBindPolicy.SPREAD: BindPolicy.SPREAD,
 }
-_FEATURES = {DeviceType.GPU: injection.GPU, DeviceType.RDMA: injection.RDMA}
 
 
 @dataclass(frozen=True, slots=True)
-class CpuWant:
-    """CPUs of the pod's own."""
+class CpuRequest:
+    """A request for pinned CPUs."""
 
     count: int
     bind: BindPolicy = BindPolicy.FULL_CORES
@@ -45,12 +45,14 @@ class CpuWant:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    cpus: CpuWant | None
-    amounts: Mapping[str, int]  # the rest of what NUMA nodes have; empty without a policy
+class PodRequest:
+    """Everything that the allocator must find for one pod."""
+
+    cpus: CpuRequest | None
+    amounts: Mapping[str, int]  # other resources to align; empty without a NUMA policy
     policy: NumaPolicy
     keeps_apart: bool  # pods on one NUMA node and pods on several do not mix
-    devices: tuple[Want, ...]
+    devices: tuple[DeviceRequest, ...]
     joint: tuple[DeviceType, ...]  # the first leads, and the others follow it to its switches
     same_switch: bool
     partition: PartitionSpec | None
@@ -73,16 +75,16 @@ class Request:
         return ", ".join(parts)
 
 
-def request_of(pod: Pod, node: NodeState) -> Request:
-    """Raises RefusedError if the request breaks a rule."""
-    cpus = cpu_want(pod, node)
-    wants = device_wants(pod, node)
-    policy = _numa_policy(pod, node, is_allocated_here=bool(cpus or wants))
+def request_of(pod: Pod, node: NodeState) -> PodRequest:
+    """Build a pod's request. Raises RefusedError if it breaks a rule."""
+    cpus = cpu_request_of(pod, node)
+    devices = device_wants(pod, node)
+    policy = _numa_policy(pod, node, is_allocated_here=bool(cpus or devices))
     numa = pod.placement.numa
     # The kubelet's policy alone aligns only what is handed out: not shared CPUs, nor their memory.
-    is_asked_for = {numa.numa_topology_policy, node.policy.numa_policy} != {NumaPolicy.NONE}
+    has_explicit_policy = {numa.numa_topology_policy, node.policy.numa_policy} != {NumaPolicy.NONE}
     amounts = {}
-    if policy is not NumaPolicy.NONE and (cpus or is_asked_for):
+    if policy is not NumaPolicy.NONE and (cpus or has_explicit_policy):
         amounts = zone_amounts(pod)
     if cpus or pod.uid in node.kubelet.pinned:
         amounts.pop(keys.CPU, None)
@@ -91,13 +93,13 @@ def request_of(pod: Pod, node: NodeState) -> Request:
     anchors = _anchors(pod, node)
     by_default = numa.numa_topology_policy is not NumaPolicy.NONE
     apart = numa.single_numa_node_exclusive
-    joint = joint_types(pod, wants)
-    return Request(
+    joint = joint_types(pod, devices)
+    return PodRequest(
         cpus,
         amounts,
         policy,
         apart is Strictness.REQUIRED if apart else by_default,
-        wants,
+        devices,
         joint,
         bool(joint) and pod.placement.joint.required_scope is JointScope.SAME_SWITCH,
         pod.placement.partition,
@@ -115,23 +117,28 @@ def zone_amounts(pod: Pod) -> dict[str, int]:
 
 
 def _numa_policy(pod: Pod, node: NodeState, *, is_allocated_here: bool) -> NumaPolicy:
-    """The node's label is for every pod. The kubelet's policy is for those that we allocate for.
+    """Return the NUMA policy that applies to the pod.
 
-    The kubelet has already applied its policy to the others.
+    The node's label applies to every pod. The kubelet's policy applies to the pods that we allocate
+    for, since the kubelet has already applied it to the others.
     """
-    nodes = node.kubelet_config.numa_policy
-    pods = pod.placement.numa.numa_topology_policy
-    if nodes is NumaPolicy.NONE or not (is_allocated_here or pods is not NumaPolicy.NONE):
-        nodes = node.policy.numa_policy
-    if NumaPolicy.NONE not in (nodes, pods) and nodes is not pods:
-        raise RefusedError(f"the pod's NUMA policy {pods} differs from this node's {nodes}")
-    policy = nodes if pods is NumaPolicy.NONE else pods
-    is_given = policy is NumaPolicy.SINGLE_NODE and len(node.host.topology.nodes) == 1
-    return NumaPolicy.NONE if is_given else policy
+    node_policy = node.kubelet_config.numa_policy
+    pod_policy = pod.placement.numa.numa_topology_policy
+    if node_policy is NumaPolicy.NONE or not (
+        is_allocated_here or pod_policy is not NumaPolicy.NONE
+    ):
+        node_policy = node.policy.numa_policy
+    if NumaPolicy.NONE not in (node_policy, pod_policy) and node_policy is not pod_policy:
+        raise RefusedError(
+            f"the pod's NUMA policy {pod_policy} differs from this node's {node_policy}"
+        )
+    policy = node_policy if pod_policy is NumaPolicy.NONE else pod_policy
+    is_always_met = policy is NumaPolicy.SINGLE_NODE and len(node.host.topology.nodes) == 1
+    return NumaPolicy.NONE if is_always_met else policy
 
 
 def _may_widen(pod: Pod, node: NodeState, anchors: CpuSet) -> bool:
-    """Whether a pod that fails a strict NUMA policy gets BestEffort instead of a refusal."""
+    """Return whether a pod that fails a strict NUMA policy gets BestEffort instead of a refusal."""
     if pod.placement.numa.numa_topology_policy is not NumaPolicy.NONE:
         return False
     if anchors:  # the kubelet has admitted and placed it
@@ -144,7 +151,7 @@ def _may_widen(pod: Pod, node: NodeState, anchors: CpuSet) -> bool:
 
 
 def binds_every_pod(node: NodeState) -> bool:
-    """Whether the node's label pins every pod. The kubelet's `full-pcpus-only` does not."""
+    """Return whether the node's label pins every pod. The kubelet's `full-pcpus-only` does not."""
     return node.policy.bind_policy in _NODE_BINDS
 
 
@@ -155,57 +162,57 @@ def _node_bind_policy(node: NodeState) -> BindPolicy | None:
 
 
 def pins_cpus(pod: Pod, node: NodeState) -> bool:
-    """Whether the pod's CPUs are ours to pin, if it wants any."""
+    """Return whether koordlet is the one to pin this pod's CPUs, if it requests any."""
     ceded = controls.CPUSET_CPUS in node.options.ceded
     allowed = node.options.gates.allow
     return allowed(cpusets.FEATURE.name) and not ceded and pod.uid not in node.kubelet.pinned
 
 
-def cpu_want(pod: Pod, node: NodeState) -> CpuWant | None:
+def cpu_request_of(pod: Pod, node: NodeState) -> CpuRequest | None:
     millis = pod.containers_millis
     spec = pod.placement.cpus
-    nodes = _node_bind_policy(node)
+    node_policy = _node_bind_policy(node)
     by_class = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
     if not (millis and (by_class or binds_every_pod(node)) and pins_cpus(pod, node)):
         return None
     required, preferred = (
-        BindPolicy.FULL_CORES if said is BindPolicy.DEFAULT else said
-        for said in (spec.required_cpu_bind_policy, spec.preferred_cpu_bind_policy)
+        BindPolicy.FULL_CORES if policy is BindPolicy.DEFAULT else policy
+        for policy in (spec.required_cpu_bind_policy, spec.preferred_cpu_bind_policy)
     )
-    if required and nodes and required is not nodes:
-        raise RefusedError(f"the pod requires {required}, and this node binds by {nodes}")
-    bind = required or nodes or preferred or BindPolicy.FULL_CORES
+    if required and node_policy and required is not node_policy:
+        raise RefusedError(f"the pod requires {required}, and this node binds by {node_policy}")
+    bind = required or node_policy or preferred or BindPolicy.FULL_CORES
     if bind is BindPolicy.CONSTRAINED_BURST:
         return None
     if millis % 1000:
         raise InvalidRequestError(f"a pod with pinned CPUs must request whole ones, not {millis}m")
-    want = CpuWant(
-        millis // 1000, bind, bool(required or nodes), spec.preferred_cpu_exclusive_policy
+    request = CpuRequest(
+        millis // 1000, bind, bool(required or node_policy), spec.preferred_cpu_exclusive_policy
     )
     threads = node.host.topology.threads_per_core
-    if want.required and bind is BindPolicy.FULL_CORES and want.count % threads:
-        rule = f"needs a multiple of this node's {threads} threads a core, not {want.count} CPUs"
+    if request.required and bind is BindPolicy.FULL_CORES and request.count % threads:
+        rule = f"needs a multiple of this node's {threads} threads a core, not {request.count} CPUs"
         raise InvalidRequestError(f"required {bind} {rule}")
-    return want
+    return request
 
 
-def device_wants(pod: Pod, node: NodeState) -> tuple[Want, ...]:
-    """Those that are ours to meet: not what it gets from a device plugin or a DRA driver."""
+def device_wants(pod: Pod, node: NodeState) -> tuple[DeviceRequest, ...]:
+    """Return the pod's device requests, except those that a device plugin or DRA driver meets."""
     if node.options.own_devices is Mode.OFF:
         return ()
-    theirs = node.plugins.given.get(pod.uid, {}).keys() | pod.resources_by_claim
+    foreign = node.plugins.given.get(pod.uid, {}).keys() | pod.resources_by_claim
     served = node.plugins.served if node.options.own_devices is Mode.AUTO else {}
-    requests = {n: a for n, a in pod.requests.items() if n not in theirs and n not in served}
-    wants = (
-        want_of(kind, requests, pod.specs, getattr(pod.placement.hints, kind))
+    requests = {n: a for n, a in pod.requests.items() if n not in foreign and n not in served}
+    devices = (
+        want_of(kind, requests, pod.specs, pod.placement.hints.of(kind))
         for kind in DeviceType
-        if kind not in _FEATURES or _FEATURES[kind].is_allowed(node)
+        if injection.is_allowed(kind, node)
     )
-    return tuple(want for want in wants if want)
+    return tuple(filter(None, devices))
 
 
-def joint_types(pod: Pod, wants: tuple[Want, ...]) -> tuple[DeviceType, ...]:
-    eligible = {want.type for want in wants if not want.every_one}
+def joint_types(pod: Pod, devices: tuple[DeviceRequest, ...]) -> tuple[DeviceType, ...]:
+    eligible = {request.type for request in devices if not request.every_one}
     listed = dict.fromkeys(kind for kind in pod.placement.joint.device_types if kind in eligible)
     # A follower may get more devices than it asked for, which must never happen to GPUs.
     ordered = sorted(listed, key=lambda kind: kind is not DeviceType.GPU)
@@ -213,6 +220,7 @@ def joint_types(pod: Pod, wants: tuple[Want, ...]) -> tuple[DeviceType, ...]:
 
 
 def _anchors(pod: Pod, node: NodeState) -> CpuSet:
+    """Return the NUMA nodes of what the kubelet, device plugins and DRA drivers gave the pod."""
     given = (node.plugins.given, node.dra.claimed, node.kubelet.pinned, node.kubelet_memory.pods)
     if not any(pod.uid in by_uid for by_uid in given):
         return NO_CPUS

@@ -1,11 +1,12 @@
-"""Check a scheduler's annotations. Anyone who can make a pod can write them."""
+"""Check and apply a scheduler's result annotations. Anyone who can make a pod can write them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from koordlet.api import keys
 from koordlet.api.classes import Qos
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import AllocatedDevice, DeviceType
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import AllocatedDevice
 from koordlet.api.quantity import format_amount
 from koordlet.model.allocation import Grant
 from koordlet.model.device import WHOLE_DEVICE, Device
@@ -14,7 +15,7 @@ from koordlet.model.pod import Pod
 from koordlet.sched.free import UNLIKE, Free
 from koordlet.sched.request import binds_every_pod, joint_types, pins_cpus
 from koordlet.sched.shares import HasRoom, SharePacker
-from koordlet.sched.wants import Want, describe
+from koordlet.sched.wants import DeviceRequest, describe
 
 
 def named_cpus(pod: Pod, node: NodeState) -> CpuSet:
@@ -29,40 +30,39 @@ def named_shares(pod: Pod) -> dict[int, dict[str, int]]:
     return shares
 
 
-def _entries(pod: Pod, kind: DeviceType) -> tuple[AllocatedDevice, ...]:
-    entries: tuple[AllocatedDevice, ...] = getattr(pod.placement.allocated, kind)
-    return entries
+def named_grants(pod: Pod, requests: Sequence[DeviceRequest], node: NodeState) -> tuple[Grant, ...]:
+    """Return the devices that the annotation names.
 
-
-def named_grants(pod: Pod, wants: Sequence[Want], node: NodeState) -> tuple[Grant, ...]:
-    """Each is charged at least what the request comes to, whatever the annotation says."""
+    Each is charged at least what the request comes to, whatever the annotation says.
+    """
     grants: list[Grant] = []
-    by_type = {want.type: want for want in wants}
+    by_type = {request.type: request for request in requests}
     for kind in DeviceType:
-        want = by_type.get(kind)
-        if want and want.containers and (packed := _on_named_cards(pod, want, Free(node))):
+        request = by_type.get(kind)
+        if request and request.containers and (packed := _on_named_cards(pod, request, Free(node))):
             grants += packed
             continue
-        for entry in _entries(pod, kind):
+        for entry in pod.placement.allocated.of(kind):
             device = node.inventory.find(kind, entry.id, entry.minor)
             charge = dict(entry.resources or WHOLE_DEVICE[kind])
-            if device and want and not want.containers:
-                charge = want.charge(device)
-            identity, minor = (device.id, device.minor) if device else (entry.id, entry.minor)
+            if device and request and not request.containers:
+                charge = request.charge(device)
+            named = device or entry
             vfs = {vf.bus_id: vf.minor for vf in entry.extension.vfs}
-            grants.append(Grant(kind, identity, minor, charge, vfs))
+            grants.append(Grant(kind, named.id, named.minor, charge, vfs))
     return tuple(grants)
 
 
-def _on_named_cards(pod: Pod, want: Want, free: Free) -> list[Grant] | None:
-    """Each container's share, within the amounts that are named if that can be done.
+def _on_named_cards(pod: Pod, request: DeviceRequest, free: Free) -> list[Grant] | None:
+    """Place each container's share on the named cards, within the named amounts if possible.
 
-    It cannot always: koord-scheduler adds the shares up and divides the sum evenly.
+    It is not always possible, because koord-scheduler adds the shares up and divides the sum
+    evenly.
     """
     cards = {}
     amounts = {}
-    for entry in _entries(pod, want.type):
-        if card := free.node.inventory.find(want.type, entry.id, entry.minor):
+    for entry in pod.placement.allocated.of(request.type):
+        if card := free.node.inventory.find(request.type, entry.id, entry.minor):
             cards[card.id] = card
             amounts[card.id] = entry.resources
 
@@ -71,13 +71,13 @@ def _on_named_cards(pod: Pod, want: Want, free: Free) -> list[Grant] | None:
         return is_within and free.has_room(card, charge)
 
     def pack(has_room: HasRoom) -> list[Grant] | None:
-        return SharePacker(want, has_room).pack(list(cards.values()))
+        return SharePacker(request, has_room).pack(list(cards.values()))
 
     return pack(is_as_named) or pack(free.has_room)
 
 
 def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
-    """What is wrong with the CPUs and NUMA nodes that the pod names."""
+    """Yield what is wrong with the CPUs and NUMA nodes that the pod's annotation names."""
     pools = node.pools
     millis = pod.requests.get(keys.CPU, 0)
     if named := named_cpus(pod, node):
@@ -101,51 +101,59 @@ def status_objections(pod: Pod, node: NodeState) -> Iterator[str]:
         yield f"NUMA nodes {unknown} do not exist here"
     for name in {name: None for share in shares.values() for name in share}:
         total = sum(s.get(name, 0) for s in shares.values())
-        asked = pod.requests.get(name, 0)
-        # The runtime does not tell a memory request; only the pod's limit, if it has one.
-        if total > asked and (asked or name != keys.MEMORY):
-            request = format_amount(name, asked)
+        requested = pod.requests.get(name, 0)
+        # The runtime does not report a memory request, only the pod's limit, if it has one.
+        if total > requested and (requested or name != keys.MEMORY):
+            request = format_amount(name, requested)
             yield f"it names {describe({name: total})} for a request of {request}"
 
 
-def device_objections(pod: Pod, wants: Sequence[Want], node: NodeState) -> Iterator[str]:
-    # koord-scheduler mixes the two kinds on a card, and its pods have been living with that.
+def device_objections(
+    pod: Pod, requests: Sequence[DeviceRequest], node: NodeState
+) -> Iterator[str]:
+    """Yield what is wrong with the devices that the pod's annotation names."""
+    # koord-scheduler puts pods with and without HAMi-core on one card, so beside it we allow that.
     is_isolated = None if node.options.gates.cautious else bool(pod.placement.isolation)
     free = Free(node, is_isolated=is_isolated)
-    by_type = {want.type: want for want in wants}
-    joint = joint_types(pod, tuple(wants))
+    by_type = {request.type: request for request in requests}
+    joint = joint_types(pod, tuple(requests))
     found = {
-        kind: [node.inventory.find(kind, one.id, one.minor) for one in _entries(pod, kind)]
+        kind: [
+            node.inventory.find(kind, entry.id, entry.minor)
+            for entry in pod.placement.allocated.of(kind)
+        ]
         for kind in DeviceType
     }
     for kind, devices in found.items():
-        want = by_type.get(kind)
+        request = by_type.get(kind)
         count = len(devices)
-        if devices and want is None and pod.is_unconfirmed:
-            yield from _objections_without_request(_entries(pod, kind), devices, kind, free)
-        elif devices and want is None:
+        if devices and request is None and pod.is_unconfirmed:
+            yield from _objections_without_request(
+                pod.placement.allocated.of(kind), devices, kind, free
+            )
+        elif devices and request is None:
             yield f"it names {count} {kind.upper()}, and the pod requests none"
-        if not devices or want is None:
+        if not devices or request is None:
             continue
-        most = count if want.every_one else want.count
-        if want.containers:
-            most = sum(one.want.count for one in want.containers)
-            if not _on_named_cards(pod, want, free):
+        most = count if request.every_one else request.count
+        if request.containers:
+            most = sum(container.request.count for container in request.containers)
+            if not _on_named_cards(pod, request, free):
                 room = free.describe_devices(kind)
-                yield f"the GPUs that it names cannot hold {want}: {room}"
+                yield f"the GPUs that it names cannot hold {request}: {room}"
         if kind in joint[1:]:  # a follower gets one on each of the leaders' switches
             most = max(most, len({leader.switch for leader in found[joint[0]] if leader}))
         if count > most:
-            yield f"it names {count} {kind.upper()} for a request of {want}"
+            yield f"it names {count} {kind.upper()} for a request of {request}"
         seen = set()
-        for entry, device in zip(_entries(pod, kind), devices, strict=True):
+        for entry, device in zip(pod.placement.allocated.of(kind), devices, strict=True):
             if device is None:
                 yield f"{kind.upper()} {entry.id or entry.minor} does not exist here"
             elif device.id in seen:
                 yield f"it names {device} twice"
             else:
                 seen.add(device.id)
-                yield from _entry_objections(entry, device, want, free)
+                yield from _entry_objections(entry, device, request, free)
 
 
 def _objections_without_request(
@@ -154,7 +162,7 @@ def _objections_without_request(
     kind: DeviceType,
     free: Free,
 ) -> Iterator[str]:
-    """Until the API server tells what the pod requests, its scheduler's word must do."""
+    """Check only that the named devices have room, until the API server reports the request."""
     for entry, device in zip(entries, devices, strict=True):
         if device is None:
             yield f"{kind.upper()} {entry.id or entry.minor} does not exist here"
@@ -163,12 +171,12 @@ def _objections_without_request(
 
 
 def _entry_objections(
-    entry: AllocatedDevice, device: Device, want: Want, free: Free
+    entry: AllocatedDevice, device: Device, request: DeviceRequest, free: Free
 ) -> Iterator[str]:
-    charge = want.charge(device)
+    charge = request.charge(device)
     excess = {name: n for name, n in entry.resources.items() if n > charge.get(name, 0)}
-    if excess and not want.containers:
-        yield f"it names {describe(excess)} of {device} for a request of {want}"
+    if excess and not request.containers:
+        yield f"it names {describe(excess)} of {device} for a request of {request}"
     if device.obstacle:
         yield f"{device} {device.obstacle}"
     elif device.id in free.unlike_cards:
@@ -182,12 +190,12 @@ def _entry_objections(
         yield f"{device} has {describe(free.left_on(device))} left" + "".join(
             f", and is held by {title}" for title in holders
         )
-    if want.hint.selector and not want.hint.selector.matches(device.labels):
+    if request.hint.selector and not request.hint.selector.matches(device.labels):
         yield f"{device} does not match the pod's selector"
     if len(entry.extension.vfs) > 1:
         yield f"it names {len(entry.extension.vfs)} VFs of {device}, and a request gets one"
     for vf in entry.extension.vfs:
-        if all(vf.bus_id != own.bus_id for own in device.vfs):
+        if all(vf.bus_id != known.bus_id for known in device.vfs):
             yield f"{device} has no VF {vf.bus_id} to give"
         elif vf.bus_id in free.taken_vfs:
             yield f"VF {vf.bus_id} is held by another pod"

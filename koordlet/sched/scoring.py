@@ -1,4 +1,4 @@
-"""How good a place is, from 0 to 100."""
+"""Score a NUMA node or a device by how full it would be."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,10 @@ from koordlet.api.placement import Scoring
 
 
 def score(strategy: Scoring, resources: Iterable[tuple[int, int, int]]) -> int:
-    """`resources` has each one's weight, use with the newcomer counted in, and capacity."""
+    """Return a score from 0 to 100.
+
+    `resources` has each resource's weight, its use including the new pod, and its capacity.
+    """
     total = weights = 0
     for weight, used, capacity in resources:
         if capacity:

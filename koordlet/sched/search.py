@@ -17,7 +17,7 @@ class GaveUpError(Exception):
 
 
 class SearchBudget:
-    """Covering is NP-hard, and a hook must answer whatever the machine."""
+    """A limit on a search's steps. Covering is NP-hard, and a hook must answer on any machine."""
 
     def __init__(self, steps: int = 20_000) -> None:
         self._steps = steps
@@ -29,7 +29,7 @@ class SearchBudget:
 
 
 def fewest(amounts: Sequence[int], need: int) -> int | None:
-    """How few of the amounts add up to the need. None if all of them do not."""
+    """Return how few of the amounts add up to the need, or None if all of them fall short."""
     sums = accumulate(sorted(amounts, reverse=True), initial=0)
     return next((count for count, total in enumerate(sums) if total >= need), None)
 
@@ -37,14 +37,14 @@ def fewest(amounts: Sequence[int], need: int) -> int | None:
 def covers(
     rows: Sequence[Row], need: Row, size: int, budget: SearchBudget
 ) -> Iterator[tuple[int, ...]]:
-    """Every set of `size` rows that covers the need, as indices, in lexical order."""
+    """Yield every set of `size` rows that covers the need, as indices, in lexical order."""
     short = [column for column, amount in enumerate(need) if amount > 0]
     rows = [_with_total([min(row[c], need[c]) for c in short], need, short) for row in rows]
     need = _with_total([need[column] for column in short], need, short)
     ceilings: dict[int, list[Row]] = {}
 
     def ceiling(start: int, count: int) -> Row:
-        """The most that `count` of the rows from `start` on could give, column by column."""
+        """Return the most that `count` of the rows from `start` on could give in each column."""
         if start not in ceilings:
             columns = (sorted(column, reverse=True) for column in zip(*rows[start:], strict=True))
             ceilings[start] = list(zip(*map(accumulate, columns), strict=True))

@@ -1,7 +1,7 @@
 """Turn parsed JSON or YAML into typed values.
 
-Like Go's decoder, this matches keys in any letter case and skips unknown ones. Unlike it, it
-says which keys it skipped, takes quoted numbers, and names the path of whatever it rejects.
+Like Go's decoder, this matches keys in any letter case and skips unknown ones. It also reports
+the keys that it skipped, accepts quoted numbers, and names the path of whatever it rejects.
 """
 
 import json
@@ -18,8 +18,8 @@ from koordlet.api.errors import InputError, quote, suggest
 T = TypeVar("T")
 S = TypeVar("S", bound="Shape")
 Count = Annotated[int, msgspec.Meta(ge=0)]
-_Warnings = list[str] | None  # to add to, or None if nobody reads them
-_Decoder = Callable[[Any, str, _Warnings], Any]  # of a value and its path
+_Warnings = list[str] | None  # a list to append to, or None to discard them
+_Decoder = Callable[[Any, str, _Warnings], Any]  # takes a value, its path and the warnings
 
 _CAPITALS = {word: word.upper() for word in ("be", "bps", "cpu", "id", "iops", "numa", "qos")}
 _CAPITALS["cpus"] = "CPUs"
@@ -43,7 +43,7 @@ def decode(value: Any, kind: type[T], warnings: list[str] | None = None, path: s
 
 
 def overlay(base: S, top: S) -> S:
-    """Deep-merge two shapes. What `top` leaves as None comes from `base`."""
+    """Deep-merge two shapes. A field that is None in `top` comes from `base`."""
     changes = {}
     for name in base.__struct_fields__:
         below = getattr(base, name)
@@ -96,7 +96,7 @@ def _list_decoder(item: _Decoder) -> _Decoder:
     def decode_list(value: Any, path: str, warnings: _Warnings) -> tuple[Any, ...]:
         if not isinstance(value, list):
             raise _expected("a list", value, path)
-        return tuple(item(one, f"{path}[{n}]", warnings) for n, one in enumerate(value))
+        return tuple(item(element, f"{path}[{n}]", warnings) for n, element in enumerate(value))
 
     return decode_list
 
@@ -106,9 +106,9 @@ def _mapping_decoder(item: _Decoder) -> _Decoder:
         if not isinstance(value, dict):
             raise _expected("a mapping", value, path)
         return {
-            str(key): item(one, _join(path, key), warnings)
-            for key, one in value.items()
-            if one is not None
+            str(key): item(element, _join(path, key), warnings)
+            for key, element in value.items()
+            if element is not None
         }
 
     return decode_mapping
@@ -123,10 +123,10 @@ def _shape_decoder(kind: type[Shape]) -> _Decoder:
         if not isinstance(value, dict):
             raise _expected("a mapping", value, path)
         found = {}
-        for key, one in value.items():
+        for key, element in value.items():
             if known := by_key.get(str(key).lower()):
-                if one is not None and one != "":  # as in Go, empty means not said
-                    found[known[0]] = known[1](one, _join(path, key), warnings)
+                if element is not None and element != "":  # as in Go, empty means not set
+                    found[known[0]] = known[1](element, _join(path, key), warnings)
             elif warnings is not None and len(warnings) < _MAX_WARNINGS:
                 known_keys = (field.encode_name for field in fields)
                 hint = suggest(str(key), known_keys) if len(warnings) < _MAX_HINTS else ""
@@ -149,7 +149,7 @@ def _scalar_parser(kind: Any) -> Callable[[Any], Any]:
         return _parse_text
     if get_origin(kind) is None and issubclass(kind, StrEnum):
         return lambda value: parse_choice(value, kind)
-    base, *limits = get_args(kind) if get_origin(kind) is Annotated else (kind,)
+    base, *limits = get_args(kind) or [kind]  # only Annotated has arguments here
     what = {bool: "true or false", int: "a whole number", float: "a number"}[base]
     for limit in limits:
         what += f" from {limit.ge}" + ("" if limit.le is None else f" to {limit.le}")
@@ -169,7 +169,9 @@ def _scalar_parser(kind: Any) -> Callable[[Any], Any]:
 
 
 def in_decimal(text: str) -> str:
-    """A whole number in any of YAML's spellings, such as 0x10 or 1_000. Other text is kept.
+    """Rewrite an integer in any YAML notation, such as 0x10 or 1_000, in decimal.
+
+    Other text is returned unchanged.
 
     A leading zero does not make it octal: nobody who types 065 percent means 53.
     """
@@ -189,9 +191,9 @@ E = TypeVar("E", bound=StrEnum)
 
 
 def parse_choice(value: object, kind: type[E]) -> E:
-    """The member of an enum that `value` spells, in any letter case."""
-    wanted = str(value).strip().lower()
+    """Return the enum member that `value` names, in any letter case."""
+    name = str(value).strip().lower()
     for member in kind:
-        if member.lower() == wanted:
+        if member.lower() == name:
             return member
     raise _expected("one of " + ", ".join(filter(None, kind)), value, "")

@@ -1,4 +1,4 @@
-"""How much input is taken. Past a limit comes a refusal that names it, before the work is done."""
+"""Limits on the size of input. Input past a limit is refused before it is parsed."""
 
 from collections.abc import Mapping
 from typing import BinaryIO
@@ -19,11 +19,11 @@ _CHARACTERS_A_VALUE = 32  # each 32 characters of a limit allow one value
 _USUAL_KIB = 4
 _OPERATORS_KIB = 256
 _ANNOTATION_KIB = {
-    # A pod's, with an entry for each container, device, CPU, disk, cache or gang.
+    # Pod annotations with an entry for each container, device, CPU, disk, cache or gang.
     **dict.fromkeys((keys.EXTENDED_RESOURCE_SPEC, *keys.RESULTS), 32),
     **dict.fromkeys((keys.BLKIO_QOS, keys.RESCTRL, keys.OOM_SCORES), 16),
     **dict.fromkeys((keys.RESERVATION_AFFINITY, keys.GANG_GROUPS), 16),
-    # A node's or a quota's, with an entry for each CPU, pod, resource or namespace.
+    # Node and quota annotations with an entry for each CPU, pod, resource or namespace.
     **dict.fromkeys(
         (
             *(keys.CPU_TOPOLOGY, keys.L3_CACHES, keys.POD_CPU_ALLOCS, keys.ISOLATED_CPUS),
@@ -34,7 +34,7 @@ _ANNOTATION_KIB = {
         _OPERATORS_KIB,
     ),
 }
-# These stand in for a text that has been thrown away.
+# Placeholders for a text that was discarded.
 _TOO_LARGE = "\0too large"
 _CROWDED_OUT = "\0crowded out"
 
@@ -44,13 +44,16 @@ def annotation_characters(key: str) -> int:
 
 
 def annotation_values(key: str) -> int:
-    """Counted as commas and opening brackets, which needs no parsing."""
+    """Return the limit on an annotation's values.
+
+    They are counted as commas and opening brackets, which needs no parsing.
+    """
     most = annotation_characters(key)
     return most if most == _OPERATORS_KIB << 10 else most // _CHARACTERS_A_VALUE
 
 
 def bounded_text(entries: Mapping[str, str], key: str) -> str:
-    """A label or an annotation, or "" if it is absent. Raises InputError if it is too large."""
+    """Return a label or annotation, or "" if it is absent. Raises InputError if it is too large."""
     text = entries.get(key, "")
     most = annotation_characters(key)
     if len(text) > most or text == _TOO_LARGE:
@@ -65,7 +68,10 @@ def bounded_text(entries: Mapping[str, str], key: str) -> str:
 
 
 def within_limits(annotations: Mapping[str, str]) -> dict[str, str]:
-    """What is kept of one pod's. The largest give way, and `bounded_text` then says why."""
+    """Return a pod's annotations, with placeholders for the largest if they exceed a limit.
+
+    `bounded_text` turns a placeholder into an error that names the limit.
+    """
     kept = {}
     room = POD_ANNOTATIONS_KIB << 10
     for key, text in sorted(annotations.items(), key=lambda entry: len(entry[1])):
@@ -78,7 +84,7 @@ def within_limits(annotations: Mapping[str, str]) -> dict[str, str]:
 
 
 def read_bounded(file: BinaryIO) -> bytes:
-    """A pipe or a device has no size to ask for, and may have no end."""
+    """Read a file of at most FILE_BYTES, in pieces, since a pipe or a device may have no end."""
     pieces = []
     size = 0
     while piece := file.read(1 << 16):

@@ -25,7 +25,7 @@ class Manifest:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether its API group is another project's, whose kinds may be named like ours."""
+        """Return whether its API group is another project's, whose kinds may be named like ours."""
         group = str(self.body.get("apiVersion") or "").rpartition("/")[0]
         return "." in group and not group.endswith(_OUR_GROUPS)
 
@@ -34,10 +34,13 @@ class Manifest:
 
 
 def parse_manifests(data: bytes, kinds: Iterable[str], warnings: list[str]) -> list[Manifest]:
-    """Every object in a file, with lists flattened. `kinds` are taken in any letter case."""
-    spelt = {kind.lower(): kind for kind in kinds}
+    """Return every object in a file, with lists flattened. `kinds` match in any letter case."""
+    by_lower_case = {kind.lower(): kind for kind in kinds}
     found = _flatten(parse_documents(data, warnings), default_kind="")
-    return [replace(one, kind=spelt.get(one.kind.strip().lower(), one.kind)) for one in found]
+    return [
+        replace(manifest, kind=by_lower_case.get(manifest.kind.strip().lower(), manifest.kind))
+        for manifest in found
+    ]
 
 
 def _flatten(documents: list[Any], default_kind: str) -> Iterator[Manifest]:
@@ -60,8 +63,8 @@ def _flatten(documents: list[Any], default_kind: str) -> Iterator[Manifest]:
 
 def check_spelling(manifest: Manifest, kinds: Iterable[str], cutoff: float = 0.8) -> None:
     """Refuse an unknown kind that is nearly one of `kinds`: skipping it would lose an object."""
-    spelt = unicodedata.normalize("NFKC", manifest.kind)
-    if not manifest.is_foreign and (hint := suggest(spelt, kinds, cutoff)):
+    normalized = unicodedata.normalize("NFKC", manifest.kind)
+    if not manifest.is_foreign and (hint := suggest(normalized, kinds, cutoff)):
         raise InputError(f"kind: {quote(manifest.kind)} is unknown{hint}")
 
 
@@ -79,7 +82,10 @@ def to_manifest(kind: str, body: Mapping[str, Any]) -> Manifest:
 
 
 def json_texts(value: Any, path: str) -> dict[str, str]:
-    """A mapping of keys to JSON text. JSON left unquoted in YAML arrives parsed; take that too."""
+    """Decode a mapping of keys to JSON text.
+
+    JSON that YAML has already parsed, because it was not quoted, is turned back into text.
+    """
     try:
         return {
             key: text if isinstance(text, str) else json.dumps(text)

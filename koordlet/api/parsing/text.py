@@ -44,7 +44,10 @@ def _parse_flow_yaml(text: str) -> Any:
 
 
 def _require_json_like(event: Any) -> Any:
-    """YAML would take a `//` comment for part of a key, and `{not json}` for a mapping."""
+    """Reject YAML events that JSON would not have.
+
+    YAML would take a `//` comment for part of a key, and `{not json}` for a mapping.
+    """
     is_bare = isinstance(event, yaml.ScalarEvent) and not event.style
     is_block = isinstance(event, yaml.CollectionStartEvent) and not event.flow_style
     is_alias = isinstance(event, yaml.AliasEvent)
@@ -54,7 +57,7 @@ def _require_json_like(event: Any) -> Any:
 
 
 def parse_documents(data: bytes, warnings: list[str] | None = None) -> list[Any]:
-    """The non-empty documents of a file. As for kubectl, what is not JSON is YAML."""
+    """Return the non-empty documents of a file. As in kubectl, what is not JSON is read as YAML."""
     with suppress(json.JSONDecodeError, UnicodeDecodeError):
         return list(_json_documents(data))
     # Files that were joined with `cat` have a byte order mark in the middle.
@@ -81,7 +84,7 @@ def _yaml_documents(data: bytes) -> tuple[list[Any], list[str]]:
 
 
 def _json_documents(data: bytes) -> Iterator[Any]:
-    """Objects or lists, one after another, as `jq` prints them."""
+    """Yield JSON objects or lists that follow one another, as `jq` prints them."""
     text = data.decode(json.detect_encoding(data))
     # Numbers stay text, as they do in YAML.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -128,7 +131,7 @@ def _describe(error: Exception) -> str:
 
 
 def _advice(error: yaml.YAMLError, data: bytes) -> str:
-    """Names the causes that cannot be seen in an editor."""
+    """Return a hint for the causes of a YAML error that cannot be seen in an editor."""
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return "; save the file as UTF-8 text"
     line = b"".join(data.splitlines()[error.problem_mark.line :][:1])
@@ -138,5 +141,5 @@ def _advice(error: yaml.YAMLError, data: bytes) -> str:
 
 
 def first_mapping(data: bytes) -> dict[str, Any]:
-    """For a file that holds one document. An empty file is an empty mapping."""
+    """Parse a file that holds one document. An empty file gives an empty mapping."""
     return decode(next(iter(parse_documents(data)), {}), dict[str, Any])

@@ -16,10 +16,10 @@ from koordlet.api.parsing import limits
 
 NO_BREAK_SPACE = "\xa0"
 _CONSTANTS = {
-    encode(word): value
+    change_case(word): value
     for value, words in ((None, "null ~ "), (True, "true yes on"), (False, "false no off"))
     for word in words.split(" ")
-    for encode in (str.lower, str.title, str.upper)
+    for change_case in (str.lower, str.title, str.upper)
 }
 _CONSTANT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:bool")
 _MERGE_KEY = "<<"
@@ -35,7 +35,10 @@ class _Anchored(NamedTuple):
 
 
 def build_documents(events: Iterator[Any], warnings: list[str]) -> list[Any]:
-    """`events` come from `yaml.parse`, and raise yaml.YAMLError where the text is not YAML."""
+    """Build documents from the events of `yaml.parse`.
+
+    Raises yaml.YAMLError if the text is not YAML.
+    """
     builder = _Builder(events, warnings)
     starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
     return [builder.build(next(events), depth=0) for _ in starts]
@@ -55,7 +58,7 @@ class _Builder:
         self._deepest = 0  # within the innermost anchored value
 
     def build(self, event: Any, depth: int) -> Any:
-        """The value that starts with `event`, inside `depth` lists and mappings."""
+        """Build the value that starts with `event`, inside `depth` lists and mappings."""
         if event.anchor is None:
             return self._value(event, depth)
         if isinstance(event, yaml.AliasEvent):
@@ -135,7 +138,7 @@ class _Builder:
 
 
 def _merged(event: Any, value: Any) -> dict[str, Any]:
-    """What a merge key stands for. Of several mappings, the first wins."""
+    """Return the mapping that a merge key stands for. Of several mappings, the first wins."""
     merged: dict[str, Any] = {}
     for source in reversed(value) if isinstance(value, list) else [value]:
         if not isinstance(source, dict):

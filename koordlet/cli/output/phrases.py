@@ -22,9 +22,9 @@ def results(report: Mapping[str, Any]) -> str:
 
 
 def _device(entry: Mapping[str, Any]) -> str:
-    shares = (entry["resources"].get(name) for name in (keys.GPU_RATIO, keys.RDMA, keys.FPGA))
+    shares = (entry["resources"].get(name) for name in (keys.GPU_RATIO, *keys.GENERIC_DEVICES))
     share = next(filter(None, shares), "100")
-    notes = [f"{share}%"] * (share != "100")
+    notes = [] if share == "100" else [f"{share}%"]
     notes += (f"VF {vf['busID']}" for vf in entry.get("extension", {}).get("vfs", ()))
     return f"{entry['minor']} ({', '.join(notes)})" if notes else str(entry["minor"])
 
@@ -45,7 +45,12 @@ def cores(amount: float) -> str:
 
 
 def printable(text: str) -> str:
-    """A name is its owner's to choose, and must not be able to steer a terminal."""
+    """Escape control characters.
+
+    A tenant chooses names, and must not be able to control a terminal.
+    """
     if text.isprintable():
         return text
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1] for character in text
+    )

@@ -117,8 +117,8 @@ class DaemonMetrics:
         self._api_writes.labels(self.node_name).inc(writes - self._api_writes_seen)
         self._api_writes_seen = writes
 
-    def note_collected(self, subject: str, succeeded: bool) -> None:
-        self._count(f"collect_node_{subject}_info_status", status=_status(succeeded))
+    def note_collected(self, resource: str, succeeded: bool) -> None:
+        self._count(f"collect_node_{resource}_info_status", status=_status(succeeded))
 
     def note_eviction(self, namespace: str, name: str, gate: str) -> None:
         self._count("pod_eviction", reason=gate)
@@ -131,7 +131,10 @@ class DaemonMetrics:
             self._count("core_sched_cookie_manage_status", **labels)
 
     def _count(self, name: str, **labels: object) -> None:
-        """Labels that name pods or groups would pile up, so only the latest series are kept."""
+        """Increment a counter, keeping only its latest series.
+
+        Labels that name pods or groups would otherwise pile up.
+        """
         counts = self._counts.setdefault(name, {})
         key = exposition.more(**labels)
         counts[key] = counts.pop(key, 0) + 1
@@ -160,11 +163,11 @@ class DaemonMetrics:
             gauge.clear()
             for status in features:
                 gauge.labels(status.feature, status.mechanism or "none").set(getattr(status, state))
-        own = exposition.through_library(self.registry.collect())
-        return chain([process.decode()], own, self._counted())
+        registered = exposition.through_library(self.registry.collect())
+        return chain([process.decode()], registered, self._counted())
 
     def _counted(self) -> Iterator[str]:
-        """Counters whose names do not end in _total, which prometheus-client cannot make."""
+        """Render the counters whose names do not end in _total, which prometheus-client cannot."""
         node = exposition.label_text(node=self.node_name)
         for name, counts in self._counts.copy().items():
             rows = [(node, counts.copy().items())]

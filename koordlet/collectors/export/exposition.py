@@ -11,7 +11,7 @@ from prometheus_client import Metric, generate_latest
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
-Series = Iterable[tuple[str, float | None]]  # each one's further labels, from `more`, and its value
+Series = Iterable[tuple[str, float | None]]  # pairs of extra label text and a value
 
 
 def label_text(**labels: object) -> str:
@@ -19,26 +19,29 @@ def label_text(**labels: object) -> str:
 
 
 def more(**labels: object) -> str:
-    """Labels to follow a subject's own."""
+    """Format labels that are appended to a target's labels."""
     return f",{label_text(**labels)}"
 
 
 def family(
-    name: str, meaning: str, subjects: Iterable[tuple[str, Series]], *, is_counter: bool = False
+    name: str, meaning: str, targets: Iterable[tuple[str, Series]], *, is_counter: bool = False
 ) -> Iterator[str]:
-    """A piece for each subject's labels and series. None is left out, as is a family of nothing."""
+    """Yield a metric family as one piece of text for each target.
+
+    None values are left out, and so is an empty family.
+    """
     kind = "counter" if is_counter or name.endswith("_total") else "gauge"
     header = f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n"
-    for labels, series in subjects:
+    for labels, series in targets:
         start = f"{name}{{{labels}"
-        lines = [f"{start}{own}}} {value:.15g}\n" for own, value in series if value is not None]
+        lines = [f"{start}{extra}}} {value:.15g}\n" for extra, value in series if value is not None]
         if lines and header:
             yield header
             header = ""
         yield "".join(lines)
 
 
-class _Alone:
+class _SingleMetric:
     def __init__(self, metric: Metric) -> None:
         self._metric = metric
 
@@ -47,5 +50,5 @@ class _Alone:
 
 
 def through_library(metrics: Iterable[Metric]) -> Iterator[str]:
-    """A piece for each family."""
-    return (generate_latest(_Alone(metric)).decode() for metric in metrics)
+    """Render metrics with prometheus-client, as one piece of text for each family."""
+    return (generate_latest(_SingleMetric(metric)).decode() for metric in metrics)

@@ -32,14 +32,14 @@ def _amounts(amount: Amount, **labels: object) -> Rows:
 
 
 class NodeSeries:
-    """Families are made one at a time, as they are asked for, so that hooks can come between."""
+    """The node's metric families. Each is made on demand, so that hooks can run in between."""
 
     def __init__(
-        self, name: str, node: NodeState, seen: Snapshot, history: History, now_s: float
+        self, name: str, node: NodeState, snapshot: Snapshot, history: History, now_s: float
     ) -> None:
         self._name = name
         self._node = node
-        self._seen = seen
+        self._snapshot = snapshot
         self._history = history
         self._now_s = now_s
 
@@ -49,7 +49,7 @@ class NodeSeries:
             ({"resource": name, "unit": unit}, listed.get(name)) for name, unit in UNITS.items()
         ]
         yield self._gauge("node_resource_allocatable", "Batch and Mid, as the Node has them.", rows)
-        forecast = self._seen.forecast
+        forecast = self._snapshot.forecast
         prod = {"priority": Priority.PROD}
         spare = _amounts(forecast.cautious.reclaimable, **prod) if forecast else ()
         yield self._gauge("node_priority_resource_reclaimable", "Requested, but not needed.", spare)
@@ -58,7 +58,7 @@ class NodeSeries:
         occupancies = []
         bandwidths = []
         for group, qos in caches.CLASS_GROUPS.items():
-            for (event, cache_id), value in self._seen.caches.get(group, {}).items():
+            for (event, cache_id), value in self._snapshot.caches.get(group, {}).items():
                 labels = {"cache_id": cache_id, "qos": qos}
                 if event == resctrl.OCCUPANCY:
                     occupancies.append((labels, value))
@@ -68,10 +68,12 @@ class NodeSeries:
         yield self._gauge("resctrl_memory_bandwidth", "Bytes a second.", bandwidths)
 
     def internal(self) -> Iterator[Metric]:
-        tick = self._seen.tick
+        tick = self._snapshot.tick
         pools = self._node.pools
-        own = tick.usage(NODE)
-        yield self._gauge("node_used_cpu_cores", "CPU in use.", [({}, own.cores if own else None)])
+        usage = tick.usage(NODE)
+        yield self._gauge(
+            "node_used_cpu_cores", "CPU in use.", [({}, usage.cores if usage else None)]
+        )
         yield self._gauge(
             "node_used_memory_bytes", "Memory in use.", [({}, tick.memory_bytes(NODE))]
         )
@@ -87,7 +89,7 @@ class NodeSeries:
             yield self._gauge(f"node_metric_numa_{key}_usage", "Mean of 5 minutes.", rows)
 
     def aggregates(self) -> Iterator[str]:
-        """As text, and a window at a time, since each takes a sort."""
+        """Render usage percentiles as text, one window at a time, since each needs a sort."""
 
         def windows(key: str) -> Iterator[tuple[str, exposition.Series]]:
             for (series, resource), window_s in product(_RESOURCES.items(), WINDOWS_S):
@@ -109,7 +111,7 @@ class NodeSeries:
         ]
 
     def _predictions(self) -> Iterator[Metric]:
-        if not (forecast := self._seen.forecast):
+        if not (forecast := self._snapshot.forecast):
             return
         outlooks = {
             "podReclaimablePredictor": forecast.by_pod,
@@ -128,6 +130,6 @@ class NodeSeries:
         metric = Metric(f"koordlet_{name}", meaning, "gauge")
         for labels, value in rows:
             if value is not None:
-                spelt = {"node": self._name, **{key: str(text) for key, text in labels.items()}}
-                metric.add_sample(metric.name, spelt, value)
+                texts = {"node": self._name, **{key: str(text) for key, text in labels.items()}}
+                metric.add_sample(metric.name, texts, value)
         return metric

@@ -1,4 +1,4 @@
-"""The metrics that the node, tiers, pods, containers and host applications have alike. Pure."""
+"""The metrics that all kinds of target have, from the node down to containers. Pure."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -49,126 +49,126 @@ class MetricFamily(NamedTuple):
 
 
 def _counter(field: str) -> Read:
-    def read(seen: Snapshot, subject: Target) -> Series:
-        counters = seen.tick.counters.get(subject.key)
+    def read(snapshot: Snapshot, target: Target) -> Series:
+        counters = snapshot.tick.counters.get(target.key)
         return [("", getattr(counters, field))] if counters else ()
 
     return read
 
 
-def _cpu(seen: Snapshot, subject: Target) -> Series:
-    own = seen.tick.worked_out.get(subject.key) or seen.tick.counters.get(subject.key)
-    return [("", own.cpu_s)] if own else ()
+def _cpu(snapshot: Snapshot, target: Target) -> Series:
+    sample = snapshot.tick.computed.get(target.key) or snapshot.tick.counters.get(target.key)
+    return [("", sample.cpu_s)] if sample else ()
 
 
-def _wait(seen: Snapshot, subject: Target) -> Series:
-    return [("", seen.wait_s(subject.key))]
+def _wait(snapshot: Snapshot, target: Target) -> Series:
+    return [("", snapshot.wait_s(target.key))]
 
 
-def _memory(seen: Snapshot, subject: Target) -> Series:
-    return [("", seen.tick.memory_bytes(subject.key))]
+def _memory(snapshot: Snapshot, target: Target) -> Series:
+    return [("", snapshot.tick.memory_bytes(target.key))]
 
 
-def _memory_by_policy(seen: Snapshot, subject: Target) -> Series:
-    own = seen.tick.usage(subject.key)
-    return zip(_POLICIES, own.memory, strict=True) if own and own.memory else ()
+def _memory_by_policy(snapshot: Snapshot, target: Target) -> Series:
+    usage = snapshot.tick.usage(target.key)
+    return zip(_POLICIES, usage.memory, strict=True) if usage and usage.memory else ()
 
 
 def _cold(field: str) -> Read:
-    def read(seen: Snapshot, subject: Target) -> Series:
-        own = seen.tick.usage(subject.key)
-        label = more(mechanism=seen.tick.cold_mechanism)
-        return [(label, getattr(own.cold, field))] if own and own.cold else ()
+    def read(snapshot: Snapshot, target: Target) -> Series:
+        usage = snapshot.tick.usage(target.key)
+        label = more(mechanism=snapshot.tick.cold_mechanism)
+        return [(label, getattr(usage.cold, field))] if usage and usage.cold else ()
 
     return read
 
 
-def _numa_memory(seen: Snapshot, subject: Target) -> Series:
-    sizes = seen.memory_by_numa_node(subject.key)
+def _numa_memory(snapshot: Snapshot, target: Target) -> Series:
+    sizes = snapshot.memory_by_numa_node(target.key)
     return [(more(numa_node_id=node), size) for node, size in sizes.items()]
 
 
-def _numa_cpu(seen: Snapshot, subject: Target) -> Series:
-    rates = seen.numa_cores.get(subject.key, {})
+def _numa_cpu(snapshot: Snapshot, target: Target) -> Series:
+    rates = snapshot.numa_cores.get(target.key, {})
     return [(more(numa_node_id=node), cores) for node, cores in rates.items()]
 
 
 def _disk(pair: Callable[[DiskIo], tuple[float | None, ...]]) -> Read:
     labels = more(operation="read"), more(operation="write")
 
-    def read(seen: Snapshot, subject: Target) -> Series:
-        own = seen.node_disks if subject.key == NODE else seen.disks.get(subject.key)
-        return zip(labels, pair(own), strict=True) if own else ()
+    def read(snapshot: Snapshot, target: Target) -> Series:
+        io = snapshot.node_disks if target.key == NODE else snapshot.disks.get(target.key)
+        return zip(labels, pair(io), strict=True) if io else ()
 
     return read
 
 
-def _network(seen: Snapshot, subject: Target) -> Series:
+def _network(snapshot: Snapshot, target: Target) -> Series:
     labels = (more(direction="ingress"), more(direction="egress"))
-    own = seen.traffic.get(subject.key)
-    return zip(labels, own, strict=True) if own else ()
+    traffic = snapshot.traffic.get(target.key)
+    return zip(labels, traffic, strict=True) if traffic else ()
 
 
-def _pressure(seen: Snapshot, subject: Target) -> Series:
-    own = seen.pressure.get(subject.key, {})
-    for (resource, degree), stall in own.items():
+def _pressure(snapshot: Snapshot, target: Target) -> Series:
+    stalls = snapshot.pressure.get(target.key, {})
+    for (resource, degree), stall in stalls.items():
         yield from zip(
-            _PSI_LABELS[resource, degree, (resource, "full") in own], stall, strict=False
+            _PSI_LABELS[resource, degree, (resource, "full") in stalls], stall, strict=False
         )
 
 
-def _cpi(seen: Snapshot, subject: Target) -> Series:
-    return [("", seen.cpi(subject.key))]
+def _cpi(snapshot: Snapshot, target: Target) -> Series:
+    return [("", snapshot.cpi(target.key))]
 
 
-def _cpi_fields(seen: Snapshot, subject: Target) -> Series:
-    rates = seen.events.get(subject.key, {})
+def _cpi_fields(snapshot: Snapshot, target: Target) -> Series:
+    rates = snapshot.events.get(target.key, {})
     return [(more(cpi_field=name), rates.get(name)) for name in CPI_EVENTS]
 
 
-def _events(seen: Snapshot, subject: Target) -> Series:
-    return [(more(event=name), rate) for name, rate in seen.events.get(subject.key, {}).items()]
+def _events(snapshot: Snapshot, target: Target) -> Series:
+    return [(more(event=name), rate) for name, rate in snapshot.events.get(target.key, {}).items()]
 
 
 def _gpus(field: str) -> Read:
-    def read(seen: Snapshot, subject: Target) -> Series:
-        cards = seen.gpus.get(subject.key, {})
+    def read(snapshot: Snapshot, target: Target) -> Series:
+        cards = snapshot.gpus.get(target.key, {})
         return [(more(id=card), getattr(use, field)) for card, use in cards.items()]
 
     return read
 
 
 def _caches(*, occupancy: bool) -> Read:
-    def read(seen: Snapshot, subject: Target) -> Series:
-        group = caches.pod_group(subject.pod.uid) if subject.pod else ""
-        for (event, cache_id), value in seen.caches.get(group, {}).items():
+    def read(snapshot: Snapshot, target: Target) -> Series:
+        group = caches.pod_group(target.pod.uid) if target.pod else ""
+        for (event, cache_id), value in snapshot.caches.get(group, {}).items():
             if (event == resctrl.OCCUPANCY) == occupancy:
                 yield more(cache_id=cache_id) + ("" if occupancy else more(mb_type=event)), value
 
     return read
 
 
-def _info(seen: Snapshot, subject: Target) -> Series:
-    pod = subject.pod
+def _info(snapshot: Snapshot, target: Target) -> Series:
+    pod = target.pod
     return (
         [(more(qos=pod.qos, priority_class=pod.priority, kube_qos=pod.kube_qos), 1)] if pod else ()
     )
 
 
-def _asked(field: str) -> Read:
-    def read(seen: Snapshot, subject: Target) -> Series:
-        for spec in subject.pod.specs if subject.pod else ():
-            if subject.container and spec.name == subject.container.name:
+def _container_resources(field: str) -> Read:
+    def read(snapshot: Snapshot, target: Target) -> Series:
+        for spec in target.pod.specs if target.pod else ():
+            if target.container and spec.name == target.container.name:
                 for name, unit in UNITS.items():
                     yield more(resource=name, unit=unit), getattr(spec, field).get(name)
 
     return read
 
 
-def _application(seen: Snapshot, subject: Target) -> Series:
-    own = seen.tick.usage(subject.key)
-    yield more(resource=keys.CPU), own.cores if own else None
-    yield more(resource=keys.MEMORY), seen.tick.memory_bytes(subject.key)
+def _application(snapshot: Snapshot, target: Target) -> Series:
+    usage = snapshot.tick.usage(target.key)
+    yield more(resource=keys.CPU), usage.cores if usage else None
+    yield more(resource=keys.MEMORY), snapshot.tick.memory_bytes(target.key)
 
 
 _POD = (TargetKind.POD,)
@@ -253,13 +253,19 @@ INTERNAL = (
 EXTERNAL = (
     MetricFamily("psi", _READ, "Percentage of time stalled.", _pressure),
     MetricFamily("cpi", _CONTAINER, "Cycles and instructions a second.", _cpi_fields, "events"),
-    MetricFamily("resource_requests", _CONTAINER, "Batch and Mid requests.", _asked("requests")),
-    MetricFamily("resource_limits", _CONTAINER, "Batch and Mid limits.", _asked("limits")),
+    MetricFamily(
+        "resource_requests", _CONTAINER, "Batch and Mid requests.", _container_resources("requests")
+    ),
+    MetricFamily(
+        "resource_limits", _CONTAINER, "Batch and Mid limits.", _container_resources("limits")
+    ),
 )
 
 
-def render(seen: Snapshot, targets: ScrapeTargets, *, external: bool) -> Iterator[str]:
+def render(snapshot: Snapshot, targets: ScrapeTargets, *, external: bool) -> Iterator[str]:
     for name, levels, meaning, read, source in EXTERNAL if external else INTERNAL:
-        for level in levels if getattr(seen, source) else ():
-            subjects = ((one.labels, read(seen, one)) for one in targets.levels.get(level, ()))
-            yield from exposition.family(f"koordlet_{level}_{name}", meaning, subjects)
+        for level in levels if getattr(snapshot, source) else ():
+            rows = (
+                (target.labels, read(snapshot, target)) for target in targets.levels.get(level, ())
+            )
+            yield from exposition.family(f"koordlet_{level}_{name}", meaning, rows)

@@ -17,7 +17,7 @@ FORMAT = 1
 
 
 def load(path: Path) -> dict[str, Model]:
-    """A damaged line costs one model, and the file is then kept aside as it was."""
+    """Read the models. A damaged line loses one model, and a copy of the file is then kept."""
     models = {}
     damaged = 0
     for number, line in enumerate((stored.read(path) or b"").splitlines()):
@@ -37,5 +37,5 @@ def load(path: Path) -> dict[str, Model]:
 
 
 def encode(models: Iterable[Model]) -> bytes:
-    """A model at a time, so that a thread doing this never holds the interpreter for long."""
+    """Encode one model at a time, so that the calling thread never holds the GIL for long."""
     return b"".join([msgspec.json.encode(item) + b"\n" for item in ({"format": FORMAT}, *models)])

@@ -20,10 +20,10 @@ _STOP_WAIT_S = 2
 
 
 def _used(tick: Tick, key: str) -> Amount | None:
-    """Without page cache, whatever the policy: it is what cannot be taken back."""
-    own = tick.worked_out.get(key)
-    if own and own.cores is not None and own.memory:
-        return Amount(own.cores, own.memory.without_cache)
+    """Return a target's usage without page cache, whatever the policy, as that can be reclaimed."""
+    usage = tick.computed.get(key)
+    if usage and usage.cores is not None and usage.memory:
+        return Amount(usage.cores, usage.memory.without_cache)
     return None
 
 
@@ -58,12 +58,14 @@ class Forecaster:
         tick = context.snapshot().tick
         samples = {NODE: _used(tick, NODE), SYSTEM: _used(tick, SYSTEM)}
         classes: dict[Priority, list[Amount]] = {priority: [] for priority in Priority}
-        async for subject in sliced(targets.of(TargetKind.POD)):
-            if subject.pod and (used := _used(tick, subject.key)):
-                samples[f"pod/{subject.pod.uid}"] = used
-                classes[subject.pod.priority].append(used)
+        async for target in sliced(targets.of(TargetKind.POD)):
+            if target.pod and (used := _used(tick, target.key)):
+                samples[f"pod/{target.pod.uid}"] = used
+                classes[target.pod.priority].append(used)
         if samples[SYSTEM]:  # else pods cannot be read just now, and their sums mean nothing
-            samples |= {f"priority/{name}": peaks.total(own) for name, own in classes.items()}
+            samples |= {
+                f"priority/{name}": peaks.total(amounts) for name, amounts in classes.items()
+            }
 
         models = dict(self._models)
         async for key, used in sliced(samples.items()):
@@ -86,7 +88,7 @@ class Forecaster:
             return None
         pod_peaks = {}
         prod = []
-        async for pod in sliced(one.pod for one in targets.of(TargetKind.POD) if one.pod):
+        async for pod in sliced(target.pod for target in targets.of(TargetKind.POD) if target.pod):
             model = models.get(f"pod/{pod.uid}")
             if model and now_s - model.first_seen >= tuning.cold_start_s:
                 pod_peaks[pod.uid] = model.peak(tuning)

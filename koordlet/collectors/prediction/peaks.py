@@ -1,4 +1,4 @@
-"""Peaks, from histograms that slowly forget, and from them what Prod pods can spare. Pure."""
+"""Predict peaks from decaying histograms, and from them what Prod pods can spare. Pure."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -30,7 +30,10 @@ class PredictionTuning:
 
 
 class HistogramScale(NamedTuple):
-    """Checkpoints hold bucket numbers, so these figures are part of their format."""
+    """A histogram's bucket sizes.
+
+    Checkpoints hold bucket numbers, so these are part of the format.
+    """
 
     first_width: float
     most: float
@@ -56,7 +59,7 @@ MEMORY_SCALE = HistogramScale(5 << 20, 1 << 41)
 
 
 class Model(msgspec.Struct, frozen=True, gc=False, rename="camel"):
-    """What is known of one pod's use, or one class's. Times are seconds since 1970."""
+    """The usage histograms of one pod or one class. Times are seconds since 1970."""
 
     key: str
     first_seen: float
@@ -94,7 +97,7 @@ class Outlook(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
-    """For Prod pods, two ways: by each pod's own peak, and by their joint one with the system's."""
+    """Two predictions for Prod pods: from each one's peak, and their joint one with the system."""
 
     by_pod: Outlook
     by_priority: Outlook
@@ -108,7 +111,10 @@ class Forecast:
 
 
 def by_pod(pods: Sequence[tuple[Amount, Amount | None]], allocatable: Amount) -> Outlook:
-    """From each pod's request and peak. One that has no peak yet may use all of its request."""
+    """Predict from each pod's request and peak.
+
+    A pod with no peak yet may use all of its request.
+    """
     known = [(request, peak) for request, peak in pods if peak]
     unknown = [request for request, peak in pods if not peak]
     spare = total(_less(request, peak) for request, peak in known)
@@ -124,9 +130,9 @@ def total(amounts: Iterable[Amount]) -> Amount:
     return Amount._make(map(sum, zip(NOTHING, *amounts, strict=True)))
 
 
-def _less(whole: Amount, taken: Amount) -> Amount:
+def _less(amount: Amount, taken: Amount) -> Amount:
     return Amount(
-        max(whole.cores - taken.cores, 0), max(whole.memory_bytes - taken.memory_bytes, 0)
+        max(amount.cores - taken.cores, 0), max(amount.memory_bytes - taken.memory_bytes, 0)
     )
 
 
@@ -135,7 +141,10 @@ def _capped(amount: Amount, most: Amount) -> Amount:
 
 
 def request_of(pod: Pod) -> Amount:
-    """The runtime knows only a memory limit, which is the request only in a Guaranteed pod."""
+    """Return a pod's request.
+
+    The runtime knows only a memory limit, which equals the request only in a Guaranteed pod.
+    """
     is_exact = pod.is_listed or pod.kube_qos is KubeQos.GUARANTEED
     stated = pod.requests if is_exact else total_requests(pod.specs)
     return Amount(pod.requests.get(keys.CPU, 0) / 1000, stated.get(keys.MEMORY, 0))
@@ -145,6 +154,6 @@ def allocatable_on(node: NodeState) -> Amount:
     if listed := node.listing.allocatable:
         return Amount(listed.get(keys.CPU, 0) / 1000, listed.get(keys.MEMORY, 0))
     cpus = node.host.cpus - node.pools.reserved - node.pools.kubelet_reserved
-    sizes = [one.get(keys.MEMORY, 0) for one in node.host.topology.resources.values()]
+    sizes = [amounts.get(keys.MEMORY, 0) for amounts in node.host.topology.resources.values()]
     reserved = node.policy.reservation.resources.get(keys.MEMORY, 0)
     return Amount(len(cpus), max(sum(sizes) - reserved, 0) if any(sizes) else math.inf)

@@ -1,1 +1,1 @@
-"""Finding GPUs, RDMA NICs and other accelerators. `scanner` puts the rest together."""
+"""Discovery of GPUs, RDMA NICs and other devices. `scanner` puts the rest together."""

@@ -1,4 +1,4 @@
-"""CDI specs, which say what a container needs beside a card: the driver's libraries above all."""
+"""Read CDI specs, which list what a container needs beside a card, such as driver libraries."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _NOT_FOR_TENANTS = ("k8s.", "management.", "runtime.")
 # From 25.10 on, the GPU operator writes no other spec unless its device plugin runs. Its one device
 # has every card, but the edits beside that device are only the driver's files.
-_OPERATORS_KIND = "management.nvidia.com/gpu"
+_GPU_OPERATOR_KIND = "management.nvidia.com/gpu"
 
 
 class _Node(Shape, frozen=True):
@@ -80,7 +80,7 @@ class CdiSpecs:
         self._cache: dict[tuple[Path, int, int], _Spec | None] = {}
 
     def describe(self, cards: Sequence[Device]) -> tuple[list[Device], list[str]]:
-        """The cards with their CDI names and edits, and a warning for each spec that is stale."""
+        """Return the cards with their CDI names and edits, and a warning for each stale spec."""
         specs = []
         warnings = []
         for path, spec in (self._read() if cards else {}).items():
@@ -90,7 +90,7 @@ class CdiSpecs:
                 specs.append(spec)
         # As in a runtime, a later directory's entry replaces an earlier one's.
         entries = {entry.name: entry for spec in specs for entry in _entries(spec)}
-        operators = [spec.container_edits for spec in specs if spec.kind == _OPERATORS_KIND]
+        operators = [spec.container_edits for spec in specs if spec.kind == _GPU_OPERATOR_KIND]
         described = []
         for card in cards:
             if entry := _entry_for(card, cards, entries.values()):
@@ -115,27 +115,30 @@ class CdiSpecs:
         return specs
 
     def _missing_file(self, spec: _Spec) -> str:
-        """A spec outlives the driver that it was made for, and would then fail each container."""
+        """Return a library or hook that the spec names and the host lacks.
+
+        A spec can outlive its driver, and would then fail every container.
+        """
         edits = spec.container_edits
-        libraries = (one.host_path for one in edits.mounts if ".so." in one.host_path)
-        paths = (*libraries, *(one.path for one in edits.hooks))
+        libraries = (mount.host_path for mount in edits.mounts if ".so." in mount.host_path)
+        paths = (*libraries, *(hook.path for hook in edits.hooks))
         return next((path for path in paths if not self._on_host(Path(path)).exists()), "")
 
     def _edits(self, parts: Sequence[_Edits]) -> ContainerEdits:
-        variables = (one.partition("=") for part in parts for one in part.env)
+        variables = (entry.partition("=") for part in parts for entry in part.env)
         files = (self._file(node) for part in parts for node in part.device_nodes)
         return ContainerEdits(
             {key: text for key, _, text in variables},
             tuple(filter(None, files)),
             tuple(
-                Mount(one.host_path, one.container_path, read_only="ro" in one.options)
+                Mount(mount.host_path, mount.container_path, read_only="ro" in mount.options)
                 for part in parts
-                for one in part.mounts
+                for mount in part.mounts
             ),
             tuple(
-                OciHook(one.hook_name, one.path, one.args, one.env)
+                OciHook(hook.hook_name, hook.path, hook.args, hook.env)
                 for part in parts
-                for one in part.hooks
+                for hook in part.hooks
             ),
         )
 
@@ -146,36 +149,40 @@ class CdiSpecs:
 
 
 def _parse(path: Path) -> _Spec | None:
-    """None if it is of no use to us."""
+    """Parse a spec. Return None if it is malformed, or is not meant for tenants."""
     try:
         spec = decode(first_mapping(read_input(path)), _Spec)
     except (OSError, InputError) as error:
         log.warning("%s is not used: %s", path, error)
         return None
-    is_useful = spec.kind == _OPERATORS_KIND or not spec.kind.startswith(_NOT_FOR_TENANTS)
+    is_useful = spec.kind == _GPU_OPERATOR_KIND or not spec.kind.startswith(_NOT_FOR_TENANTS)
     return spec if is_useful else None
 
 
 def _entries(spec: _Spec) -> Iterable[_Entry]:
-    for device in spec.devices if spec.kind != _OPERATORS_KIND else ():
+    for device in spec.devices if spec.kind != _GPU_OPERATOR_KIND else ():
         paths = frozenset(node.path for node in device.container_edits.device_nodes)
         edits = spec.container_edits, device.container_edits
         yield _Entry(f"{spec.kind}={device.name}", paths, edits)
 
 
 def _entry_for(card: Device, cards: Sequence[Device], entries: Iterable[_Entry]) -> _Entry | None:
-    """Cards can be renumbered, so an entry must have this card's file and no other's."""
+    """Find a card's entry.
+
+    Cards can be renumbered, so an entry must have this card's file and no other card's.
+    """
 
     def has_its_id(entry: _Entry) -> bool:
         return entry.name.endswith(f"={card.id}")
 
     paths = {file.path for file in card.files}
     others = {file.path for other in cards if other.id != card.id for file in other.files}
-    own = paths - others
+    unique = paths - others
     others = others - paths
     fitting = (
         entry
         for entry in entries
-        if (own <= entry.paths if own else has_its_id(entry)) and others.isdisjoint(entry.paths)
+        if (unique <= entry.paths if unique else has_its_id(entry))
+        and others.isdisjoint(entry.paths)
     )
     return max(fitting, key=has_its_id, default=None)

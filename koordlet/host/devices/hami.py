@@ -11,11 +11,14 @@ from koordlet.model.device import Isolation
 def find_isolation(
     library: Path, lock_dir: Path, seen_at: Callable[[Path], Path], *, prepare: bool
 ) -> Isolation:
-    """With `prepare`, also make the directory through which containers take turns."""
+    """Check HAMi-core's files.
+
+    With `prepare`, also make the lock directory that containers share.
+    """
     if not os.path.isfile(seen_at(library)):
         problem = f"its library {library} is missing"
     else:
-        # Its last part is left as it is, so that a link there is seen for what it is.
+        # The last part of the path is not resolved, so that a symlink there is detected.
         problem = _prepare(seen_at(lock_dir.parent) / lock_dir.name) if prepare else ""
     return Isolation(str(library), str(lock_dir), problem)
 

@@ -8,7 +8,8 @@ from msgspec import field
 
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
-from koordlet.api.devices import DeviceType, Minor
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import Minor
 from koordlet.api.errors import InputError
 from koordlet.api.parsing.decode import Shape, decode
 from koordlet.api.parsing.text import parse_documents
@@ -61,14 +62,17 @@ class AcceleratorInfo(Shape, frozen=True):
 
 
 class InfoFiles:
-    """A file that goes bad, or is half written, keeps its last good content."""
+    """The directory of info files.
+
+    A file that is malformed or half written keeps its last good content.
+    """
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._last: dict[Path, tuple[bytes, tuple[AcceleratorInfo, ...], list[str]]] = {}
 
     def read(self) -> tuple[list[AcceleratorInfo], list[str]]:
-        """The devices, and warnings."""
+        """Return the devices that the files describe, and warnings."""
         try:
             paths = sorted(p for p in self._directory.iterdir() if not _LEFTOVERS.search(p.name))
         except OSError:
@@ -76,10 +80,12 @@ class InfoFiles:
         self._last = {path: self._read(path) for path in paths if path.is_file()}
         infos: dict[int, AcceleratorInfo] = {}
         warnings: list[str] = []
-        for path, (_, listed, own_warnings) in self._last.items():
-            warnings += (f"{path}: {warning}" for warning in own_warnings)
+        for path, (_, listed, file_warnings) in self._last.items():
+            warnings += (f"{path}: {warning}" for warning in file_warnings)
             for info in listed:
-                if any(info.minor == one.minor or info.uuid == one.uuid for one in infos.values()):
+                if any(
+                    info.minor == other.minor or info.uuid == other.uuid for other in infos.values()
+                ):
                     warnings.append(
                         f"{path}: {info.uuid} repeats a minor or a uuid, and is ignored"
                     )
@@ -125,7 +131,7 @@ def inventory_of(infos: list[AcceleratorInfo], trees: nvidia.DriverPaths) -> Inv
 
 
 def _device(info: AcceleratorInfo, trees: nvidia.DriverPaths) -> Device:
-    said = info.topology
+    described = info.topology
     address = pci.address_of(info.topology.bus_id)
     place = pci.place_of(pci.directory_of(trees.sys, address)) if address else pci.PciLocation()
     found = {path: numbers.from_dev(trees.dev, path) for path in info.device_nodes}
@@ -140,9 +146,9 @@ def _device(info: AcceleratorInfo, trees: nvidia.DriverPaths) -> Device:
         info.uuid,
         info.minor,
         {**WHOLE_DEVICE[DeviceType.GPU], **info.resources},
-        place.node if said.node_id == ANYWHERE else said.node_id,
-        said.pcie_id or place.switch,
-        address or said.bus_id,
+        place.node if described.node_id == ANYWHERE else described.node_id,
+        described.pcie_id or place.switch,
+        address or described.bus_id,
         info.model,
         files=tuple(files),
         fault=fault,

@@ -11,7 +11,7 @@ from koordlet.model.device import DeviceFile
 
 
 def from_dev(dev_roots: Iterable[Path], path: str) -> DeviceFile | None:
-    """`path` is the device's usual one, under /dev."""
+    """Find a device's numbers under any of `dev_roots`. `path` is its usual path, under /dev."""
     for root in dev_roots:
         try:
             status = (root / path.removeprefix("/dev/")).stat()

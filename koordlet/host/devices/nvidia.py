@@ -1,4 +1,4 @@
-"""NVIDIA's cards as devices, under identities that outlast a card's or the driver's troubles."""
+"""Turn NVML's report into devices, whose ids stay the same when a card or the driver fails."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,8 +7,9 @@ from itertools import count
 from pathlib import Path
 
 from koordlet.api import keys
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.host.devices import numbers, pci
+from koordlet.host.devices.nvlink import partitions_of
 from koordlet.host.devices.nvml_report import Card, Report
 from koordlet.host.files import read_text
 from koordlet.model.device import (
@@ -20,7 +21,6 @@ from koordlet.model.device import (
     DeviceFile,
     Inventory,
 )
-from koordlet.model.links import partitions_of
 
 _MAJOR = 195
 _CONTROL_MINOR = 255
@@ -35,11 +35,14 @@ class DriverPaths:
 
 
 def inventory_of(report: Report, before: Inventory, trees: DriverPaths) -> Inventory:
-    """`before` is the last result. Its cards stay, as unhealthy, if NVML has lost them."""
+    """Build the inventory.
+
+    Cards in `before`, the last result, stay as unhealthy if NVML has lost them.
+    """
     cards = {card.uuid: card for card in report.cards if card.uuid}
-    # The kernel still names a card that NVML cannot, and so does our memory.
+    # A card that NVML cannot identify may still be in procfs, or in the last result.
     known = {d.id: d for d in before.devices if not d.id.startswith(_UNNAMED)}
-    listed = {card.uuid: card for card in _as_the_kernel_lists(trees.proc)} if report.cards else {}
+    listed = {card.uuid: card for card in _cards_in_procfs(trees.proc)} if report.cards else {}
     nameless = [card for card in report.cards if not card.uuid]
     fault = nameless[0].fault if nameless else report.problem or "NVML no longer lists it"
 
@@ -99,7 +102,7 @@ def _device(card: Card, listed: Card, trees: DriverPaths) -> Device:
     )
 
 
-def _as_the_kernel_lists(proc_root: Path) -> Iterable[Card]:
+def _cards_in_procfs(proc_root: Path) -> Iterable[Card]:
     for path in sorted(proc_root.glob("driver/nvidia/gpus/*/information")):
         facts = dict(re.findall(r"^([^:\n]+):\s*(.*?)\s*$", read_text(path) or "", re.MULTILINE))
         uuid = facts.get("GPU UUID", "?")
@@ -109,7 +112,10 @@ def _as_the_kernel_lists(proc_root: Path) -> Iterable[Card]:
 
 
 def card_file(minor: int, trees: DriverPaths) -> DeviceFile:
-    """The driver makes its files on first use, but a container needs only their numbers."""
+    """Return a card's device file, even if it does not exist yet.
+
+    The driver makes its files on first use, but a container needs only their numbers.
+    """
     path = f"/dev/nvidia{minor}"
     return numbers.from_dev(trees.dev, path) or DeviceFile(path, _MAJOR, minor)
 

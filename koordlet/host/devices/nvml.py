@@ -26,7 +26,7 @@ _LONGEST_RETRY_S = 60
 
 
 def find_library(roots: Iterable[Path], host_root: Path) -> Path | None:
-    """`roots` are as we see them. The result has no symlink left to follow."""
+    """Find the library under `roots`, which are in our mount namespace. Symlinks are resolved."""
 
     def candidates() -> Iterator[Path]:
         for root in roots:
@@ -45,7 +45,7 @@ def find_library(roots: Iterable[Path], host_root: Path) -> Path | None:
 class _Helper:
     def __init__(self, argv: list[str], on_change: Callable[[], None]) -> None:
         self.report = Report(problem="NVML has not answered yet")
-        self.heard_at = time.monotonic()
+        self.reported_at = time.monotonic()
         self.answered = threading.Event()
         self.ended = False
         self._process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -57,7 +57,7 @@ class _Helper:
                 with suppress(msgspec.DecodeError):  # the library may print too
                     old = self.report
                     self.report = msgspec.json.decode(line, type=Report)
-                    self.heard_at = time.monotonic()
+                    self.reported_at = time.monotonic()
                     self.answered.set()
                     if replace(self.report, use=old.use) != old:
                         on_change()
@@ -82,8 +82,8 @@ class Nvml:
         self._library: tuple[Path, int, int] | None = None
         self._retry_s = self._retry_at = 0.0
 
-    def ask(self, path: Path | None) -> Report | None:
-        """The latest report, or None if there is no library. Blocks while NVML starts."""
+    def report(self, path: Path | None) -> Report | None:
+        """Return the latest report, or None if there is no library. It blocks while NVML starts."""
         library = None
         if path:
             with suppress(OSError):
@@ -96,7 +96,7 @@ class Nvml:
 
         now = time.monotonic()
         helper = self._helper
-        if helper and not helper.ended and now > helper.heard_at + _HUNG_S:
+        if helper and not helper.ended and now > helper.reported_at + _HUNG_S:
             helper.report = Report(problem=f"NVML has not answered for {_HUNG_S} s")
             helper.stop()
         if helper is None or (helper.ended and now >= self._retry_at):
@@ -110,12 +110,12 @@ class Nvml:
         return helper.report
 
     def use(self) -> tuple[float, dict[str, CardUse]]:
-        """When the helper last spoke, and how busy each card then was. Never blocks."""
+        """Return the time of the last report, and each card's use in it. It never blocks."""
         helper = self._helper
-        return (helper.heard_at, helper.report.use) if helper else (0, {})
+        return (helper.reported_at, helper.report.use) if helper else (0, {})
 
     def release(self) -> None:
-        """Let go of the library and of every card, until the next `ask`."""
+        """Let go of the library and of every card, until the next `report`."""
         if self._helper:
             self._helper.stop()
         self._helper = None

@@ -36,7 +36,10 @@ _ABSENT = (
 
 
 def _optional(default: T, query: Callable[..., T], *arguments: Any) -> T:
-    """Older cards and drivers lack some queries. Any other error is the card's fault."""
+    """Run a query, or return `default` if an older card or driver lacks it.
+
+    Any other error is raised, as a fault of the card.
+    """
     try:
         return query(*arguments)
     except pynvml.NVMLError as error:
@@ -50,7 +53,10 @@ def _text(value: str | bytes) -> str:
 
 
 def _memory_fault(handle: Any) -> str:
-    """The driver keeps these until the card is reset, so they outlast this process."""
+    """Describe the card's memory errors, if any.
+
+    The driver keeps them until the card is reset, so they outlast this process.
+    """
     kind = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
     if count := _optional(0, pynvml.nvmlDeviceGetTotalEccErrors, handle, *kind):
         return f"uncorrectable ECC errors since its last reset: {count}"
@@ -59,7 +65,7 @@ def _memory_fault(handle: Any) -> str:
 
 
 def _read_card(index: int) -> Card:
-    """What was learnt before an error is kept."""
+    """Query one card. After an error, the fields that were already read are kept."""
     card = Card(index)
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -82,7 +88,9 @@ def _read_card(index: int) -> Card:
 
 
 class _Xids:
-    """A card is unhealthy from a critical Xid until it has been quiet for a while.
+    """The cards' Xid errors.
+
+    A card is unhealthy from a critical Xid until it has been quiet for a while.
 
     After a memory error it stays so. It cannot be reset until this process has let go of it.
     """

@@ -1,4 +1,4 @@
-"""What the NVML helper tells the daemon: one of these, as a line of JSON."""
+"""The report that the NVML helper sends the daemon, as one line of JSON."""
 
 import msgspec
 
@@ -22,7 +22,7 @@ class ProcessUse(msgspec.Struct):
 
 
 class CardUse(msgspec.Struct):
-    """None is what the card or its driver would not say."""
+    """A card's utilisation. A field is None if the card or its driver does not report it."""
 
     busy_percent: float | None = None
     memory: int | None = None

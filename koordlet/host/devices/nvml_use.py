@@ -9,7 +9,10 @@ from koordlet.host.devices.nvml_report import CardUse, ProcessUse
 
 
 def read_use(index: int, since_s: float) -> CardUse:
-    """A query that fails costs only its own figure. Health is judged elsewhere."""
+    """Read a card's utilisation.
+
+    A failed query loses only its own figure, and health is checked elsewhere.
+    """
     use = CardUse()
     memory: dict[int, int | None] = {}  # by pid
     try:
@@ -33,7 +36,7 @@ def read_use(index: int, since_s: float) -> CardUse:
 
 
 def _busy_percents(handle: Any, since_s: float) -> dict[int, float] | None:
-    """By pid. The driver keeps samples only of processes that did something."""
+    """Return utilisation by pid. The driver keeps samples only of processes that did something."""
     try:
         samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int(since_s * 1e6))
     except pynvml.NVMLError as error:
@@ -41,4 +44,4 @@ def _busy_percents(handle: Any, since_s: float) -> dict[int, float] | None:
     percents: dict[int, list[int]] = {}
     for sample in samples:
         percents.setdefault(sample.pid, []).append(sample.smUtil)
-    return {pid: sum(own) / len(own) for pid, own in percents.items()}
+    return {pid: sum(values) / len(values) for pid, values in percents.items()}

@@ -19,7 +19,7 @@ class PciLocation:
 
 
 def address_of(text: str) -> str:
-    """As sysfs spells it; NVML has "00000000:3B:00.0". Empty if it is not an address."""
+    """Return a PCI address in sysfs's form, or "" if it is none. NVML writes "00000000:3B:00.0"."""
     match = _ADDRESS.fullmatch(text.strip().lower())
     return f"{int(match[1], 16):04x}:{match[2]}" if match else ""
 
@@ -29,7 +29,10 @@ def directory_of(sys_root: Path, address: str) -> Path:
 
 
 def place_of(directory: Path) -> PciLocation:
-    """The switch is the topmost above the device: traffic within it never reaches a CPU."""
+    """Return a device's NUMA node and the topmost switch above it.
+
+    Traffic within that switch never reaches a CPU.
+    """
     node = read_number(directory / "numa_node")
     root = next(filter(_ROOT_COMPLEX.fullmatch, directory.parts), "")
     bridges = [path for path in reversed(directory.parents) if address_of(path.name)]

@@ -1,4 +1,4 @@
-"""All of a host's devices, looked for again and again: drivers arrive late, and links drop."""
+"""Scan for all of a host's devices, repeatedly, since drivers arrive late and links drop."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import GENERIC_TYPES
 from koordlet.api.gates import Gates
 from koordlet.control.health import LoopStatus
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker, call_on_loop
-from koordlet.host.devices import hami, info_files, nvidia, nvml, rdma
+from koordlet.host.devices import generic, hami, info_files, nvidia, nvml, rdma
 from koordlet.host.devices.cdi import CdiSpecs
 from koordlet.host.devices.nvml_report import Report
 from koordlet.host.symlinks import resolve_in
@@ -42,7 +42,10 @@ class DevicePaths:
         return resolve_in(self.host_root, path)
 
     def driver_roots(self) -> tuple[Path, ...]:
-        """Our own root comes last: a library that was put into our pod is not upgraded."""
+        """Return where to look for the driver.
+
+        Our own root comes last, because a library that was put into our pod is not upgraded.
+        """
         if self.driver_root:
             return (self.driver_root,)
         return tuple(dict.fromkeys((*map(self.on_host, nvml.USUAL_ROOTS), Path("/"))))
@@ -51,39 +54,44 @@ class DevicePaths:
 class DeviceScanner:
     def __init__(
         self,
-        places: DevicePaths,
+        paths: DevicePaths,
         gates: Gates,
         interval_s: float,
         use_interval_s: float,
         recovery_s: float,
     ) -> None:
-        roots = places.driver_roots()
-        devs = [places.dev_root, *(root / "dev" for root in roots if root != Path("/"))]
+        roots = paths.driver_roots()
+        devs = [paths.dev_root, *(root / "dev" for root in roots if root != Path("/"))]
         self.dev_roots = tuple(devs)
-        self._places = places
+        self._paths = paths
         self.gates = gates
         self._interval_s = interval_s
-        self._trees = nvidia.DriverPaths(places.sys_root, places.proc_root, devs)
+        self._trees = nvidia.DriverPaths(paths.sys_root, paths.proc_root, devs)
         self._nvml = nvml.Nvml(min(interval_s, use_interval_s), recovery_s)
         self.gpu_use = self._nvml.use
-        self._info_files = info_files.InfoFiles(places.info_dir)
-        self._cdi = CdiSpecs(places.cdi_dirs, places.on_host, devs)
+        self._info_files = info_files.InfoFiles(paths.info_dir)
+        self._cdi = CdiSpecs(paths.cdi_dirs, paths.on_host, devs)
         self._nvidia = Inventory()
 
     def scan(self, node_labels: Mapping[str, str], *, prepare: bool = False) -> Inventory:
-        """Blocks. Unless told to `prepare`, it changes nothing."""
-        places = self._places
+        """Find the host's devices, with blocking I/O. Without `prepare`, it changes nothing."""
+        paths = self._paths
         found = self._gpus(node_labels) if self.gates.allow("Accelerators") else Inventory()
         devices, stale_specs = self._cdi.describe(found.devices)
         isolation = hami.find_isolation(
-            places.hami_library,
-            places.hami_lock_dir,
-            places.on_host,
+            paths.hami_library,
+            paths.hami_lock_dir,
+            paths.on_host,
             prepare=prepare and bool(devices),
         )
         if self.gates.allow("RDMADevices"):
-            devices += rdma.find_nics(places.sys_root, places.dev_root)
-        control = {DeviceType.RDMA: rdma.control_files(places.sys_root, places.dev_root)}
+            devices += rdma.find_nics(paths.sys_root, paths.dev_root)
+        control = {}
+        for kind in GENERIC_TYPES:
+            gate = kind.definition.gate
+            if kind.definition.sysfs_glob and (not gate or self.gates.allow(gate)):
+                devices += generic.find_devices(kind, paths.sys_root)
+            control[kind] = generic.control_files(kind, paths.sys_root, paths.dev_root)
         return replace(
             found,
             devices=tuple(devices),
@@ -100,14 +108,14 @@ class DeviceScanner:
             return replace(info_files.inventory_of(infos, self._trees), warnings=tuple(warnings))
         upgrading = any(_UPGRADING in node_labels.get(label, "") for label in _UPGRADE_LABELS)
         with suppress(PermissionError):
-            upgrading = upgrading or self._places.release_file.exists()
+            upgrading = upgrading or self._paths.release_file.exists()
         if upgrading:
             self._nvml.release()
             report = Report(problem="NVML is released for a driver upgrade")
         else:
-            library = nvml.find_library(self._places.driver_roots(), self._places.host_root)
-            report = self._nvml.ask(library) or Report(
-                problem="the driver is gone" * bool(self._nvidia.devices)
+            library = nvml.find_library(self._paths.driver_roots(), self._paths.host_root)
+            report = self._nvml.report(library) or Report(
+                problem="the driver is gone" if self._nvidia.devices else ""
             )
         self._nvidia = nvidia.inventory_of(report, self._nvidia, self._trees)
         return replace(self._nvidia, warnings=(*self._nvidia.warnings, *warnings))

@@ -32,7 +32,7 @@ Layout = Sequence[tuple[str, str, Format]]  # a controller, one of its files, an
 
 
 def _flat(field: str, *names: str, scale: float = 1) -> list[FieldRule]:
-    """For lines of a name and a number."""
+    """Make rules for lines that have a name and a number."""
     return [FieldRule(Counters._fields.index(field), name, name, scale) for name in names]
 
 
@@ -52,7 +52,11 @@ def _files(cgroups: Cgroups, layout: Layout, cgroup: str) -> Files:
 
 
 def counters(cgroups: Cgroups, most_open: int, trust_s: float = 0) -> Sweeper[Counters]:
-    """memory.stat costs more than all the rest. It is read if the total has moved, or is due."""
+    """Make a sweeper for CPU and memory counters.
+
+    memory.stat costs more than all the rest, so it is read only if the total has moved, or after
+    `trust_s`.
+    """
     total = Format(_flat("charged_bytes", ""))
     guard = Counters._fields.index("charged_bytes")
     cpu = _flat("periods", "nr_periods")
@@ -85,7 +89,7 @@ def counters(cgroups: Cgroups, most_open: int, trust_s: float = 0) -> Sweeper[Co
 
 
 def cpu_times(cgroups: Cgroups) -> Sweeper[float | None]:
-    """CPU seconds and nothing else, for reading many times a second."""
+    """Make a sweeper for CPU seconds alone, which is cheap enough to read many times a second."""
     layout = [("cpuacct", "cpuacct.usage", Format([FieldRule(1, scale=_NS)]))]
     if cgroups.version == 2:
         layout = [("cpu", "cpu.stat", Format([FieldRule(1, "usage_usec", "usage_usec", _US)]))]
@@ -93,19 +97,23 @@ def cpu_times(cgroups: Cgroups) -> Sweeper[float | None]:
 
 
 def cpu_waits(cgroups: Cgroups) -> Sweeper[float | None]:
-    """Seconds in which some task was runnable but had no CPU."""
+    return stall_times(cgroups, "cpu")
+
+
+def stall_times(cgroups: Cgroups, resource: str) -> Sweeper[float | None]:
+    """Make a sweeper for the seconds in which some task waited for "cpu" or for "io"."""
     root = pressure_hierarchy(cgroups)
     kind = Format([FieldRule(1, "some", "total", _US)])
     return Sweeper(
         2,
-        lambda key: [(f"{root}{key}/cpu.pressure", kind)] if root else [],
+        lambda key: [(f"{root}{key}/{resource}.pressure", kind)] if root else [],
         itemgetter(1),
         _FEW_OPEN,
     )
 
 
 def disk_io(cgroups: Cgroups) -> Sweeper[DiskIo]:
-    """Summed over the devices that a read is not told to ignore."""
+    """Make a sweeper for disk I/O, summed over the devices that a read is not told to ignore."""
 
     def sums(first_column: int, *keys: str) -> Format:
         return Format(FieldRule(column, key=key) for column, key in enumerate(keys, first_column))
@@ -120,7 +128,7 @@ def disk_io(cgroups: Cgroups) -> Sweeper[DiskIo]:
 
 
 def disk_io_obstacle(cgroups: Cgroups) -> tuple[str, str] | None:
-    """Why cgroups' I/O is not counted, and what would help."""
+    """Return why cgroups' I/O is not counted, and the remedy."""
     if cgroups.version == 2:
         if "io" not in (read_text(cgroups.mount / "cgroup.controllers") or "").split():
             return "the io cgroup controller is not available", "boot a kernel that has it"
@@ -153,7 +161,7 @@ def numa_memory(cgroups: Cgroups, nodes: Sequence[int]) -> Sweeper[dict[int, Num
 
 
 def pressure_hierarchy(cgroups: Cgroups) -> str | None:
-    """Mainline has pressure only in the unified hierarchy. Anolis has it under cpuacct too."""
+    """Return the hierarchy with pressure files: the unified one, or on Anolis also cpuacct."""
     anolis = cgroups.hierarchy("cpuacct") if cgroups.version == 1 else None
     if anolis and any(Path(anolis).glob("*/cpu.pressure")):
         return anolis
@@ -161,7 +169,7 @@ def pressure_hierarchy(cgroups: Cgroups) -> str | None:
 
 
 def pressure(cgroups: Cgroups, proc_root: Path, most_open: int = 0) -> Sweeper[Pressure]:
-    """It also takes the key NODE."""
+    """Make a sweeper for pressure stall information. It takes the key NODE as well as cgroups."""
     width = len(Stall._fields)
     root = pressure_hierarchy(cgroups)
     starts = {kind: 1 + n * width for n, kind in enumerate(PRESSURE_KINDS)}
@@ -170,7 +178,7 @@ def pressure(cgroups: Cgroups, proc_root: Path, most_open: int = 0) -> Sweeper[P
         averages = (FieldRule(start + n, degree, key) for n, key in enumerate(Stall._fields[:-1]))
         total = FieldRule(start + width - 1, degree, "total", _US)
         rules.setdefault(resource, []).extend((*averages, total))
-    formats = {resource: Format(own) for resource, own in rules.items()}
+    formats = {resource: Format(field_rules) for resource, field_rules in rules.items()}
 
     def files_of(key: str) -> Files:
         for resource, kind in formats.items():

@@ -1,4 +1,4 @@
-"""What the ways of finding cold memory have in common."""
+"""The interface and helpers that the cold memory scanners share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
@@ -15,25 +15,25 @@ class ColdMeter(Protocol):
     changes_kernel_state: bool
 
     def obstacle(self) -> str:
-        """Why it cannot work on this host, if it cannot."""
+        """Return why it cannot work on this host, or an empty string."""
 
     def scan(self, roots: Sequence[str], pace: Pace) -> dict[str, Cold]:
-        """By cgroup, descendants included, for all below `roots` that can be told yet.
+        """Return cold memory by cgroup, descendants included, below `roots`.
 
-        Scans must be at least the cold age apart.
+        A cgroup is left out until enough is known of it. Scans must be at least the cold age apart.
         """
 
 
 def memory_cgroups(cgroups: Cgroups, roots: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each cgroup in some trees, with its directory."""
+    """Yield each cgroup at or below `roots`, with its directory."""
     for root in layout.outermost(roots):
         for cgroup in (root, *cgroups.descendants(root, controls.MEMORY_LIMIT)):
             yield cgroup, cgroups.directory(cgroup, controls.MEMORY_LIMIT)
 
 
-def with_descendants(own: Mapping[str, Cold], pace: Pace) -> dict[str, Cold]:
+def with_descendants(by_cgroup: Mapping[str, Cold], pace: Pace) -> dict[str, Cold]:
     totals: dict[str, Cold] = {}
-    for cgroup, cold in own.items():
+    for cgroup, cold in by_cgroup.items():
         for holder in (cgroup, *layout.ancestors(cgroup)):
             anonymous, cache = totals.get(holder, (0, 0))
             totals[holder] = Cold(anonymous + cold.anonymous_bytes, cache + cold.cache_bytes)

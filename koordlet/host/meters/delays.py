@@ -1,4 +1,4 @@
-"""What a few chosen cgroups wait for and use, read several times a second."""
+"""The stalls and I/O of a few chosen cgroups, read several times a second."""
 
 from collections.abc import Collection
 from operator import itemgetter
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_text, read_whole
-from koordlet.host.meters.cgroup_stats import pressure_hierarchy
+from koordlet.host.meters.cgroup_stats import stall_times
 from koordlet.host.meters.sweep import FieldRule, Files, Format, Sweeper
 from koordlet.host.tasks import TaskFiles
 from koordlet.model.sample import DiskIo
@@ -16,21 +16,14 @@ _MOST_OPEN = 64
 _MOST_THREADS = 32
 _SECTOR_BYTES = 512
 _V2_IO_KEYS = "rbytes", "wbytes", "rios", "wios"
-_STALL = Format([FieldRule(1, "some", "total", 1e-6)])
 
 
 def io_stalls(cgroups: Cgroups) -> Sweeper[float | None]:
-    """Seconds in which some task waited for a disk."""
-    root = pressure_hierarchy(cgroups)
-
-    def files_of(cgroup: str) -> Files:
-        return [(f"{root}{cgroup}/io.pressure", _STALL)] if root else []
-
-    return Sweeper(2, files_of, itemgetter(1), _MOST_OPEN)
+    return stall_times(cgroups, "io")
 
 
 def throttled_periods(cgroups: Cgroups) -> Sweeper[float | None]:
-    """Those in which a cgroup ran out of its own quota."""
+    """Make a sweeper for the number of periods in which a cgroup ran out of its own quota."""
     root = cgroups.hierarchy("cpu")
     kind = Format([FieldRule(1, "nr_throttled", "nr_throttled")])
 
@@ -41,7 +34,7 @@ def throttled_periods(cgroups: Cgroups) -> Sweeper[float | None]:
 
 
 def thread_waits_s(tasks: TaskFiles, proc_root: Path, cgroup: str) -> dict[int, float]:
-    """For a kernel with no pressure: how long each of some threads has waited for a CPU."""
+    """Return how long some of a cgroup's threads have waited for a CPU, where there is no PSI."""
     found = tasks.of(cgroup)
     waits = {}
     for tid in found.tids[:_MOST_THREADS] if found else ():
@@ -51,7 +44,7 @@ def thread_waits_s(tasks: TaskFiles, proc_root: Path, cgroup: str) -> dict[int, 
 
 
 def io_by_disk(cgroups: Cgroups, cgroup: str) -> dict[str, DiskIo]:
-    """Totals, by "major:minor"."""
+    """Return a cgroup's I/O totals, by "major:minor"."""
     if cgroups.version == 2:
         found = {}
         for line in (read_text(f"{cgroups.mount}{cgroup}/io.stat") or "").splitlines():
@@ -59,9 +52,9 @@ def io_by_disk(cgroups: Cgroups, cgroup: str) -> dict[str, DiskIo]:
             figures = dict(pair.partition("=")[::2] for pair in pairs)
             found[disk] = DiskIo(*(int(figures.get(key, 0)) for key in _V2_IO_KEYS))
         return found
-    home = f"{cgroups.hierarchy('blkio')}{cgroup}/blkio.throttle"
-    sizes = _v1_totals(f"{home}.io_service_bytes_recursive")
-    counts = _v1_totals(f"{home}.io_serviced_recursive")
+    prefix = f"{cgroups.hierarchy('blkio')}{cgroup}/blkio.throttle"
+    sizes = _v1_totals(f"{prefix}.io_service_bytes_recursive")
+    counts = _v1_totals(f"{prefix}.io_serviced_recursive")
     return {disk: DiskIo(*sizes[disk], *counts[disk]) for disk in sizes.keys() & counts.keys()}
 
 

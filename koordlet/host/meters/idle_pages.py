@@ -49,23 +49,25 @@ class IdlePages:
         marked = self._marked
         self._marked = present
         size = os.sysconf("SC_PAGE_SIZE")
-        own = {
-            present[one.inode]: Cold(one.idle_anonymous_pages * size, one.idle_file_pages * size)
-            for one in owners
-            if marked.get(one.inode) == present[one.inode]
+        by_cgroup = {
+            present[owner.inode]: Cold(
+                owner.idle_anonymous_pages * size, owner.idle_file_pages * size
+            )
+            for owner in owners
+            if marked.get(owner.inode) == present[owner.inode]
         }
-        return with_descendants(own, pace)
+        return with_descendants(by_cgroup, pace)
 
     @contextmanager
     def _files(self) -> Iterator[Any]:
-        wanted = {
+        modes = {
             self._proc_root / "kpagecgroup": os.O_RDONLY,
             self._proc_root / "kpageflags": os.O_RDONLY,
             self._bitmap: os.O_RDWR,
         }
         with ExitStack() as stack:
             descriptors = []
-            for path, mode in wanted.items():
+            for path, mode in modes.items():
                 descriptors.append(os.open(path, mode | os.O_CLOEXEC))
                 stack.callback(os.close, descriptors[-1])
             yield ffi.new("struct kl_page_files *", descriptors)

@@ -19,7 +19,7 @@ _ROW = re.compile(r"^\s*[cd]([sf])e[ia]((?: +\d+)+) *$", re.MULTILINE)
 
 
 def parse(text: str, age_s: float) -> Cold | None:
-    """From memory.idle_page_stats. A bucket is named by its least age, in scan periods."""
+    """Parse memory.idle_page_stats. A bucket is named by its least age, in scan periods."""
     header = dict(_HEADER.findall(text))
     try:
         period_s = int(header["scan_period_in_seconds"])
@@ -40,11 +40,11 @@ class Kidled:
 
     def __init__(self, cgroups: Cgroups, sys_root: Path, age_s: float) -> None:
         self._cgroups = cgroups
-        self._home = sys_root / "kernel/mm/kidled"
+        self._directory = sys_root / "kernel/mm/kidled"
         self._age_s = age_s
 
     def obstacle(self) -> str:
-        period_s = read_number(path := self._home / "scan_period_in_seconds")
+        period_s = read_number(path := self._directory / "scan_period_in_seconds")
         if period_s is None:
             return "the kernel has none"
         return "" if period_s else f"it is off until {path} is set"
@@ -55,7 +55,9 @@ class Kidled:
             if cold := parse(read_text(f"{directory}/memory.idle_page_stats") or "", self._age_s):
                 found[cgroup] = cold
             pace()
-        if read_number(self._home / "use_hierarchy"):  # each figure has its descendants' already
+        if read_number(
+            self._directory / "use_hierarchy"
+        ):  # each figure has its descendants' already
             tops = {root: found[root] for root in layout.outermost(roots) if root in found}
             return with_descendants(tops, pace) | found
         return with_descendants(found, pace)

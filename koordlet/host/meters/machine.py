@@ -20,7 +20,10 @@ _AMOUNT = re.compile(r"(\S+): *(\d+) kB")
 
 
 def _or_none(read: Callable[[], T]) -> T | None:
-    """psutil has no one exception for a file that is missing or not as it expects."""
+    """Call psutil, or return None if it fails.
+
+    It raises many kinds of exception for a missing or malformed file.
+    """
     try:
         return read()
     except (OSError, LookupError, ValueError, TypeError, NotImplementedError, AssertionError):
@@ -28,7 +31,7 @@ def _or_none(read: Callable[[], T]) -> T | None:
 
 
 def _busy_s(times: Any) -> float:
-    """Waiting for I/O is idle time, and what the hypervisor took was never ours."""
+    """Sum the busy CPU times. I/O wait is idle time, and steal time was never this machine's."""
     return float(times.user + times.nice + times.system + times.irq + times.softirq)
 
 
@@ -42,12 +45,15 @@ class NodeMeter:
         return _or_none(lambda: _busy_s(psutil.cpu_times()))
 
     def anonymous_bytes(self) -> int | None:
-        """All that is not page cache, or cannot be evicted."""
+        """Return the memory that is not page cache, or cannot be evicted."""
         memory = _or_none(psutil.virtual_memory)
         return memory.total - memory.available if memory else None
 
     def marks_cache_active(self) -> bool:
-        """MGLRU leaves page cache inactive however often it is read, unless it is mapped."""
+        """Return whether page cache that is read often becomes active.
+
+        Under MGLRU it stays inactive, unless it is mapped.
+        """
         return not mglru.is_enabled(self._sys_root)
 
     def counters(self) -> Counters:
@@ -68,12 +74,15 @@ class NodeMeter:
         times = _or_none(lambda: psutil.cpu_times(percpu=True)) or []
         totals: dict[int, float] = {}
         if len(times) == len(topology.cpus):  # psutil gives no ids, only the online CPUs in order
-            for cpu, own in zip(topology.cpus, times, strict=True):
-                totals[cpu.node] = totals.get(cpu.node, 0) + _busy_s(own)
+            for cpu, cpu_times in zip(topology.cpus, times, strict=True):
+                totals[cpu.node] = totals.get(cpu.node, 0) + _busy_s(cpu_times)
         return totals
 
     def numa_memory(self, nodes: Iterable[int]) -> dict[int, NumaMemory]:
-        """A NUMA node has no MemAvailable, so its cache is what that figure is made from."""
+        """Return each NUMA node's memory.
+
+        A NUMA node has no MemAvailable, so its cache is summed from that figure's parts.
+        """
         found = {}
         for node in nodes:
             text = read_text(self._sys_root / f"devices/system/node/node{node}/meminfo") or ""
@@ -86,7 +95,7 @@ class NodeMeter:
         return found
 
     def stacked_disks(self) -> dict[str, str]:
-        """Block devices whose I/O is counted again on another: "major:minor" by name."""
+        """Return "major:minor", by name, of the devices whose I/O is counted again on another."""
         blocks = self._sys_root / "block"
         return {
             name: read_text(blocks / name / "dev") or ""
@@ -95,7 +104,7 @@ class NodeMeter:
         }
 
     def disk_io(self, stacked: Iterable[str]) -> DiskIo | None:
-        """Over whole disks: a partition's I/O is in its disk's."""
+        """Sum I/O over whole disks, which includes their partitions'."""
         counted = {name.replace("!", "/") for name in _entries(self._sys_root / "block")}
         counted -= set(stacked)
         disks = _or_none(lambda: psutil.disk_io_counters(perdisk=True, nowrap=False)) or {}
@@ -107,10 +116,12 @@ class NodeMeter:
         return DiskIo(*map(sum, zip(*rows, strict=True))) if rows else None
 
     def traffic(self) -> Traffic | None:
-        """Over hardware NICs: bridges, bonds and tunnels carry the same bytes again."""
+        """Sum traffic over hardware NICs. Bridges, bonds and tunnels carry the same bytes again."""
         links = _or_none(lambda: psutil.net_io_counters(pernic=True, nowrap=False)) or {}
-        home = self._sys_root / "class/net"
-        nics = [link for name, link in links.items() if os.path.exists(f"{home}/{name}/device")]
+        directory = self._sys_root / "class/net"
+        nics = [
+            link for name, link in links.items() if os.path.exists(f"{directory}/{name}/device")
+        ]
         if not nics:
             return None
         return Traffic(sum(nic.bytes_recv for nic in nics), sum(nic.bytes_sent for nic in nics))

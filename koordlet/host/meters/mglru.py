@@ -33,7 +33,7 @@ class Generation(NamedTuple):
 
 @dataclass(slots=True)
 class Lru:
-    """One cgroup's on one NUMA node."""
+    """One cgroup's generations on one NUMA node."""
 
     memcg: int
     cgroup: str
@@ -41,10 +41,12 @@ class Lru:
     generations: list[Generation] = field(default_factory=list)  # oldest first
 
     def idle_pages(self, age_s: float) -> tuple[int, int]:
-        """Anonymous and file pages that had been idle that long when it was last aged."""
+        """Return the anonymous and file pages that had been idle for `age_s` at the last aging."""
         least_ms = self.generations[-1].age_ms + age_s * 1000 * _CLOCK_SLACK
-        idle = [own for own, later in pairwise(self.generations) if later.age_ms >= least_ms]
-        return sum(one.anonymous_pages for one in idle), sum(one.file_pages for one in idle)
+        idle = [older for older, later in pairwise(self.generations) if later.age_ms >= least_ms]
+        return sum(generation.anonymous_pages for generation in idle), sum(
+            generation.file_pages for generation in idle
+        )
 
 
 def parse(lines: Iterable[str]) -> Iterator[Lru]:
@@ -106,15 +108,15 @@ class Mglru:
         # The first walk finds every page used, since being made is a use.
         twice = aged & self._aged
         self._aged = aged
-        own: dict[str, Cold] = {}
+        by_cgroup: dict[str, Cold] = {}
         for lru in self._read(roots, pace):
             if (lru.memcg, lru.cgroup, lru.node) in twice:
                 anonymous, cache = (n * self._page_bytes for n in lru.idle_pages(self._age_s))
-                so_far = own.get(lru.cgroup, Cold(0, 0))
-                own[lru.cgroup] = Cold(
+                so_far = by_cgroup.get(lru.cgroup, Cold(0, 0))
+                by_cgroup[lru.cgroup] = Cold(
                     so_far.anonymous_bytes + anonymous, so_far.cache_bytes + cache
                 )
-        return with_descendants(own, pace)
+        return with_descendants(by_cgroup, pace)
 
     def _read(self, roots: Sequence[str], pace: Pace) -> Iterator[Lru]:
         with open(self._file, errors="surrogateescape") as file:

@@ -62,7 +62,7 @@ class EventGroup:
         return "+".join(self.names)
 
     def try_out(self) -> None:
-        """Raises RefusedError unless this process can count it for itself."""
+        """Raise RefusedError unless this process can count these events for itself."""
         try:
             Counter(self, -1, [-1]).close()
         except OSError as error:
@@ -74,7 +74,7 @@ def explain(error: OSError) -> str:
 
 
 class Counter:
-    """Counts from its making until it is closed."""
+    """A group of open perf events, which count until they are closed."""
 
     def __init__(self, group: EventGroup, cgroup_fd: int, cpus: Sequence[int]) -> None:
         self._group = group
@@ -86,7 +86,7 @@ class Counter:
         self._since_s = time.monotonic()
 
     def rates(self) -> dict[str, float]:
-        """Events a second, so far. Empty if the group never got its turn at the counters."""
+        """Return events a second so far. Empty if the kernel never scheduled the group."""
         names = self._group.names
         totals = ffi.new("double[]", len(names))
         if not lib.kl_perf_read(self._fds, len(names), self._cpu_count, totals):
@@ -99,12 +99,12 @@ class Counter:
 
 
 def hierarchy(cgroups: Cgroups) -> str | None:
-    """The perf_event controller is on the unified hierarchy unless it has a mount of its own."""
+    """Return where the perf_event controller is: on its own mount, else on the unified one."""
     return cgroups.hierarchy("perf_event") or cgroups.hierarchy("unified")
 
 
 def count(cgroups: Cgroups, cgroup: str, group: EventGroup, cpus: CpuSet) -> Counter | None:
-    """None if the cgroup has gone. Any other failure is an OSError."""
+    """Start counting in a cgroup. Return None if it has gone, and raise OSError otherwise."""
     try:
         directory = os.open(f"{hierarchy(cgroups)}{cgroup}", os.O_RDONLY | os.O_CLOEXEC)
     except FileNotFoundError:

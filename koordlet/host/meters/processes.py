@@ -1,4 +1,4 @@
-"""What only a process can tell: its network namespace's traffic, and its cgroup."""
+"""Figures that are read through a process: its network namespace's traffic, and its cgroup."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +12,7 @@ _SENT_BYTES_COLUMN = 8
 
 
 def traffic(cgroups: Cgroups, proc_root: Path, members: Iterable[str]) -> Traffic | None:
-    """Of the namespace of the first process found in some cgroups, apart from its loopback.
+    """Read the traffic, without loopback, of the network namespace of these cgroups' first process.
 
     The process is looked for each time, because pids are reused. Nor is the file kept open: that
     would keep the namespace, and its interfaces, alive.
@@ -52,7 +52,10 @@ def parse_traffic(text: str) -> Traffic | None:
 
 
 def cgroup_of(proc_root: Path, pid: int) -> str | None:
-    """From inside a cgroup namespace, the path has ".." in place of some of its first parts."""
+    """Return a process's cgroup.
+
+    From inside a cgroup namespace, ".." replaces the first parts of the path.
+    """
     paths = {}
     for line in (read_text(f"{proc_root}/{pid}/cgroup") or "").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")

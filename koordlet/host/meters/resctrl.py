@@ -21,7 +21,7 @@ class ResctrlSample(NamedTuple):
 
 
 def obstacle(mount: Path) -> tuple[str, str] | None:
-    """Why nothing can be read, and what would help."""
+    """Return why nothing can be read, and the remedy."""
     if not os.path.isdir(mount):
         return f"the CPU or the kernel has no resctrl: there is no {mount}", ""
     if not os.path.isdir(mount / "info"):
@@ -39,7 +39,10 @@ def groups(mount: Path) -> set[str]:
 
 
 def read_group(mount: Path, group: str) -> ResctrlSample:
-    """Cache ids have gaps. A counter that is not in place says "Unavailable" or "Error"."""
+    """Read a group's counters.
+
+    Cache ids have gaps, and a counter that is not in place reads "Unavailable" or "Error".
+    """
     data = mount / group / "mon_data"
     values = {}
     try:

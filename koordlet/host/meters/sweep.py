@@ -25,7 +25,10 @@ class Format:
     """The rules for one kind of file."""
 
     def __init__(self, rules: Iterable[FieldRule], guard: int = 0) -> None:
-        """While the column `guard` of an earlier file stays the same, this is taken to as well."""
+        """Compile the rules.
+
+        The file is not read again while the column `guard`, from an earlier file, stays the same.
+        """
         rules = list(rules)
         self.guard = guard
         self._words = {word: _text(word) for rule in rules for word in (rule.line, rule.key)}
@@ -58,7 +61,10 @@ class SweepResult(Mapping[str, T]):
         return value
 
     def get(self, key: str, default: Any = None) -> Any:
-        """Mapping's own costs a call more, and an exception for each miss."""
+        """Look a key up directly.
+
+        Mapping.get costs one more call, and an exception for each miss.
+        """
         if key in self._decoded:
             return self._decoded[key]
         return self[key] if key in self._places else default
@@ -71,7 +77,7 @@ class SweepResult(Mapping[str, T]):
 
 
 class _Source:
-    """Owns the memory that C sees for one key."""
+    """The owner of the memory that C sees for one key."""
 
     __slots__ = ("_files", "_last_row", "_pointed_to", "pointer")
 
@@ -84,7 +90,7 @@ class _Source:
 
 
 class Sweeper(Generic[T]):
-    """For one thread at a time."""
+    """A reader of the same files for many keys. It is not thread-safe."""
 
     def __init__(
         self,
@@ -95,7 +101,10 @@ class Sweeper(Generic[T]):
         trust_s: float = 0,
         lag_s: float = 0,
     ) -> None:
-        """An open file is quicker to read, and pins about 5 KiB of the kernel's memory."""
+        """Keep up to `most_open` files open.
+
+        An open file is quicker to read, but pins about 5 KiB of kernel memory.
+        """
         self._width = width
         self._files_of = files_of
         self._decode = decode
@@ -109,7 +118,7 @@ class Sweeper(Generic[T]):
 
     def read(self, keys: Sequence[str], ignored_lines: Iterable[str] = ()) -> SweepResult[T]:
         if keys is not self._keys:
-            self._aim(keys)
+            self._set_keys(keys)
         self._state.ignored = ignored = _text(f" {' '.join(ignored_lines)} ")
         data = bytearray(len(self._places) * self._row.size)
         table = ffi.from_buffer("double[]", data)
@@ -117,7 +126,7 @@ class Sweeper(Generic[T]):
         del ignored  # C had to be done with it first
         return SweepResult(self._places, data, self._row, self._decode)
 
-    def _aim(self, keys: Sequence[str]) -> None:
+    def _set_keys(self, keys: Sequence[str]) -> None:
         old = self._sources
         self._sources = {
             key: old.pop(key) if key in old else _Source(self._files_of(key), self._width)

@@ -28,9 +28,11 @@ _MOST = 512  # of each family. A server may have a hundred thousand.
 
 
 def connections(namespace_file: str | None) -> list[Connection]:
-    """Those in use, to other addresses than their own. Raises OSError."""
+    """List the connections in use, except those of an address to itself. Raises OSError."""
     with entered(namespace_file):
-        return [one for family in (socket.AF_INET, socket.AF_INET6) for one in _of_family(family)]
+        return [
+            found for family in (socket.AF_INET, socket.AF_INET6) for found in _of_family(family)
+        ]
 
 
 def _of_family(family: int) -> Iterator[Connection]:
@@ -48,9 +50,9 @@ def _of_family(family: int) -> Iterator[Connection]:
                 continue
             info_at = reply.rindex(info)
             head = reply[info_at - _ATTRIBUTE_HEAD_BYTES : info_at]
-            own, peer, cookie = _REPLY.unpack_from(reply)
+            local, peer, cookie = _REPLY.unpack_from(reply)
             sent_ms, received_ms = _IDLE.unpack_from(info)
-            if own != peer and min(sent_ms, received_ms) <= _IN_USE_MS:
+            if local != peer and min(sent_ms, received_ms) <= _IN_USE_MS:
                 trip_us, sent, received, segments = _INFO.unpack_from(info)
                 cgroup_id = _ID.unpack(fields[_CGROUP_ID])[0] if _CGROUP_ID in fields else None
                 sending = sent_ms < _A_MOMENT_MS, segments, Traffic(received, sent)

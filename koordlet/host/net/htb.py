@@ -1,4 +1,7 @@
-"""An uplink's speed, and changes to its classes. pyroute2 is 12 MiB that most nodes never load."""
+"""An uplink's speed, and changes to its HTB classes.
+
+pyroute2 is imported on use, because it takes 12 MiB and most nodes never need it.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +15,7 @@ _UNKNOWN_SPEED = 2**32 - 1
 
 
 def link_speed(name: str) -> int:
-    """In bits a second; 0 if its driver does not know."""
+    """Return a link's speed in bits a second, or 0 if its driver does not know."""
     from pyroute2.ethtool.ioctl import IoctlEthtool, NoSuchDevice, NotSupportedError
 
     with closing(IoctlEthtool(name)) as tool, suppress(OSError, NoSuchDevice, NotSupportedError):
@@ -37,11 +40,14 @@ class Htb:
         self._route = route
 
     def plant(self, index: int) -> None:
-        """Until it has classes, it lets everything through."""
+        """Make HTB the root qdisc. Until it has classes, it lets everything through."""
         self._route.tc("replace", "htb", index, HANDLE, default=CLASS_IDS[NetClass.L0] & 0xFFFF)
 
     def set_tree(self, index: int, total: int, bands: Mapping[NetClass, Band]) -> None:
-        """A change keeps what is queued, and leaves alone the classes that it does not name."""
+        """Create or change classes.
+
+        Queued packets stay, and so do classes that are not in `bands`.
+        """
         self._set_class(index, TRUNK, HANDLE, Band(total, total), 0)
         for name, band in bands.items():
             self._set_class(index, CLASS_IDS[name], TRUNK, band, list(NetClass).index(name))
@@ -55,7 +61,7 @@ class Htb:
         )
 
     def _set_leaf(self, index: int, id_: int, bits: int) -> None:
-        """The default would hold a thousand packets of up to 64 KiB each."""
+        """Give a class a short queue. The default would hold a thousand packets of up to 64 KiB."""
         from pyroute2 import NetlinkError
         from pyroute2.netlink.rtnl.tcmsg import plugins
 

@@ -98,7 +98,7 @@ class Qdisc(NamedTuple):
     handle: int  # 0 if the kernel put it there
     parent: int
     bits: int = 0  # of a TBF
-    burst: int = 0  # its bytes
+    burst: int = 0  # of a TBF, in bytes
 
     def __str__(self) -> str:
         return f"{self.kind} {self.handle >> 16:x}:"
@@ -120,7 +120,10 @@ def own_namespace() -> str:
 
 
 def default_interfaces() -> list[str]:
-    """From the kernel's text, since a netlink dump of a large table takes seconds."""
+    """Return the interfaces with a default route.
+
+    They are read from procfs, since a netlink dump of a large table takes seconds.
+    """
     v4 = (line.split() for line in (read_whole("/proc/self/net/route") or "").splitlines())
     v6 = (line.split() for line in (read_whole("/proc/self/net/ipv6_route") or "").splitlines())
     names = {row[0] for row in v4 if row[1] == row[7] == "00000000"}
@@ -143,19 +146,19 @@ def links_of(namespace_file: str | None = None) -> Iterator["Links"]:
 
 @contextmanager
 def entered(namespace_file: str | None) -> Iterator[None]:
-    """The calling thread is in that namespace meanwhile."""
+    """Move the calling thread into a network namespace for the block."""
     with ExitStack() as stack:
         if namespace_file:
-            home, away = (stack.enter_context(open(p, "rb")) for p in (_HERE, namespace_file))
-            if os.path.sameopenfile(home.fileno(), away.fileno()):
+            current, target = (stack.enter_context(open(p, "rb")) for p in (_HERE, namespace_file))
+            if os.path.sameopenfile(current.fileno(), target.fileno()):
                 raise OSError(errno.EINVAL, "its network is the host's")
-            _enter(away.fileno())
-            stack.callback(_enter, home.fileno())
+            _enter(target.fileno())
+            stack.callback(_enter, current.fileno())
         yield
 
 
 def _enter(namespace: int) -> None:
-    """The kind must be named: the unit's RestrictNamespaces forbids "any"."""
+    """Call setns. The type must be given, because the unit's RestrictNamespaces forbids "any"."""
     if ctypes.CDLL(None, use_errno=True).setns(namespace, _CLONE_NEWNET):  # os.setns needs 3.12
         raise OSError(error := ctypes.get_errno(), os.strerror(error))
 
@@ -164,12 +167,12 @@ class Links:
     def __init__(self, link: Netlink) -> None:
         self._link = link
 
-    def _tell(self, kind: int, flags: int, head: bytes, attributes: Attributes = ()) -> None:
+    def _change(self, kind: int, flags: int, head: bytes, attributes: Attributes = ()) -> None:
         self._link.ask(kind, ACK | flags, head + encode(attributes))
 
     def _dump(self, kind: int, head: Struct) -> Iterator[tuple[tuple[int, ...], dict[int, bytes]]]:
-        for one in self._link.ask(kind, DUMP, bytes(head.size)):
-            yield head.unpack_from(one), decode(one[head.size :])
+        for reply in self._link.ask(kind, DUMP, bytes(head.size)):
+            yield head.unpack_from(reply), decode(reply[head.size :])
 
     # --- Interfaces ---
 
@@ -184,7 +187,7 @@ class Links:
         return Traffic(*unpack_from("16xQQ", decode(reply[_STATS_REQUEST.size :])[_LINK_STATS]))
 
     def addresses(self) -> dict[bytes, int]:
-        """Those that others can reach, with their interfaces."""
+        """Return the addresses of global scope, each with its interface's index."""
         return {
             address: index
             for (scope, index), fields in self._dump(_GET_ADDRESS, _ADDRESS)
@@ -200,21 +203,21 @@ class Links:
                 (_QUEUE_LENGTH, 1000),
                 (_LINK_INFO, [(_KIND, "ifb")]),
             ]
-            self._tell(_NEW_LINK, CREATE | EXCLUSIVE, _LINK.pack(0, _UP, _UP), fields)
+            self._change(_NEW_LINK, CREATE | EXCLUSIVE, _LINK.pack(0, _UP, _UP), fields)
             return socket.if_nametoindex(name)
         (found,) = self._link.ask(_GET_LINK, ACK, _LINK.pack(index, 0, 0))
         if not _LINK.unpack_from(found)[1] & _UP:
-            self._tell(_NEW_LINK, 0, _LINK.pack(index, _UP, _UP))
+            self._change(_NEW_LINK, 0, _LINK.pack(index, _UP, _UP))
         return index
 
     def remove_link(self, name: str) -> None:
         if index := self.index(name):
-            self._tell(_DELETE_LINK, 0, _LINK.pack(index, 0, 0))
+            self._change(_DELETE_LINK, 0, _LINK.pack(index, 0, 0))
 
     # --- Queues ---
 
     def qdiscs(self) -> dict[int, list[Qdisc]]:
-        """By interface."""
+        """Return the qdiscs, by interface index."""
         found: dict[int, list[Qdisc]] = {}
         for (index, handle, parent, _), fields in self._dump(_GET_QDISC, _TC):
             kind = fields[_KIND].rstrip(b"\0").decode()
@@ -223,10 +226,14 @@ class Links:
         return found
 
     def remove_qdisc(self, index: int, qdisc: Qdisc) -> None:
-        self._tell(_DELETE_QDISC, 0, _TC.pack(index, qdisc.handle, qdisc.parent, 0))
+        self._change(_DELETE_QDISC, 0, _TC.pack(index, qdisc.handle, qdisc.parent, 0))
 
     def limit(self, index: int, bits: int, old: Qdisc | None) -> None:
-        """A change keeps what is queued. A packet larger than the burst would block it for good."""
+        """Set a TBF on an interface.
+
+        A change keeps what is queued, so the burst must not shrink below a queued packet: a packet
+        larger than the burst would block the queue for good.
+        """
         rate = bits // 8
         burst = burst_bytes(bits)
         if old:
@@ -240,11 +247,11 @@ class Links:
             (_TBF_BURST, burst),
         ]
         head = _TC.pack(index, HANDLE, ROOT, 0)
-        self._tell(_NEW_QDISC, CREATE | REPLACE, head, [(_KIND, "tbf"), (_OPTIONS, options)])
+        self._change(_NEW_QDISC, CREATE | REPLACE, head, [(_KIND, "tbf"), (_OPTIONS, options)])
 
     def hook_ingress(self, index: int) -> None:
         head = _TC.pack(index, _INGRESS_HANDLE, INGRESS, 0)
-        self._tell(_NEW_QDISC, CREATE | EXCLUSIVE, head, [(_KIND, "ingress")])
+        self._change(_NEW_QDISC, CREATE | EXCLUSIVE, head, [(_KIND, "ingress")])
 
     def filters_ingress(self, index: int) -> bool:
         return bool(self._link.ask(_GET_FILTER, DUMP, _TC.pack(index, 0, _INGRESS_HANDLE, 0)))
@@ -254,42 +261,48 @@ class Links:
         actions: Attributes = [(1, [(_KIND, "mirred"), (_OPTIONS, redirect)])]
         options: Attributes = [(_U32_SELECTOR, _MATCH_ALL), (_U32_ACTIONS, actions)]
         head = _TC.pack(index, 0, _INGRESS_HANDLE, socket.htons(_ALL_PROTOCOLS))
-        self._tell(_NEW_FILTER, CREATE | EXCLUSIVE, head, [(_KIND, "u32"), (_OPTIONS, options)])
+        self._change(_NEW_FILTER, CREATE | EXCLUSIVE, head, [(_KIND, "u32"), (_OPTIONS, options)])
 
     def tree(self, index: int) -> tuple[int, dict[NetClass, Queue]]:
-        """Its total and its classes, as far as our tree is there."""
+        """Return the total rate and the classes of our HTB tree, as far as it exists."""
         classes = self._classes(index)
         queues = {name: classes[id_] for name, id_ in CLASS_IDS.items() if id_ in classes}
         return classes[TRUNK].band.limit if TRUNK in classes else 0, queues
 
     def is_go_koordlets(self, index: int, root: Qdisc) -> bool:
-        """Its tree has these four classes, with three priorities, and perhaps some for pods."""
+        """Return whether the root is the Go koordlet's tree.
+
+        That has four fixed classes with three priorities, and perhaps some for pods.
+        """
         classes = self._classes(index) if (root.kind, root.handle) == ("htb", 0x10000) else {}
         priorities = [classes[id_].priority for id_ in _GO_KOORDLETS_CLASSES if id_ in classes]
         return priorities[1:] == [1, 2, 3]
 
     def _classes(self, index: int) -> dict[int, Queue]:
         found = {}
-        for one in self._link.ask(_GET_CLASS, DUMP, _TC.pack(index, 0, 0, 0)):
-            if (fields := decode(one[_TC.size :]))[_KIND] == b"htb\0":
+        for reply in self._link.ask(_GET_CLASS, DUMP, _TC.pack(index, 0, 0, 0)):
+            if (fields := decode(reply[_TC.size :]))[_KIND] == b"htb\0":
                 options = decode(fields[_OPTIONS])
                 rate, ceiling, priority = _HTB.unpack_from(options[_HTB_PARAMETERS])
                 band = Band(
                     _bits(options.get(_HTB_RATE), rate), _bits(options.get(_HTB_CEILING), ceiling)
                 )
                 sent, drops, backlog = _COUNTS.unpack_from(fields[_STATS])
-                _, id_, _, qdisc = _TC.unpack_from(one)
+                _, id_, _, qdisc = _TC.unpack_from(reply)
                 found[id_] = Queue(band, sent, drops, backlog, priority, bool(qdisc))
         return found
 
 
 def _tbf_sizes(options: dict[int, bytes]) -> tuple[int, int]:
-    """Its rate, and the burst that `limit` gave it."""
+    """Return a TBF's rate, and the burst that `Links.limit` gave it."""
     _, rate, limit = _TBF.unpack(options[_TBF_PARAMETERS])
     bits = _bits(options.get(_TBF_RATE), rate)
     return bits, limit - queue_bytes(bits)
 
 
 def _bits(wide: bytes | None, narrow: int) -> int:
-    """A rate of over 32 bits comes in an attribute of its own."""
+    """Return a rate in bits a second.
+
+    One that needs over 32 bits comes in an attribute of its own.
+    """
     return 8 * int(unpack("Q", wide)[0] if wide else narrow)

@@ -23,7 +23,7 @@ Attributes = Sequence[tuple[int, "int | str | bytes | Attributes"]]
 
 
 class Netlink:
-    """For the namespace that it is first used in."""
+    """A netlink socket, which belongs to the network namespace that it is first used in."""
 
     def __init__(self, protocol: int) -> None:
         self._protocol = protocol
@@ -31,11 +31,14 @@ class Netlink:
         self.sequence = 0  # of the latest message
 
     def ask(self, kind: int, flags: int, body: bytes) -> list[bytes]:
-        """`flags` must have ACK or DUMP."""
+        """Send one request and return its replies. `flags` must have ACK or DUMP."""
         return self.exchange(self.message(kind, flags, body), self.sequence)
 
     def dump(self, kind: int, body: bytes) -> Iterator[bytes]:
-        """The kernel makes the replies as they are read. A caller that stops early must close."""
+        """Yield a dump's replies, which the kernel makes as they are read.
+
+        A caller that stops early must close the socket.
+        """
         return _replies(self._send(self.message(kind, DUMP, body)), self.sequence)
 
     def message(self, kind: int, flags: int, body: bytes) -> bytes:
@@ -45,7 +48,7 @@ class Netlink:
         )
 
     def exchange(self, messages: bytes, first_sequence: int) -> list[bytes]:
-        """The replies, up to the end of a dump or an acknowledgement."""
+        """Send messages and return the replies, up to the end of a dump or an acknowledgement."""
         return list(_replies(self._send(messages), first_sequence))
 
     def _send(self, messages: bytes) -> socket.socket:
@@ -61,7 +64,7 @@ class Netlink:
 
 
 def encode(attributes: Attributes, byte_order: str = "=") -> bytes:
-    """A number takes four bytes."""
+    """Encode attributes. A number takes four bytes."""
     parts = []
     for number, value in attributes:
         if isinstance(value, int):
@@ -88,7 +91,7 @@ def decode(data: bytes) -> dict[int, bytes]:
 
 
 def _replies(link: socket.socket, since: int) -> Iterator[bytes]:
-    """Those to earlier requests are skipped."""
+    """Yield replies, skipping those to requests before the sequence number `since`."""
     while data := link.recv(1 << 16):
         while data:
             size, kind, _, sequence, _ = _HEADER.unpack_from(data)

@@ -37,7 +37,10 @@ class AddressFamily(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Type:
-    """The number and the byte order are only for `nft list`."""
+    """The data type of a set's keys or values.
+
+    Its number and byte order are only for `nft list`.
+    """
 
     number: int
     size: int
@@ -85,13 +88,16 @@ class NftTable:
 
 
 class Nftables:
-    """Each change is one transaction. For the namespace that it is first used in."""
+    """An nftables client for the namespace that it is first used in.
+
+    Each change is one transaction.
+    """
 
     def __init__(self) -> None:
         self._link = Netlink(_NETLINK_NETFILTER)
 
     def put(self, table: NftTable) -> None:
-        """It takes the place of any of that name. One with no chains is only removed."""
+        """Replace the table of that name. A table with no chains is only removed."""
         name: Attributes = [(1, table.name)]
         messages = [(_NEW_TABLE, name), (_DELETE_TABLE, name)]
         if table.chains:
@@ -99,15 +105,15 @@ class Nftables:
         self._commit(table.family, messages)
 
     def update(self, old: NftTable, new: NftTable) -> None:
-        """For tables that differ only in their elements."""
+        """Apply the difference between two tables that differ only in their elements."""
         messages: list[tuple[int, Attributes]] = []
         for name, now in new.elements.items():
             if (before := old.elements[name]) == now:
                 continue
-            gone = {key: b"" for key, value in before.items() if now.get(key) != value}
-            come = {key: value for key, value in now.items() if before.get(key) != value}
-            messages += _elements(_DELETE_ELEMENTS, new.name, name, gone)
-            messages += _elements(_NEW_ELEMENTS, new.name, name, come)
+            removed = {key: b"" for key, value in before.items() if now.get(key) != value}
+            added = {key: value for key, value in now.items() if before.get(key) != value}
+            messages += _elements(_DELETE_ELEMENTS, new.name, name, removed)
+            messages += _elements(_NEW_ELEMENTS, new.name, name, added)
         if messages:
             self._commit(new.family, messages)
 
@@ -122,37 +128,43 @@ class Nftables:
         first = link.sequence
         for n, (kind, attributes) in enumerate(messages, 1):
             flags = 0 if kind in (_DELETE_TABLE, _DELETE_ELEMENTS) else CREATE | APPEND
-            flags |= ACK * (n == len(messages))  # only errors are reported for the others
+            if n == len(messages):  # only errors are reported for the others
+                flags |= ACK
             body = _header(family) + encode(attributes, ">")
             parts.append(link.message(_SUBSYSTEM << 8 | kind, flags, body))
         link.exchange(b"".join([*parts, link.message(_BATCH_END, 0, edge)]), first)
 
 
 def _contents(table: NftTable) -> Iterator[tuple[int, Attributes]]:
-    for number, one in enumerate(table.sets, 1):
-        flags = _IS_MAP * bool(one.value) | _IS_LEARNT * bool(one.learnt)
+    for number, nft_set in enumerate(table.sets, 1):
+        flags = (_IS_MAP if nft_set.value else 0) | (_IS_LEARNT if nft_set.learnt else 0)
         fields: list[tuple[int, int | str | bytes | Attributes]]
         fields = [
             (1, table.name),
-            (2, one.name),
+            (2, nft_set.name),
             (3, flags),
-            (4, one.key.number),
-            (5, one.key.size),
+            (4, nft_set.key.number),
+            (5, nft_set.key.size),
         ]
-        if one.value:
-            fields += [(6, one.value.number), (7, one.value.size)]
-        if one.learnt:
-            fields += [(9, [(1, one.learnt[0])]), (11, struct.pack(">Q", 1000 * one.learnt[1]))]
-        orders = (one.key.is_native, one.value and one.value.is_native)
-        notes = b"".join(struct.pack("=BBI", n, 4, 1) for n, own in enumerate(orders) if own)
-        yield _NEW_SET, [*fields, (10, number), *([(13, notes)] if notes else [])]
-        yield from _elements(_NEW_ELEMENTS, table.name, one.name, table.elements.get(one.name, {}))
+        if nft_set.value:
+            fields += [(6, nft_set.value.number), (7, nft_set.value.size)]
+        if nft_set.learnt:
+            fields += [
+                (9, [(1, nft_set.learnt[0])]),
+                (11, struct.pack(">Q", 1000 * nft_set.learnt[1])),
+            ]
+        orders = (nft_set.key.is_native, nft_set.value and nft_set.value.is_native)
+        user_data = b"".join(
+            struct.pack("=BBI", n, 4, 1) for n, is_native in enumerate(orders) if is_native
+        )
+        yield _NEW_SET, [*fields, (10, number), *([(13, user_data)] if user_data else [])]
+        yield from _elements(
+            _NEW_ELEMENTS, table.name, nft_set.name, table.elements.get(nft_set.name, {})
+        )
     for chain in table.chains:
-        hook: Attributes = [
-            (1, chain.hook),
-            (2, chain.priority),
-            *[(3, chain.device)] * bool(chain.device),
-        ]
+        hook: list[tuple[int, int | str]] = [(1, chain.hook), (2, chain.priority)]
+        if chain.device:
+            hook.append((3, chain.device))
         yield _NEW_CHAIN, [(1, table.name), (3, chain.name), (4, hook), (7, "filter")]
         for rule in chain.rules:
             steps: Attributes = [(1, [(1, name), (2, data)]) for name, data in rule]

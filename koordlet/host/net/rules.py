@@ -1,4 +1,4 @@
-"""The nftables rules that tell whose a packet is. No I/O.
+"""The nftables rules that put each packet in a traffic class. No I/O.
 
 They only set the packet's priority, which HTB takes for a class.
 
@@ -81,7 +81,7 @@ TABLES = TO_IFB, UNROUTED, HOST, PODS
 
 
 def pods_table(addresses: Elements, uplinks: Mapping[str, int]) -> NftTable:
-    """`uplinks` has each one's index."""
+    """Build the table that classifies pods' routed packets. `uplinks` has indexes by name."""
     bare = _bare_pods_table(tuple(uplinks.items()))
     return replace(bare, elements={**bare.elements, **addresses})
 
@@ -95,14 +95,16 @@ def _bare_pods_table(uplinks: tuple[tuple[str, int], ...]) -> NftTable:
     for version in _VERSIONS:
         is_it = _is(_FAMILY, bytes([version.family]))
         outbound.append([*is_it, *_by_address(version, version.source)])
-        for own in _BELOW_L0:
-            flows = f"{own.lower()}_flows_{version.name}"
+        for net_class in _BELOW_L0:
+            flows = f"{net_class.lower()}_flows_{version.name}"
             sets.append(Set(flows, version.address + _PORT + _PORT + _IP_PROTOCOL, None, _FLOWS))
-            is_worth_it = [*_is(_PRIORITY, _class(own)), *_is_in(_OUT_INTERFACE, "uplinks")]
+            is_worth_it = [*_is(_PRIORITY, _class(net_class)), *_is_in(_OUT_INTERFACE, "uplinks")]
             remember: Expression = "dynset", [(1, flows), (3, 1), (4, _FIRST)]
             learning.append([*is_it, *is_worth_it, *_flow(version, is_inbound=False), remember])
             is_known: Expression = "lookup", [(1, flows), (2, _FIRST)]
-            inbound.append([*is_it, *_flow(version, is_inbound=True), is_known, *_classify(own)])
+            inbound.append(
+                [*is_it, *_flow(version, is_inbound=True), is_known, *_classify(net_class)]
+            )
         inbound.append([*is_it, *_by_address(version, version.destination)])
     chains = [
         Chain("outbound", _POSTROUTING, _BEFORE_NAT, outbound),
@@ -117,31 +119,41 @@ def _bare_pods_table(uplinks: tuple[tuple[str, int], ...]) -> NftTable:
 
 
 def host_table(cgroups: Mapping[int, NetClass] | None, levels: Iterable[int]) -> NftTable:
-    """By the ids of cgroups in the unified hierarchy, or with None by net_cls."""
+    """Build the table that classifies sockets by cgroup v2 id, or with None by net_cls."""
     if cgroups is None:
-        rules = [[*_is(_NET_CLS, _class(own)), *_classify(own)] for own in _BELOW_L0]
+        rules = [
+            [*_is(_NET_CLS, _class(net_class)), *_classify(net_class)] for net_class in _BELOW_L0
+        ]
         return NftTable(HOST.family, HOST.name, (), [Chain("sockets", _OUTPUT, _BEFORE_NAT, rules)])
     rules = [  # the deepest comes last, and wins
         [("socket", [(1, 3), (2, _FIRST), (3, level)]), *_classify_by("cgroups")]
         for level in sorted(set(levels))
     ]
     chains = [Chain("sockets", _OUTPUT, _BEFORE_NAT, rules)] if rules else []
-    elements = {"cgroups": {struct.pack("Q", id_): _class(own) for id_, own in cgroups.items()}}
+    elements = {
+        "cgroups": {struct.pack("Q", id_): _class(net_class) for id_, net_class in cgroups.items()}
+    }
     return NftTable(HOST.family, HOST.name, [Set("cgroups", _CGROUP, _CLASS)], chains, elements)
 
 
 def unrouted_table(addresses: Elements, uplinks: Mapping[str, int]) -> NftTable:
-    """For pods whose packets reach an uplink without being routed: macvlan, ipvlan, a bridge."""
+    """Build the table for packets that reach an uplink unrouted, by macvlan, ipvlan or a bridge."""
     rules = [
-        [*_is(_ETHERTYPE, struct.pack(">H", one.ethertype)), *_by_address(one, one.source)]
-        for one in _VERSIONS
+        [
+            *_is(_ETHERTYPE, struct.pack(">H", version.ethertype)),
+            *_by_address(version, version.source),
+        ]
+        for version in _VERSIONS
     ]
     chains = [Chain(f"to_{n}", _EGRESS, _LAST, rules, name) for name, n in uplinks.items()]
     return NftTable(UNROUTED.family, UNROUTED.name, list(_address_maps()), chains, addresses)
 
 
 def ifb_table(uplinks: Mapping[str, int], ifbs: Mapping[str, int]) -> NftTable:
-    """`ifbs` has the index of each uplink's. It hands a packet back as if nothing had happened."""
+    """Build the table that sends incoming packets through an IFB device.
+
+    `ifbs` has the index of each uplink's IFB, which queues a packet and hands it back unchanged.
+    """
     chains = []
     for name, ifb in ifbs.items():
         forward: Rule = [_load(struct.pack("I", ifb)), ("fwd", [(1, _FIRST)])]
@@ -150,21 +162,21 @@ def ifb_table(uplinks: Mapping[str, int], ifbs: Mapping[str, int]) -> NftTable:
 
 
 def _address_maps() -> Iterator[Set]:
-    return (Set(f"pods_{one.name}", one.address, _CLASS) for one in _VERSIONS)
+    return (Set(f"pods_{version.name}", version.address, _CLASS) for version in _VERSIONS)
 
 
 def address_elements(addresses: Mapping[bytes, NetClass]) -> Elements:
     return {
-        f"pods_{one.name}": {
-            a: _class(c) for a, c in addresses.items() if len(a) == one.address.size
+        f"pods_{version.name}": {
+            a: _class(c) for a, c in addresses.items() if len(a) == version.address.size
         }
-        for one in _VERSIONS
+        for version in _VERSIONS
     }
 
 
 @cache
-def _class(own: NetClass) -> bytes:
-    return struct.pack("I", CLASS_IDS[own])
+def _class(net_class: NetClass) -> bytes:
+    return struct.pack("I", CLASS_IDS[net_class])
 
 
 def _load(data: bytes) -> Expression:
@@ -190,8 +202,8 @@ def _is_in(key: int, name: str) -> Rule:
 _SET_PRIORITY: Expression = "meta", [(2, _PRIORITY), (3, _FIRST)]
 
 
-def _classify(own: NetClass) -> Rule:
-    return [_load(_class(own)), _SET_PRIORITY]
+def _classify(net_class: NetClass) -> Rule:
+    return [_load(_class(net_class)), _SET_PRIORITY]
 
 
 def _classify_by(name: str) -> Rule:
@@ -203,10 +215,14 @@ def _by_address(version: _Version, offset: int) -> Rule:
 
 
 def _flow(version: _Version, *, is_inbound: bool) -> Rule:
-    """The far end's address and port, our port, and the protocol: the same in both directions."""
+    """Load a flow's key, which is the same in both directions.
+
+    It is the far end's address and port, our port, and the protocol.
+    """
     size = version.address.size
     after = _FIRST + version.address.size // 4
-    far_port, near_port = (0, 2) if is_inbound else (2, 0)
+    far_port = 0 if is_inbound else 2  # offsets in the transport header
+    near_port = 2 if is_inbound else 0
     return [
         *_is_in(_PROTOCOL, "with_ports"),
         _payload(_NETWORK, version.source if is_inbound else version.destination, size),

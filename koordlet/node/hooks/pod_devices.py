@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from koordlet.api import keys
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import GENERIC_TYPES, DeviceType
 from koordlet.model.allocation import Grant
 from koordlet.model.device import ANYWHERE
 from koordlet.model.node import NodeState
@@ -13,8 +13,7 @@ from koordlet.qos.devices.gpu_shares import divide_gpus
 
 _RESOURCES = {
     DeviceType.GPU: keys.WHOLE_GPUS[0],
-    DeviceType.RDMA: keys.RDMA,
-    DeviceType.FPGA: keys.FPGA,
+    **{kind: kind.definition.resource for kind in GENERIC_TYPES},
 }
 
 
@@ -27,20 +26,24 @@ class HeldDevices(NamedTuple):
 def by_container(
     pod: Pod, names: Sequence[str], node: NodeState
 ) -> Iterator[tuple[str, HeldDevices]]:
-    """What none of `names` asked for goes to the first. Multus must see a VF only once."""
+    """Yield each container's devices.
+
+    A device that none of `names` requested goes to the first of them. Multus must see a VF only
+    once.
+    """
     grants = held.devices if (held := node.ledger.get(pod.uid)) and names else ()
     for kind, resource in _RESOURCES.items():
-        if not (own := [grant for grant in grants if grant.type is kind]):
+        if not (of_kind := [grant for grant in grants if grant.type is kind]):
             continue
         if kind is DeviceType.GPU:
-            hands = {
-                n: hand.grants for n, hand in divide_gpus(pod.specs, own).items() if n in names
+            by_name = {
+                n: gpus.grants for n, gpus in divide_gpus(pod.specs, of_kind).items() if n in names
             }
         else:
-            askers = [s.name for s in pod.specs if s.name in names and s.requests.get(resource)]
-            hands = dict.fromkeys(askers[:1], tuple(own))
-        for name, some in (hands or {names[0]: tuple(own)}).items():
-            yield name, _holding(resource, some, node)
+            requesters = [s.name for s in pod.specs if s.name in names and s.requests.get(resource)]
+            by_name = dict.fromkeys(requesters[:1], tuple(of_kind))
+        for name, container_grants in (by_name or {names[0]: tuple(of_kind)}).items():
+            yield name, _holding(resource, container_grants, node)
 
 
 def allocatable(node: NodeState) -> Iterator[HeldDevices]:
@@ -48,11 +51,12 @@ def allocatable(node: NodeState) -> Iterator[HeldDevices]:
         for device in node.inventory.by_type[kind]:
             if not device.obstacle:
                 ids = device.id, *(vf.bus_id for vf in device.vfs)
-                yield HeldDevices(resource, ids, (device.node,) * (device.node != ANYWHERE))
+                numa_nodes = () if device.node == ANYWHERE else (device.node,)
+                yield HeldDevices(resource, ids, numa_nodes)
 
 
 def _holding(resource: str, grants: Sequence[Grant], node: NodeState) -> HeldDevices:
-    devices = (node.inventory.find(one.type, one.id, one.minor) for one in grants)
+    devices = (node.inventory.find(grant.type, grant.id, grant.minor) for grant in grants)
     nodes = {device.node for device in devices if device} - {ANYWHERE}
     ids = (id_ for grant in grants for id_ in grant.vfs or [grant.id])
     return HeldDevices(resource, tuple(ids), tuple(sorted(nodes)))

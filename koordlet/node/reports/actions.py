@@ -3,12 +3,12 @@
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+from koordlet.api.device_types import DeviceType
 from koordlet.model.node import NodeState
 from koordlet.model.objects import timestamp
 from koordlet.node.apply.journal import EntryKind, Journal
 from koordlet.node.apply.network.applier import NetworkApplier
 from koordlet.node.controllers.qos_controllers import QosControllers
-from koordlet.qos.devices import injection
 from koordlet.qos.registry import PROTECTIONS
 
 _LATELY = timedelta(minutes=1)
@@ -17,10 +17,14 @@ _LATELY = timedelta(minutes=1)
 def actions_of(
     node: NodeState, journal: Journal, controllers: QosControllers, network_applier: NetworkApplier
 ) -> dict[str, str]:
-    """A feature acts while it has values in the kernel. Protection acts only while it cuts."""
+    """Describe what each feature is doing.
+
+    A feature acts while it has values in the kernel, but protection acts only while it limits batch
+    work.
+    """
     entries = journal.entries()
     values = Counter(
-        one.feature for one in entries if one.place in (EntryKind.FILE, EntryKind.TASKS)
+        entry.feature for entry in entries if entry.place in (EntryKind.FILE, EntryKind.TASKS)
     )
     actions = {
         feature: f"values set: {count}"
@@ -30,10 +34,11 @@ def actions_of(
     if shaping := network_applier.asked_for:
         actions[shaping] = "shaping traffic"
     ledger = node.ledger.values()
-    for feature, kind in ((injection.GPU.name, "gpu"), (injection.RDMA.name, "rdma")):
-        if count := sum(any(grant.type == kind for grant in one.devices) for one in ledger):
-            actions[feature] = f"pods with such devices: {count}"
-    if count := sum(one.local for one in ledger):
+    for kind in DeviceType:
+        count = sum(any(grant.type is kind for grant in held.devices) for held in ledger)
+        if count and kind.definition.gate:
+            actions[kind.definition.gate] = f"pods with such devices: {count}"
+    if count := sum(held.local for held in ledger):
         actions["LocalAllocation"] = f"pods allocated: {count}"
     since = timestamp(datetime.now(UTC) - _LATELY)
     for record in controllers.eviction.report():

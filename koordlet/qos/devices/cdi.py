@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 from koordlet.api.cpuset import CpuSet
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.model.device import NVIDIA_VARIABLE, Device
 from koordlet.model.node import NodeState
 
@@ -26,7 +26,7 @@ def delivery_of(card: Device, node: NodeState) -> Delivery | None:
 
 
 def library_warnings(node: NodeState) -> Iterator[str]:
-    """For `doctor`: NVIDIA's cards that would reach a container without the driver's libraries."""
+    """Warn of NVIDIA cards that would reach a container without the driver's libraries."""
     is_nvidia = node.inventory.gpu_variable == NVIDIA_VARIABLE
     if not is_nvidia or node.runtime.defaults_to_nvidia or "cdi" in node.options.ceded:
         return

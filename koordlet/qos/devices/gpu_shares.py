@@ -1,4 +1,4 @@
-"""Deal a pod's GPUs out to its containers, so that each sees only as many as it asked for."""
+"""Divide a pod's GPUs among its containers, so that each sees only as many as it requested."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ class ContainerGpus:
     """A container's cards, and its part of each."""
 
     grants: tuple[Grant, ...]
-    core: int  # percent; 0 if it did not say
-    ratio: int  # percent of memory; 0 if it asked in bytes
-    memory: int  # bytes; 0 if it asked in percent
+    core: int  # percent; 0 if it is not set
+    ratio: int  # percent of memory; 0 if it is requested in bytes
+    memory: int  # bytes; 0 if it is requested in percent
 
     @classmethod
     def of_all(cls, grants: Sequence[Grant]) -> "ContainerGpus":
@@ -33,36 +33,43 @@ class ContainerGpus:
 def divide_gpus(
     specs: Sequence[ContainerSpec], grants: Sequence[Grant]
 ) -> dict[str, ContainerGpus]:
-    """By container name. The largest parts go first, each to the cards with the most left."""
-    asks = {spec.name: ask for spec in specs if (ask := _ask(spec.requests))}
+    """Return each container's cards, by name.
+
+    The largest requests go first, each to the cards with the most left.
+    """
+    requests = {
+        spec.name: request for spec in specs if (request := _per_card_request(spec.requests))
+    }
     if any(grant.containers for grant in grants):  # the allocator has placed each of them
         return {
             name: ContainerGpus(tuple(grant for grant in grants if name in grant.containers), *part)
-            for name, (_, *part) in asks.items()
+            for name, (_, *part) in requests.items()
         }
     left = {grant.id: grant.resources.get(keys.GPU_RATIO, WHOLE) for grant in grants}
-    hands = {}
+    by_container = {}
     # Init containers run one at a time, beside sidecars, and give their cards back.
-    turn = {ContainerRole.SIDECAR: 0, ContainerRole.INIT: 1, ContainerRole.MAIN: 2}
-    askers = (spec for spec in specs if spec.name in asks)
-    for spec in sorted(askers, key=lambda spec: (turn[spec.role], -asks[spec.name][2])):
-        count, core, ratio, memory = asks[spec.name]
-        own = sorted(grants, key=lambda grant: -left[grant.id])[:count]
-        for grant in own if spec.role is not ContainerRole.INIT else ():
+    order = {ContainerRole.SIDECAR: 0, ContainerRole.INIT: 1, ContainerRole.MAIN: 2}
+    requesters = (spec for spec in specs if spec.name in requests)
+    for spec in sorted(requesters, key=lambda spec: (order[spec.role], -requests[spec.name][2])):
+        count, core, ratio, memory = requests[spec.name]
+        chosen = sorted(grants, key=lambda grant: -left[grant.id])[:count]
+        for grant in chosen if spec.role is not ContainerRole.INIT else ():
             left[grant.id] -= ratio or grant.resources.get(keys.GPU_RATIO) or 1
-        hands[spec.name] = ContainerGpus(
-            tuple(sorted(own, key=lambda g: g.minor)), core, ratio, memory
+        by_container[spec.name] = ContainerGpus(
+            tuple(sorted(chosen, key=lambda g: g.minor)), core, ratio, memory
         )
-    return hands
+    return by_container
 
 
-def _ask(requests: Mapping[str, int]) -> tuple[int, int, int, int] | None:
-    """Cards, and core, ratio and bytes of each. Only the pod's total has to follow the rules."""
+def _per_card_request(requests: Mapping[str, int]) -> tuple[int, int, int, int] | None:
+    """Return the number of cards, and the core, ratio and bytes of each.
+
+    Nothing is validated here, because only the pod's total has to follow the rules.
+    """
     if not any(map(requests.get, keys.ANY_GPU)):
         return None
-    both = WHOLE * sum(requests.get(name, 0) for name in keys.WHOLE_GPUS) + requests.get(
-        keys.GPU, 0
-    )
+    whole_cards = sum(requests.get(name, 0) for name in keys.WHOLE_GPUS)
+    both = WHOLE * whole_cards + requests.get(keys.GPU, 0)
     core, ratio = (requests.get(name, both) for name in (keys.GPU_CORE, keys.GPU_RATIO))
     count = requests.get(keys.GPU_SHARED) or max(-(-(ratio or core) // WHOLE), 1)
     return count, core // count, ratio // count, requests.get(keys.GPU_MEMORY, 0) // count

@@ -1,4 +1,4 @@
-"""Put a pod's devices into the containers that asked for them, and into no others.
+"""Put a pod's devices into the containers that requested them, and into no others.
 
 An environment variable is not enough. systemd rebuilds a container's device rules from its spec,
 so access lasts only if the device files are in the spec too.
@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from koordlet.api import keys
-from koordlet.api.devices import WHOLE, DeviceType, IsolationProvider
+from koordlet.api.device_types import GENERIC_TYPES, DeviceType
+from koordlet.api.devices import WHOLE, IsolationProvider
 from koordlet.model.allocation import Grant
 from koordlet.model.device import NVIDIA_VARIABLE, TMPFS, Device, DeviceFile, Mount, OciHook
 from koordlet.model.node import Mode, NodeState
@@ -23,11 +24,12 @@ _NO_CARDS = "void"  # NVIDIA's runtime then acts as plain runc
 _HAMI_LOCK_DIR = "/tmp/vgpulock"  # where the library looks, inside the container
 _HAMI_CACHE_DIR = "/run/hami-core"
 _HAMI_CACHE_VARIABLE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
-_OTHERS = {DeviceType.RDMA: keys.RDMA, DeviceType.FPGA: keys.FPGA}
 
 
 @dataclass(slots=True)
 class _Draft:
+    """One container's injection, while it is being put together."""
+
     env: dict[str, str] = field(default_factory=dict)
     files: list[DeviceFile] = field(default_factory=list)
     mounts: list[Mount] = field(default_factory=list)
@@ -37,6 +39,12 @@ class _Draft:
     obstacles: list[str] = field(default_factory=list)
 
 
+def is_allowed(kind: DeviceType, node: NodeState) -> bool:
+    """Return whether the type's feature gate is on. A type with no gate is always allowed."""
+    gate = kind.definition.gate
+    return not gate or node.options.gates.allow(gate)
+
+
 def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     desired = DesiredSettings()
     allocation = node.ledger.get(pod.uid)
@@ -44,25 +52,24 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     if not grants and not node.inventory.devices:
         return desired
     cards = [g for g in grants if g.type is DeviceType.GPU and GPU.is_allowed(node)]
-    hands = _hands(pod, cards)
+    gpus_by_name = _gpus_by_container(pod, cards)
 
     for container in pod.containers.values():
         draft = _Draft()
-        if hand := hands.get(container.name):
-            _add_cards(draft, hand, pod, container, node)
-        for kind, resource in _OTHERS.items():
-            is_allowed = kind is not DeviceType.RDMA or RDMA.is_allowed(node)
-            if is_allowed and _is_for(container, resource, pod):
-                _add_others(draft, [grant for grant in grants if grant.type is kind], node)
-        # It was created with this allocation, so any difference is only news about the devices.
+        if gpus := gpus_by_name.get(container.name):
+            _add_cards(draft, gpus, pod, container, node)
+        for kind in GENERIC_TYPES:
+            if is_allowed(kind, node) and _is_for(container, kind.definition.resource, pod):
+                _add_generic_devices(draft, [grant for grant in grants if grant.type is kind], node)
+        # It was created with this allocation, so any difference is a change in the devices.
         settled = bool(draft.reasons and container.creation_spec.allocation)
-        if not hand:
+        if not gpus:
             _hide_cards(draft, pod, container, node, holds_cards=bool(cards))
         if draft.reasons:
             injection = desired.injections[container.id] = _finish(draft, node)
             if not (container.is_new or settled):
                 desired.missed += ((container.id, what) for what in _missed(injection, container))
-    desired.warnings += _troubles(grants, node)
+    desired.warnings += _device_warnings(grants, node)
     return desired
 
 
@@ -70,7 +77,7 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
 # its containers have had them, so all go on having them.
 
 
-def _hands(pod: Pod, cards: Sequence[Grant]) -> dict[str, ContainerGpus]:
+def _gpus_by_container(pod: Pod, cards: Sequence[Grant]) -> dict[str, ContainerGpus]:
     if not cards:
         return {}
     names = (container.name for container in pod.containers.values())
@@ -78,8 +85,8 @@ def _hands(pod: Pod, cards: Sequence[Grant]) -> dict[str, ContainerGpus]:
 
 
 def _is_for(container: Container, resource: str, pod: Pod) -> bool:
-    askers = [spec.name for spec in pod.specs if spec.requests.get(resource)]
-    return container.name in askers or not askers
+    requesters = [spec.name for spec in pod.specs if spec.requests.get(resource)]
+    return container.name in requesters or not requesters
 
 
 def _find(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> list[tuple[Grant, Device]]:
@@ -93,10 +100,10 @@ def _find(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> list[tuple
 
 
 def _add_cards(
-    draft: _Draft, hand: ContainerGpus, pod: Pod, container: Container, node: NodeState
+    draft: _Draft, gpus: ContainerGpus, pod: Pod, container: Container, node: NodeState
 ) -> None:
     inventory = node.inventory
-    found = _find(draft, hand.grants, node)
+    found = _find(draft, gpus.grants, node)
     cards = [card for _, card in found]
     draft.reasons.append(f"it asked for GPUs, and has {', '.join(map(str, cards)) or 'none'}")
     if inventory.gpu_variable:
@@ -109,15 +116,15 @@ def _add_cards(
 
     # Its label can be edited, but its place on a card was chosen by what the label said.
     is_isolated = pod.placement.isolation or node.ledger[pod.uid].is_isolated
-    if is_isolated and hand.ratio < WHOLE and found:
+    if is_isolated and gpus.ratio < WHOLE and found:
         isolation = inventory.isolation
         draft.reasons.append(f"{IsolationProvider.HAMI_CORE} holds it to its share")
         draft.obstacles += filter(None, [isolation.problem])
-        sizes = (hand.memory_of(g, card.resources.get(keys.GPU_MEMORY, 0)) for g, card in found)
+        sizes = (gpus.memory_of(g, card.resources.get(keys.GPU_MEMORY, 0)) for g, card in found)
         if memory := min(sizes):
             draft.env["CUDA_DEVICE_MEMORY_LIMIT"] = str(memory)
-        if hand.core:
-            draft.env["CUDA_DEVICE_SM_LIMIT"] = str(hand.core)
+        if gpus.core:
+            draft.env["CUDA_DEVICE_SM_LIMIT"] = str(gpus.core)
         preloads = container.creation_spec.env.get("LD_PRELOAD", "").replace(":", " ").split()
         draft.env["LD_PRELOAD"] = ":".join(dict.fromkeys([isolation.library, *preloads]))
         draft.mounts.append(Mount(isolation.library, isolation.library, read_only=True))
@@ -139,7 +146,7 @@ def _add_cdi(draft: _Draft, card: Device, container: Container, node: NodeState)
 
 
 def _add_hami_cache(draft: _Draft, pod: Pod, container: Container, node: NodeState) -> None:
-    """A container's processes add up their use in this file.
+    """Give HAMi-core a private file, in which a container's processes add up their usage.
 
     Its default place is /tmp, which may be read-only, or shared with another container.
     """
@@ -152,7 +159,7 @@ def _add_hami_cache(draft: _Draft, pod: Pod, container: Container, node: NodeSta
         draft.env[_HAMI_CACHE_VARIABLE] = f"/dev/shm/hami-core-{pod.uid}-{container.name}"
 
 
-def _add_others(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> None:
+def _add_generic_devices(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> None:
     for grant, device in _find(draft, grants, node):
         if grant.vfs:  # then it must not be able to open the NIC itself
             draft.files += (
@@ -170,16 +177,19 @@ def _add_others(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> None
 def _hide_cards(
     draft: _Draft, pod: Pod, container: Container, node: NodeState, *, holds_cards: bool
 ) -> None:
-    """CUDA images say "all", and NVIDIA's runtime would obey."""
+    """Hide GPUs from a container that has none.
+
+    CUDA images set NVIDIA_VISIBLE_DEVICES=all, and NVIDIA's runtime would obey.
+    """
     options = node.options
-    said = container.creation_spec.env.get(NVIDIA_VARIABLE, "")
-    if said in ("", "none", _NO_CARDS) or container.creation_spec.privileged:
+    visible = container.creation_spec.env.get(NVIDIA_VARIABLE, "")
+    if visible in ("", "none", _NO_CARDS) or container.creation_spec.privileged:
         return
     cards = node.inventory.by_type[DeviceType.GPU]
     plugins = {card.plugin for card in cards}
     given = node.plugins.given.get(pod.uid, ())
     has_others = any(name in plugins or name.startswith("nvidia.com/") for name in given)
-    if said != "all" and (has_others or pod.uid in node.dra.claimed):
+    if visible != "all" and (has_others or pod.uid in node.dra.claimed):
         return
     in_charge = holds_cards or options.local_allocation or options.own_devices is Mode.ON
     ours = any(not card.is_foreign and not card.withheld for card in cards)
@@ -190,7 +200,10 @@ def _hide_cards(
 
 
 def _finish(draft: _Draft, node: NodeState) -> Injection:
-    """A runtime refuses two device files, or two mounts, at one path."""
+    """Build the injection without duplicates.
+
+    A runtime refuses two device files, or two mounts, at one path.
+    """
     ceded = node.options.ceded
     files: dict[str, DeviceFile] = {}
     for file in draft.files:
@@ -208,6 +221,7 @@ def _finish(draft: _Draft, node: NodeState) -> Injection:
 
 
 def _missed(injection: Injection, container: Container) -> list[str]:
+    """Return the parts of an injection that a running container lacks."""
     creation_spec = container.creation_spec
     lacking = [
         f"{key}={text}" for key, text in injection.env.items() if creation_spec.env.get(key) != text
@@ -222,17 +236,17 @@ def _missed(injection: Injection, container: Container) -> list[str]:
     return lacking
 
 
-def _troubles(grants: Sequence[Grant], node: NodeState) -> list[str]:
-    troubles = []
+def _device_warnings(grants: Sequence[Grant], node: NodeState) -> list[str]:
+    warnings = []
     for grant in grants:
         if (device := node.inventory.find(grant.type, grant.id, grant.minor)) is None:
-            troubles.append(_gone(grant))
+            warnings.append(_gone(grant))
         elif device.fault or device.is_foreign:
-            troubles.append(f"its {device} {device.obstacle}")
+            warnings.append(f"its {device} {device.obstacle}")
         elif device.files:  # else the node is only described, and no file is known
             bare = (vf for vf in device.vfs if vf.bus_id in grant.vfs and not vf.files)
-            troubles += (f"its VF {vf.bus_id} has no uverbs device to give" for vf in bare)
-    return troubles
+            warnings += (f"its VF {vf.bus_id} has no uverbs device to give" for vf in bare)
+    return warnings
 
 
 def _gone(grant: Grant) -> str:
@@ -264,9 +278,9 @@ def _gpu_mechanisms(node: NodeState) -> tuple[str, ...]:
     return ("env", "devices", "cdi") if uses_cdi else ("env", "devices")
 
 
-# One policy serves all three features, because a container gets its devices in one injection.
+# One policy serves all of these features, because a container gets its devices in one injection.
 GPU = Feature(
-    name="GPUEnvInject",
+    name=DeviceType.GPU.definition.gate,
     mechanisms=_gpu_mechanisms,
     precedence=130,
     subjects=Subjects.PODS,
@@ -281,10 +295,17 @@ GPU_ISOLATION = Feature(
     subjects=Subjects.PODS,
     unavailable=_no_isolation,
 )
-RDMA = Feature(
-    name="RDMADeviceInject",
-    mechanisms=("devices",),
-    precedence=132,
-    subjects=Subjects.PODS,
-    unavailable=partial(_no_device, DeviceType.RDMA),
-)
+GENERIC_FEATURES = {
+    kind: Feature(
+        name=kind.definition.gate,
+        mechanisms=("devices",),
+        precedence=132,
+        subjects=Subjects.PODS,
+        unavailable=partial(_no_device, kind),
+    )
+    for kind in GENERIC_TYPES
+    if kind.definition.gate
+}
+RDMA = GENERIC_FEATURES[DeviceType.RDMA]
+# The registry finds features among a module's top-level names.
+globals().update({feature.name: feature for feature in GENERIC_FEATURES.values()})

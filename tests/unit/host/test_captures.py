@@ -45,7 +45,9 @@ def unpack(tmp_path_factory):
 def test_the_shape_is_read_and_survives_a_round_trip(unpack, name, tmp_path):
     top = sysfs.read_topology(unpack(name) / "sys")
     groups = (top.sockets, top.nodes, top.cores, top.cpus, top.l3s)
-    assert (*map(len, groups), str(top.nodes[max(top.nodes)])) == MACHINES[name]
+    *counts, last_node = MACHINES[name]
+    assert list(map(len, groups)) == counts
+    assert str(top.nodes[max(top.nodes)]) == last_node
 
     own = [f"--config={os.devnull}", f"--sys-root-dir={unpack(name)}/sys", "--node-name=n"]
     own += [f"--{flag}={tmp_path}" for flag in ("nvidia-driver-root", "var-lib-kubelet-dir")]

@@ -23,7 +23,7 @@ ACCOUNT = Account(100, 96, 4, 30, 7, CLAIMS, prod_reclaimable=12)
 
 
 def terms(resource=keys.MEMORY, **said):
-    return reclaimed.Terms.of(resource, Colocation(**said))
+    return reclaimed.ReclaimPolicy.of(resource, Colocation(**said))
 
 
 @pytest.mark.parametrize(

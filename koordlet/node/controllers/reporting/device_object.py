@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from koordlet.api import keys
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.kube import fields
 from koordlet.kube.client import Json
 
-_DISCOVERABLE = (DeviceType.GPU, DeviceType.RDMA)
+_FOUND_BY_GO_KOORDLET = (DeviceType.GPU, DeviceType.RDMA)
 _OUR_KEYS = (
     keys.GPU_VENDOR,
     keys.GPU_MODEL,
@@ -23,58 +23,61 @@ _OUR_KEYS = (
 )
 
 
-def _entries(whole: Json) -> list[Json]:
-    return list((whole.get("spec") or {}).get("devices") or ())
+def _entries(device_object: Json) -> list[Json]:
+    return list((device_object.get("spec") or {}).get("devices") or ())
 
 
 def _place(entry: Json) -> list[Any]:
     return [entry.get("topology", {}).get(key) for key in ("nodeID", "pcieID")]
 
 
-def _recorded(whole: Json) -> Json | None:
-    """Each device's place as it was discovered, by id. The Go koordlet records none."""
+def _recorded(device_object: Json) -> Json | None:
+    """Return each device's location as it was discovered, by id. The Go koordlet records none."""
     with suppress(KeyError, ValueError, TypeError):
-        return dict(json.loads(whole["metadata"]["annotations"][keys.DISCOVERED]))
+        return dict(json.loads(device_object["metadata"]["annotations"][keys.DISCOVERED]))
     return None
 
 
 def _is_added(entry: Json, recorded: Json | None) -> bool:
-    return (
-        entry.get("type") not in _DISCOVERABLE
-        if recorded is None
-        else entry.get("id") not in recorded
-    )
+    """Return whether the operator added this entry."""
+    if recorded is None:
+        return entry.get("type") not in _FOUND_BY_GO_KOORDLET
+    return entry.get("id") not in recorded
 
 
-def edits(whole: Json) -> list[Json]:
-    """Labels, which nothing discovers, and places that have been corrected."""
-    recorded = _recorded(whole) or {}
+def edits(device_object: Json) -> list[Json]:
+    """Return the operator's edits: labels, which nothing discovers, and corrected locations."""
+    recorded = _recorded(device_object) or {}
     found = []
-    for entry in _entries(whole):
-        said: Json = {"labels": entry["labels"]} if entry.get("labels") else {}
+    for entry in _entries(device_object):
+        edit: Json = {"labels": entry["labels"]} if entry.get("labels") else {}
         if groups := [group for group in entry.get("vfGroups", ()) if group.get("labels")]:
-            said["vfGroups"] = groups
+            edit["vfGroups"] = groups
         if recorded.get(entry.get("id", ""), _place(entry)) != _place(entry):
-            said["topology"] = entry.get("topology", {})
-        if said and entry.get("type") in list(DeviceType):
+            edit["topology"] = entry.get("topology", {})
+        if edit and entry.get("type") in list(DeviceType):
             found.append(
-                {key: entry[key] for key in ("type", "id", "minor") if key in entry} | said
+                {key: entry[key] for key in ("type", "id", "minor") if key in entry} | edit
             )
     return found
 
 
-def has_edits(whole: Json) -> bool:
-    is_added = any(_is_added(entry, _recorded(whole)) for entry in _entries(whole))
-    return bool(is_added or edits(whole) or not fields.is_only_ours(whole))
+def has_edits(device_object: Json) -> bool:
+    is_added = any(_is_added(entry, _recorded(device_object)) for entry in _entries(device_object))
+    return bool(is_added or edits(device_object) or not fields.is_only_ours(device_object))
 
 
-def updated(live: Json, wanted: Json, as_discovered: Json) -> Json:
-    """What `live` should hold. The others are our report, with the known edits and without."""
-    before = {one.get("id"): one for one in _entries(live)}
+def updated(live: Json, desired: Json, as_discovered: Json) -> Json:
+    """Return what `live` should hold.
+
+    `desired` is our report with the known edits applied, and `as_discovered` is the same without
+    them.
+    """
+    before = {entry.get("id"): entry for entry in _entries(live)}
     recorded = _recorded(live)
     edited = {edit.get("id"): edit for edit in edits(live)}
     entries = []
-    for entry in _entries(wanted):
+    for entry in _entries(desired):
         old = before.pop(entry["id"], {})
         edit = edited.get(entry["id"], {})
         # An edit that we could not take in, or not yet, must not be lost.
@@ -86,11 +89,11 @@ def updated(live: Json, wanted: Json, as_discovered: Json) -> Json:
         entries.append({key: old[key] for key in ("moduleID",) if key in old} | entry)
     entries += (entry for entry in before.values() if _is_added(entry, recorded))
 
-    metadata = fields.our_metadata(live, wanted, _OUR_KEYS)
+    metadata = fields.our_metadata(live, desired, _OUR_KEYS)
     places = {entry["id"]: _place(entry) for entry in _entries(as_discovered)}
     metadata["annotations"][keys.DISCOVERED] = json.dumps(places, separators=(",", ":"))
     return {"metadata": metadata, "spec": {"devices": entries}}
 
 
 def _untimed(entry: Json) -> list[Json]:
-    return [{**one, "lastTransitionTime": ""} for one in entry.get("conditions", ())]
+    return [{**condition, "lastTransitionTime": ""} for condition in entry.get("conditions", ())]

@@ -1,4 +1,4 @@
-"""From which GPU has an NVLink to which, to a partition table."""
+"""Derive a GPU partition table from the NVLinks between cards."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,17 +14,20 @@ _LARGEST_MESH = 8  # more cards than this are joined by switches
 def partitions_of(
     cards: Sequence[Device], links: Mapping[str, Sequence[str]]
 ) -> tuple[Partition, ...]:
-    """`links` has, by card id, the PCI address at the far end of each of its active links."""
+    """Return the partitions.
+
+    `links` has, by card id, the PCI address at the far end of each active link.
+    """
     by_address = {card.bus_id: card for card in cards if card.bus_id}
     direct: Counter[tuple[int, int]] = Counter()
     switched = []
-    for card in sorted(cards, key=lambda card: (card.node, card.bus_id, card.minor)):
+    in_order = sorted(cards, key=lambda card: (card.node, card.bus_id, card.minor))
+    for card in in_order:
         peers = [by_address.get(address) for address in links.get(card.id, ())]
         direct.update((card.minor, peer.minor) for peer in peers if peer)
         if peers and not any(peers):
             switched.append(card)
     if switched:  # a card that is down has no links, and must not shift the others' blocks
-        in_order = sorted(cards, key=lambda card: (card.node, card.bus_id, card.minor))
         switched = [card for card in in_order if card in switched or card.fault]
     groups = [*_blocks([card.minor for card in switched]), *_meshes(direct)]
     singles = (Partition((card.minor,), _LINK, allocation_score=1) for card in cards)
@@ -32,7 +35,10 @@ def partitions_of(
 
 
 def _blocks(minors: list[int]) -> Iterator[Partition]:
-    """Through switches all cards are equally near, so halve and halve again, by PCI order."""
+    """Yield aligned blocks of 2, 4, 8...
+
+    cards in PCI order. Through NVSwitches all cards are equally near.
+    """
     size = 2
     while size <= len(minors):
         for first in range(0, len(minors) - size + 1, size):
@@ -41,11 +47,13 @@ def _blocks(minors: list[int]) -> Iterator[Partition]:
 
 
 def _meshes(direct: Counter[tuple[int, int]]) -> Iterator[Partition]:
-    """Groups in which each card is linked to each, scored by the fewest links of any two."""
+    """Yield fully connected groups, scored by the fewest links between any two of their cards."""
     islands: list[set[int]] = []
     for pair in direct:
         touching = [island for island in islands if island & set(pair)]
-        islands = [one for one in islands if one not in touching] + [set(pair).union(*touching)]
+        islands = [other for other in islands if other not in touching] + [
+            set(pair).union(*touching)
+        ]
     for island in sorted(map(sorted, islands)):
         sizes = (2, 4) if len(island) <= _LARGEST_MESH else (2,)
         for size in (size for size in sizes if size < len(island)):
