@@ -14,7 +14,7 @@ TAG ?= $(VERSION)
 BUILDER ?= buildah
 
 .PHONY: demo test test-all test-vm test-oldest test-newest bytecode lint format bench
-.PHONY: dist image version proto manifests constraints
+.PHONY: dist image version proto manifests docs constraints
 
 demo: $(READY)
 	@$(BIN)/python -B -m lab.demo
@@ -40,6 +40,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/mkdocs build --strict
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only
@@ -81,6 +82,11 @@ proto: $(READY)
 
 manifests: $(READY)
 	$(BIN)/python -m lab.manifests
+
+# Rewrites the manual's generated tables, and builds its site in build/site.
+docs: $(READY)
+	$(BIN)/python -m lab.manual
+	$(BIN)/mkdocs build --strict
 
 # Pins what is installed now. To upgrade, empty constraints.txt and delete .venv first.
 constraints: $(READY)

@@ -21,14 +21,14 @@ def step(text: str) -> None:
 
 
 def start_service(node: Containerd) -> Container:
-    """Its label is all that it takes to get a CPU of its own."""
+    """Start a pod whose LSE label gives it a CPU of its own."""
     limits = Resources(cpu_request=1000, cpu_limit=1000, memory_limit=256 << 20)
     pod = node.run_pod("service", {keys.QOS_CLASS: "LSE"}, {}, "Guaranteed", resources=limits)
     return node.run_container(pod, "main", resources=limits)
 
 
 def start_batch(node: Containerd) -> Container:
-    """It asks only for Batch resources, so the kubelet would leave it with no limits at all."""
+    """Start a pod that asks only for Batch resources, for which the kubelet sets no limits."""
     spec = {"containers": {"main": {"requests": BATCH, "limits": BATCH}}}
     asked = {keys.EXTENDED_RESOURCE_SPEC: json.dumps(spec)}
     return node.run_container(

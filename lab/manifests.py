@@ -16,7 +16,7 @@ _NAMESPACE_OBJECT = f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {NAMESP
 
 
 def chart_metadata() -> str:
-    """Chart.yaml with the package's version, for those who install the chart from a checkout."""
+    """Return Chart.yaml with the package's version, for installs from a checkout."""
     text = (CHART / "Chart.yaml").read_text()
     return re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {VERSION}", text)
 

@@ -1,4 +1,4 @@
-# Pushing the tag v<version> releases that version. docs/releasing.md lists the settings it needs.
+# Pushing the tag v<version> releases that version. docs/development/releasing.md lists its settings.
 name: Release
 
 on:

@@ -1,91 +1,133 @@
+# The comment above each value is its description in docs/reference/chart-values.md and in
+# values.schema.json. After a change, run `make manifests docs`.
+
 image:
-  repository: koordlet # build it from deploy/Containerfile, and push it to your registry
-  tag: "" # the chart's appVersion
+  # The image's repository. Build the image from `deploy/Containerfile`, and push it to your registry.
+  repository: koordlet
+  # The image's tag. If it is empty, the chart's `appVersion` is used.
+  tag: ""
+  # The image's pull policy.
   pullPolicy: IfNotPresent
+  # The `imagePullSecrets` of the chart's pods.
   pullSecrets: []
 
-installCrds: true # those that are missing. Its own are upgraded, and none is ever removed
+# Install the CRDs that are missing. The chart upgrades those that it made, and never removes one.
+installCrds: true
 
-# Any of the daemon's flags, such as {min-shared-cpus: 2, feature-gates: CPICollector=true}.
+# Any of the daemon's flags, such as `{min-shared-cpus: 2, feature-gates: CPICollector=true}`.
 settings: {}
 
-# The keys of the slo-controller-config ConfigMap. One that is already there is left alone.
+# The policy, as the keys of the `slo-controller-config` ConfigMap. If someone else has made that
+# ConfigMap, it is left alone.
 config:
   colocation-config:
     enable: true
-    # On nodes that protect their services. Others offer up to 60%, and cpuReclaimThresholdPercent beats both.
+    # For nodes that protect their services. Others offer up to 60%, and
+    # cpuReclaimThresholdPercent overrides both figures.
     protectedCPUReclaimThresholdPercent: 90
 
-# A pod whose CPUs or devices cannot be given is failed, if a controller will replace it. This evicts
-# it instead. Admission cannot tell which node an eviction is about, so each daemon may then evict any pod.
+# Evict a pod whose CPUs or devices the node cannot give, instead of failing it. Admission cannot
+# tell which node an eviction is about, so each daemon may then evict any pod.
 evictRefused: false
 
-# Serve /run/koordlet/pod-resources/kubelet.sock, from which Multus learns a pod's VF.
+# Serve `/run/koordlet/pod-resources/kubelet.sock`, from which Multus learns a pod's VF.
 podResourcesProxy: false
 
-port: 9316 # on the host's network
-stateDir: /var/lib/koordlet # on the host
-kubeletDir: /var/lib/kubelet # on the host
+# The daemon's port for metrics and probes, on the host's network.
+port: 9316
+# The daemon's state directory on the host.
+stateDir: /var/lib/koordlet
+# The kubelet's directory on the host.
+kubeletDir: /var/lib/kubelet
 
-# No CPU limit: containers wait for the daemon's hooks.
+# The daemon's resources. It has no CPU limit, because containers wait for its hooks.
 resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 256Mi}
+# The nodes on which the daemon runs.
 nodeSelector: {kubernetes.io/os: linux}
+# The affinity of the daemon's pods.
 affinity: {}
+# The tolerations of the daemon's pods.
 tolerations: [{operator: Exists}]
+# The PriorityClass of the daemon's pods.
 priorityClassName: system-node-critical
 
-# A scheduler named koord-scheduler that knows CPUs, NUMA nodes, devices, load and reservations, and
-# the admission webhooks. While it is on, nodes allocate nothing themselves.
 clusterRole:
+  # Run the cluster role, and a scheduler named `koord-scheduler` that knows CPUs, NUMA nodes,
+  # devices, load and reservations. While it is on, nodes allocate nothing themselves.
   enabled: false
+  # How many replicas the cluster role has. The scheduler has as many.
   replicas: 2
+  # The resources of each replica of the cluster role.
   resources:
     requests: {cpu: 200m, memory: 256Mi}
+  # The nodes on which the cluster role and its scheduler run.
   nodeSelector: {kubernetes.io/os: linux}
+  # The tolerations of the cluster role and its scheduler.
   tolerations: []
+  # The PriorityClass of the cluster role and its scheduler.
   priorityClassName: system-cluster-critical
-  # Scoring, quotas and gangs: the `profiles` of a KubeSchedulerConfiguration, as koord-scheduler takes them.
+  # The settings for scoring, quotas and gangs: the `profiles` of a KubeSchedulerConfiguration, as
+  # koord-scheduler takes them.
   profiles: []
   # A DeschedulerConfiguration, as koord-descheduler takes it. While it is empty, no pod is migrated.
   descheduler: {}
   yarn:
-    resourceManagers: [] # such as http://rm1.hadoop:8088
+    # The web addresses of YARN's ResourceManagers, such as `http://rm1.hadoop:8088`.
+    resourceManagers: []
+    # The YARN administrator as whom ResourceManagers are called.
     user: yarn
   webhooks:
+    # Serve the admission webhooks.
     enabled: true
-    failurePolicy: Ignore # or Fail. System pods never wait for them.
-  # The stock kube-scheduler.
+    # What happens to a new pod while the webhooks are down: `Ignore` admits it, and `Fail` refuses
+    # it. System pods never wait for the webhooks.
+    failurePolicy: Ignore
   scheduler:
-    image: "" # by default kube-scheduler beside image.repository, at the cluster's version
+    # The image of the stock kube-scheduler. If it is empty, it is `kube-scheduler` beside
+    # `image.repository`, at the cluster's version.
+    image: ""
+    # The resources of each replica of the scheduler.
     resources:
       requests: {cpu: 100m, memory: 256Mi}
-    # With no device plugin, put nvidia.com/gpu here for pods that ask by that name.
+    # Resources that the scheduler's own fit check ignores. With no device plugin, put
+    # `nvidia.com/gpu` here for pods that ask by that name.
     ignoredResources: []
 
 admission:
-  # These two need Kubernetes 1.30, and are left out before it.
-  confineDaemons: true # each to its own Node and that node's pods
-  confineTenants: true # from the SYSTEM class and the result annotations
-  # Beside the release's own. Their pods may also ask for what could hurt others: --trusted-namespaces.
+  # Let each daemon write only about its own Node and that node's pods. It needs Kubernetes 1.30,
+  # and is left out on older clusters.
+  confineDaemons: true
+  # Keep tenants from claiming the SYSTEM class and from writing allocation results. It needs
+  # Kubernetes 1.30, and is left out on older clusters.
+  confineTenants: true
+  # The namespaces, beside the release's own, whose pods may ask for what could hurt other pods.
+  # It sets `--trusted-namespaces`.
   trustedNamespaces: [kube-system]
 
-# These two need the Prometheus operator.
 podMonitor:
+  # Create PodMonitors for the daemon and the cluster role. It needs the Prometheus operator.
   enabled: false
+  # The PodMonitors' scrape interval.
   interval: 15s
+  # Labels to add to the PodMonitors.
   labels: {}
 prometheusRule:
+  # Create a PrometheusRule with koordlet's alerts. It needs the Prometheus operator.
   enabled: false
+  # Labels to add to the PrometheusRule.
   labels: {}
 
-# Copies HAMi-core's library onto each node, from an image of yours that has it and a shell.
 hami:
+  # An image of yours that has HAMi-core's library and a shell. The library is copied from it onto
+  # each node.
   image: ""
-  library: /usr/local/vgpu/libvgpu.so # in that image
+  # The path of HAMi-core's library in `hami.image`.
+  library: /usr/local/vgpu/libvgpu.so
 
-# Replaces the daemons by a Job on each node that undoes everything. Then uninstall.
 reset:
+  # Replace the daemons by a Job on each node that undoes everything. Use it before uninstalling.
   enabled: false
-  nodes: [] # by default, every node that has the labels of nodeSelector
+  # The nodes to reset. If it is empty, they are all nodes that have the labels of `nodeSelector`.
+  nodes: []

@@ -1,83 +1,46 @@
-"""The command line. Each command imports what it needs, so that the daemon carries nothing else."""
+"""The commands. Each imports what it needs when it runs, so the daemon loads nothing else."""
 
 import functools
 import io
 import json
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 from koordlet.api.duration import parse_duration
 from koordlet.api.errors import InputError, RefusedError
+from koordlet.cli.help import Commands
+from koordlet.cli.options import files_option, output_option, with_settings
 from koordlet.cli.output.phrases import printable
-from koordlet.settings import go_flags, settings
-from koordlet.settings.settings import FLAGS, Settings
-from koordlet.settings.values import parse_switch
+from koordlet.settings import go_flags
+from koordlet.settings.settings import Settings
 
-Command = Callable[..., None]
-_DEFAULT_CONFIG = Path("/etc/koordlet/config.yaml")
-
-_FILES_HELP = "Pods, workloads and objects about the node; a directory; or - for standard input."
+_FILES_HELP = "A file or directory of pods, workloads and node objects, or - for standard input."
 _ALLOCATION_FLAGS = ("min-shared-cpus", "numa-scoring", "numa-weights", "device-scoring")
 _CLUSTER_ROLE_FLAGS = {"extender-addr", "webhook-addr", "cluster-role-name", "lease-duration"}
 _CLUSTER_ROLE_FLAGS |= {"descheduler-config", "yarn-resource-managers", "yarn-user"}
 
-_output_option = click.option(
-    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="How to print."
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="For a command's flags, run `koordlet COMMAND --help`.",
 )
-
-
-def _with_settings(*shown: str) -> Callable[[Command], Command]:
-    """Give a command every flag, so that one line serves all. Its help lists those in `shown`."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def wrapper(config: Path | None, **arguments: Any) -> None:
-            values = {flag: arguments.pop(flag.replace("-", "_")) for flag in FLAGS}
-            flags = {flag: str(value) for flag, value in values.items() if value is not None}
-            config = config or (_DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None)
-            loaded, warnings = settings.load(flags, config)
-            if command.__name__ == "run":
-                arguments["warnings"] = warnings
-            else:
-                click.echo("".join(f"koordlet: {one}\n" for one in warnings), err=True, nl=False)
-            command(loaded, **arguments)
-
-        for flag, about in reversed(FLAGS.items()):
-            is_switch = about["parse"] is parse_switch
-            default = f" [{about['default']}]" if about["default"] and not is_switch else ""
-            click.option(
-                f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
-                default=None,
-                metavar=about["metavar"] or None,
-                help=about["meaning"] + default,
-                hidden=bool(shown) and flag not in shown,
-            )(wrapper)
-        return click.option(
-            "--config",
-            type=Path,
-            envvar="KOORDLET_CONFIG",
-            metavar="FILE",
-            help=f"YAML with any of the flags as keys. [{_DEFAULT_CONFIG}, if it exists]",
-        )(wrapper)
-
-    return decorate
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="koordlet", prog_name="koordlet")
 def cli() -> None:
     """Lets latency-sensitive services and batch jobs share a Linux node safely."""
 
 
 @cli.command()
-@_with_settings()
+@with_settings()
 @click.pass_obj
 def run(ignored: list[str], given: Settings, warnings: list[str]) -> None:
-    """Run the daemon. Each flag is also a KOORDLET_* variable."""
+    """Run the node daemon, or with --cluster-role the cluster role.
+
+    Each flag is also a KOORDLET_* environment variable, and a key of the --config file.
+    """
     if ignored:
         warnings.append(f"these flags have no effect here: --{', --'.join(ignored)}")
     if given.cluster_role:
@@ -93,10 +56,10 @@ def run(ignored: list[str], given: Settings, warnings: list[str]) -> None:
 
 
 @cli.command()
-@_output_option
-@_with_settings("state-dir", "nri-socket", "runtime-socket", "slo-file", "kubelet-cgroup-root")
+@output_option("text", "json")
+@with_settings("state-dir", "nri-socket", "runtime-socket", "slo-file", "kubelet-cgroup-root")
 def doctor(given: Settings, output: str) -> None:
-    """Show what is enforced on this host, how, and how to get the rest."""
+    """Show which features work on this host, and how to get the others."""
     from koordlet.cli import doctor
 
     _print(doctor.examine(given), output, doctor.show)
@@ -104,12 +67,13 @@ def doctor(given: Settings, output: str) -> None:
 
 @cli.command()
 @click.argument("pod", metavar="NAMESPACE/POD")
-@_output_option
-@_with_settings("state-dir")
+@output_option("text", "json")
+@with_settings("state-dir")
 def explain(given: Settings, pod: str, output: str) -> None:
-    """Show each of a pod's settings: wanted, read back, by which feature, and why.
+    """Show what koordlet has set on a pod, and why.
 
-    It also takes a host application's name, or "host" for what is set outside all of them.
+    Each setting has the wanted value, the value read back from the kernel, and the feature that
+    set it. In place of a pod, give a host application's name, or "host" for the node's settings.
     """
     from koordlet.cli import explain
     from koordlet.node.daemon import control_socket
@@ -118,13 +82,20 @@ def explain(given: Settings, pod: str, output: str) -> None:
 
 
 @cli.command()
-@click.option("--once", is_flag=True, help="Print it once, as happens outside a terminal.")
-@click.option("--sort", default="cpu", metavar="COLUMN", help="Such as name, memory or cpi. [cpu]")
-@click.option("--interval", default="2s", metavar="DURATION", help="Between refreshes. [2s]")
-@_output_option
-@_with_settings("state-dir")
+@click.option("--once", is_flag=True, help="Print the table once, as it is outside a terminal.")
+@click.option(
+    "--sort",
+    default="cpu",
+    metavar="COLUMN",
+    help="The column to sort by, such as name, memory or cpi. [default: cpu]",
+)
+@click.option(
+    "--interval", default="2s", metavar="DURATION", help="The time between refreshes. [default: 2s]"
+)
+@output_option("text", "json")
+@with_settings("state-dir")
 def top(given: Settings, once: bool, sort: str, interval: str, output: str) -> None:
-    """Show what each pod uses and suffers, live."""
+    """Show each pod's resource use, throttling and pressure in a live table."""
     from koordlet.cli import top
 
     by = top.check_column(sort)
@@ -139,11 +110,15 @@ def top(given: Settings, once: bool, sort: str, interval: str, output: str) -> N
 
 
 @cli.command()
-@click.option("-f", "--filename", "files", multiple=True, metavar="FILE", help=_FILES_HELP)
+@files_option(_FILES_HELP)
 @click.argument("more_files", nargs=-1, metavar="")
-@click.option("--cgroup-version", type=click.Choice([1, 2]), help="Whose file names to show.")
-@_output_option
-@_with_settings(*_ALLOCATION_FLAGS, "scheduler-config")
+@click.option(
+    "--cgroup-version",
+    type=click.Choice([1, 2]),
+    help="The cgroup version whose file names to show.",
+)
+@output_option("text", "json")
+@with_settings(*_ALLOCATION_FLAGS, "scheduler-config")
 def plan(
     given: Settings,
     files: tuple[str, ...],
@@ -173,17 +148,14 @@ def plan(
 
 
 @cli.command()
-@click.option("-f", "--filename", "files", multiple=True, metavar="FILE", help="A described node.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "yaml", "json"]),
-    default="text",
-    help="How to print.",
-)
-@_with_settings("sys-root-dir", "nvidia-driver-root", "xpu-device-infos-dir", "node-name")
+@files_option("Show the node that this file describes, instead of this machine.")
+@output_option("text", "yaml", "json")
+@with_settings("sys-root-dir", "nvidia-driver-root", "xpu-device-infos-dir", "node-name")
 def topology(given: Settings, files: tuple[str, ...], output: str) -> None:
-    """Show this machine's CPUs, memory and devices. `plan` takes the YAML as a described node."""
+    """Show this machine's CPUs, memory and devices.
+
+    With -o yaml, it prints a description of the node that `plan` takes.
+    """
     from koordlet.cli import topology
     from koordlet.cli.planning import inputs
 
@@ -195,22 +167,29 @@ def topology(given: Settings, files: tuple[str, ...], output: str) -> None:
 
 @cli.command()
 @click.argument("name", required=False, default="")
-@_output_option
-@_with_settings("kubeconfig")
+@output_option("text", "json")
+@with_settings("kubeconfig")
 def quota(given: Settings, name: str, output: str) -> None:
-    """Show the cluster's quota trees, or the one below NAME: min, max, runtime and use."""
+    """Show each elastic quota's min, max, runtime and use.
+
+    It shows every quota tree of the cluster, or only the tree below NAME.
+    """
     from koordlet.cli import quota
 
     _print(quota.fetch(given, name), output, quota.show)
 
 
 @cli.command()
-@click.option("--every-node", is_flag=True, help="Withdraw what all the daemons published.")
-@click.option("--cron-job", default="", hidden=True)  # the chart's, which is removed at the end
-@_output_option
-@_with_settings("state-dir", "kubeconfig", "namespace", "cluster-role")
+@click.option(
+    "--every-node",
+    is_flag=True,
+    help="Withdraw what all the daemons have published in the API server.",
+)
+@click.option("--cron-job", default="", hidden=True)  # the chart's, to delete when done
+@output_option("text", "json")
+@with_settings("state-dir", "kubeconfig", "namespace", "cluster-role")
 def reset(given: Settings, every_node: bool, cron_job: str, output: str) -> None:
-    """With the daemon stopped, put back everything that it changed.
+    """Undo everything that the daemon has changed. Stop the daemon first.
 
     With --cluster-role or --every-node, it cleans up the API server instead, and touches no node.
     """

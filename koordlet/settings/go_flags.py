@@ -1,4 +1,4 @@
-"""Accept Koordinator's command line: Go-style flags, with one dash or two. Pure."""
+"""Translate Koordinator's command line, whose Go-style flags have one dash or two."""
 
 from collections.abc import Sequence
 
@@ -28,9 +28,9 @@ _RENAMED = {
 _SOCKET_PARTS = {"var-run-root-dir": "/var/run", "runtime-hooks-nri-socket-path": "nri/nri.sock"}
 _NICS = "--network-interface="
 _ONLY_BY_API = "only-evict-by-api"
-_DEBUG_VERBOSITY = 5  # Koordinator's chart passes --v=4 as a matter of course
+_DEBUG_VERBOSITY = 5  # Koordinator's chart always passes --v=4
 
-# These parse, and mean nothing here. The switches take no separate value.
+# These flags are accepted and have no effect. The switches take no separate value.
 _IGNORED_SWITCHES = [
     "add_dir_header",
     "alsologtostderr",
@@ -80,7 +80,7 @@ _IGNORED_FAMILIES = ("audit-", "collect-", "prediction-", "runtime-hooks-", "tsd
 
 
 def translate(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Returns the arguments of `run` in our spelling, and the flags that have no effect."""
+    """Return the arguments of `run` in our spelling, and the flags that have no effect."""
     ours = []
     ignored = []
     socket_parts = {}
@@ -92,11 +92,11 @@ def translate(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         is_ours = name in FLAGS or name == "config"
         if not argument.startswith("-") or not (is_ours or _is_koordinators(name)):
             ours.append("--help" if argument == "-help" else argument)
-        elif name == _ONLY_BY_API:  # its default is no request to kill
+        elif name == _ONLY_BY_API:  # false is Koordinator's default, so it asks for nothing
             ours += ["--evict-by=api"] * (not equals or _is_true(name, value))
         elif name in _IGNORED_SWITCHES:
             ignored.append(name)
-        elif name in FLAGS and FLAGS[name]["parse"] is parse_switch:
+        elif name in FLAGS and FLAGS[name].is_switch:
             ours.append(f"--{name}" if not equals or _is_true(name, value) else f"--no-{name}")
         else:
             if not equals and not pending:
@@ -110,7 +110,7 @@ def translate(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
                 ignored.append(name)
             elif value.isdecimal() and int(value) >= _DEBUG_VERBOSITY:
                 ours.insert(0, "--log-level=debug")
-    # It may be given once for each NIC.
+    # --network-interface may be repeated, once for each NIC.
     if len(nics := [word for word in ours if word.startswith(_NICS)]) > 1:
         ours.append(_NICS + ",".join(word.removeprefix(_NICS) for word in nics))
     if socket_parts:  # first, so that --nri-socket wins

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
-# A flag, a mount, and the way from the mount to the flag's value.
+# Each row has a flag, a mount, and the path of the flag's default below that mount.
 _MOUNTS = (
     ("cgroup-root-dir", "/host-cgroup", ""),
     ("sys-root-dir", "/host-sys", ""),
@@ -22,7 +22,7 @@ _MOUNTS = (
 
 
 def defaults() -> Iterator[tuple[str, str]]:
-    """The first for a flag counts."""
+    """Yield flags with their defaults. If a flag comes twice, the first value counts."""
     yield "addr", ":9316"  # probes come from outside
     yield "runtime-hooks-host-endpoint", "/var/run/koordlet/koordlet.sock"
     for flag, mount, rest in _MOUNTS:

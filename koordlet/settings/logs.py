@@ -38,8 +38,8 @@ class Formatter(logging.Formatter):
         return "\n".join(prefix + line for line in (message, *trace.splitlines()))
 
 
-class _Unblocking(logging.Handler):
-    """Writes from a thread. If nobody reads standard error, lines are lost but hooks go on."""
+class _NonBlockingHandler(logging.Handler):
+    """Writes from a thread. It drops lines if standard error is not read, so no hook waits."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ def _stderr_is_journald() -> bool:
 
 @contextmanager
 def to_stderr(form: LogFormat, level: LogLevel) -> Iterator[None]:
-    handler = _Unblocking()
+    handler = _NonBlockingHandler()
     handler.setFormatter(Formatter(form, journald=_stderr_is_journald()))
     logging.getLogger().addHandler(handler)
     logging.getLogger("koordlet").setLevel(level.upper())

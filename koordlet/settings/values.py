@@ -66,7 +66,7 @@ def parse_cgroup(text: str) -> str:
 
 
 def parse_fields(text: str) -> frozenset[str]:
-    # Also by the names of the files, in either cgroup version.
+    # A field may also be named by its file, in either cgroup version.
     names = {str(name): name for name in CEDABLE} | {
         "cpu.weight": controls.CPU_SHARES,
         "cpu.max": controls.CPU_QUOTA,
@@ -112,7 +112,7 @@ def parse_paths(text: str) -> tuple[Path, ...]:
 
 
 def parse_resource_managers(text: str) -> dict[str, tuple[str, ...]]:
-    """By cluster id, which may be empty."""
+    """Return the ResourceManagers' URLs by YARN cluster id. An id may be empty."""
     clusters: dict[str, tuple[str, ...]] = {}
     for part in filter(None, map(str.strip, text.split(","))):
         if not (match := re.fullmatch(r"(?:([\w.-]+)\s*=\s*)?(https?://[^\s?#@]+?)/*", part)):
@@ -149,5 +149,5 @@ def parse_protection(text: str) -> Protection:
 
 
 def _as_typed(text: str) -> str:
-    """YAML reads a bare `on` as true."""
+    """Turn true and false back into on and off, which YAML reads as booleans."""
     return {"true": "on", "false": "off"}.get(text.lower(), text)

@@ -315,6 +315,6 @@ def test_prod_reclaimable_waits_out_the_cold_start_which_a_restart_does_not_begi
 
 
 def test_the_manual_lists_every_family():
-    manual = (ROOT / "docs/metrics.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     families = {family.name for family in (*series.INTERNAL, *series.EXTERNAL)}
-    assert families <= set(re.findall(r"`(\w+)[`{]", manual))
+    assert families <= set(re.findall(r"`koordlet_<level>_(\w+)`", manual))

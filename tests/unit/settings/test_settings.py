@@ -74,5 +74,5 @@ def test_the_flags_of_koordinators_daemonset_take_effect():
 
 
 def test_the_manual_lists_every_flag():
-    manual = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
-    assert settings.FLAGS.keys() <= set(re.findall("`--([a-z-]+)`", manual))
+    manual = (Path(__file__).parents[3] / "docs/reference/flags.md").read_text()
+    assert settings.FLAGS.keys() <= set(re.findall("`--([a-z-]+)[` ]", manual))

@@ -1,0 +1,1 @@
+from tests.unit.conftest import cgroups, home, runtime, stopped  # noqa: F401
