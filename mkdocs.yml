@@ -85,6 +85,7 @@ nav:
   - Development:
       - development/architecture.md
       - development/contributing.md
+      - development/extending.md
       - development/manual.md
       - development/releasing.md
       - changelog.md

@@ -1,1 +1,1 @@
-"""Measurements. docs/performance.md has the figures and the method."""
+"""Measurements. docs/reference/performance.md has the figures and the method."""

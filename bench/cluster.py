@@ -37,12 +37,12 @@ _UNLIMITED = {"qps": 10_000, "burst": 10_000}
 def send(api: KubeApi, calls: list[tuple[str, str, Json]]) -> None:
     with ThreadPoolExecutor(3) as threads:
         for answers in threads.map(api.requests, (calls[first::3] for first in range(3))):
-            if refusal := next((one for one in answers if "code" in one), None):
+            if refusal := next((answer for answer in answers if "code" in answer), None):
                 raise LabError(refusal["message"])
 
 
 def create(api: KubeApi, objects: Iterable[Json]) -> None:
-    send(api, [("POST", fleet.path_of(one), one) for one in objects])
+    send(api, [("POST", fleet.path_of(obj), obj) for obj in objects])
 
 
 def clear_pods(api: KubeApi) -> None:
@@ -71,7 +71,7 @@ def scheduling(api: KubeApi, scoring: Path | None, percent: int = 100) -> Iterat
 
 def add_measured_nodes(api: KubeApi, count: int, rng: random.Random) -> None:
     """A quarter have GPUs."""
-    create(api, (o for n in range(count) for o in fleet.node(f"n{n}", 64, 8 * (n % 4 == 0))))
+    create(api, (o for n in range(count) for o in fleet.node(f"n{n}", 64, 8 if n % 4 == 0 else 0)))
     about = {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeMetric"}
     create(api, (about | {"metadata": {"name": f"n{n}"}} for n in range(count)))
     reports = []
@@ -86,12 +86,12 @@ def workloads(count: int, replicas: int, rng: random.Random) -> Iterator[Json]:
     """Of every ten, one has pinned CPUs and one GPUs. No two workloads ask alike."""
     for number in range(count):
         workload = number // replicas
-        own = random.Random(workload)
+        chance = random.Random(workload)
         requests: dict[str, object] = {
-            "cpu": own.choice([1, 2, 4]),
+            "cpu": chance.choice([1, 2, 4]),
             "memory": f"{1000 + workload}Mi",
         }
-        requests |= {keys.GPU: own.choice([50, 100, 200])} if workload % 10 == 0 else {}
+        requests |= {keys.GPU: chance.choice([50, 100, 200])} if workload % 10 == 0 else {}
         labels = {keys.QOS_CLASS: "LSR"} if workload % 10 == 1 else {}
         yield fleet.pod(f"p{rng.randrange(10**9):09}", requests, labels)  # so they are mixed
 
@@ -161,7 +161,7 @@ def trace(seed: int) -> list[Json]:
         cpus -= (count := rng.choice([2, 4, 8, 16]))
         requests.append({"cpu": count, "memory": f"{rng.choice([2, 4]) * count}Gi"})
     rng.shuffle(requests)
-    return [fleet.pod(f"p{n:04}", own) for n, own in enumerate(requests)]
+    return [fleet.pod(f"p{n:04}", amounts) for n, amounts in enumerate(requests)]
 
 
 def stranded(api: KubeApi, pods: list[Json], scoring: Path | None) -> Counter[str]:
@@ -185,7 +185,8 @@ def compare_stranding(api: KubeApi, seeds: int) -> None:
     sides = {"default scoring": None, "the role's default": nothing, GPU_SCORING.name: GPU_SCORING}
     for name, scoring in sides.items():
         results = [stranded(api, trace(seed), scoring) for seed in range(seeds)]
-        cards, others = ([one[key] for one in results] for key in ("GPUs", "other pods"))
+        cards = [result["GPUs"] for result in results]
+        others = [result["other pods"] for result in results]
         print(
             f"{name}: of {8 * _EACH} GPUs, {cards} stranded; {others} other pods pending",
             flush=True,
@@ -204,7 +205,7 @@ def main() -> None:
         cluster_role.install(api, webhooks={"enabled": False})
         if "stranding" in args.cases:
             compare_stranding(api, args.rounds)
-            for path in {fleet.path_of(one) for one in fleet.node("any", 8, 4)}:
+            for path in {fleet.path_of(obj) for obj in fleet.node("any", 8, 4)}:
                 api.request("DELETE", path)
         if {"rate", "unlike"} & set(args.cases):
             add_measured_nodes(api, args.nodes, random.Random(1))

@@ -1,4 +1,4 @@
-"""One LowNodeLoad pass over 5,000 nodes and 150,000 pods, from the leader's books to the moves."""
+"""One LowNodeLoad pass over 5,000 nodes and 150,000 pods, from the leader's cache to the moves."""
 
 import argparse
 import asyncio
@@ -12,14 +12,14 @@ import psutil
 
 from bench import figures
 from koordlet.api import keys
-from koordlet.cluster.balancer import decide
-from koordlet.cluster.census import Census
-from koordlet.cluster.moving.config import KIND, Descheduling, parse_descheduling
-from koordlet.cluster.moving.workloads import Scale, Workloads
-from koordlet.cluster.placing import sites
-from koordlet.cluster.placing.config import Config
-from koordlet.cluster.placing.load import Metric
-from koordlet.cluster.placing.records import read_record
+from koordlet.cluster.cache import node_properties
+from koordlet.cluster.cache.node_metric import NodeMetric
+from koordlet.cluster.cache.pod_records import read_record
+from koordlet.cluster.config import SchedulerConfig
+from koordlet.cluster.descheduler.balance_controller import decide
+from koordlet.cluster.descheduler.config import KIND, DeschedulerConfig, parse_descheduling
+from koordlet.cluster.descheduler.workloads import Scale, WorkloadIndex
+from koordlet.cluster.state import ClusterState
 from lab import fleet
 
 _PODS_EACH = 30
@@ -35,13 +35,13 @@ _THRESHOLDS = {
 }
 
 
-def policy() -> Descheduling:
+def policy() -> DeschedulerConfig:
     plugin = {"name": "LowNodeLoad", "args": _THRESHOLDS}
     profile = {"plugins": {"balance": {"enabled": [plugin]}}, "pluginConfig": [plugin]}
     return parse_descheduling(json.dumps({"kind": KIND, "profiles": [profile]}).encode())
 
 
-def populate(census: Census, workloads: Workloads, nodes: int) -> None:
+def populate(state: ClusterState, workloads: WorkloadIndex, nodes: int) -> None:
     """Nodes of 64 CPUs. Half of the workloads are Prod, and a third are tied to a zone."""
     chance = random.Random(0)
     count = nodes * _PODS_EACH // _REPLICAS
@@ -53,39 +53,41 @@ def populate(census: Census, workloads: Workloads, nodes: int) -> None:
         heat = chance.choice(_HEATS)
         uses = {}
         status = {"allocatable": {"cpu": 64, "memory": "256Gi", "pods": 110}}
-        census.set_object(
-            "Node", name, sites.essence({"metadata": {"labels": zone}, "status": status})
+        state.set_object(
+            "Node",
+            name,
+            node_properties.slim_object({"metadata": {"labels": zone}, "status": status}),
         )
         for uid in (f"{name}-{k}" for k in range(_PODS_EACH)):
             number = chance.randrange(count)
             asked = {keys.CPU: f"{500 + number % 40 * 50}m", keys.MEMORY: f"{1 + number % 7}Gi"}
             where: dict[str, Any] = {"nodeName": name, "nodeSelector": {} if number % 3 else zone}
-            whole = fleet.pod(uid, asked, priority=(9000, 7000)[number % 2], **where)
+            pod = fleet.pod(uid, asked, priority=(9000, 7000)[number % 2], **where)
             owner = {"kind": "ReplicaSet", "uid": f"w{number}", "controller": True}
-            whole["metadata"] |= {"uid": uid, "ownerReferences": [owner]}
-            census.set_pod(uid, read_record(whole))
+            pod["metadata"] |= {"uid": uid, "ownerReferences": [owner]}
+            state.set_pod(uid, read_record(pod))
             share = heat * chance.uniform(0.2, 1.8) / _PODS_EACH
             uses["default", uid] = {
                 keys.CPU: int(64_000 * share),
                 keys.MEMORY: int(share * (200 << 30)),
             }
         total = {r: sum(use[r] for use in uses.values()) for r in (keys.CPU, keys.MEMORY)}
-        census.books.set_metric(name, Metric(census.books.now_s, 60, total, pods=uses))
+        state.cache.set_metric(name, NodeMetric(state.cache.now_s, 60, total, pods=uses))
 
 
 def measure(options: argparse.Namespace) -> None:
     gc.set_threshold(50_000)  # as the cluster role does
     config = policy()
-    census = Census(Config(), time.time())
-    workloads = Workloads(census.records, census.controlled)
+    state = ClusterState(SchedulerConfig(), time.time())
+    workloads = WorkloadIndex(state.records, state.controlled)
     times = []
-    populate(census, workloads, options.nodes)
+    populate(state, workloads, options.nodes)
     for _ in range(options.passes):
         started_s = time.perf_counter()
-        outcome = asyncio.run(decide(census, workloads, [], {}, config))
+        outcome = asyncio.run(decide(state, workloads, [], {}, config))
         times.append(1000 * (time.perf_counter() - started_s))
     print(f"{figures.machine()}; {psutil.Process().memory_info().rss >> 20} MiB")
-    print(f"{len(census.records)} pods; {outcome.hot} hot nodes; {len(outcome.moves)} moves")
+    print(f"{len(state.records)} pods; {outcome.hot} hot nodes; {len(outcome.moves)} moves")
     figures.show("PASS", {f"{options.nodes} nodes": times})
 
 

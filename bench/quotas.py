@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 
 from bench import figures
 from koordlet.api import keys
-from koordlet.cluster.placing.config import QuotaArgs
-from koordlet.cluster.placing.records import Record, read_record
-from koordlet.cluster.quotas.accounts import Accounts
-from koordlet.cluster.quotas.quota import read_quota
+from koordlet.cluster.cache.pod_records import PodRecord, read_record
+from koordlet.cluster.config import QuotaArgs
+from koordlet.cluster.quota.manager import QuotaManager
+from koordlet.cluster.quota.quota import read_quota
 from lab import fleet
 
 _PODS_EACH = 4  # of 1 to 8 CPUs, where a leaf's min is 4 and the cluster has 8 for each
@@ -34,39 +34,39 @@ class Stage:
 
     def __init__(self, widths: list[int]) -> None:
         self._chance = random.Random(0)
-        self.accounts = Accounts(QuotaArgs())
+        self.quota_manager = QuotaManager(QuotaArgs())
         self._shape = {name: (parent, leaves) for name, parent, leaves in tree(widths)}
         self.leaves = [name for name, (_, leaves) in self._shape.items() if not leaves]
         cpus = 8 * len(self.leaves)
-        self.accounts.add_capacity({keys.CPU: 1000 * cpus, keys.MEMORY: 4 * cpus << 30}, 1)
+        self.quota_manager.add_capacity({keys.CPU: 1000 * cpus, keys.MEMORY: 4 * cpus << 30}, 1)
         for name in self._shape:
             self.edit(name)()
         for name in self.leaves * _PODS_EACH:
             self.arrive(name)()
 
-    def pod(self, name: str) -> Record:
-        whole = fleet.pod("p", amounts(self._chance.randint(1, 8)), {keys.QUOTA_NAME: name})
-        whole["metadata"]["uid"] = f"{self._chance.getrandbits(64):x}"
-        return read_record(whole)
+    def pod(self, name: str) -> PodRecord:
+        pod = fleet.pod("p", amounts(self._chance.randint(1, 8)), {keys.QUOTA_NAME: name})
+        pod["metadata"]["uid"] = f"{self._chance.getrandbits(64):x}"
+        return read_record(pod)
 
     def arrive(self, name: str) -> Callable[[], None]:
         record = self.pod(name)
-        return lambda: self.accounts.set_pod(record.uid, record)
+        return lambda: self.quota_manager.set_pod(record.uid, record)
 
     def edit(self, name: str) -> Callable[[], None]:
         parent, leaves = self._shape[name]
         labels = {keys.QUOTA_PARENT: parent, keys.QUOTA_IS_PARENT: str(bool(leaves))}
         most = self._chance.randint(30, 90) * (leaves or 1)
-        whole = fleet.quota(name, amounts(4 * (leaves or 1)), amounts(most), labels)
-        return lambda: self.accounts.set_quota(name, read_quota(whole))
+        quota = fleet.quota(name, amounts(4 * (leaves or 1)), amounts(most), labels)
+        return lambda: self.quota_manager.set_quota(name, read_quota(quota))
 
     def time_ms(self, prepare: Callable[[str], Callable[[], None]]) -> float:
         name = self._chance.choice(self.leaves)
         update = prepare(name)
-        applicant = self.pod(name)
+        schedulable = self.pod(name)
         started_s = time.perf_counter()
         update()
-        self.accounts.objection([applicant])
+        self.quota_manager.objection([schedulable])
         return 1000 * (time.perf_counter() - started_s)
 
 

@@ -1,1 +1,1 @@
-"""Real runtimes and a real kernel to test against. See docs/development.md."""
+"""Real runtimes and a real kernel to test against. See docs/development/contributing.md."""

@@ -58,7 +58,7 @@ def scheduler_config(api: KubeApi, port: int) -> Json:
         "urlPrefix": f"https://127.0.0.1:{port}",
         "tlsConfig": save_client_files(api, api.root),
     }
-    config["extenders"] = [one | reach for one in config["extenders"]]
+    config["extenders"] = [extender | reach for extender in config["extenders"]]
     account = api.kubeconfig_for("koordlet-scheduler", NAMESPACE)
     return config | {"clientConnection": {"kubeconfig": str(account)}}
 

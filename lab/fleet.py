@@ -21,11 +21,11 @@ _NAMESPACED = {"Pod", "PodDisruptionBudget", "PodGroup", "Deployment", "Job"}
 _NAMESPACED |= {"ElasticQuota", "ElasticQuotaProfile"}
 
 
-def path_of(whole: Json) -> str:
+def path_of(obj: Json) -> str:
     """Where such objects are created."""
-    version = whole["apiVersion"]
-    kind = whole["kind"]
-    namespace = whole["metadata"].get("namespace", "default")
+    version = obj["apiVersion"]
+    kind = obj["kind"]
+    namespace = obj["metadata"].get("namespace", "default")
     scope = f"/namespaces/{namespace}" if kind in _NAMESPACED else ""
     plural = _PLURALS.get(kind, f"{kind.lower()}s")
     return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural}"

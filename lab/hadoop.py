@@ -40,7 +40,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Hadoop:
     def __enter__(self) -> Self:
         self._jars = maven_jars(
-            f"hadoop-{VERSION}", *(f"org.apache.hadoop:hadoop-{one}:{VERSION}" for one in _PARTS)
+            f"hadoop-{VERSION}", *(f"org.apache.hadoop:hadoop-{part}:{VERSION}" for part in _PARTS)
         )
         if not (java := shutil.which("java")):
             raise UnavailableError("Hadoop needs Java")
@@ -102,7 +102,8 @@ class Hadoop:
         argv = [*self._java, f"-Down.id={name}", f"{_YARN}.{main}"]
         home = {"HADOOP_HOME": str(self._root), "HADOOP_YARN_HOME": str(self._root)}
         daemon = Daemon(argv, self._root / f"{name}.log", home)
-        self._undo.callback(daemon.stop, grace=10 * (name == "node"))  # it ends its containers
+        grace_s = 10 if name == "node" else 0  # a NodeManager ends its containers
+        self._undo.callback(daemon.stop, grace=grace_s)
         return daemon
 
     def _configure(self) -> None:
@@ -117,7 +118,7 @@ class Hadoop:
         }
         for name in ("rm1", "rm2"):
             managers[f"hostname.{name}"] = "127.0.0.1"
-            managers |= {f"{one}address.{name}": f"127.0.0.1:{free_port()}" for one in _ADDRESSES}
+            managers |= {f"{key}address.{name}": f"127.0.0.1:{free_port()}" for key in _ADDRESSES}
             self.urls[name] = f"http://{managers[f'webapp.address.{name}']}"
         node = {
             "hostname": "127.0.0.1",
@@ -130,18 +131,19 @@ class Hadoop:
             "resource.cpu-vcores": 8,
             "disk-health-checker.enable": "false",
         }
-        said = {f"yarn.resourcemanager.{key}": value for key, value in managers.items()}
-        said |= {f"yarn.nodemanager.{key}": value for key, value in node.items()}
+        properties = {f"yarn.resourcemanager.{key}": value for key, value in managers.items()}
+        properties |= {f"yarn.nodemanager.{key}": value for key, value in node.items()}
         # By default, every ResourceManager of a user shares one folder in /tmp.
-        said["yarn.node-attribute.fs-store.root-dir"] = f"file://{self._root}/${{own.id}}"
-        self._write("yarn-site.xml", said)
+        properties["yarn.node-attribute.fs-store.root-dir"] = f"file://{self._root}/${{own.id}}"
+        self._write("yarn-site.xml", properties)
         self._write("core-site.xml", {"hadoop.tmp.dir": self._root / "tmp"})
         queues = {f"yarn.scheduler.capacity.{key}": value for key, value in _QUEUES.items()}
         self._write("capacity-scheduler.xml", queues)
         (self._root / "log4j.properties").write_text(_LOGGING)
 
-    def _write(self, name: str, said: dict[str, Any]) -> None:
+    def _write(self, name: str, properties: dict[str, Any]) -> None:
         entries = (
-            f"<property><name>{k}</name><value>{v}</value></property>" for k, v in said.items()
+            f"<property><name>{k}</name><value>{v}</value></property>"
+            for k, v in properties.items()
         )
         (self._root / name).write_text(f"<configuration>{''.join(entries)}</configuration>")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from koordlet.api import keys
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.model.device import WHOLE_DEVICE, Device, DeviceFile, Inventory, Vf
 from koordlet.model.topology import Cpu, Topology
 

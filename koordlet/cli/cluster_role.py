@@ -13,9 +13,9 @@ import uvloop
 
 from koordlet.api.errors import InputError
 from koordlet.cli import scheduling
-from koordlet.cluster.role import RoleOptions, RoleReplica
-from koordlet.cluster.term import LeaderConfig
-from koordlet.cluster.yarn.broker import YarnOptions
+from koordlet.cluster.leader import LeaderConfig
+from koordlet.cluster.replica import RoleOptions, RoleReplica
+from koordlet.cluster.yarn.controller import YarnOptions
 from koordlet.control.clock import Clock
 from koordlet.control.http import Address
 from koordlet.host.meters.sweep import raise_descriptor_limit
@@ -25,7 +25,7 @@ from koordlet.settings.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_OBJECTS_A_COLLECTION = 50_000  # verdicts are many and make no cycles
+_OBJECTS_A_COLLECTION = 50_000  # for the garbage collector; verdicts make no cycles
 _SWITCH_INTERVAL_S = 0.001  # how long a watch or a bind may keep the scheduler waiting
 
 

@@ -11,9 +11,10 @@ from koordlet.api import keys
 from koordlet.api.annotations import read_annotation
 from koordlet.api.errors import InputError, RefusedError, suggest
 from koordlet.cli.output import printing
-from koordlet.cluster.quotas.gpus import Figures, format_figures
-from koordlet.cluster.quotas.profiles import AMPLE
-from koordlet.cluster.quotas.quota import BUILT_IN, DEEPEST, ROOT, Directory, Quota, read_quota
+from koordlet.cluster.quota.directory import QuotaDirectory
+from koordlet.cluster.quota.gpus import Figures, format_figures
+from koordlet.cluster.quota.profiles import AMPLE
+from koordlet.cluster.quota.quota import BUILT_IN, DEEPEST, ROOT, Quota, read_quota
 from koordlet.kube.client import ApiError, Json, KubeClient
 from koordlet.kube.resources import QUOTA
 from koordlet.settings.settings import Settings
@@ -31,16 +32,16 @@ def fetch(given: Settings, name: str) -> Json:
         listed = asyncio.run(KubeClient(_kubeconfig(given)).call("list", QUOTA))["items"]
     except ApiError as error:
         raise RefusedError(str(error)) from None
-    directory = Directory()
-    for whole in listed:
-        directory.put(whole["metadata"]["uid"], read_quota(whole))
+    directory = QuotaDirectory()
+    for obj in listed:
+        directory.put(obj["metadata"]["uid"], read_quota(obj))
     if name and name not in directory.quotas:
         raise InputError(f"there is no quota {name}{suggest(name, directory.quotas)}")
     return {"quotas": _trees(directory.quotas, name)}
 
 
 def _kubeconfig(given: Settings) -> Path | None:
-    """Unlike the daemon, this goes by kubectl's too."""
+    """Return the kubeconfig to use. Unlike the daemon, this falls back to kubectl's."""
     if given.has_cluster:
         return given.kubeconfig
     usual = Path(os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0] or "~/.kube/config")
@@ -57,15 +58,17 @@ def _trees(quotas: Mapping[str, Quota], top: str) -> list[Json]:
 
     def branch(name: str, depth: int, problem: str = "") -> Json:
         shown.add(name)
-        below = [one for one in children[name] if one not in shown and depth < DEEPEST]
+        below = [child for child in children[name] if child not in shown and depth < DEEPEST]
         return _entry(quotas[name], problem) | {
-            "children": [branch(one, depth + 1) for one in below]
+            "children": [branch(child, depth + 1) for child in below]
         }
 
     if top:
         return [branch(top, 0)]
-    trees = [branch(name, 0) for name in sorted(children[""], key=lambda one: one in BUILT_IN[1:])]
-    for name in sorted(quotas, key=lambda one: (quotas[one].parent in quotas, one)):
+    trees = [
+        branch(name, 0) for name in sorted(children[""], key=lambda name: name in BUILT_IN[1:])
+    ]
+    for name in sorted(quotas, key=lambda name: (quotas[name].parent in quotas, name)):
         if name not in shown:
             trees.append(branch(name, 0, _why_loose(quotas[name].parent, quotas)))
     return trees
@@ -78,13 +81,17 @@ def _why_loose(parent: str, quotas: Mapping[str, Quota]) -> str:
 
 
 def _entry(quota: Quota, problem: str) -> Json:
-    notes = quota.whole["metadata"].get("annotations") or {}
+    annotations = quota.obj["metadata"].get("annotations") or {}
     figures = {"min": quota.min, "max": {r: n for r, n in quota.max.items() if n < AMPLE}}
     figures |= {
-        name: read_annotation(notes, key, Figures, []) or {} for name, key in _NOTES.items()
+        name: read_annotation(annotations, key, Figures, []) or {} for name, key in _NOTES.items()
     }
-    about = {"name": quota.name, "namespace": quota.namespace, "problem": quota.problem or problem}
-    return about | {name: format_figures(amounts) for name, amounts in figures.items()}
+    type_meta = {
+        "name": quota.name,
+        "namespace": quota.namespace,
+        "problem": quota.problem or problem,
+    }
+    return type_meta | {name: format_figures(amounts) for name, amounts in figures.items()}
 
 
 def show(report: dict[str, Any]) -> None:
@@ -95,13 +102,16 @@ def show(report: dict[str, Any]) -> None:
 
 
 def _rows(entry: Json, lead: str, stem: str, problems: list[str]) -> Iterator[list[str]]:
-    """`lead` goes before its name, and `stem` before what is below that."""
-    problems += [f"{entry['name']}: {entry['problem']}"] * bool(entry["problem"])
+    """Yield a quota's rows and its children's. `lead` precedes its name, and `stem` the rest."""
+    if entry["problem"]:
+        problems.append(f"{entry['name']}: {entry['problem']}")
     children = entry["children"]
     title = lead + entry["name"]
     for resource in sorted({name for figure in _FIGURES for name in entry[figure]}) or ["-"]:
         yield [title, resource, *(entry[figure].get(resource, "-") for figure in _FIGURES)]
-        title = stem + "│" * bool(children)
+        title = f"{stem}│" if children else stem
     for child in children:
-        bend, rest = ("└─ ", "   ") if child is children[-1] else ("├─ ", "│  ")
+        is_last = child is children[-1]
+        bend = "└─ " if is_last else "├─ "
+        rest = "   " if is_last else "│  "
         yield from _rows(child, stem + bend, stem + rest, problems)

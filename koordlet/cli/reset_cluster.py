@@ -19,7 +19,10 @@ _CRON_JOB = Resource("CronJob", "cronjobs", "batch")
 
 
 def undo(settings: Settings, *, every_node: bool, cron_job: str) -> dict[str, Any]:
-    """`cron_job` names the chart's objects that this runs under."""
+    """Remove the objects, and list them.
+
+    `cron_job` names the chart's job that runs this, if any.
+    """
     if settings.dry_run:
         raise InputError("reset has no dry run")
     if not settings.has_cluster:
@@ -75,5 +78,7 @@ async def _remove_own_objects(client: KubeClient, namespace: str, name: str) -> 
 
 
 def show(report: dict[str, Any]) -> None:
-    for line in [f"Withdrawn: {one}" for one in report["withdrawn"]] or ["Nothing to undo."]:
+    for line in [f"Withdrawn: {description}" for description in report["withdrawn"]] or [
+        "Nothing to undo."
+    ]:
         printing.say(line)

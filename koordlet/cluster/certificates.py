@@ -1,4 +1,4 @@
-"""Our own certificate authority, and what it signs for the servers and for kube-scheduler."""
+"""Issue our own certificate authority, and certificates for the servers and for kube-scheduler."""
 
 import ipaddress
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(True, False, False, False, False, True, True
 
 
 def renewed(old: Files, hosts: Sequence[str], now: datetime) -> dict[str, bytes]:
-    """`old`, with whatever is missing, damaged, soon to expire or not for these hosts made anew."""
+    """Return `old`, with what is missing, damaged, expiring or for other hosts issued again."""
     files = dict(old)
     if not (authority := _sound(old, "ca", now)):
         authority = _issue("koordlet", None, now, _CA_LIFE, [])
@@ -32,7 +32,7 @@ def renewed(old: Files, hosts: Sequence[str], now: datetime) -> dict[str, bytes]
         pair = _sound(old, stem, now, authority[0])
         had = _names(pair[0]) if pair else []
         wanted = list(map(_general_name, hosts if stem == "tls" else ["kube-scheduler"]))
-        if not set(wanted) <= set(had):  # another replica's names stay, or the two would take turns
+        if not set(wanted) <= set(had):  # keep the old names, which another replica may need
             names = x509.SubjectAlternativeName(dict.fromkeys([*wanted, *had]))
             made = _issue(stem, authority, now, _LEAF_LIFE, [names, x509.ExtendedKeyUsage([use])])
             files |= _as_files(stem, made)
@@ -42,6 +42,7 @@ def renewed(old: Files, hosts: Sequence[str], now: datetime) -> dict[str, bytes]
 def _sound(
     files: Files, stem: str, now: datetime, issuer: x509.Certificate | None = None
 ) -> _Pair | None:
+    """Return a certificate and its key, if they match, verify and are not about to expire."""
     try:
         certificate = x509.load_pem_x509_certificate(files[f"{stem}.crt"])
         key = serialization.load_pem_private_key(files[f"{stem}.key"], None)
@@ -56,8 +57,10 @@ def _sound(
 
 
 def _names(certificate: x509.Certificate) -> list[x509.GeneralName]:
-    values = (one.value for one in certificate.extensions)
-    return [name for one in values if isinstance(one, x509.SubjectAlternativeName) for name in one]
+    values = (extension.value for extension in certificate.extensions)
+    return [
+        name for value in values if isinstance(value, x509.SubjectAlternativeName) for name in value
+    ]
 
 
 def _general_name(host: str) -> x509.GeneralName:
@@ -83,9 +86,9 @@ def _issue(
     builder = builder.add_extension(x509.BasicConstraints(not issuer, None), critical=True)
     if not issuer:
         builder = builder.add_extension(_SIGNS_CERTIFICATES, critical=True)
-    own = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+    key_id = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
     signers = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
-    for extension in (own, signers, *more):
+    for extension in (key_id, signers, *more):
         builder = builder.add_extension(extension, critical=False)
     return builder.sign(signer, hashes.SHA256()), key
 

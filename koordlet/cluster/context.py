@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from koordlet.cluster.cache.pods import PodInfo
 from koordlet.cluster.metrics import ClusterMetrics
-from koordlet.cluster.placing.pods import Listed
 from koordlet.control.clock import Clock
 from koordlet.control.faults import contained
 from koordlet.kube import fields
@@ -37,7 +37,7 @@ def every(resource: Resource, *, key: str = "name", namespace: str = "") -> Subs
     return Subscription(resource, namespace=namespace, key=key, is_exact=True)
 
 
-def ref_of(pod: Listed) -> PodRef:
+def ref_of(pod: PodInfo) -> PodRef:
     return PodRef(pod.namespace, pod.name, pod.uid)
 
 

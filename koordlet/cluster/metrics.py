@@ -87,7 +87,7 @@ class ClusterMetrics:
             ["quota", "resource", "figure"],
             registry=registry,
         )
-        self.gang_turns = Counter(
+        self.gang_attempts = Counter(
             "koordlet_cluster_gang_turns",
             "Turns that gang groups have had, by whether they started",
             ["result"],

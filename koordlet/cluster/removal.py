@@ -7,7 +7,7 @@ from typing import Any
 from koordlet.api import keys
 from koordlet.api.annotations import read_annotation
 from koordlet.api.quantity import Amounts, format_amounts
-from koordlet.cluster.quotas.quota import BUILT_IN
+from koordlet.cluster.quota.quota import BUILT_IN
 from koordlet.kube import fields
 from koordlet.kube.client import ApiError, Json, KubeClient
 from koordlet.kube.resources import (

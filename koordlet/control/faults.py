@@ -18,7 +18,7 @@ _logged: set[tuple[str, str]] = set()
 
 
 def report_fault(subject: str, error: BaseException) -> None:
-    """A loop meets the same fault on each round, so it is logged only the first time."""
+    """Count a fault, and log it the first time only, since a loop meets it on each round."""
     FAULTS.inc()
     if len(_logged) >= _MOST_REMEMBERED:
         _logged.clear()

@@ -251,11 +251,11 @@ def _encode(
     headers = [("Content-Type", response.content_type)]
     if is_last:
         headers.append(("Connection", "close"))
-    whole = b""
+    body = b""
     chunks: Iterable[bytes] = ()
     if isinstance(response.body, bytes):
-        whole = response.body
-        headers.append(("Content-Length", str(len(whole))))
+        body = response.body
+        headers.append(("Content-Length", str(len(body))))
     else:
         chunks = _in_chunks(response.body)
         if any(name == b"accept-encoding" and _GZIP.search(text) for name, text in head.headers):
@@ -267,7 +267,7 @@ def _encode(
 
     status = response.status
     start = h11.Response(status_code=status, reason=status.phrase, headers=headers)
-    yield connection.send(start) + encoded(whole)
+    yield connection.send(start) + encoded(body)
     yield from map(encoded, chunks)
     yield connection.send(h11.EndOfMessage())
 

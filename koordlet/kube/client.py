@@ -206,14 +206,14 @@ class KubeClient:
 def _refusal(what: str, response: Any) -> ApiError:
     status = response.status
     text = response.read().decode(errors="replace")
-    said: Json = {}
+    answer: Json = {}
     with suppress(ValueError, TypeError):
-        said = dict(json.loads(text))
-    message = " ".join(str(said.get("message", text)).split())[:400]
+        answer = dict(json.loads(text))
+    message = " ".join(str(answer.get("message", text)).split())[:400]
     if status == HTTPStatus.FORBIDDEN and _UNAUTHORIZED.search(message):
         return ApiError(f"missing permission to {what}", status)
     # A missing object is named in the answer. A missing kind has no handler to name anything.
-    if status == HTTPStatus.NOT_FOUND and not said.get("details"):
+    if status == HTTPStatus.NOT_FOUND and not answer.get("details"):
         return ApiError(f"cannot {what}: its CRD is not installed", status, lacks_kind=True)
     wait = response.headers.get("Retry-After", "")
     wait_s = min(int(wait), _LONGEST_WAIT_S) if wait.isdecimal() else 0

@@ -12,7 +12,7 @@ _NUMA_NODES = ("numanode", "numanodeid", "numa")
 
 
 def devices_in(resource_slice: Json) -> Iterator[DraDevice]:
-    """Those that can be told apart or placed. The others are of no concern to us."""
+    """Yield the devices that have an id or a NUMA node. We have no use for the others."""
     spec = resource_slice["spec"]
     for device in spec.get("devices") or ():
         attributes = device.get("basic", device).get("attributes") or {}  # v1beta1 has `basic`
@@ -27,24 +27,24 @@ def devices_in(resource_slice: Json) -> Iterator[DraDevice]:
 
 
 def allocated_to(claim: Json) -> list[DeviceKey]:
-    """Admin access is for monitoring devices that others hold, so it does not count."""
+    """Return a claim's devices. Admin access only monitors a device, so it does not count."""
     allocation = (claim.get("status") or {}).get("allocation") or {}
     results = (allocation.get("devices") or {}).get("results") or ()
     return [(r["driver"], r["pool"], r["device"]) for r in results if not r.get("adminAccess")]
 
 
 def claims_of(pod: Json) -> tuple[str, ...]:
-    """Their names. The status has those that were made from templates, or by the scheduler."""
+    """Return the names of a pod's claims, including those made from templates or for it."""
     status = pod["status"]
     entries = (
         *pod["spec"].get("resourceClaims", ()),
         *status.get("resourceClaimStatuses", ()),
         status.get("extendedResourceClaimStatus", {}),
     )
-    return tuple(dict.fromkeys(filter(None, (one.get("resourceClaimName") for one in entries))))
+    return tuple(dict.fromkeys(filter(None, (entry.get("resourceClaimName") for entry in entries))))
 
 
 def resources_by_claim(pod: Json) -> frozenset[str]:
-    """The extended resources, such as nvidia.com/gpu, that the scheduler met with a claim."""
+    """Return the extended resources, such as nvidia.com/gpu, that a claim provides."""
     mappings = pod["status"].get("extendedResourceClaimStatus", {}).get("requestMappings", ())
     return frozenset(mapping["resourceName"] for mapping in mappings)

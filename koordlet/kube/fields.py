@@ -9,23 +9,23 @@ from koordlet.kube.client import FIELD_MANAGER, Json
 _KOORD_MANAGER = re.compile("koord(inator)?-manager")
 
 
-def _managers(whole: Json) -> list[Json]:
-    return list(whole["metadata"].get("managedFields", ()))
+def _managers(obj: Json) -> list[Json]:
+    return list(obj["metadata"].get("managedFields", ()))
 
 
-def is_touched_by_koord_manager(whole: Json) -> bool:
-    return any(_KOORD_MANAGER.fullmatch(entry.get("manager", "")) for entry in _managers(whole))
+def is_touched_by_koord_manager(obj: Json) -> bool:
+    return any(_KOORD_MANAGER.fullmatch(entry.get("manager", "")) for entry in _managers(obj))
 
 
-def is_only_ours(whole: Json) -> bool:
-    return all(entry.get("manager") == FIELD_MANAGER for entry in _managers(whole))
+def is_only_ours(obj: Json) -> bool:
+    return all(entry.get("manager") == FIELD_MANAGER for entry in _managers(obj))
 
 
-def set_by_others(whole: Json, section: str) -> list[str]:
-    """The keys of its `labels` or `annotations` that someone else was the last to change."""
+def set_by_others(obj: Json, section: str) -> list[str]:
+    """Return the keys of its `labels` or `annotations` that someone else last changed."""
     return sorted(
         key.removeprefix("f:")
-        for entry in _managers(whole)
+        for entry in _managers(obj)
         if entry.get("manager") != FIELD_MANAGER
         for key in entry.get("fieldsV1", {}).get("f:metadata", {}).get(f"f:{section}", {})
         if key.startswith("f:")
@@ -33,7 +33,7 @@ def set_by_others(whole: Json, section: str) -> list[str]:
 
 
 def difference(live: Mapping[str, Any], wanted: Mapping[str, Any]) -> Json:
-    """A merge patch. None in `wanted` removes a key; one that it does not name is left alone."""
+    """Return a merge patch. None in `wanted` removes a key, and a key that it lacks stays."""
     patch = {}
     for key, value in wanted.items():
         if isinstance(value, Mapping):
@@ -45,7 +45,7 @@ def difference(live: Mapping[str, Any], wanted: Mapping[str, Any]) -> Json:
 
 
 def replacement(live: Mapping[str, Any], wanted: Mapping[str, Any]) -> Json:
-    """A merge patch that leaves nothing but `wanted`."""
+    """Return a merge patch that leaves nothing but `wanted`."""
     patch = dict.fromkeys(live) | dict(wanted)
     for key, value in wanted.items():
         if isinstance(value, Mapping) and isinstance(live.get(key), Mapping):
@@ -54,7 +54,10 @@ def replacement(live: Mapping[str, Any], wanted: Mapping[str, Any]) -> Json:
 
 
 def our_metadata(live: Json, wanted: Json, our_keys: tuple[str, ...]) -> Json:
-    """`wanted`'s labels and annotations, less what others have set, with our stale ones removed."""
+    """Return the labels and annotations to write: ours, with None for our stale keys.
+
+    Keys that someone else has set are left out.
+    """
     metadata = {}
     for section in ("labels", "annotations"):
         entries = dict.fromkeys(our_keys) | wanted["metadata"].get(section, {})

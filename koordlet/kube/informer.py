@@ -204,9 +204,9 @@ class Informer(Generic[T]):
                 break
             query = {"continue": page.metadata["continue"]}
         values = {}
-        for whole in map(msgspec.json.decode, items):
-            if (value := self._value(whole)) is not None:
-                values[whole["metadata"][self.subscription.key]] = value
+        for obj in map(msgspec.json.decode, items):
+            if (value := self._value(obj)) is not None:
+                values[obj["metadata"][self.subscription.key]] = value
         return values, page.metadata["resourceVersion"]
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -222,20 +222,20 @@ class Informer(Generic[T]):
                 if self._stopped.is_set():
                     return
                 event = msgspec.json.decode(line)
-                whole = event["object"]
+                obj = event["object"]
                 if event["type"] == "ERROR":
-                    text = f"cannot watch {self.subscription.resource}: {whole.get('message')}"
-                    raise ApiError(text, whole.get("code", 0))
-                metadata = whole["metadata"]
+                    text = f"cannot watch {self.subscription.resource}: {obj.get('message')}"
+                    raise ApiError(text, obj.get("code", 0))
+                metadata = obj["metadata"]
                 key = "" if event["type"] == "BOOKMARK" else metadata[self.subscription.key]
-                value = self._value(whole) if key and event["type"] != "DELETED" else None
+                value = self._value(obj) if key and event["type"] != "DELETED" else None
                 call_on_loop(loop, self._take_event, key, value, metadata["resourceVersion"])
 
-    def _value(self, whole: Json) -> T | None:
+    def _value(self, obj: Json) -> T | None:
         """Read one object. One that cannot be read must never keep us from following the rest."""
-        subject = f"{self.subscription.resource.kind} {whole['metadata']['name']}"
+        subject = f"{self.subscription.resource.kind} {obj['metadata']['name']}"
         try:
-            value = self._read(whole)
+            value = self._read(obj)
         except InputError as error:
             if subject not in self._malformed:
                 log.warning("%s is ignored: %s", subject, error)

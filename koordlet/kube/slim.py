@@ -22,14 +22,14 @@ def _ours(entries: Mapping[str, str] | None) -> Json:
     return {k: entries[k] for k in entries if keys.DOMAIN in k}
 
 
-def _metadata(whole: Json) -> Json:
-    return _only(whole["metadata"], "name", "namespace", "uid")
+def _metadata(obj: Json) -> Json:
+    return _only(obj["metadata"], "name", "namespace", "uid")
 
 
-def pod(whole: Json) -> Json:
-    meta = whole["metadata"]
-    spec = whole["spec"]
-    status = whole.get("status") or {}
+def pod(obj: Json) -> Json:
+    meta = obj["metadata"]
+    spec = obj["spec"]
+    status = obj.get("status") or {}
     states = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     granted = {state["name"]: _granted(state) for state in states}
 
@@ -47,7 +47,7 @@ def pod(whole: Json) -> Json:
     ]
     return {
         "metadata": {
-            **_metadata(whole),
+            **_metadata(obj),
             **_only(meta, "deletionTimestamp"),
             "labels": our_labels(meta.get("labels") or {}),
             "annotations": our_annotations(meta.get("annotations") or {}),
@@ -65,34 +65,34 @@ def pod(whole: Json) -> Json:
 
 
 def _granted(state: Json) -> Json:
-    """A resize changes the spec at once, but counts only when the kubelet has made room for it."""
+    """Return a container's allocated requests. A resize counts once the kubelet has made room."""
     requests = state.get("allocatedResources") or (state.get("resources") or {}).get("requests")
     return _only(requests, keys.CPU, keys.MEMORY)
 
 
-def node(whole: Json) -> Json:
-    meta = whole["metadata"]
+def node(obj: Json) -> Json:
+    meta = obj["metadata"]
     notes = {"labels": meta.get("labels", {}), "annotations": _ours(meta.get("annotations"))}
-    status = _only(whole.get("status"), "capacity", "allocatable")
-    return {"metadata": {**_metadata(whole), **notes}, "status": status}
+    status = _only(obj.get("status"), "capacity", "allocatable")
+    return {"metadata": {**_metadata(obj), **notes}, "status": status}
 
 
-def config_map(whole: Json) -> Json:
-    return {"metadata": _metadata(whole), "data": whole.get("data", {})}
+def config_map(obj: Json) -> Json:
+    return {"metadata": _metadata(obj), "data": obj.get("data", {})}
 
 
-def with_spec(whole: Json) -> Json:
-    return {"metadata": _metadata(whole), "spec": whole.get("spec", {})}
+def with_spec(obj: Json) -> Json:
+    return {"metadata": _metadata(obj), "spec": obj.get("spec", {})}
 
 
-def device(whole: Json) -> Json:
-    """Only what an operator has said: the rest is our own report, and may be out of date."""
-    meta = whole["metadata"]
+def device(obj: Json) -> Json:
+    """Keep only an operator's edits. The rest is our own report, and may be out of date."""
+    meta = obj["metadata"]
     notes = {
-        section: _only(meta.get(section), *fields.set_by_others(whole, section))
+        section: _only(meta.get(section), *fields.set_by_others(obj, section))
         for section in ("labels", "annotations")
     }
     return {
-        "metadata": {**_metadata(whole), **notes},
-        "spec": {"devices": device_object.edits(whole)},
+        "metadata": {**_metadata(obj), **notes},
+        "spec": {"devices": device_object.edits(obj)},
     }

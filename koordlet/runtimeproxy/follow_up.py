@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.node.hooks.hooks import RuntimeHooks
 from koordlet.node.state.events import ContainerdConfigRead, SandboxStatesRead
 from koordlet.node.state.runtime import RuntimeChannel

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from koordlet.api import keys
-from koordlet.cluster.moving.config import parse_descheduling
+from koordlet.cluster.descheduler.config import parse_descheduling
 from koordlet.settings import settings
 from lab import manifests
 from lab.manifests import CHART, DEPLOY

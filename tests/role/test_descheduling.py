@@ -10,7 +10,7 @@ import pytest
 from koordlet.api import keys
 from lab import fleet
 from lab.process import eventually
-from tests.support.moving import descheduling
+from tests.support.descheduler import descheduling
 from tests.support.role import MIGRATIONS, PATIENT_S, RESERVATIONS
 from tests.support.waiting import becomes, stays
 
@@ -58,9 +58,11 @@ def deploy(cluster, name, replicas, cpus=1, **spec):
         {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
     )
     becomes(
-        lambda: sum(one.startswith(f"{name}-") for one in cluster.running()), replicas, PATIENT_S
+        lambda: sum(pod_name.startswith(f"{name}-") for pod_name in cluster.running()),
+        replicas,
+        PATIENT_S,
     )
-    return sorted(one for one in cluster.running() if one.startswith(f"{name}-"))
+    return sorted(pod_name for pod_name in cluster.running() if pod_name.startswith(f"{name}-"))
 
 
 def bare(cluster, *names, **more):
@@ -78,7 +80,7 @@ def migrate(cluster, *pods, **spec):
 def jobs(cluster):
     """Their statuses, by their pod's name."""
     listed = cluster.api.request("GET", MIGRATIONS)["items"]
-    return {one["spec"]["podRef"]["name"]: one.get("status", {}) for one in listed}
+    return {job["spec"]["podRef"]["name"]: job.get("status", {}) for job in listed}
 
 
 def says(cluster, pod, phase, words=""):
@@ -245,7 +247,7 @@ def test_the_pods_of_one_job_go_together(cluster):
     cluster.configure(*config)
     says(cluster, "y2", "Pending", "maxMigratingPerWorkload is 2")
     says(cluster, "x1", "Pending", "maxMigratingPerNode is 3")
-    assert {name for name, one in jobs(cluster).items() if one["phase"] == "Running"} == {
+    assert {name for name, status in jobs(cluster).items() if status["phase"] == "Running"} == {
         "y3",
         "y1",
         "x0",
@@ -273,9 +275,10 @@ LIMITED = {"duration": "1h", "maxMigrating": 1}
     "scope",
     [
         pytest.param(
-            scope, marks=configured(DIRECT | {"evictionPolicy": "Delete", "objectLimiters": said})
+            scope,
+            marks=configured(DIRECT | {"evictionPolicy": "Delete", "objectLimiters": limiters}),
         )
-        for scope, said in (
+        for scope, limiters in (
             ("workload", {"workload": LIMITED}),
             ("namespace", {"workload": {"duration": "0s"}, "namespace": LIMITED}),
         )
@@ -286,7 +289,7 @@ def test_rate_limits_hold_for_jobs_that_start_together_and_for_a_new_leader(
 ):
     cluster.add_nodes(a=(8, 0))
     pods = deploy(cluster, "web", 4)[:2]
-    eventually(lambda: all(one["status"]["phase"] == "Running" for one in cluster.pods().values()))
+    eventually(lambda: all(pod["status"]["phase"] == "Running" for pod in cluster.pods().values()))
     config = cluster.stand_down()
     migrate(cluster, *pods)
     cluster.configure(*config)

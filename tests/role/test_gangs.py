@@ -37,8 +37,8 @@ def end(cluster, gang):
 
 
 def status(cluster, name, *keys):
-    said = cluster.api.request("GET", f"{POD_GROUPS}/{name}")["status"]
-    return [said.get(key) for key in keys]
+    found = cluster.api.request("GET", f"{POD_GROUPS}/{name}")["status"]
+    return [found.get(key) for key in keys]
 
 
 def test_a_pod_group_waits_behind_gates_for_its_minimum_and_reports(cluster):
@@ -83,7 +83,8 @@ def test_two_gangs_that_each_fit_alone_never_deadlock(cluster, notes):
     )
     cluster.add_nodes(x=(8, 0), y=(8, 0))
     becomes(lambda: sorted(placed(cluster, "a", "b")), [0, 3], PATIENT_S)
-    first, second = "ab" if placed(cluster, "a") == [3] else "ba"
+    first = "a" if placed(cluster, "a") == [3] else "b"
+    second = "b" if first == "a" else "a"
     stays(lambda: placed(cluster, second), [0], 1)
     end(cluster, first)
     settles(cluster, **{second: 3})
@@ -185,7 +186,7 @@ def test_only_waiting_admits_in_batches(cluster):
     settles(cluster, wave=4)
 
 
-def test_a_leader_that_dies_in_a_turn_leaves_nothing_half_done(cluster):
+def test_a_leader_that_dies_in_an_attempt_leaves_nothing_half_done(cluster):
     cluster.add_nodes(a=(8, 0))
     cluster.create(fleet.pod_group("job", LOOSE, minMember=3), *members("job", 3))
     cluster.pending("job2", "Insufficient cpu")

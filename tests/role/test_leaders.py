@@ -4,6 +4,7 @@ import http.client
 import json
 import random
 import signal
+import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -12,9 +13,10 @@ import pytest
 
 from lab import cluster_role, fleet
 from lab.cluster_role import Replica
-from lab.process import eventually, free_port
+from lab.process import LabError, eventually, free_port
 from tests.support.cluster import LEASES, NAMESPACE, PODS
-from tests.support.placing import GPU, Placed, assert_nothing_is_given_twice
+from tests.support.descheduler import descheduling
+from tests.support.placing import GPU, PREEMPTION, Placed, assert_nothing_is_given_twice, plugin
 from tests.support.pods import LSR
 from tests.support.role import OWN_PODS
 from tests.support.waiting import becomes, stays
@@ -47,7 +49,7 @@ def client_context(api, *, with_certificate=True):
 
 def bound_pods(cluster):
     listed = cluster.api.request("GET", PODS)["items"]
-    return [Placed(one) for one in listed if "nodeName" in one["spec"]]
+    return [Placed(pod) for pod in listed if "nodeName" in pod["spec"]]
 
 
 def test_of_binds_that_race_for_the_last_cards_only_as_many_win(cluster):
@@ -65,7 +67,7 @@ def test_of_binds_that_race_for_the_last_cards_only_as_many_win(cluster):
     assert len(errors) == 20
     assert all(error.startswith("only no longer suits: too little") for error in errors)
     assert_nothing_is_given_twice(placed := bound_pods(cluster))
-    assert sorted(gpu for one in placed for gpu in one.gpus) == [0, 1, 2, 3]
+    assert sorted(gpu for pod in placed for gpu in pod.gpus) == [0, 1, 2, 3]
 
 
 def test_nothing_is_given_twice_when_leaders_are_killed_and_frozen_in_a_burst(cluster):
@@ -96,7 +98,7 @@ def test_nothing_is_given_twice_when_leaders_are_killed_and_frozen_in_a_burst(cl
         assert len(bound_pods(cluster)) < 120
         becomes(lambda: len(bound_pods(cluster)), 120, 90)
         assert_nothing_is_given_twice(placed := bound_pods(cluster))
-        assert all(one.cpus and one.gpus for one in placed)
+        assert all(pod.cpus and pod.gpus for pod in placed)
 
         with Replica(api, second_port, QUICK) as third:
             late = fleet.pod("late", {GPU: 25}, schedulerName="none")
@@ -130,14 +132,16 @@ def test_the_leader_moves_the_services_label_to_its_own_pod(cluster):
     cluster.close()
     label = {"scheduling.koordinator.sh/leader": "koordlet-cluster"}
     for name, labels in (("old", label), ("new", {})):
-        own = fleet.pod(name, {}, labels, schedulerName="none")
-        cluster.create(own | {"metadata": own["metadata"] | {"namespace": NAMESPACE}})
+        replica_pod = fleet.pod(name, {}, labels, schedulerName="none")
+        cluster.create(
+            replica_pod | {"metadata": replica_pod["metadata"] | {"namespace": NAMESPACE}}
+        )
     service = f"/api/v1/namespaces/{NAMESPACE}/services/koordlet-cluster-leader"
     assert cluster.api.request("GET", service)["spec"]["selector"] == label
 
     def labelled():
         pods = cluster.api.request("GET", OWN_PODS)["items"]
-        return [one["metadata"]["name"] for one in pods if one["metadata"].get("labels") == label]
+        return [pod["metadata"]["name"] for pod in pods if pod["metadata"].get("labels") == label]
 
     with Replica(cluster.api, cluster.port, environment={"POD_NAME": "new"}):
         becomes(labelled, ["new"])
@@ -158,10 +162,10 @@ def test_on_loopback_it_speaks_plain_http_and_takes_whole_nodes_and_bad_requests
     with Replica(cluster.api, port := free_port(), f"--extender-addr=127.0.0.1:{port}") as replica:
         nodes = cluster.api.request("GET", "/api/v1/nodes")
         _, answer = post(port, "filter", {"Pod": pod, "Nodes": nodes})
-        assert [one["metadata"]["name"] for one in answer["Nodes"]["items"]] == ["large"]
+        assert [node["metadata"]["name"] for node in answer["Nodes"]["items"]] == ["large"]
         assert answer["FailedAndUnresolvableNodes"] == {"small": "too little cpu is free"}
         _, answer = post(port, "prioritize", {"Pod": pod, "NodeNames": ["large", "unknown"]})
-        assert [(one["Host"], 0 < one["Score"] <= 10) for one in answer] == [
+        assert [(entry["Host"], 0 < entry["Score"] <= 10) for entry in answer] == [
             ("large", True),
             ("unknown", False),
         ]
@@ -180,3 +184,46 @@ def test_on_loopback_it_speaks_plain_http_and_takes_whole_nodes_and_bad_requests
         gone = order(pod, "large") | {"PodUID": "another"}
         assert post(port, "bind", gone) == (200, {"Error": "the pod is gone"})
         assert "internal fault" not in replica.log()
+
+
+EVICTING = {"enablePreemption": True, "monitorAllQuotas": True}
+THRESHOLDS = {"highThresholds": {"cpu": 60}, "lowThresholds": {"cpu": 30}}
+EVERY_REPLICAS_LOOPS = {"certificates", "event-recorder", "leader-election", "leadership"}
+LEADERS_LOOPS = {
+    *("extender", "advance-cache", "scan-unschedulable-pods", "activate-pods", "preempt"),
+    *("reservations", "activate-gangs", "gang-gates", "gang-status"),
+    *("built-in-quotas", "quota-profiles", "scan-quotas", "quota-status"),
+    *("preempt-in-quotas", "reclaim-quotas", "migrations", "low-node-load", "amplify-nodes"),
+}
+
+
+def loops_of(replica):
+    """Return the state of each loop, by name."""
+    *checks, _ = replica.get("/healthz?verbose")[1].splitlines()
+    return dict(line[3:].split() for line in checks)
+
+
+@pytest.mark.scoring(
+    f"{plugin('ElasticQuota', EVICTING)}\n---{PREEMPTION}", descheduling({}, THRESHOLDS)
+)
+def test_every_loop_shows_in_the_health_checks_and_the_metrics(cluster):
+    loops = loops_of(cluster.replica)
+    informers = {name for name in loops if name.startswith("watch-")}
+    assert loops.keys() - informers == EVERY_REPLICAS_LOOPS | LEADERS_LOOPS | {"ca-bundle"}
+    assert {"watch-pods", "watch-reserve-pods", "watch-webhook-namespaces"} <= informers
+    assert set(loops.values()) == {"ok"}
+    healthy = cluster.replica.scrape().by("controller", "koordlet_controller_healthy")
+    assert healthy == dict.fromkeys(loops, 1)
+    with Replica(cluster.api, cluster.port) as standby:
+        assert loops_of(standby).keys() == EVERY_REPLICAS_LOOPS
+
+
+def test_a_leader_whose_port_is_in_use_exits_with_one_line_and_releases_the_lease(cluster):
+    cluster.close()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        line = f"koordlet: --extender-addr 127.1:{port}: Address already in use"
+        with pytest.raises(LabError, match=line) as failure, Replica(cluster.api, port):
+            pass
+    assert "Traceback" not in str(failure.value)
+    assert not cluster.api.request("GET", f"{LEASES}/koord-scheduler")["spec"].get("holderIdentity")

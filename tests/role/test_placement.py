@@ -38,8 +38,8 @@ def test_a_pending_pod_is_told_why_and_starts_when_there_is_room(cluster):
     cluster.api.add_node("bare", {"cpu": "64", "memory": "64Gi"})
     cluster.place("first", {"cpu": 6}, LSR, ONE_ZONE)
     cluster.place("second", {"cpu": 6}, LSR, ONE_ZONE)
-    said = cluster.refuse("NUMA node 0 has 2 CPUs (6-7)", "third", {"cpu": 4}, LSR, ONE_ZONE)
-    assert "bare: it has no NodeResourceTopology; is its koordlet up?" in said
+    message = cluster.refuse("NUMA node 0 has 2 CPUs (6-7)", "third", {"cpu": 4}, LSR, ONE_ZONE)
+    assert "bare: it has no NodeResourceTopology; is its koordlet up?" in message
     cluster.delete("second")
     assert cluster.bound("third").zones == [1]
 
@@ -76,7 +76,7 @@ def test_the_node_honours_what_the_bind_wrote(cluster, stopped, runtime, cgroups
     becomes(lambda: bool(node.get("NodeResourceTopology")), True)
     assert "LocalAllocation" in _switched_off(node)
     got = cluster.place("db", {"cpu": 2, "memory": "1Gi"}, LSR)
-    reply = node.run(got.whole, "")
+    reply = node.run(got.obj, "")
     assert len(got.cpus) == 2
     assert reply.linux.resources.cpu.cpus == f"{min(got.cpus)}-{max(got.cpus)}"
 
@@ -88,7 +88,7 @@ def test_the_node_honours_what_the_bind_wrote(cluster, stopped, runtime, cgroups
 
 def _switched_off(node):
     features = node.daemon.report("doctor")["features"]
-    return {one["feature"] for one in features if not one["enforced"]}
+    return {feature["feature"] for feature in features if not feature["enforced"]}
 
 
 def test_a_malformed_pod_fails_alone(cluster):
@@ -132,7 +132,8 @@ def test_the_schedulers_own_preemption_takes_victims_whose_cards_suit(cluster):
     # By amounts a and c would do, but their cards are on two switches.
     got = cluster.place("vip", {GPU: 200}, None, switch, priorityClassName="koord-prod")
     left = [name for name in "abcd" if cluster.pod(name)["kind"] == "Pod"]
-    assert (left, got.gpus) in [(["b"], {2, 3}), (["d"], {0, 1})]
+    assert left in (["b"], ["d"])
+    assert got.gpus == ({2, 3} if left == ["b"] else {0, 1})
     assert cluster.replica.scrape().get("koordlet_extender_duration_seconds_count", verb="preempt")
 
 
@@ -161,6 +162,6 @@ def test_the_posts_numa_strategy_fills_a_node_and_its_zones_in_turn(cluster):
     got = [cluster.place(f"p{n}", wants) for n in range(4)]
     # The zone is full. An empty one scores the same on either node, so this pod names its own.
     got.append(cluster.place("p4", wants, nodeSelector={"name": got[0].node}))
-    assert len({one.node for one in got}) == 1
-    assert [one.zones for one in got] == [[0]] * 4 + [[1]]
+    assert len({placed.node for placed in got}) == 1
+    assert [placed.zones for placed in got] == [[0]] * 4 + [[1]]
     cluster.refuse("NUMA policy SingleNUMANode", "wide", {"cpu": 9})

@@ -43,10 +43,10 @@ def add(cluster, team, count, cpus=2, labels=None, prefix="", **spec):
 
 def figures(cluster, name, path=QUOTAS):
     """Its runtime, request and use, of CPUs."""
-    whole = cluster.api.request("GET", f"{path}/{name}")
-    notes = whole["metadata"]["annotations"]
-    said = [json.loads(notes[key]) for key in (keys.QUOTA_RUNTIME, keys.QUOTA_REQUEST)]
-    return tuple(int(one.get("cpu", 0)) for one in (*said, whole["status"]["used"]))
+    obj = cluster.api.request("GET", f"{path}/{name}")
+    notes = obj["metadata"]["annotations"]
+    reported = [json.loads(notes[key]) for key in (keys.QUOTA_RUNTIME, keys.QUOTA_REQUEST)]
+    return tuple(int(amounts.get("cpu", 0)) for amounts in (*reported, obj["status"]["used"]))
 
 
 def shows(cluster, **expected):
@@ -76,9 +76,9 @@ def test_a_tree_lends_by_weight_up_to_max_and_is_shown_from_its_root(cluster):
     waiting = min(set(names) - cluster.running())
     cluster.pending(waiting, "its quota is short")
 
-    own = QUOTAS.replace("default", NAMESPACE)
-    becomes(lambda: figures(cluster, "koordinator-root-quota", own), (30, 30, 24))
-    becomes(lambda: figures(cluster, "koordinator-default-quota", own)[2], 2)
+    own_quotas = QUOTAS.replace("default", NAMESPACE)
+    becomes(lambda: figures(cluster, "koordinator-root-quota", own_quotas), (30, 30, 24))
+    becomes(lambda: figures(cluster, "koordinator-default-quota", own_quotas)[2], 2)
     printed = run(*COMMAND, "quota", f"--kubeconfig={cluster.api.kubeconfig}").splitlines()
     assert printed[0].split() == ["QUOTA", "RESOURCE", "MIN", "MAX", "RUNTIME", "REQUEST", "USED"]
     assert printed[1].split()[:2] == ["koordinator-root-quota", "cpu"]
@@ -102,7 +102,7 @@ def test_the_example_is_taken_in_one_go_and_printed(cluster):
     )
     command = *COMMAND, "quota", f"--kubeconfig={cluster.api.kubeconfig}"
     (tree,) = json.loads(run(*command, "research", "-o", "json"))["quotas"]
-    assert [(one["name"], one["min"]["cpu"]) for one in tree["children"]] == [
+    assert [(child["name"], child["min"]["cpu"]) for child in tree["children"]] == [
         ("speech", "10"),
         ("vision", "30"),
     ]
@@ -125,7 +125,7 @@ def test_a_pod_is_charged_by_its_namespace_and_a_non_preemptible_one_within_min(
 def test_bad_trees_are_rejected_with_the_cause(cluster):
     cluster.create(quota("top", 4, 8, PARENT), quota("mid", 3, 8, PARENT | below("top")))
     cluster.create(quota("leaf", 1, 8, below("mid"), {keys.QUOTA_NAMESPACES: ["x"]}))
-    for whole, cause in (
+    for obj, cause in (
         (quota("q", 9, 8), "min is above max: cpu 9 against 8"),
         (quota("q", "-1", 8), "spec.min: 'cpu': expected a quantity"),
         (quota("q", 1, 8, below("nowhere")), "its parent nowhere does not exist"),
@@ -136,7 +136,7 @@ def test_bad_trees_are_rejected_with_the_cause(cluster):
         (quota("q", 0, 8, notes={keys.QUOTA_WEIGHT: "{"}), "shared-weight"),
     ):
         with pytest.raises(LabError, match="denied the request") as refusal:
-            cluster.create(whole)
+            cluster.create(obj)
         assert cause in str(refusal.value)
     for method, body, cause in (
         ("PATCH", {"metadata": {"labels": below("mid")}}, "a cycle: top -> mid -> top"),
@@ -194,7 +194,7 @@ def test_racing_binds_and_a_new_leader_charge_each_pod_once(cluster):
     assert bind_all() == 1
 
 
-def test_by_default_a_loan_is_not_taken_back_and_overhead_is_charged(cluster):
+def test_by_default_borrowed_quota_is_not_reclaimed_and_overhead_is_charged(cluster):
     cluster.add_nodes(only=(16, 0))
     cluster.create(quota("a", 4, 16), quota("b", 12, 16))
     cluster.place("heavy", {"cpu": 7}, of("a"), runtimeClassName=sandboxed(cluster))
@@ -205,8 +205,8 @@ def test_by_default_a_loan_is_not_taken_back_and_overhead_is_charged(cluster):
 
 def sandboxed(cluster):
     about = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "kata"}}
-    whole = about | {"handler": "kata", "overhead": {"podFixed": {"cpu": "1"}}}
-    cluster.api.request("POST", "/apis/node.k8s.io/v1/runtimeclasses", whole)
+    obj = about | {"handler": "kata", "overhead": {"podFixed": {"cpu": "1"}}}
+    cluster.api.request("POST", "/apis/node.k8s.io/v1/runtimeclasses", obj)
     return "kata"
 
 
@@ -219,7 +219,7 @@ def test_overhead_can_be_left_out(cluster):
 
 
 @evicting
-def test_a_loan_is_taken_back_from_the_least_important_and_never_the_non_preemptible(cluster):
+def test_reclaiming_evicts_the_least_important_and_never_the_non_preemptible(cluster):
     cluster.add_nodes(only=(16, 0))
     cluster.create(quota("a", 6, 16), quota("b", 10, 16))
     for prefix, count, labels, priority in (

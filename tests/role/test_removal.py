@@ -49,7 +49,7 @@ def ours(api):
 
 
 def names_in(api, path):
-    return [one["metadata"]["name"] for one in api.request("GET", path)["items"]]
+    return [obj["metadata"]["name"] for obj in api.request("GET", path)["items"]]
 
 
 def test_nothing_is_left_gated_or_behind(api):

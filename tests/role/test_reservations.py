@@ -16,7 +16,7 @@ def test_room_is_kept_for_an_owner_who_then_ends_the_reservation(cluster):
     cluster.add_nodes(a=(16, 0), b=(16, 0))
     held = cluster.reserve(reservation("kept", {"cpu": 12}, on="b"))
     assert held.node == "b"
-    assert held.whole["status"]["allocatable"] == {"cpu": "12"}
+    assert held.obj["status"]["allocatable"] == {"cpu": "12"}
     becomes(lambda: cluster.api.request("GET", OWN_PODS)["items"], [])
     words = "its free cpu is reserved (b: wanted cpu 8, and 4 is left beside kept)"
     cluster.refuse(words, "outsider", {"cpu": 8}, nodeSelector={"name": "b"})
@@ -76,8 +76,8 @@ def test_the_posts_affinity_by_name_waits_for_its_reservation(cluster):
     cluster.add_nodes(a=(16, 0), b=(16, 0))
     cluster.reserve(reservation("another", {"cpu": 2}, on="a"))
     named = {AFFINITY: '{"name":"test-reservation"}'}
-    said = cluster.refuse("another is not test-reservation", "pod", {"cpu": 2}, OWNER, named)
-    assert "1 no reservation here is for this pod, and it must use one" in said
+    message = cluster.refuse("another is not test-reservation", "pod", {"cpu": 2}, OWNER, named)
+    assert "1 no reservation here is for this pod, and it must use one" in message
     cluster.create(reservation("test-reservation", {"cpu": 8}, on="b"))
     got = cluster.bound("pod")
     assert got.node == "b"

@@ -64,8 +64,8 @@ def test_under_a_namespaces_rule_a_job_keeps_its_plain_resources(cluster, admit,
 def test_a_runtime_class_keeps_its_overhead(cluster, admit):
     overhead = {"cpu": "250m", "memory": "160Mi"}
     about = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "vm"}}
-    whole = about | {"handler": "vm", "overhead": {"podFixed": overhead}}
-    cluster.api.request("POST", "/apis/node.k8s.io/v1/runtimeclasses", whole)
+    obj = about | {"handler": "vm", "overhead": {"podFixed": overhead}}
+    cluster.api.request("POST", "/apis/node.k8s.io/v1/runtimeclasses", obj)
     pod = admit(job(runtimeClassName="vm"))
     assert limits_of(pod) == BATCH
     assert pod["spec"]["overhead"] == overhead

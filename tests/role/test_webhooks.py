@@ -46,7 +46,7 @@ def test_a_profile_makes_batch_pods_of_a_namespaces_plain_ones(cluster):
     becomes(lambda: admitted(cluster, plain)["metadata"]["labels"].get(QOS), "BE")
     assert QOS not in admitted(cluster, plain, "kube-public")["metadata"]["labels"]
     cluster.create(plain)
-    pod = cluster.bound("job").whole
+    pod = cluster.bound("job").obj
     amounts = {BATCH_CPU: "1500", BATCH_MEMORY: "1Gi"}
     (main,) = pod["spec"]["containers"]
     assert main["resources"] == {"requests": amounts, "limits": amounts}
@@ -86,7 +86,7 @@ def test_old_spellings_of_devices_are_placed_like_todays(cluster):
     cluster.add_nodes(only=(16, 4))
     got = cluster.place("old", {"kubernetes.io/gpu": 50, "kubernetes.io/rdma": 1})
     assert got.shares == {0: 50}
-    assert got.whole["spec"]["containers"][0]["resources"]["limits"] == {
+    assert got.obj["spec"]["containers"][0]["resources"]["limits"] == {
         f"{GPU}-core": "50",
         f"{GPU}-memory-ratio": "50",
         f"{GPU}.shared": "1",
@@ -148,16 +148,17 @@ def test_an_outage_blocks_no_system_pod_even_when_told_to_fail(cluster):
 
 def rendered(*arguments):
     found = filter(None, yaml.safe_load_all(manifests.render(*arguments)))
-    return {(one["kind"], one["metadata"]["name"]): one for one in found}
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in found}
 
 
 def test_one_value_turns_it_on_and_nodes_gain_nothing(cluster):
     off = rendered()
     on = rendered("--set=clusterRole.enabled=true,image.repository=mirror/a/koordlet")
-    assert all(on[key] == one for key, one in off.items() if "Role" in key[0])
+    assert all(on[key] == obj for key, obj in off.items() if "Role" in key[0])
     for kind, name in on.keys() - off.keys():
-        assert all(one["name"] != "koordlet" for one in on[kind, name].get("subjects", ()))
-    role, scheduler = (on["Deployment", f"koordlet-{n}"]["spec"] for n in ("cluster", "scheduler"))
+        assert all(subject["name"] != "koordlet" for subject in on[kind, name].get("subjects", ()))
+    role = on["Deployment", "koordlet-cluster"]["spec"]
+    scheduler = on["Deployment", "koordlet-scheduler"]["spec"]
     assert role["replicas"] == 2
     assert scheduler["replicas"] == 2
     assert "host" not in json.dumps(role).replace("kubernetes.io/hostname", "")

@@ -25,7 +25,7 @@ def test_capacity_follows_batch_and_use_stays_reserved_through_a_failover(cluste
     def third_parties():
         notes = cluster.api.request("GET", NODE)["metadata"]["annotations"]
         listed = json.loads(notes[keys.THIRD_PARTY_ALLOCATIONS])["allocations"]
-        return {one["name"]: one["resources"] for one in listed}
+        return {party["name"]: party["resources"] for party in listed}
 
     def has(vcores, mib):
         def read():

@@ -1,15 +1,19 @@
-"""Objects for the cluster role's tests, and a cluster that is only its books."""
+"""Objects for the cluster role's tests, and a cluster that is only its scheduler cache."""
 
 import re
 from datetime import UTC, datetime
 
-from koordlet.cluster.extender import binding
-from koordlet.cluster.placing import load, scores, sites, statuses
-from koordlet.cluster.placing.books import Books
-from koordlet.cluster.placing.config import parse_config
-from koordlet.cluster.placing.fitting import Refusal
-from koordlet.cluster.placing.pods import read_pod
-from koordlet.cluster.placing.reservations import read_reservation
+from koordlet.cluster.cache import node_properties
+from koordlet.cluster.cache.node_metric import read_metric
+from koordlet.cluster.cache.pods import read_pod
+from koordlet.cluster.cache.reservations import read_reservation
+from koordlet.cluster.cache.scheduler_cache import SchedulerCache
+from koordlet.cluster.config import parse_config
+from koordlet.cluster.reservation import statuses
+from koordlet.cluster.scheduler import scores
+from koordlet.cluster.scheduler.evaluator import NodeEvaluator
+from koordlet.cluster.scheduler.filters import Refusal
+from koordlet.cluster.scheduler.protocol import binding
 from koordlet.model.allocation import result_annotations
 from lab import fleet
 
@@ -113,107 +117,112 @@ def usage(cpu, memory="0"):
 
 def metric_status(cpu, at_s, pods=None, memory="0", **more):
     used = [
-        {"namespace": "default", "name": name, "podUsage": usage(own)}
-        for name, own in (pods or {}).items()
+        {"namespace": "default", "name": name, "podUsage": usage(used_cpus)}
+        for name, used_cpus in (pods or {}).items()
     ]
     node = {"nodeUsage": usage(cpu, memory), **more}
     return {"updateTime": stamp(at_s), "nodeMetric": node, "podsMetric": used}
 
 
-class Paper:
-    """What the extender and the keeper decide goes straight back in, as a watch would bring it."""
+class InMemoryScheduler:
+    """What is decided goes straight back into the cache, as an informer would bring it."""
 
     def __init__(self, config="", **nodes):
         """Each node is (CPUs, GPUs), or its objects."""
-        self.books = Books(parse_config(config.encode()), NOW_S)
+        self.cache = SchedulerCache(parse_config(config.encode()), NOW_S)
+        self.evaluator = NodeEvaluator(self.cache)
         self.pods = {}
         self.reservations = {}
         self.objects = {
-            name: fleet.node(name, *own) if isinstance(own, tuple) else own
-            for name, own in nodes.items()
+            name: fleet.node(name, *shape) if isinstance(shape, tuple) else shape
+            for name, shape in nodes.items()
         }
         for name, objects in self.objects.items():
-            for one in objects:
-                self.books.set_object(one["kind"], name, sites.essence(one))
+            for obj in objects:
+                self.cache.set_object(obj["kind"], name, node_properties.slim_object(obj))
+
+    def advance(self, now_s):
+        self.cache.advance(now_s)
+        self.evaluator.expire_loads()
 
     def measure(self, node, *args, at_s=NOW_S, **more):
         status = metric_status(args[0], at_s, *args[1:], **more)
-        self.books.set_metric(node, load.read_metric({"status": status}))
+        self.cache.set_metric(node, read_metric({"status": status}))
 
-    def judge(self, whole):
-        whole["metadata"].setdefault("uid", whole["metadata"]["name"])
-        read = read_pod if whole["kind"] == "Pod" else read_reservation
-        names = sorted(self.books.names())
-        return dict(zip(names, self.books.verdicts(read(whole), names), strict=True))
+    def judge(self, obj):
+        obj["metadata"].setdefault("uid", obj["metadata"]["name"])
+        read = read_pod if obj["kind"] == "Pod" else read_reservation
+        names = sorted(self.cache.names())
+        return dict(zip(names, self.evaluator.verdicts(read(obj), names), strict=True))
 
-    def scores(self, whole, plugin):
-        return {name: one.scores[plugin] for name, one in self.judge(whole).items()}
+    def scores(self, obj, plugin):
+        return {name: verdict.scores[plugin] for name, verdict in self.judge(obj).items()}
 
-    def refusal(self, whole):
+    def refusal(self, obj):
         """On the only node; empty if there is none."""
-        (verdict,) = self.judge(whole).values()
+        (verdict,) = self.judge(obj).values()
         return str(verdict) if isinstance(verdict, Refusal) else ""
 
-    def _best(self, whole, demand, on):
-        verdicts = self.judge(whole)
+    def _best(self, obj, requirements, on):
+        verdicts = self.judge(obj)
         rated = {
             n: v for n, v in verdicts.items() if not isinstance(v, Refusal) and on in (None, n)
         }
         assert rated, verdicts
-        totals = scores.totals([*rated.values()], demand, self.books.config)
+        totals = scores.totals([*rated.values()], requirements, self.cache.config)
         name = [*rated][totals.index(max(totals))]
         return name, rated[name].fit
 
-    def bind(self, whole, on=None, at_s=NOW_S):
-        whole["metadata"].setdefault("uid", whole["metadata"]["name"])
-        pod = read_pod(whole)
-        node, fit = self._best(whole, pod.demand, on)
-        whole["metadata"]["annotations"] |= binding(pod, node, fit)["metadata"]["annotations"]
-        whole["spec"]["nodeName"] = node
+    def bind(self, obj, on=None, at_s=NOW_S):
+        obj["metadata"].setdefault("uid", obj["metadata"]["name"])
+        pod = read_pod(obj)
+        node, fit = self._best(obj, pod.requirements, on)
+        obj["metadata"]["annotations"] |= binding(pod, node, fit)["metadata"]["annotations"]
+        obj["spec"]["nodeName"] = node
         since = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stamp(at_s)}
-        whole["status"] = {"conditions": [since]}
-        self.pods[pod.uid] = whole
-        self.books.set_pod(pod.uid, read_pod(whole))
-        return Placed(whole)
+        obj["status"] = {"conditions": [since]}
+        self.pods[pod.uid] = obj
+        self.cache.set_pod(pod.uid, read_pod(obj))
+        return Placed(obj)
 
     def delete(self, name):
         del self.pods[name]
-        self.books.set_pod(name, None)
+        self.cache.set_pod(name, None)
 
-    def reserve(self, whole, on=None):
-        uid = whole["metadata"]["name"]
-        whole["metadata"] |= {"uid": uid, "creationTimestamp": stamp(self.books.now_s)}
-        self.reservations[uid] = whole
-        read = read_reservation(whole)
-        self.books.set_reservation(uid, read)
-        node, fit = self._best(whole, read.pod.demand, on)
-        self.books.reserve(read, node, fit)
+    def reserve(self, obj, on=None):
+        uid = obj["metadata"]["name"]
+        obj["metadata"] |= {"uid": uid, "creationTimestamp": stamp(self.cache.now_s)}
+        self.reservations[uid] = obj
+        read = read_reservation(obj)
+        self.cache.set_reservation(uid, read)
+        node, fit = self._best(obj, read.pod.requirements, on)
+        self.cache.reserve(read, node, fit)
         results = result_annotations(fit.allocation)
-        whole["metadata"]["annotations"] |= {key: text for key, text in results.items() if text}
+        obj["metadata"]["annotations"] |= {key: text for key, text in results.items() if text}
         return self.tend(uid)
 
     def tend(self, uid):
-        books = self.books
-        whole = self.reservations[uid]
-        node = books.occupancy(books.home_of(uid))
-        whole["status"] = statuses.status_of(read_reservation(whole), node, "", books.now_s)
-        books.set_reservation(uid, read_reservation(whole))
-        return whole["status"]
+        cache = self.cache
+        obj = self.reservations[uid]
+        node = cache.node_info(cache.node_of(uid))
+        obj["status"] = statuses.status_of(read_reservation(obj), node, "", cache.now_s)
+        cache.set_reservation(uid, read_reservation(obj))
+        return obj["status"]
 
 
 class Placed:
     """What a pod, or a reservation, was given."""
 
-    def __init__(self, whole):
-        self.whole = whole
-        self.node = whole["spec"].get("nodeName") or whole.get("status", {}).get("nodeName")
-        notes = whole["metadata"].get("annotations") or {}
-        pod = read_pod(whole | {"spec": {"containers": []}}).demand.placed
+    def __init__(self, obj):
+        self.obj = obj
+        self.node = obj["spec"].get("nodeName") or obj.get("status", {}).get("nodeName")
+        notes = obj["metadata"].get("annotations") or {}
+        pod = read_pod(obj | {"spec": {"containers": []}}).requirements.placed
         self.cpus = set(pod.placement.status.cpuset) if pod else set()
-        self.zones = [one.node for one in pod.placement.status.numa_node_resources] if pod else []
+        self.zones = [zone.node for zone in pod.placement.status.numa_node_resources] if pod else []
         self.shares = {
-            one.minor: one.resources["koordinator.sh/gpu-memory-ratio"]
-            for one in (pod.placement.allocated.gpu if pod else ())
+            grant.minor: grant.resources["koordinator.sh/gpu-memory-ratio"]
+            for grant in (pod.placement.allocated.gpu if pod else ())
         }
         self.gpus = set(self.shares)
         used = re.search('"name":"(.*?)"', notes.get(f"{S}reservation-allocated", ""))
@@ -221,7 +230,7 @@ class Placed:
 
 
 def assert_nothing_is_given_twice(placed):
-    cpus = [(one.node, cpu) for one in placed for cpu in one.cpus]
+    cpus = [(pod.node, cpu) for pod in placed for cpu in pod.cpus]
     assert len(cpus) == len(set(cpus))
-    for card in {(one.node, minor) for one in placed for minor in one.gpus}:
-        assert sum(one.shares.get(card[1], 0) for one in placed if one.node == card[0]) <= 100
+    for card in {(pod.node, minor) for pod in placed for minor in pod.gpus}:
+        assert sum(pod.shares.get(card[1], 0) for pod in placed if pod.node == card[0]) <= 100

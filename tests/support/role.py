@@ -42,7 +42,8 @@ class Fleet:
             flags = [f"--webhook-addr=127.0.0.1:{self.webhook_port}", *more]
             for flag, text in (("scheduler-config", scoring), ("descheduler-config", descheduling)):
                 (path := self.api.root / f"{flag}.yaml").write_text(text)
-                flags += [f"--{flag}={path}"] * bool(text)
+                if text:
+                    flags.append(f"--{flag}={path}")
             self.replica = self._running.enter_context(Replica(self.api, self.port, *flags))
             self._config = scoring, descheduling, *more
             eventually(self.replica.leads, PATIENT_S)
@@ -81,18 +82,20 @@ class Fleet:
         for path in (*first, RESERVATIONS, PROFILES, budgets, PODS, OWN_PODS, events):
             self.api.request("DELETE", f"{path}?gracePeriodSeconds=0&propagationPolicy=Background")
         for _ in range(3):  # a parent can go only after its children
-            names = [one["metadata"]["name"] for one in self.api.request("GET", QUOTAS)["items"]]
+            names = [
+                quota["metadata"]["name"] for quota in self.api.request("GET", QUOTAS)["items"]
+            ]
             self.api.requests(("DELETE", f"{QUOTAS}/{name}", None) for name in names)
 
     # --- Objects ---
 
     def create(self, *objects):
-        for one in objects:
+        for obj in objects:
             self.wait_for_watches()
-            if one["kind"] == "Node":
-                created = self._create_node(one)
+            if obj["kind"] == "Node":
+                created = self._create_node(obj)
             else:
-                created = self.api.create(fleet.path_of(one), one)
+                created = self.api.create(fleet.path_of(obj), obj)
         return created
 
     def _create_node(self, node):
@@ -106,8 +109,8 @@ class Fleet:
 
     def add_nodes(self, **nodes):
         """Each is (CPUs, GPUs), or its objects."""
-        for name, own in nodes.items():
-            self.create(*(fleet.node(name, *own) if isinstance(own, tuple) else own))
+        for name, shape in nodes.items():
+            self.create(*(fleet.node(name, *shape) if isinstance(shape, tuple) else shape))
 
     def measure(self, node, cpu, age_s=0, **more):
         self.wait_for_watches()
@@ -121,14 +124,14 @@ class Fleet:
         return self.api.request("GET", f"{PODS}/{name}")
 
     def pods(self):
-        return {one["metadata"]["name"]: one for one in self.api.request("GET", PODS)["items"]}
+        return {pod["metadata"]["name"]: pod for pod in self.api.request("GET", PODS)["items"]}
 
     def running(self):
         """The names of those that have a node, and are not on their way out."""
         return {
             name
-            for name, one in self.pods().items()
-            if "nodeName" in one["spec"] and "deletionTimestamp" not in one["metadata"]
+            for name, pod in self.pods().items()
+            if "nodeName" in pod["spec"] and "deletionTimestamp" not in pod["metadata"]
         }
 
     def start(self, *names):
@@ -140,8 +143,8 @@ class Fleet:
         """A disruption budget, with the status that its controller would write."""
         spec = {"selector": {"matchLabels": labels}, "maxUnavailable": allowed}
         about = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
-        path = fleet.path_of(whole := about | {"metadata": {"name": "guard"}, "spec": spec})
-        self.api.request("POST", path, whole)
+        path = fleet.path_of(obj := about | {"metadata": {"name": "guard"}, "spec": spec})
+        self.api.request("POST", path, obj)
         counts = {"currentHealthy": 9, "desiredHealthy": 9 - allowed, "expectedPods": 9}
         status = counts | {"observedGeneration": 1, "disruptionsAllowed": allowed}
         self.api.request("PATCH", f"{path}/guard/status", {"status": status})
@@ -149,10 +152,10 @@ class Fleet:
     def evictions(self):
         """The pods that the cluster role has had evicted, by the audit log. Trials count too."""
         return [
-            one["objectRef"]["name"]
-            for one in self.api.requests_by_service_accounts()
-            if one.get("objectRef", {}).get("subresource") == "eviction"
-            and one["responseStatus"]["code"] == 201
+            request["objectRef"]["name"]
+            for request in self.api.requests_by_service_accounts()
+            if request.get("objectRef", {}).get("subresource") == "eviction"
+            and request["responseStatus"]["code"] == 201
         ]
 
     def delete(self, name):
@@ -160,7 +163,9 @@ class Fleet:
 
     def events(self, about):
         path = f"/api/v1/events?fieldSelector=involvedObject.name={about}"
-        return {one["reason"]: one["message"] for one in self.api.request("GET", path)["items"]}
+        return {
+            event["reason"]: event["message"] for event in self.api.request("GET", path)["items"]
+        }
 
     # --- Waiting ---
 
@@ -189,10 +194,10 @@ class Fleet:
     def pending(self, name, words):
         """The pod's reason for waiting, once it has these words."""
         deadline = time.monotonic() + PATIENT_S
-        while words not in (said := self._reason(name)) and time.monotonic() < deadline:
+        while words not in (reason := self._reason(name)) and time.monotonic() < deadline:
             time.sleep(0.05)
-        assert words in said
-        return said
+        assert words in reason
+        return reason
 
     def refuse(self, words, *args, **more):
         return self.pending(self.create(fleet.pod(*args, **more))["metadata"]["name"], words)
@@ -200,19 +205,21 @@ class Fleet:
     def _reason(self, name):
         pod = self.pod(name)
         assert "nodeName" not in pod["spec"], pod["metadata"]
-        return "".join(one.get("message", "") for one in pod["status"].get("conditions", ()))
+        return "".join(
+            condition.get("message", "") for condition in pod["status"].get("conditions", ())
+        )
 
     def reservation(self, name, *words):
         """Once its status has all these words."""
         deadline = time.monotonic() + PATIENT_S
         while True:
-            whole = self.api.request("GET", f"{RESERVATIONS}/{name}")
-            said = json.dumps(whole.get("status"))
-            if all(word in said for word in words):
-                return whole
-            assert time.monotonic() < deadline, said
+            obj = self.api.request("GET", f"{RESERVATIONS}/{name}")
+            status = json.dumps(obj.get("status"))
+            if all(word in status for word in words):
+                return obj
+            assert time.monotonic() < deadline, status
             time.sleep(0.05)
 
-    def reserve(self, whole):
-        name = self.create(whole)["metadata"]["name"]
+    def reserve(self, obj):
+        name = self.create(obj)["metadata"]["name"]
         return Placed(self.reservation(name, '"phase": "Available"'))

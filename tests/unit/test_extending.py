@@ -13,7 +13,7 @@ from tests.support.pods import BE
 from tests.support.waiting import becomes
 
 PAGE = ROOT / "docs/development/extending.md"
-EXAMPLE = re.compile(r'^```python title="(.+?)"\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(r"^```python\n# (\S+\.py)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")

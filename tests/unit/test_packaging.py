@@ -40,4 +40,4 @@ def test_it_installs_and_runs(source, repository, tmp_path, stopped):
 
     report = run(python.with_name("koordlet"), "doctor", "-o", "json", *stopped.flags, cwd=tmp_path)
     assert json.loads(report)["cpus"]["all"] == "0-7"
-    assert run(python, "-c", "import koordlet.cli.daemon; print('ok')", cwd=tmp_path) == "ok\n"
+    assert run(python, "-c", "import koordlet.node.daemon.run; print('ok')", cwd=tmp_path) == "ok\n"

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
-from koordlet.cluster.yarn.shares import Size
+from koordlet.cluster.yarn.shares import YarnResources
 from koordlet.control.backoff import RetryableError
 
 T = TypeVar("T")
@@ -21,11 +21,11 @@ class YarnError(RetryableError):
     is_particular = True  # one NodeManager's refusal must not hold up the others
 
 
-class Manager(NamedTuple):
-    """A NodeManager."""
+class NodeManager(NamedTuple):
+    """A NodeManager, as its ResourceManager reports it."""
 
-    capacity: Size
-    used: Size
+    capacity: YarnResources
+    used: YarnResources
     is_running: bool
 
 
@@ -65,25 +65,31 @@ class ResourceManagers:
         self._user = user
         self.epoch: tuple[str, int] | None = None  # which one is active, and since when
 
-    async def nodes(self) -> dict[str, Manager]:
+    async def nodes(self) -> dict[str, NodeManager]:
         await self._find_active()
         found = (await self._call(self._urls[0], "nodes", _Nodes, states=_ALIVE)).nodes
         return {
-            one.id: Manager(
-                _size(one.total_resource), _size(one.used_resource), one.state == "RUNNING"
+            node.id: NodeManager(
+                _size(node.total_resource), _size(node.used_resource), node.state == "RUNNING"
             )
-            for one in (found.node if found else ())
+            for node in (found.node if found else ())
         }
 
-    async def resize(self, node_id: str, size: Size) -> None:
-        """Containers that no longer fit run on. The node's daemon evicts them if it must."""
+    async def resize(self, node_id: str, size: YarnResources) -> None:
+        """Set a NodeManager's capacity.
+
+        Containers that no longer fit run on, until koordlet evicts them.
+        """
         body = {"resource": {"memory": size.mib, "vCores": size.vcores}, "overCommitTimeout": -1}
         await self._call(
             self._urls[0], f"nodes/{quote(node_id, safe=':')}/resource", _Resource, body
         )
 
     async def _find_active(self) -> None:
-        """It is kept first. A standby's redirect is not followed: only given addresses are used."""
+        """Put the active ResourceManager first among the URLs.
+
+        A standby's redirect is not followed, so only the addresses that the operator gave are used.
+        """
         causes = []
         for url in list(self._urls):
             try:
@@ -92,7 +98,7 @@ class ResourceManagers:
                 causes.append(str(error))
                 continue
             if info.ha_state == "ACTIVE":
-                self._urls.sort(key=lambda one: one != url)
+                self._urls.sort(key=lambda other: other != url)
                 self.epoch = url, info.id
                 return
             causes.append(f"{url} is {info.ha_state.lower()}")
@@ -111,8 +117,8 @@ class ResourceManagers:
             ) as reply:
                 data = await reply.read()
             if reply.status != HTTPStatus.OK:
-                said = " ".join(data[:300].decode(errors="replace").split())
-                raise YarnError(f"{url} answers {path} with {reply.status} {said}")
+                excerpt = " ".join(data[:300].decode(errors="replace").split())
+                raise YarnError(f"{url} answers {path} with {reply.status} {excerpt}")
             return msgspec.json.decode(data, type=kind)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise YarnError(f"cannot reach {url}: {str(error) or 'it timed out'}") from None
@@ -120,5 +126,5 @@ class ResourceManagers:
             raise YarnError(f"{url} does not answer {path} as a ResourceManager: {error}") from None
 
 
-def _size(resource: _Resource) -> Size:
-    return Size(resource.v_cores, resource.memory)
+def _size(resource: _Resource) -> YarnResources:
+    return YarnResources(resource.v_cores, resource.memory)

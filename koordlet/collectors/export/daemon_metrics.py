@@ -25,6 +25,19 @@ from koordlet.model.plan import Setting
 _HOOK_BUCKETS_S = (0.00025, 0.0005, 0.001, 0.0015, 0.002, 0.005, 0.01, 0.05, 0.25, 0.5, 2)
 _MOST_SERIES = 100
 _BUCKETS_MS = (0.01, 0.1, 1, 10, 100, 1000)
+_TIMERS = {
+    "runtime_hook_invoked": "Time taken to answer a runtime hook.",
+    "runtime_hook_reconciler_invoked": "Time taken to bring a pod's settings up to date.",
+    "resource_update": "Time taken to write a value to the kernel.",
+}
+_COUNTS = {
+    "collect_node_cpu_info_status": "Readings of the node's CPUs.",
+    "collect_node_numa_info_status": "Readings of the node's NUMA nodes.",
+    "collect_node_local_storage_info_status": "Readings of the node's disks.",
+    "core_sched_cookie_manage_status": "Attempts to give a group its core-scheduling cookie.",
+    "pod_eviction": "Pods that were evicted or killed, by gate.",
+    "pod_eviction_detail": "Evictions and kills, by pod and gate.",
+}
 _FEATURE_STATES = {
     "available": "1 if this node can have the feature.",
     "enforced": "1 if the feature is available, and on.",
@@ -64,31 +77,55 @@ class DaemonMetrics:
         self.late_hooks = self._counter("late_hooks", "Hooks that gave up waiting for the writer.")
         self._writes = self._counter("writes", "Values written to the kernel.")
         self._write_errors = self._counter("write_errors", "Writes that the kernel refused.")
-        self.drift_repairs = self._counter("drift_repairs", "Values put back after a change.")
-        self.connections = self._counter("runtime_connections", "Times it has come into step.")
-        self.connected = self._gauge("runtime_connected", "1 while in step with the runtime.")
+        self.drift_repairs = self._counter(
+            "drift_repairs", "Values put back after something else changed them."
+        )
+        self.connections = self._counter(
+            "runtime_connections", "Times that the daemon has synchronized with the runtime."
+        )
+        self.connected = self._gauge(
+            "runtime_connected", "1 while the daemon is synchronized with the runtime."
+        )
         self.policy_valid = self._gauge("policy_valid", "0 while some of the policy is rejected.")
-        self.pods = self._gauge("pods", "Pods known.")
+        self.pods = self._gauge("pods", "Pods that the daemon knows of.")
         self.refusals = self._counter("refused_containers", "Containers that were refused.")
-        self.missed = self._gauge("missed_containers", "Running without their devices or limits.")
-        self.allocations = self._gauge("allocated_pods", "Pods in the ledger.")
-        self._healthy = self._gauge("device_healthy", "1 or 0.", "type", "id", "minor")
+        self.missed = self._gauge(
+            "missed_containers", "Containers that run without their devices or limits."
+        )
+        self.allocations = self._gauge(
+            "allocated_pods", "Pods that hold an allocation of CPUs, NUMA nodes or devices."
+        )
+        self._healthy = self._gauge(
+            "device_healthy",
+            "1 if the device is healthy, and 0 if it is not.",
+            "type",
+            "id",
+            "minor",
+        )
         self._features = {
             name: self._gauge(f"feature_{name}", meaning, "feature", "mechanism")
             for name, meaning in _FEATURE_STATES.items()
         }
-        self.starved = self._gauge("starved_batch_workloads", "Held near their floor for long.")
-        self._api_in_step = self._gauge("api_in_step", "1 while nothing is wrong with it.", "node")
+        self.starved = self._gauge(
+            "starved_batch_workloads", "Batch workloads that protection has starved."
+        )
+        self._api_in_step = self._gauge(
+            "api_in_step", "1 while the daemon can work with the API server.", "node"
+        )
         self._api_writes = self._counter("api_writes", "Writes sent to the API server.", "node")
         self._api_writes_seen = 0
-        self.scan_seconds = self._gauge("scan_duration_seconds", "Of the last round.", "scan")
-        self.refused_evictions = self._counter("refused_evictions", "Attempts refused.", "reason")
+        self.scan_seconds = self._gauge(
+            "scan_duration_seconds", "The duration of a scan's last round.", "scan"
+        )
+        self.refused_evictions = self._counter(
+            "refused_evictions", "Evictions that were refused.", "reason"
+        )
         self.reclaimed = self._counter("reclaimed_bytes", "Cold memory taken back.", "qos")
 
         # Under Koordinator's names.
-        self._gauge("start_time", "In seconds since 1970.", "node").labels(node_name).set(
-            time.time()
-        )
+        self._gauge("start_time", "When the daemon started, in seconds since 1970.", "node").labels(
+            node_name
+        ).set(time.time())
         self._hook_ms = self._timer("runtime_hook_invoked", "node", "hook", "stage")
         self._pass_ms = self._timer(
             "runtime_hook_reconciler_invoked", "node", "level", "resource_type"
@@ -142,9 +179,11 @@ class DaemonMetrics:
             del counts[next(iter(counts))]
 
     def _timer(self, name: str, *labels: str) -> Histogram:
-        name = f"koordlet_{name}_duration_milliseconds"
+        full_name = f"koordlet_{name}_duration_milliseconds"
         labels = (*labels, "status")
-        return Histogram(name, "Time taken.", labels, buckets=_BUCKETS_MS, registry=self.registry)
+        return Histogram(
+            full_name, _TIMERS[name], labels, buckets=_BUCKETS_MS, registry=self.registry
+        )
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"koordlet_{name}", meaning, labels, registry=self.registry)
@@ -171,4 +210,4 @@ class DaemonMetrics:
         node = exposition.label_text(node=self.node_name)
         for name, counts in self._counts.copy().items():
             rows = [(node, counts.copy().items())]
-            yield from exposition.family(f"koordlet_{name}", "How often.", rows, is_counter=True)
+            yield from exposition.family(f"koordlet_{name}", _COUNTS[name], rows, is_counter=True)

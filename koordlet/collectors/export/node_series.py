@@ -48,13 +48,23 @@ class NodeSeries:
         rows = [
             ({"resource": name, "unit": unit}, listed.get(name)) for name, unit in UNITS.items()
         ]
-        yield self._gauge("node_resource_allocatable", "Batch and Mid, as the Node has them.", rows)
+        yield self._gauge(
+            "node_resource_allocatable", "Batch and Mid resources that the Node offers.", rows
+        )
         forecast = self._snapshot.forecast
         prod = {"priority": Priority.PROD}
         spare = _amounts(forecast.cautious.reclaimable, **prod) if forecast else ()
-        yield self._gauge("node_priority_resource_reclaimable", "Requested, but not needed.", spare)
+        yield self._gauge(
+            "node_priority_resource_reclaimable",
+            "What Prod pods have requested and are predicted not to need.",
+            spare,
+        )
         status = [(prod, forecast is None)]
-        yield self._gauge("node_resource_priority_reclaimable_status", "1 while unknown.", status)
+        yield self._gauge(
+            "node_resource_priority_reclaimable_status",
+            "1 while what Prod pods will not need is unknown.",
+            status,
+        )
         occupancies = []
         bandwidths = []
         for group, qos in caches.CLASS_GROUPS.items():
@@ -65,17 +75,25 @@ class NodeSeries:
                 else:
                     bandwidths.append(({**labels, "mb_type": event}, value))
         yield self._gauge("resctrl_llc_occupancy", "Bytes of last-level cache held.", occupancies)
-        yield self._gauge("resctrl_memory_bandwidth", "Bytes a second.", bandwidths)
+        yield self._gauge(
+            "resctrl_memory_bandwidth",
+            "Memory bandwidth of a class, in bytes a second.",
+            bandwidths,
+        )
 
     def internal(self) -> Iterator[Metric]:
         tick = self._snapshot.tick
         pools = self._node.pools
         usage = tick.usage(NODE)
         yield self._gauge(
-            "node_used_cpu_cores", "CPU in use.", [({}, usage.cores if usage else None)]
+            "node_used_cpu_cores",
+            "CPU in use on the node, at the last sample.",
+            [({}, usage.cores if usage else None)],
         )
         yield self._gauge(
-            "node_used_memory_bytes", "Memory in use.", [({}, tick.memory_bytes(NODE))]
+            "node_used_memory_bytes",
+            "Memory in use on the node, at the last sample.",
+            [({}, tick.memory_bytes(NODE))],
         )
         for name, pool in (("share_pool", pools.shared), ("be_share_pool", pools.best_effort)):
             yield self._gauge(f"cpuset_{name}_cpu_cores", "CPUs in the pool.", [({}, len(pool))])
@@ -83,10 +101,18 @@ class NodeSeries:
             yield self._gauge(f"cpuset_{name}_info", "1 for each CPU in the pool.", members)
         yield from self._predictions()
         for key in (NODE, SYSTEM):
-            yield self._gauge(f"node_metric_{key}_usage", "Mean of 5 minutes.", self._means(key))
+            yield self._gauge(
+                f"node_metric_{key}_usage",
+                f"The {key}'s mean use over 5 minutes.",
+                self._means(key),
+            )
             nodes = self._node.host.topology.resources
             rows = [row for n in nodes for row in self._means(numa_key(key, n), numa_node_id=n)]
-            yield self._gauge(f"node_metric_numa_{key}_usage", "Mean of 5 minutes.", rows)
+            yield self._gauge(
+                f"node_metric_numa_{key}_usage",
+                f"The {key}'s mean use of a NUMA node over 5 minutes.",
+                rows,
+            )
 
     def aggregates(self) -> Iterator[str]:
         """Render usage percentiles as text, one window at a time, since each needs a sort."""
@@ -124,7 +150,9 @@ class NodeSeries:
                 for name, outlook in outlooks.items()
                 for row in _amounts(getattr(outlook, field), predictor=name)
             ]
-            yield self._gauge(f"node_predicted_resource_{field}", "Of Prod pods.", rows)
+            yield self._gauge(
+                f"node_predicted_resource_{field}", f"The predicted {field} use of Prod pods.", rows
+            )
 
     def _gauge(self, name: str, meaning: str, rows: Rows) -> Metric:
         metric = Metric(f"koordlet_{name}", meaning, "gauge")

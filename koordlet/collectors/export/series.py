@@ -183,13 +183,22 @@ INTERNAL = (
     MetricFamily("info", _POD, "1, with the pod's classes as labels.", _info),
     MetricFamily("cpu_usage_seconds_total", _ALL, "CPU time used.", _cpu),
     MetricFamily(
-        "cpu_periods_total", _CGROUPS, "Quota periods in which it ran.", _counter("periods")
+        "cpu_periods_total",
+        _CGROUPS,
+        "CPU quota periods in which any task ran.",
+        _counter("periods"),
     ),
     MetricFamily(
-        "cpu_throttled_periods_total", _CGROUPS, "Periods throttled.", _counter("throttled_periods")
+        "cpu_throttled_periods_total",
+        _CGROUPS,
+        "CPU quota periods that were throttled.",
+        _counter("throttled_periods"),
     ),
     MetricFamily(
-        "cpu_throttled_seconds_total", _CGROUPS, "Summed over CPUs.", _counter("throttled_s")
+        "cpu_throttled_seconds_total",
+        _CGROUPS,
+        "Time throttled by the CPU quota, summed over CPUs.",
+        _counter("throttled_s"),
     ),
     MetricFamily(
         "cpu_wait_seconds_total", _READ, "Time in which a runnable task had no CPU.", _wait
@@ -201,10 +210,16 @@ INTERNAL = (
         "memory_by_policy_bytes", _ALL, "Memory in use, by each policy.", _memory_by_policy
     ),
     MetricFamily(
-        "cold_memory_bytes", _ALL, "Memory that has lain untouched.", _cold("total_bytes")
+        "cold_memory_bytes",
+        _ALL,
+        "Memory that has been untouched for the cold age.",
+        _cold("total_bytes"),
     ),
     MetricFamily(
-        "cold_page_cache_bytes", _ALL, "The page cache in its cold memory.", _cold("cache_bytes")
+        "cold_page_cache_bytes",
+        _ALL,
+        "The part of cold memory that is page cache.",
+        _cold("cache_bytes"),
     ),
     MetricFamily("numa_memory_usage_bytes", _ALL, "Memory in use on a NUMA node.", _numa_memory),
     MetricFamily(
@@ -221,7 +236,7 @@ INTERNAL = (
     MetricFamily(
         "cycles_per_instruction",
         _READ,
-        "It rises when caches or memory are contended.",
+        "Cycles per instruction, which rises when caches or memory are contended.",
         _cpi,
         "events",
     ),
@@ -244,11 +259,16 @@ INTERNAL = (
     MetricFamily(
         "memory_bandwidth_bytes_per_second",
         _POD,
-        "Memory traffic.",
+        "Memory bandwidth in use.",
         _caches(occupancy=False),
         "caches",
     ),
-    MetricFamily("resource_usage", _APPLICATION, "Cores, and bytes of memory.", _application),
+    MetricFamily(
+        "resource_usage",
+        _APPLICATION,
+        "CPU in use in cores, and memory in use in bytes.",
+        _application,
+    ),
 )
 EXTERNAL = (
     MetricFamily("psi", _READ, "Percentage of time stalled.", _pressure),

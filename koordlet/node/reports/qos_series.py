@@ -28,9 +28,19 @@ def render(
             ("cpuset", len(held.cpus)) if held.cpus else ("cfsQuota", figures.budget / 1000)
         )
         for name, meaning, labels, value in (
-            ("cpu_cores", "What best-effort work may use.", more(type=kind), cores),
-            ("ls_used_cpu_cores", "What all other work uses.", "", figures.others_used / 1000),
-            ("be_used_cpu_cores", "What it does use.", "", figures.best_effort_used / 1000),
+            ("cpu_cores", "CPU that suppression allows best-effort work.", more(type=kind), cores),
+            (
+                "ls_used_cpu_cores",
+                "CPU in use by all but best-effort work.",
+                "",
+                figures.others_used / 1000,
+            ),
+            (
+                "be_used_cpu_cores",
+                "CPU in use by best-effort work.",
+                "",
+                figures.best_effort_used / 1000,
+            ),
         ):
             yield from family(f"koordlet_be_suppress_{name}", meaning, [(node, [(labels, value)])])
 
@@ -47,11 +57,19 @@ def render(
         ("oom_score_adj", controls.OOM_SCORE, EntryKind.TASKS, oom_scores.FEATURE.name),
     ):
         rows = ((labels, [("", int(text))]) for labels, text, _ in written(control, place, feature))
-        yield from family(f"koordlet_container_{name}", f"As set by {feature}.", rows)
+        yield from family(
+            f"koordlet_container_{name}",
+            f"The {control} that {feature} has set on a container.",
+            rows,
+        )
     cookies = (
         (labels, [(more(core_sched_group=group, core_sched_cookie=int(text, 16)), 1.0)])
         for labels, text, group in written(
             controls.CORE_GROUP, EntryKind.TASKS, core_sched.FEATURE.name
         )
     )
-    yield from family("koordlet_container_core_sched_cookie", "Always 1.", cookies)
+    yield from family(
+        "koordlet_container_core_sched_cookie",
+        "1, with a container's core-scheduling group and cookie as labels.",
+        cookies,
+    )

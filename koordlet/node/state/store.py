@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from koordlet.api import keys
 from koordlet.api.classes import Qos
-from koordlet.api.devices import DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.model.applications import applications_on
 from koordlet.model.layout import is_crio
 from koordlet.model.node import NodeState

@@ -9,18 +9,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from koordlet.cluster.gangs.prospects import Prospects
+from koordlet.cluster.gang.feasibility import Feasibility
 from koordlet.cluster.metrics import ClusterMetrics
-from koordlet.cluster.placing import fitting
-from koordlet.cluster.role import RoleReplica
+from koordlet.cluster.replica import RoleReplica
+from koordlet.cluster.scheduler import filters
 from koordlet.control.clock import SteadyClock
 from koordlet.control.faults import FAULTS
 from koordlet.control.workqueue import WorkQueue
 from koordlet.kube.informer import Informer, Subscription
 from koordlet.kube.resources import POD
-from tests.support.census import Town
+from tests.support.cluster_state import InMemoryCluster
 from tests.support.fake_clock import FakeClock, on_a_loop, supervising
-from tests.unit.cluster.test_gangs import gang, in_turn
+from tests.unit.cluster.gang.test_queue import attempting, gang
 
 
 def faults():
@@ -33,28 +33,28 @@ def failing_if(monkeypatch, owner, name, is_hit):
 
 
 @pytest.fixture
-def town():
-    town = Town(a=8, b=8)
-    town.reported = []
-    town.books.on_fault = lambda subject, error: town.reported.append(subject)
-    return town
+def cluster():
+    cluster = InMemoryCluster(a=8, b=8)
+    cluster.reported = []
+    cluster.cache.on_fault = lambda subject, error: cluster.reported.append(subject)
+    return cluster
 
 
-def test_one_nodes_fault_leaves_the_others_open(town, monkeypatch):
-    failing_if(monkeypatch, fitting, "try_on", lambda node, *_: node.site.name == "a")
-    town.pod("p", 1)
-    assert town.schedule("p")
-    assert town.books.home_of("p") == "b"
-    assert town.reported == ["judging the node a"]
+def test_one_nodes_fault_leaves_the_others_open(cluster, monkeypatch):
+    failing_if(monkeypatch, filters, "filter_pod", lambda node, *_: node.properties.name == "a")
+    cluster.pod("p", 1)
+    assert cluster.schedule("p")
+    assert cluster.cache.node_of("p") == "b"
+    assert cluster.reported == ["judging the node a"]
 
 
-def test_one_gangs_fault_leaves_the_turn_to_the_next(town, monkeypatch):
-    failing_if(monkeypatch, Prospects, "shortfall", lambda _, needs, least: needs[0][1] == 1)
-    gang(town, "first", 1, 1)
-    gang(town, "second", 2, 1)
-    town.wait()
-    assert in_turn(town) == {"default/second"}
-    assert town.reported == ["gang default/first"]
+def test_one_gangs_fault_lets_the_next_gang_make_its_attempt(cluster, monkeypatch):
+    failing_if(monkeypatch, Feasibility, "shortfall", lambda _, needs, least: needs[0][1] == 1)
+    gang(cluster, "first", 1, 1)
+    gang(cluster, "second", 2, 1)
+    cluster.wait()
+    assert attempting(cluster) == {"default/second"}
+    assert cluster.reported == ["gang default/first"]
 
 
 @pytest.mark.parametrize("step_s", [-3600, 3600])

@@ -16,10 +16,10 @@ from koordlet.api.errors import InputError
 from koordlet.api.parsing import limits
 from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.policy import policy_of
-from koordlet.cluster.admission import resources, routing, validation
-from koordlet.cluster.gangs.gang import with_gate
-from koordlet.cluster.placing.load import read_metric
-from koordlet.cluster.quotas.statuses import report_of
+from koordlet.cluster.cache.node_metric import read_metric
+from koordlet.cluster.gang.spec import with_gate
+from koordlet.cluster.quota.statuses import report_of
+from koordlet.cluster.webhook import resources, routing, validation
 from koordlet.kube import slim
 from koordlet.node.hooks import intake
 from koordlet.node.plan import planner
@@ -28,7 +28,7 @@ from koordlet.node.state.allocations import Allocations
 from lab import fleet
 from lab.machines import invented_devices
 from tests.support import hostile
-from tests.support.census import Town
+from tests.support.cluster_state import InMemoryCluster
 from tests.support.model import a_node, a_pod
 from tests.support.placing import NOW_S, metric_status, plugin
 from tests.support.pods import BE, LS, LSR
@@ -36,7 +36,9 @@ from tests.unit.fuzz.test_parsers import fuzz
 
 # Ten times what the dearest input costs. This finds a wrong complexity; bench/ has the speed.
 MOST_CPU_S = 1
-KEYS = sorted({one for one in vars(keys).values() if isinstance(one, str) and "." in one} - {""})
+KEYS = sorted(
+    {value for value in vars(keys).values() if isinstance(value, str) and "." in value} - {""}
+)
 PIECES = [*'9.0-,x{}[]":\\# \n', "1s", "0-9,", "{},", '"a",', '"a":', "/*", "\\u", "\u0661", "1e9"]
 IN_A_GANG = {keys.GANG_NAME: "g", keys.GANG_MINIMUM: "1"}
 DEAREST = hostile.at_the_limits()
@@ -81,10 +83,10 @@ def short(notes):
 def test_on_a_node(qos, labels, notes):
     node = a_node(devices=invented_devices())
     placement = Allocations()
-    whole = fleet.pod("p", {"cpu": 2, keys.GPU: 50}, short(labels) | qos, notes)
-    whole["metadata"] |= {"uid": "u", "namespace": "default"}
+    obj = fleet.pod("p", {"cpu": 2, keys.GPU: 50}, short(labels) | qos, notes)
+    obj["metadata"] |= {"uid": "u", "namespace": "default"}
     with little_cpu():
-        for pod in (a_pod(labels | qos, notes), api_pods.to_api_pod(slim.pod(whole)).pod):
+        for pod in (a_pod(labels | qos, notes), api_pods.to_api_pod(slim.pod(obj)).pod):
             plan = planner.plan_pod(pod, placement.place(pod, node))
             assert "internal fault" not in str((plan.warnings, placement.warnings(pod)))
             assert all(len(warning) < 1000 for warning in plan.warnings)
@@ -93,11 +95,11 @@ def test_on_a_node(qos, labels, notes):
 @fuzz
 @given(st.sampled_from(["Node", "Device"]), entries)
 def test_on_a_nodes_own_objects(kind, notes):
-    whole = {"metadata": {"labels": short(notes), "annotations": notes}}
+    obj = {"metadata": {"labels": short(notes), "annotations": notes}}
     for key in notes:
-        whole["metadata"]["annotations"] = {key: notes[key]}
+        obj["metadata"]["annotations"] = {key: notes[key]}
         with little_cpu(), suppress(InputError):
-            policy_of([to_manifest(kind, whole)])
+            policy_of([to_manifest(kind, obj)])
 
 
 @fuzz
@@ -106,37 +108,39 @@ def test_on_a_nodes_own_objects(kind, notes):
 @example({}, {}, {keys.ESTIMATE_AFTER_SCHEDULED: "9" * 309})
 @example({}, {}, {keys.ESTIMATE_FACTORS: '{"cpu": ' + "9" * 309 + "}"})
 def test_in_the_cluster_role(usual, labels, notes):
-    town = Town(plugin("LoadAwareScheduling", {"allowCustomizeEstimation": True}), a=64)
-    town.books.set_metric("a", read_metric({"status": metric_status(1, NOW_S)}))
+    cluster = InMemoryCluster(
+        plugin("LoadAwareScheduling", {"allowCustomizeEstimation": True}), a=64
+    )
+    cluster.cache.set_metric("a", read_metric({"status": metric_status(1, NOW_S)}))
     labels = short(labels)
     notes = usual | notes
-    whole = fleet.pod("waiting", {"cpu": 1}, labels, notes)
+    obj = fleet.pod("waiting", {"cpu": 1}, labels, notes)
     with little_cpu():
-        whole = with_gate(routing.routed(whole, "koord-scheduler"), "", has_pod_groups=True)
-        list(validation.objections_to_new(resources.with_listed_amounts(whole)))
+        obj = with_gate(routing.routed(obj, "koord-scheduler"), "", has_pod_groups=True)
+        list(validation.objections_to_new(resources.with_listed_amounts(obj)))
     with little_cpu():
-        town.add(whole, fleet.pod("running", {"cpu": 1}, labels, notes))
-        town.land("running", "a")
-        town.wait()
-        town.schedule("waiting")
-        assert town.records["running"].importance
-    town.pod("innocent", 1)
-    assert town.schedule("innocent")
+        cluster.add(obj, fleet.pod("running", {"cpu": 1}, labels, notes))
+        cluster.land("running", "a")
+        cluster.wait()
+        cluster.schedule("waiting")
+        assert cluster.records["running"].importance
+    cluster.pod("innocent", 1)
+    assert cluster.schedule("innocent")
 
 
 @fuzz
 @given(entries, entries)
 def test_on_a_quota_or_a_pod_group(labels, notes):
-    town = Town(a=8)
+    cluster = InMemoryCluster(a=8)
     with little_cpu():
-        town.add(fleet.quota("q", {}, {"cpu": 4}, short(labels), notes))
-        town.add(fleet.pod_group("q", notes, minMember=1))
-        town.pod("p", 1, {keys.QUOTA_NAME: "q", keys.POD_GROUP: "q"})
-        town.wait()
-        town.schedule("p")
-        assert report_of("q", town.accounts.forest)[1].keys() == {"used"}
-    town.pod("innocent", 1)
-    assert town.schedule("innocent")
+        cluster.add(fleet.quota("q", {}, {"cpu": 4}, short(labels), notes))
+        cluster.add(fleet.pod_group("q", notes, minMember=1))
+        cluster.pod("p", 1, {keys.QUOTA_NAME: "q", keys.POD_GROUP: "q"})
+        cluster.wait()
+        cluster.schedule("p")
+        assert report_of("q", cluster.quota_manager.forest)[1].keys() == {"used"}
+    cluster.pod("innocent", 1)
+    assert cluster.schedule("innocent")
 
 
 @pytest.mark.parametrize("key", [key for key in DEAREST if keys.DOMAIN in key])
@@ -152,10 +156,10 @@ def test_an_annotation_is_read_up_to_its_limit_and_no_further(key):
 
 def test_a_pods_annotations_have_a_limit_together():
     def warnings(notes):
-        whole = fleet.pod("p", {}, notes=notes)
-        whole["metadata"] |= {"uid": "u", "namespace": "default"}
+        obj = fleet.pod("p", {}, notes=notes)
+        obj["metadata"] |= {"uid": "u", "namespace": "default"}
         by_runtime = intake.pod_of("s", ("u", "default", "p"), {}, notes, "", {}, {})
-        assert by_runtime.warnings == api_pods.to_api_pod(slim.pod(whole)).pod.warnings
+        assert by_runtime.warnings == api_pods.to_api_pod(slim.pod(obj)).pod.warnings
         return [text for text in by_runtime.warnings if "larger" in text or "commas" in text]
 
     assert warnings(DEAREST) == []

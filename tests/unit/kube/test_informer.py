@@ -28,7 +28,7 @@ def page(*names, **metadata):
 
 
 def events(*pairs):
-    return 200, "".join(json.dumps({"type": kind, "object": one}) + "\n" for kind, one in pairs)
+    return 200, "".join(json.dumps({"type": kind, "object": obj}) + "\n" for kind, obj in pairs)
 
 
 @pytest.fixture
@@ -70,11 +70,11 @@ def follow(tmp_path):
             heard.append(list(names))
             listed.update(names)
 
-        def on_change(name, whole):
+        def on_change(name, obj):
             if name in listed:
                 listed.remove(name)
             else:
-                heard.append(f"+{name}" if whole else f"-{name}")
+                heard.append(f"+{name}" if obj else f"-{name}")
 
         def on_error(error):
             if error:
@@ -131,8 +131,8 @@ def test_it_stays_away_for_as_long_as_it_is_asked_to(follow):
 
 
 def test_an_event_that_is_cut_off_is_asked_for_again(follow):
-    whole = events(("ADDED", item("b", "6")), ("ADDED", item("c", "7")))[1]
-    heard, asked = follow(page(resourceVersion="5"), (200, whole[:-9]))
+    stream = events(("ADDED", item("b", "6")), ("ADDED", item("c", "7")))[1]
+    heard, asked = follow(page(resourceVersion="5"), (200, stream[:-9]))
     assert heard == [[], "+b"]
     assert asked[2][1]["resourceVersion"] == "6"
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from koordlet.api.parsing.manifest import to_manifest
-from koordlet.cluster.admission import validation
+from koordlet.cluster.webhook import validation
 from koordlet.model import controls
 from koordlet.model.pod import CreationSpec, with_api_pod
 from koordlet.model.workloads import listed_pod

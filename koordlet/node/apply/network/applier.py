@@ -201,12 +201,12 @@ class NetworkApplier:
 
 
 _FAMILIES = {
-    "rate_bits_per_second": "Over the last two seconds, with headers.",
-    "bytes_total": "Let through.",
-    "drops_total": "Packets dropped.",
-    "backlog_bytes": "Queued.",
-    "request_bits_per_second": "What it is sure of.",
-    "limit_bits_per_second": "The most that it may have.",
+    "rate_bits_per_second": "A class's rate over the last two seconds, with headers.",
+    "bytes_total": "Bytes that a class has sent.",
+    "drops_total": "Packets that a class has dropped.",
+    "backlog_bytes": "Bytes queued in a class.",
+    "request_bits_per_second": "The rate that a class is guaranteed.",
+    "limit_bits_per_second": "The highest rate that a class may have.",
 }
 
 

@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from koordlet.api import keys
-from koordlet.api.devices import WHOLE, DeviceType
+from koordlet.api.device_types import DeviceType
+from koordlet.api.devices import WHOLE
 from koordlet.api.duration import format_duration
 from koordlet.api.quantity import format_amounts
 from koordlet.kube.client import Json

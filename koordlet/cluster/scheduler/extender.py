@@ -1,0 +1,262 @@
+"""Answer kube-scheduler's extender calls: filter, prioritize, preempt and bind."""
+
+import asyncio
+import logging
+import math
+from functools import partial
+from http import HTTPStatus
+from itertools import filterfalse
+
+from koordlet.api import keys
+from koordlet.api.errors import InputError
+from koordlet.cluster.cache.controller import CacheController
+from koordlet.cluster.cache.pod_records import PodRecord, read_record
+from koordlet.cluster.cache.pods import PodInfo
+from koordlet.cluster.cache.reservations import Reservation
+from koordlet.cluster.cache.scheduler_cache import Assumption
+from koordlet.cluster.context import LeaderContext
+from koordlet.cluster.gang.controller import GangController
+from koordlet.cluster.gang.queue import WAITS
+from koordlet.cluster.scheduler import preemption, scores
+from koordlet.cluster.scheduler.controller import PodRetryController
+from koordlet.cluster.scheduler.evaluator import Schedulable, pod_of
+from koordlet.cluster.scheduler.filters import Fit, Refusal
+from koordlet.cluster.scheduler.protocol import (
+    BindArgs,
+    ExtenderArgs,
+    HostPriority,
+    Victims,
+    binding,
+    filter_result,
+)
+from koordlet.cluster.serving import json_route
+from koordlet.cluster.state import ClusterState
+from koordlet.control.http import Handler
+from koordlet.kube.client import ApiError, Json
+from koordlet.kube.resources import POD
+
+log = logging.getLogger(__name__)
+
+_MOST_REMEMBERED = 10_000
+_MOST_AMENDED = 10
+_LAG_S = 2
+_UNHEARD = Refusal("the cluster role has not yet heard of the pod", is_unresolvable=True)
+_NEEDS_NO_NODE = Refusal("its reservation needs no node", is_unresolvable=True)
+_DOUBT_S = 10  # how long a bind that got no answer may yet land
+
+
+class _NotBoundError(Exception):
+    pass
+
+
+class Extender:
+    def __init__(
+        self,
+        context: LeaderContext,
+        state: ClusterState,
+        informers: CacheController,
+        retries: PodRetryController,
+        gangs: GangController,
+    ) -> None:
+        self._state = state
+        self._cache = state.cache
+        self._evaluator = state.evaluator
+        self._retries = retries
+        self._gangs = gangs
+        self._informers = informers
+        self._client = context.client
+        self._namespace = context.namespace
+        self._election = context.election
+        self._metrics = context.metrics
+        # By UID, the oldest first: a bind gives only the name.
+        self._recent_pods: dict[str, PodRecord] = {}
+
+    def routes(self) -> dict[str, Handler]:
+        latency = self._metrics.verbs
+        return {
+            **json_route("filter", ExtenderArgs, self.filter, latency),
+            **json_route("prioritize", ExtenderArgs, self.prioritize, latency),
+            **json_route("preempt", ExtenderArgs, self.preempt, latency),
+            **json_route("bind", BindArgs, self.bind, latency),
+        }
+
+    async def filter(self, args: ExtenderArgs) -> Json:
+        """Return the nodes that suit the pod, and why each of the others does not."""
+        record = self._record_in(args)
+        names = args.names
+        pod = record.pod
+        schedulable = self._schedulable(record.pod)
+        if isinstance(schedulable, Refusal):
+            return filter_result(args, [], dict.fromkeys(names, schedulable))
+        await self._wait_for_informer(record)
+        if blocker := self._blocker(record):
+            self._retries.add(pod, schedulable, names, is_blocked=True)
+            self._state.gang_queue.refuse(record, blocker.cause)
+            return filter_result(args, [], dict.fromkeys(names, blocker))
+        table = self._evaluator.table(schedulable, names)
+        refusals = {name: table.refusals[name] for name in table.refusals.keys() & names}
+        if passed := list(filterfalse(refusals.__contains__, names)):
+            self._retries.remove(pod.uid)
+        else:
+            self._retries.add(pod, schedulable, names)
+            self._state.gang_queue.refuse(record, str(next(iter(refusals.values()), "")))
+        return filter_result(args, self._evaluator.shortlist(pod, table, passed), refusals)
+
+    async def prioritize(self, args: ExtenderArgs) -> list[HostPriority]:
+        """Score each node from 0 to 10."""
+        schedulable = self._schedulable(self._record_in(args).pod)
+        names = args.names
+        if isinstance(schedulable, Refusal):
+            return []
+        table = self._evaluator.table(schedulable, names)
+        late = list(filter(table.refusals.__contains__, names)) if table.refusals else []
+        names = list(filter(table.node_scores.__contains__, names)) if late else names
+        # `map` loops in C, and there may be thousands of nodes.
+        node_scores = list(map(table.node_scores.__getitem__, names))
+        means = scores.totals(node_scores, pod_of(schedulable).requirements, self._cache.config)
+        points = map(scores.for_extender(means).__getitem__, means)
+        return [*map(HostPriority, names, points), *(HostPriority(name, 0) for name in late)]
+
+    async def preempt(self, args: ExtenderArgs) -> Json:
+        """Keep the nodes where kube-scheduler's victims are enough.
+
+        If there are none, add victims.
+        """
+        record = self._record_in(args)
+        cache = self._cache
+        quota_manager = self._state.quota_manager
+        pod = record.pod
+        await self._wait_for_informer(record)
+        may_preempt = self._schedulable(pod) is pod and self._state.gang_queue.may_preempt(record)
+        proposed = args.node_name_to_meta_victims or args.node_name_to_victims or {}
+        kept = {}
+        short = []
+        for name, victims in proposed.items() if may_preempt else ():
+            if (node := cache.node_info(name)) and all(
+                node.pods[uid].pod.is_preemptible for uid in victims.uids if uid in node.pods
+            ):
+                if isinstance(self._evaluator.try_node(pod, node.without(victims.uids)), Fit):
+                    kept[name] = victims.uids
+                else:
+                    short.append((node, victims.uids))
+        for node, uids in () if kept else short[:_MOST_AMENDED]:
+            if more := preemption.select_victims(
+                node, pod.priority, partial(self._evaluator.try_node, pod), gone=uids
+            ):
+                kept[more.node] = uids + [victim.uid for victim in more.victims]
+            await asyncio.sleep(0)
+        answers = {
+            name: Victims([{"UID": uid} for uid in uids], proposed[name].violations)
+            for name, uids in kept.items()
+            if not quota_manager.objection([record], uids)  # or they would be evicted for nothing
+        }
+        return {"NodeNameToMetaVictims": answers}
+
+    async def bind(self, args: BindArgs) -> Json:
+        """Check the node again, assume the pod, wait for its gang if it has one, and bind it."""
+        try:
+            await self._bind(args)
+        except (_NotBoundError, ApiError) as error:
+            return {"Error": str(error)}
+        return {"Error": ""}
+
+    async def _bind(self, args: BindArgs) -> None:
+        cache = self._cache
+        record = self._recent_pods.pop(args.pod_uid, None) or await self._fetch(args)
+        pod = record.pod
+        await self._wait_for_informer(record)
+        # Nothing awaits between here and `assume`, so no other bind can take the same resources.
+        if not self._election.is_held:
+            raise _NotBoundError("this replica of the cluster role has lost the Lease")
+        earlier = cache.assumptions.get(pod.uid)
+        if (node := cache.node_of(pod.uid)) and (not earlier or earlier.is_binding):
+            raise _NotBoundError(f"the pod is bound to {node}, or may yet be by an earlier try")
+        if isinstance(schedulable := self._schedulable(pod), Refusal):
+            raise _NotBoundError(schedulable)
+        if blocker := self._blocker(record):
+            self._metrics.binds.labels("lost").inc()
+            raise _NotBoundError(blocker)
+        verdict = self._evaluator.verdicts(schedulable, [args.node])[0]
+        if isinstance(verdict, Refusal):
+            self._metrics.binds.labels("lost").inc()
+            raise _NotBoundError(f"{args.node} no longer suits: {verdict}")
+        if isinstance(schedulable, Reservation):
+            cache.reserve(schedulable, args.node, verdict.fit)
+            # Report a failure, or the scheduler would count the reserve pod on that node for ever.
+            raise _NotBoundError(f"{schedulable.name} is placed; its stand-in is not to be bound")
+        assumption = cache.assume(pod, args.node, verdict.fit)
+        if attempt := self._state.gang_queue.hold(record):
+            await self._gangs.hold_bind(attempt)
+            if cache.assumptions.get(pod.uid) is not assumption or not attempt.is_over:
+                raise _NotBoundError(f"{WAITS}: not enough of the others have a place yet")
+            assumption.is_binding = True
+            assumption.until_s = math.inf
+        await self._send_bind(assumption, pod, verdict.fit)
+
+    async def _send_bind(self, assumption: Assumption, pod: PodInfo, fit: Fit) -> None:
+        """Write the Binding.
+
+        Forget the pod if that is refused, or later if the result is unknown.
+        """
+        try:
+            await self._client.call(
+                "create",
+                POD,
+                pod.name,
+                binding(pod, assumption.node, fit),
+                namespace=pod.namespace,
+                part="binding",
+                timeout_s=self._election.margin_s,
+                precondition=self._require_lease,
+            )
+        except ApiError as error:
+            log.warning("%s: not bound to %s: %s", pod.title, assumption.node, error)
+            self._metrics.binds.labels("failed").inc()
+            if HTTPStatus.BAD_REQUEST <= error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+                self._cache.forget(pod.uid, assumption)
+            else:
+                assumption.until_s = self._cache.now_s + _DOUBT_S
+            raise
+        self._metrics.binds.labels("bound").inc()
+
+    def _require_lease(self) -> None:
+        """Stop a bind if the Lease was lost while the bind waited for a thread."""
+        if not self._election.is_held:
+            raise ApiError("the Lease was lost before the bind", HTTPStatus.CONFLICT)
+
+    async def _wait_for_informer(self, record: PodRecord) -> None:
+        """Wait briefly for the informer to report a pod that has a quota or a gang.
+
+        kube-scheduler's informer may be ahead of ours, and only ours tells when a pod has gone.
+        """
+        if record.uid not in self._state.records and self._state.has_quota_or_gang(record):
+            await self._informers.wait_for_pod(record.uid, _LAG_S)
+
+    def _schedulable(self, pod: PodInfo) -> Schedulable | Refusal:
+        """Return what is to be placed: the pod itself, or the reservation of a reserve pod."""
+        if pod.namespace != self._namespace or not (uid := pod.labels.get(keys.STANDS_FOR)):
+            return pod
+        return self._cache.unplaced_reservation(uid) or _NEEDS_NO_NODE
+
+    def _blocker(self, record: PodRecord) -> Refusal | None:
+        """Return what keeps a pod off every node: its gang, its quota, or a lagging informer."""
+        state = self._state
+        if record.uid not in state.records:
+            return _UNHEARD if state.has_quota_or_gang(record) else None
+        return state.objection(record)
+
+    async def _fetch(self, args: BindArgs) -> PodRecord:
+        obj = await self._client.find(POD, args.pod_name, namespace=args.pod_namespace)
+        if not obj or obj["metadata"]["uid"] != args.pod_uid:
+            raise _NotBoundError("the pod is gone")
+        return read_record(obj)
+
+    def _record_in(self, args: ExtenderArgs) -> PodRecord:
+        try:
+            record = read_record(args.pod)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"Pod: not as the API server writes one: {error!r}") from None
+        self._recent_pods[record.uid] = record
+        if len(self._recent_pods) > _MOST_REMEMBERED:
+            del self._recent_pods[next(iter(self._recent_pods))]
+        return record
