@@ -12,7 +12,8 @@ from koordlet.api import keys
 from koordlet.api.errors import RefusedError
 from koordlet.model.device import Inventory
 from koordlet.model.node import Host, NodeState
-from koordlet.model.pod import Pod, make_pod
+from koordlet.model.pod import Pod
+from koordlet.model.pod_metadata import make_pod
 from koordlet.model.topology import Topology
 from koordlet.node.state import derived
 from koordlet.sched import allocator

@@ -16,7 +16,7 @@ from bench.rounds import Rounds
 from koordlet.api import keys
 from koordlet.kube.client import KubeClient
 from koordlet.kube.resources import POD
-from koordlet.model.objects import timestamp
+from koordlet.model.manifests.objects import timestamp
 from lab import cluster_role, fleet
 from lab.cluster_role import Replica
 from lab.fleet import Json

@@ -7,8 +7,8 @@ from typing import Any
 
 from koordlet.api import keys
 from koordlet.api.quantity import format_amounts
-from koordlet.model import objects
 from koordlet.model.device import Inventory
+from koordlet.model.manifests import objects
 from koordlet.model.node import Host, NodeState
 from koordlet.node.state.derived import derive
 from koordlet.overcommit.offer import device_totals

@@ -64,7 +64,7 @@ class Rate:
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class ClassRates:
     """The request and limit that the policy gives one class in one direction."""
 
     name: str  # its keys' path, without "Request" or "Limit"
@@ -85,7 +85,7 @@ def format_bits(bits: int) -> str:
     return next((f"{bits / size:g}{unit}" for unit, size in units if bits >= size), str(bits))
 
 
-def check(classes: Mapping[NetClass, Asked], total: int) -> None:
+def check(classes: Mapping[NetClass, ClassRates], total: int) -> None:
     """Raise InputError if the rates contradict each other or exceed the total.
 
     A `total` of 0 means that it is not known yet. Only the checks that do not need it are made.
@@ -106,7 +106,7 @@ def check(classes: Mapping[NetClass, Asked], total: int) -> None:
         raise InputError(f"{named}: together these are more than the total, which is {total_text}")
 
 
-def divide(classes: Mapping[NetClass, Asked], total: int) -> dict[NetClass, Band]:
+def divide(classes: Mapping[NetClass, ClassRates], total: int) -> dict[NetClass, Band]:
     """Return each class's share of `total`. Raises InputError.
 
     Unless L0 has a request, it gets all that the other classes have not requested.

@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 
 from msgspec import Meta, defstruct, field
 
-from koordlet.api.device_types import DeviceType as DeviceType
+from koordlet.api.device_types import DeviceType
 from koordlet.api.parsing.decode import Shape
 from koordlet.api.quantity import Amounts, Quantity
 from koordlet.api.selector import Selector

@@ -96,7 +96,7 @@ class Gates:
         """Return the first of `gates` that is off, or an empty string."""
         return next((gate for gate in gates if not self.allow(gate)), "")
 
-    def ask_for(self, gate: str) -> bool:
+    def is_switched_on(self, gate: str) -> bool:
         """Return whether the operator switched a gate on.
 
         Eviction and costly collectors need that.

@@ -172,7 +172,6 @@ GPU_SHARED = "koordinator.sh/gpu.shared"  # a number of cards
 WHOLE_GPUS = ("nvidia.com/gpu", "amd.com/gpu", "dcu.com/gpu")  # numbers of cards too
 ANY_GPU = (*WHOLE_GPUS, GPU, GPU_CORE, GPU_RATIO, GPU_MEMORY, GPU_SHARED)
 RDMA = DeviceType.RDMA.definition.resource
-FPGA = DeviceType.FPGA.definition.resource
 GENERIC_DEVICES = tuple(kind.definition.resource for kind in GENERIC_TYPES)
 ANY_DEVICE = (*ANY_GPU, *GENERIC_DEVICES)
 

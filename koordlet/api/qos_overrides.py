@@ -16,10 +16,10 @@ from koordlet.api.slo import (
     BurstStrategy,
     CorePolicy,
     CpuQos,
+    MemoryQosOverride,
+    NetworkQosOverride,
     OomScore,
-    OwnMemoryQos,
-    OwnNetworkQos,
-    OwnResctrl,
+    ResctrlOverride,
 )
 
 _Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
@@ -31,12 +31,12 @@ class QosOverrides:
     burst: BurstStrategy | None = None
     core_group: str | None = None
     core_policy: CorePolicy | None = None
-    memory: OwnMemoryQos | None = None
+    memory: MemoryQosOverride | None = None
     oom_score: int | None = None
     oom_scores: Mapping[str, int] | None = None  # by container
-    resctrl: OwnResctrl | None = None
+    resctrl: ResctrlOverride | None = None
     blkio: BlkioQos | None = None
-    network: OwnNetworkQos | None = None
+    network: NetworkQosOverride | None = None
     is_evictable: bool = False  # by the gates that go beyond best-effort pods
     eviction_gates: tuple[str, ...] | None = None  # only these may evict it
     eviction_priority: int = 0
@@ -77,11 +77,11 @@ _NUMBERS: dict[str, tuple[str, Any]] = {
 JSON_ANNOTATIONS: dict[str, tuple[str, Any]] = {
     keys.CPU_QOS: ("cpu", CpuQos),
     keys.CPU_BURST: ("burst", BurstStrategy),
-    keys.MEMORY_QOS: ("memory", OwnMemoryQos),
+    keys.MEMORY_QOS: ("memory", MemoryQosOverride),
     keys.OOM_SCORES: ("oom_scores", dict[str, OomScore]),
-    keys.RESCTRL: ("resctrl", OwnResctrl),
+    keys.RESCTRL: ("resctrl", ResctrlOverride),
     keys.BLKIO_QOS: ("blkio", BlkioQos),
-    keys.NETWORK_QOS: ("network", OwnNetworkQos),
+    keys.NETWORK_QOS: ("network", NetworkQosOverride),
     keys.EVICTION_POLICY: ("eviction_gates", tuple[str, ...]),
 }
 LABEL_KEYS = tuple(_LABELS)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from koordlet.api.bandwidth import Asked, Bits, Direction, NetClass, Rate
+from koordlet.api.bandwidth import Bits, ClassRates, Direction, NetClass, Rate
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.errors import InputError, quote
 from koordlet.api.parsing.decode import Shape
@@ -88,7 +88,7 @@ class MemoryMode(StrEnum):
     AUTO = "auto"  # on, even if its class is not
 
 
-class OwnMemoryQos(MemoryQos, frozen=True):
+class MemoryQosOverride(MemoryQos, frozen=True):
     policy: MemoryMode | None = None
 
 
@@ -160,7 +160,7 @@ class Slices(Shape, frozen=True):
     schemata_per_cache: tuple[Slice, ...] = ()
 
 
-class OwnResctrl(Shape, frozen=True):
+class ResctrlOverride(Shape, frozen=True):
     llc: Slices = Slices()
     mb: Slices = Slices()
 
@@ -173,7 +173,7 @@ class NetworkQos(Shape, frozen=True):
     egress_limit: Rate | None = None
 
 
-class OwnNetworkQos(Shape, frozen=True):
+class NetworkQosOverride(Shape, frozen=True):
     ingress_limit: Bits | None = None
     egress_limit: Bits | None = None
 
@@ -217,7 +217,7 @@ class QosStrategy(Shape, frozen=True):
     def shapes_network(self) -> bool:
         return any(qos.network_qos.enable for qos in self.classes[:4])
 
-    def network_classes(self, direction: Direction) -> dict[NetClass, Asked]:
+    def network_classes(self, direction: Direction) -> dict[NetClass, ClassRates]:
         """Return each traffic class's rates.
 
         All services share L1, which has lsClass's rates, or failing that lsrClass's.
@@ -228,7 +228,7 @@ class QosStrategy(Shape, frozen=True):
             qos: NetworkQos = getattr(self, f"{name}_class").network_qos
             keys = ("request", "limit") if qos.enable else ()
             rates = (getattr(qos, f"{direction}_{key}") for key in keys)
-            classes[net_class] = Asked(f"{name}Class.networkQOS.{direction}", *rates)
+            classes[net_class] = ClassRates(f"{name}Class.networkQOS.{direction}", *rates)
         return classes
 
     def of(self, qos: Qos) -> ClassQos:
@@ -289,12 +289,12 @@ class ApplicationStrategy(Shape, frozen=True):
     cpu_qos: CpuQos | None = None
     core_sched_group_id: str | None = None
     core_sched_policy: CorePolicy | None = None
-    memory_qos: OwnMemoryQos | None = None
+    memory_qos: MemoryQosOverride | None = None
     cpu_limit: Millicores | None = None
     memory_request: Quantity | None = None
     memory_limit: WholeQuantity | None = None
     oom_score_adj: OomScore | None = None
-    resctrl: OwnResctrl | None = None
+    resctrl: ResctrlOverride | None = None
     blkio_qos: BlkioQos | None = None
 
 

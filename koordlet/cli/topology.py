@@ -12,8 +12,8 @@ from rich.tree import Tree
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.cli.output import printing
-from koordlet.model import objects
 from koordlet.model.device import ANYWHERE, Device
+from koordlet.model.manifests import objects
 from koordlet.model.node import NodeState
 
 

@@ -16,7 +16,7 @@ from koordlet.cluster.quota.gpus import GpuKinds, offered
 from koordlet.cluster.quota.manager import QuotaManager
 from koordlet.cluster.scheduler.evaluator import NodeEvaluator
 from koordlet.cluster.scheduler.filters import Refusal
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 _RESIZE_S = 5  # by then the informer shows a resize, or another webhook has refused it
 

@@ -59,7 +59,7 @@ class ColdCollector:
         is_needed = options.memory_policy_on(node) is MemoryPolicy.WITH_HOT_CACHE
         is_needed |= node.policy.slo.reclaims_cold_memory
         order = ColdMode.KIDLED, ColdMode.MGLRU, ColdMode.PAGE_IDLE
-        return _ScanSettings(order, is_needed or node.options.gates.ask_for(_GATE))
+        return _ScanSettings(order, is_needed or node.options.gates.is_switched_on(_GATE))
 
     def _choose(self, settings: _ScanSettings) -> tuple[ColdMeter | None, FeatureStatus]:
         def estimated(why: str, remedy: str) -> tuple[None, FeatureStatus]:

@@ -74,7 +74,7 @@ class EventCollector:
         self._worker = Worker()
         gates = context.source.node.options.gates
         further = context.options.perf_events
-        self._is_on = gates.allow(_GATE) and (gates.ask_for(_GATE) or bool(further))
+        self._is_on = gates.allow(_GATE) and (gates.is_switched_on(_GATE) or bool(further))
         self._groups: list[perf.EventGroup] = []
         self._lacks: dict[tuple[str, ...], str] = {}  # why a group cannot be counted at all
         self._failure = ""  # what went wrong in the last round

@@ -3,12 +3,13 @@
 import ctypes
 import os
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from koordlet.api.parsing.limits import read_bounded
 
 _MAX_BYTES = 65536
+_MAX_LINKS = 40  # as in the kernel
 _KEEP_SIZE = 1  # for fallocate
 
 
@@ -84,3 +85,22 @@ def reserve(descriptor: int, size: int) -> None:
     """Set room aside for appends, if the file system can. The file's length stays as it is."""
     end = ctypes.c_int64(os.fstat(descriptor).st_size)
     ctypes.CDLL(None).fallocate(descriptor, _KEEP_SIZE, end, ctypes.c_int64(size))
+
+
+def resolve_in(root: Path, path: str | Path) -> Path:
+    """Resolve `path` as a process whose root directory is `root` would. It need not exist.
+
+    This is for another mount namespace's files, such as those under /proc/1/root. The kernel
+    would follow an absolute link from our own root, and so leave that tree.
+    """
+    resolved = PurePosixPath("/")
+    pending = list(Path("/", path).parts)
+    links = 0
+    while pending and links < _MAX_LINKS:
+        step = PurePosixPath(os.path.normpath(resolved / pending.pop(0)))
+        try:
+            pending[:0] = Path(os.readlink(root / step.relative_to("/"))).parts
+            links += 1
+        except OSError:  # it is no link
+            resolved = step
+    return root / resolved.joinpath(*pending).relative_to("/")

@@ -7,9 +7,8 @@ from typing import Any
 
 from koordlet.api.errors import InputError
 from koordlet.api.parsing.text import first_mapping
-from koordlet.host.files import read_input, read_text
+from koordlet.host.files import read_input, read_text, resolve_in
 from koordlet.host.processes import parse_flags
-from koordlet.host.symlinks import resolve_in
 
 # The units that its installer writes, by the name of the process.
 UNITS = {"k3s-server": "k3s.service", "k3s-agent": "k3s-agent.service"}

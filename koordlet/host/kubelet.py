@@ -14,8 +14,7 @@ from koordlet.api.parsing.decode import Count, Shape, decode
 from koordlet.api.parsing.text import first_mapping
 from koordlet.api.placement import NumaPolicy
 from koordlet.api.quantity import Amounts, parse_quantity
-from koordlet.host.files import read_input
-from koordlet.host.symlinks import resolve_in
+from koordlet.host.files import read_input, resolve_in
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 
 CHECKPOINT = "cpu_manager_state"

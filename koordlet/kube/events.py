@@ -10,7 +10,7 @@ from koordlet.control.supervisor import Supervisor
 from koordlet.control.workqueue import WorkQueue
 from koordlet.kube.client import ApiError, Json, KubeClient
 from koordlet.kube.resources import EVENT
-from koordlet.model.objects import timestamp
+from koordlet.model.manifests.objects import timestamp
 
 log = logging.getLogger(__name__)
 

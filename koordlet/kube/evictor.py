@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from koordlet.kube.client import TIMEOUT_S, ApiError, Json, KubeClient
 from koordlet.kube.resources import POD
-from koordlet.model.objects import timestamp
+from koordlet.model.manifests.objects import timestamp
 
 
 class PodRef(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from koordlet.api import keys
 from koordlet.kube import fields
 from koordlet.kube.client import Json
-from koordlet.model.pod import our_annotations, our_labels
+from koordlet.model.pod_metadata import our_annotations, our_labels
 from koordlet.node.controllers.reporting import device_object
 
 

@@ -53,7 +53,7 @@ def named_units(policy: Policy) -> set[str]:
     return {spec.unit for spec in policy.slo.host_applications or () if spec.unit}
 
 
-def governed_applications(node: NodeState) -> list[Application]:
+def managed_applications(node: NodeState) -> list[Application]:
     """Return the host applications on which koordlet may set values."""
     return [application for application in applications_on(node) if not application.problem]
 

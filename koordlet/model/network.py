@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from koordlet.api.bandwidth import Asked, Direction, NetClass
+from koordlet.api.bandwidth import ClassRates, Direction, NetClass
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Member:
 class Shaping:
     """The traffic classes and limits that the network writer is to apply."""
 
-    classes: Mapping[Direction, Mapping[NetClass, Asked]] = field(default_factory=dict)
+    classes: Mapping[Direction, Mapping[NetClass, ClassRates]] = field(default_factory=dict)
     total: int = 0  # for each uplink; 0 is its speed
     members: tuple[Member, ...] = ()  # with no classes, only those that have limits
     by_terway: bool = False

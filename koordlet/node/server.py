@@ -18,7 +18,7 @@ from koordlet.control.worker import Worker
 from koordlet.host.file_watch import FollowedFile
 from koordlet.model.applications import PREFIX
 from koordlet.model.feature_status import FeatureStatus
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 from koordlet.model.plan import CACHES
 from koordlet.node.apply.applier import Applier
 from koordlet.node.apply.network.applier import NetworkApplier

@@ -7,7 +7,8 @@ from koordlet.api.cpuset import CpuSet
 from koordlet.model import controls, layout
 from koordlet.model.controls import PERIOD_US, Values, quota_in_period
 from koordlet.model.device import TMPFS, Mount
-from koordlet.model.pod import Container, CreationSpec, Pod, Sandbox, our_labels
+from koordlet.model.pod import Container, CreationSpec, Pod, Sandbox
+from koordlet.model.pod_metadata import our_labels
 from koordlet.node.hooks import container_annotations, intake
 from koordlet.node.hooks.hooks import Creation
 from koordlet.nri import api_pb2 as nri

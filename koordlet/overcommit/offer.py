@@ -22,12 +22,12 @@ from koordlet.overcommit import reclaimed
 from koordlet.overcommit.accounts import MID, account_of, in_zone
 
 BATCH = {keys.CPU: keys.BATCH_CPU, keys.MEMORY: keys.BATCH_MEMORY}
-TIERS = {Priority.BATCH: BATCH, Priority.MID: MID}
+RESOURCES_BY_PRIORITY = {Priority.BATCH: BATCH, Priority.MID: MID}
 RECLAIMED = (*BATCH.values(), *MID.values())
 
 
 @dataclass(frozen=True, slots=True)
-class Protected:
+class ProtectionState:
     """The state of protection, as far as it changes the offer."""
 
     has_cpu: bool = False  # CPU protection is enforced
@@ -35,7 +35,7 @@ class Protected:
 
 
 @dataclass(frozen=True, slots=True)
-class Sum:
+class BatchBreakdown:
     """The terms from which one Batch resource was computed, in millicores or bytes."""
 
     resource: str
@@ -56,17 +56,17 @@ class Offer:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     zones: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # Batch, by NUMA node
-    sums: Sequence[Sum] = field(default=(), compare=False)
+    sums: Sequence[BatchBreakdown] = field(default=(), compare=False)
 
 
-_UNPROTECTED = Protected()
+_UNPROTECTED = ProtectionState()
 
 
 def offer_of(
     node: NodeState,
     pods: Sequence[Pod],
     usage: UsageReport | None,
-    protected: Protected = _UNPROTECTED,
+    protected: ProtectionState = _UNPROTECTED,
     *,
     mid_caps_sum: bool = False,
 ) -> Offer:
@@ -99,7 +99,7 @@ def offer_of(
         resources[name] = offered = max(origin[name] - third_parties, 0)
         _, system, by_pods = reclaimed.batch_parts(account, reclaim_policy)
         figures = account.capacity, reclaim_policy.reclaim, system, by_pods, third_parties, offered
-        sums.append(Sum(name, *figures, protected.is_starved))
+        sums.append(BatchBreakdown(name, *figures, protected.is_starved))
         resources[MID[resource]] = reclaimed.mid(account, reclaim_policy, caps_sum=mid_caps_sum)
         for zone in (capacities := _zone_capacities(node, resource)):
             left = reclaimed.batch(in_zone(account, zone, capacities), reclaim_policy)

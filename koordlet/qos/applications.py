@@ -2,7 +2,7 @@
 
 from koordlet.api.quantity import format_bytes
 from koordlet.model import controls
-from koordlet.model.applications import Application, governed_applications
+from koordlet.model.applications import Application, managed_applications
 from koordlet.model.controls import quota_for
 from koordlet.model.node import NodeState
 from koordlet.model.plan import Setting
@@ -23,7 +23,7 @@ def limits(application: Application, node: NodeState) -> list[Setting]:
 
 def managed(node: NodeState) -> list[Application]:
     """Return the host applications that features may act on."""
-    return governed_applications(node) if FEATURE.is_allowed(node) else []
+    return managed_applications(node) if FEATURE.is_allowed(node) else []
 
 
 FEATURE = Feature(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from koordlet.api.classes import Qos
-from koordlet.api.slo import OwnResctrl, Slice
+from koordlet.api.slo import ResctrlOverride, Slice
 from koordlet.model import controls
 from koordlet.model.node import NodeState
 from koordlet.model.plan import DesiredSettings, Setting
@@ -24,7 +24,7 @@ def settings_for(tenant: Tenant, node: NodeState) -> list[Setting]:
     if of_class:
         reason = f"class {tenant.qos} has resctrlQOS"
         settings.append(Setting(controls.CACHE_SHARE, of_class, BY_CLASS.name, reason))
-    if (own_resctrl := tenant.overrides.resctrl) and own_resctrl != OwnResctrl():
+    if (own_resctrl := tenant.overrides.resctrl) and own_resctrl != ResctrlOverride():
         usual = of_class or CacheShare("")
         share = CacheShare(
             OWN_PREFIX

@@ -72,7 +72,7 @@ def needs(facts: Facts) -> Iterator[tuple[str, Need]]:
 
 def gates_on(node: NodeState) -> list[str]:
     is_enabled = node.policy.slo.thresholds.enable
-    return [gate for gate in _RULES if is_enabled and node.options.gates.ask_for(gate)]
+    return [gate for gate in _RULES if is_enabled and node.options.gates.is_switched_on(gate)]
 
 
 def gates_for(pod: Pod, node: NodeState) -> list[str]:

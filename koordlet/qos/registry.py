@@ -6,12 +6,13 @@ import pkgutil
 from koordlet import qos
 from koordlet.api.gates import Gates
 from koordlet.qos import eviction
+from koordlet.qos.devices import injection
 from koordlet.qos.feature import Feature
 from koordlet.qos.protection.scope import ProtectionFeature
 
 
 def _discover() -> list[Feature]:
-    found: set[Feature] = set()
+    found = set(injection.GENERIC_FEATURES.values())
     for module in pkgutil.walk_packages(qos.__path__, f"{qos.__name__}."):
         if module.name != __name__:
             values = vars(importlib.import_module(module.name)).values()

@@ -13,8 +13,8 @@ from koordlet.model.allocation import Allocation
 from koordlet.model.node import Mode, NodeState
 from koordlet.model.pod import Pod
 from koordlet.sched import local, results
-from koordlet.sched.request import cpu_request_of, device_wants, pins_cpus, request_of
-from koordlet.sched.wants import DeviceRequest, InvalidRequestError
+from koordlet.sched.device_requests import DeviceRequest, InvalidRequestError
+from koordlet.sched.request import cpu_request_of, device_requests_of, pins_cpus, request_of
 
 _MOST_OBJECTIONS = 5
 _UNCHANGED = "its allocation has not followed its change"
@@ -28,13 +28,15 @@ def admit(pod: Pod, node: NodeState) -> Allocation | None:
     if (earlier := pod.placement.as_written_back) and not node.options.local_allocation:
         pod = dataclasses.replace(pod, placement=earlier)  # the scheduler now counts on these
     if pod.placement.has_results:
-        requested_devices = device_wants(pod, node)
+        requested_devices = device_requests_of(pod, node)
         _check_isolation(pod, requested_devices, node)
         if objections := _objections(pod, requested_devices, node):
             raise RefusedError("; ".join(objections.values()))
         return _as_annotated(pod, requested_devices, node)
     if not node.options.local_allocation:
-        unmet = [f"the pod requests {device_request}" for device_request in device_wants(pod, node)]
+        unmet = [
+            f"the pod requests {device_request}" for device_request in device_requests_of(pod, node)
+        ]
         if pod.qos_label in (Qos.LSE, Qos.LSR) and pins_cpus(pod, node):
             unmet.append("the pod asks for pinned CPUs")
         note = ", but no scheduler named any, and --local-allocation is off"
@@ -54,7 +56,7 @@ def adopt(pod: Pod, node: NodeState, *, has_devices: bool = True) -> Allocation 
     if not pod.placement.has_results:
         return admit(pod, node)
     try:
-        requested_devices = device_wants(pod, node)
+        requested_devices = device_requests_of(pod, node)
     except InvalidRequestError:
         requested_devices = ()
     objections = _objections(pod, requested_devices, node)
@@ -67,7 +69,7 @@ def adopt(pod: Pod, node: NodeState, *, has_devices: bool = True) -> Allocation 
     return replace(allocation, warnings=allocation.warnings + kept)
 
 
-def mend(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
+def repair(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
     """Pin a pod again if some of its CPUs have gone. `node` must not include this allocation.
 
     Its devices and its memory cannot move, so it stays on its NUMA nodes. If there is no room,
@@ -97,7 +99,7 @@ def revise(allocation: Allocation, pod: Pod, node: NodeState) -> Allocation:
     warnings = [warning for warning in allocation.warnings if not warning.startswith(_UNCHANGED)]
     try:
         held = {grant.type for grant in allocation.devices}
-        if allocation.local and (lacking := {w.type for w in device_wants(pod, node)} - held):
+        if allocation.local and (lacking := {w.type for w in device_requests_of(pod, node)} - held):
             warnings.append(f"{_UNCHANGED}: a running pod cannot be given a {min(lacking).upper()}")
         allocation = _with_cpus_revised(allocation, pod, node)
     except RefusedError as error:

@@ -6,12 +6,12 @@ from itertools import chain, islice, zip_longest
 from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.api.placement import BindPolicy, Scoring
-from koordlet.sched.free import Free, Zone
+from koordlet.sched.free import FreeResources, Zone
 from koordlet.sched.request import CpuRequest
 
 
 class CpuPicker:
-    def __init__(self, request: CpuRequest, free: Free, strategy: Scoring) -> None:
+    def __init__(self, request: CpuRequest, free: FreeResources, strategy: Scoring) -> None:
         self._topology = topology = free.topology
         self._by_cores = request.bind is BindPolicy.FULL_CORES or topology.threads_per_core == 1
         self._avoided = free.repelled(request.repels)
@@ -33,7 +33,7 @@ class CpuPicker:
             for zone in free.zones.values()
         }
 
-    def _affordable(self, cpus: CpuSet, zone: Zone, free: Free) -> CpuSet:
+    def _affordable(self, cpus: CpuSet, zone: Zone, free: FreeResources) -> CpuSet:
         """Limit `cpus`, so that the zone's unpinned pods keep as many CPUs as they requested."""
         most = int(zone.left(keys.CPU) / (1000 * free.node.policy.cpu_amplification) + 1e-6)
         return cpus if len(cpus) <= most else self._lowest(cpus, most - most % self.unit)

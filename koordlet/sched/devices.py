@@ -13,10 +13,10 @@ from koordlet.api.placement import Scoring
 from koordlet.model.allocation import Grant
 from koordlet.model.device import ANYWHERE, Device, Vf
 from koordlet.sched import gpus, shares
-from koordlet.sched.free import Free
+from koordlet.sched.device_requests import DeviceRequest
+from koordlet.sched.free import FreeResources
 from koordlet.sched.request import PodRequest
 from koordlet.sched.scoring import score
-from koordlet.sched.wants import DeviceRequest
 
 Choice = dict[DeviceType, list[Device]]
 
@@ -26,7 +26,7 @@ def nodes_of(devices: Iterable[Device]) -> CpuSet:
 
 
 class DevicePicker:
-    def __init__(self, pod_request: PodRequest, free: Free) -> None:
+    def __init__(self, pod_request: PodRequest, free: FreeResources) -> None:
         self._pod_request = pod_request
         self._free = free
         self._requests = {request.type: request for request in pod_request.devices}

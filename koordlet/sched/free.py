@@ -12,7 +12,7 @@ from koordlet.api.devices import WHOLE
 from koordlet.api.placement import ExclusivePolicy
 from koordlet.model.device import Device
 from koordlet.model.node import NodeState
-from koordlet.sched.wants import describe
+from koordlet.sched.device_requests import describe
 
 UNLIKE = "is shared by pods with another gpu-isolation-provider"
 _MOST_LISTED = 16  # keeps a refusal within the size of a Kubernetes event
@@ -32,7 +32,7 @@ class Zone:
         return max(self.capacity.get(resource, 0) - self.used.get(resource, 0), 0)
 
 
-class Free:
+class FreeResources:
     def __init__(self, node: NodeState, *, is_isolated: bool | None = None) -> None:
         """Add up the ledger.
 

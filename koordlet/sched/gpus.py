@@ -7,19 +7,21 @@ from koordlet.api.device_types import DeviceType
 from koordlet.api.devices import PartitionChoice, PartitionSpec, Scope
 from koordlet.api.partitions import Partition
 from koordlet.model.device import ANYWHERE, Device
-from koordlet.sched.free import Free
-from koordlet.sched.wants import DeviceRequest
+from koordlet.sched.device_requests import DeviceRequest
+from koordlet.sched.free import FreeResources
 
 Pool = list[Device]  # cards that can be used together, the best first
 Rank = list[Pool]  # pools that are equally well connected, the best packing first
 
 
-def is_bound_to_table(request: DeviceRequest, spec: PartitionSpec | None, free: Free) -> bool:
+def is_bound_to_table(
+    request: DeviceRequest, spec: PartitionSpec | None, free: FreeResources
+) -> bool:
     return not request.is_share and (spec is not None or free.node.inventory.honor_partitions)
 
 
 def ranks(
-    request: DeviceRequest, spec: PartitionSpec | None, cards: Pool, free: Free
+    request: DeviceRequest, spec: PartitionSpec | None, cards: Pool, free: FreeResources
 ) -> Iterator[Rank]:
     """Yield pools of cards, the best connected first.
 
@@ -74,11 +76,11 @@ def _is_one_scope(pool: Pool, scope: Scope) -> bool:
     return len(names) == 1 and None not in names
 
 
-def _tree_order(card: Device, scope: Scope, free: Free) -> tuple[int, int, str]:
+def _tree_order(card: Device, scope: Scope, free: FreeResources) -> tuple[int, int, str]:
     return -partly_used(card, free, scope), card.node, card.switch
 
 
-def partly_used(card: Device, free: Free, scope: Scope = Scope.SWITCH) -> int:
+def partly_used(card: Device, free: FreeResources, scope: Scope = Scope.SWITCH) -> int:
     """Count the scopes above a card that have a card in use.
 
     Filling those keeps other scopes entirely free.
@@ -87,7 +89,9 @@ def partly_used(card: Device, free: Free, scope: Scope = Scope.SWITCH) -> int:
     return on_switch + ((card.type, card.node) in free.used_nodes)
 
 
-def _partitions_by_score(size: int, spec: PartitionSpec, free: Free) -> Iterator[list[Partition]]:
+def _partitions_by_score(
+    size: int, spec: PartitionSpec, free: FreeResources
+) -> Iterator[list[Partition]]:
     """Yield the table's partitions of one size, a score at a time.
 
     Within a score, those that break up the fewest free partitions come first.

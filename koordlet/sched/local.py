@@ -17,7 +17,7 @@ from koordlet.model.node import NodeState
 from koordlet.sched import gpus, search
 from koordlet.sched.cpus import CpuPicker
 from koordlet.sched.devices import DevicePicker, nodes_of
-from koordlet.sched.free import Free
+from koordlet.sched.free import FreeResources
 from koordlet.sched.numa import NumaAligner
 from koordlet.sched.request import CpuRequest, PodRequest
 
@@ -28,7 +28,7 @@ def _strategy(node: NodeState) -> Scoring:
 
 def allocate(blank: Allocation, request: PodRequest, node: NodeState) -> Allocation:
     """Fill in `blank`, or raise RefusedError with what was requested and what is free."""
-    free = Free(node, is_isolated=blank.is_isolated)
+    free = FreeResources(node, is_isolated=blank.is_isolated)
     cpu_request = request.cpus
     devices = DevicePicker(request, free)
     cpus = CpuPicker(cpu_request, free, _strategy(node)) if cpu_request else None
@@ -83,7 +83,7 @@ def _widened(blank: Allocation, request: PodRequest, node: NodeState) -> Allocat
     return replace(allocation, warnings=(warning, *allocation.warnings))
 
 
-def _current_nodes(old: Allocation, free: Free) -> Iterable[int]:
+def _current_nodes(old: Allocation, free: FreeResources) -> Iterable[int]:
     return old.numa.keys() & free.zones.keys() if old.numa else free.topology.nodes_of(old.cpus)
 
 
@@ -92,7 +92,7 @@ def repin(request: CpuRequest, old: Allocation, node: NodeState) -> CpuSet:
 
     An aligned pod must stay on them.
     """
-    free = Free(node)
+    free = FreeResources(node)
     picker = CpuPicker(request, free, _strategy(node))
     nodes = _current_nodes(old, free)
     cpus = picker.pick(request.count, nodes) or (
@@ -108,7 +108,7 @@ def resize(request: CpuRequest, old: Allocation, node: NodeState) -> CpuSet:
 
     It keeps as many of its CPUs, and so of its warm caches, as it can.
     """
-    free = Free(node)
+    free = FreeResources(node)
     picker = CpuPicker(request, free, _strategy(node))
     kept = old.cpus if request.count > len(old.cpus) else NO_CPUS
     for zone, cpus in picker.candidates.items():
@@ -118,7 +118,7 @@ def resize(request: CpuRequest, old: Allocation, node: NodeState) -> CpuSet:
     return kept | more if more and request.count <= free.spare_cpus else repin(request, old, node)
 
 
-def _refusal(request: PodRequest, free: Free, note: str = "") -> RefusedError:
+def _refusal(request: PodRequest, free: FreeResources, note: str = "") -> RefusedError:
     facts = [note] if note else []
     if request.cpus or request.amounts:
         facts.append(free.describe_zones(request.amounts, pinned=bool(request.cpus)))
@@ -140,7 +140,7 @@ def _refusal(request: PodRequest, free: Free, note: str = "") -> RefusedError:
     return RefusedError(f"wanted {request}, but {'; '.join(facts)}")
 
 
-def _partitions(count: int, request: PodRequest, free: Free) -> str:
+def _partitions(count: int, request: PodRequest, free: FreeResources) -> str:
     table = free.node.inventory.partitions
     spec = request.partition
     groups = " or ".join(str(CpuSet.of(p.minors)) for p in table if len(p.minors) == count)

@@ -18,7 +18,7 @@ from koordlet.model.device import ANYWHERE
 from koordlet.sched import search
 from koordlet.sched.cpus import CpuPicker
 from koordlet.sched.devices import DevicePicker, nodes_of
-from koordlet.sched.free import Free
+from koordlet.sched.free import FreeResources
 from koordlet.sched.request import PodRequest
 from koordlet.sched.scoring import score
 
@@ -36,7 +36,7 @@ class NumaAligner:
     def __init__(
         self,
         request: PodRequest,
-        free: Free,
+        free: FreeResources,
         cpus: CpuPicker | None,
         devices: DevicePicker,
         strategy: Scoring,

@@ -21,8 +21,13 @@ from koordlet.model.node import Mode, NodeState
 from koordlet.model.pod import ContainerRole, Pod
 from koordlet.qos.cpu import cpusets
 from koordlet.qos.devices import injection
+from koordlet.sched.device_requests import (
+    DeviceRequest,
+    InvalidRequestError,
+    describe,
+    device_request_of,
+)
 from koordlet.sched.inventory import nodes_of_foreign_devices
-from koordlet.sched.wants import DeviceRequest, InvalidRequestError, describe, want_of
 
 _NODE_BINDS = {
     NodeBindPolicy.FULL_CORES: BindPolicy.FULL_CORES,
@@ -78,7 +83,7 @@ class PodRequest:
 def request_of(pod: Pod, node: NodeState) -> PodRequest:
     """Build a pod's request. Raises RefusedError if it breaks a rule."""
     cpus = cpu_request_of(pod, node)
-    devices = device_wants(pod, node)
+    devices = device_requests_of(pod, node)
     policy = _numa_policy(pod, node, is_allocated_here=bool(cpus or devices))
     numa = pod.placement.numa
     # The kubelet's policy alone aligns only what is handed out: not shared CPUs, nor their memory.
@@ -196,7 +201,7 @@ def cpu_request_of(pod: Pod, node: NodeState) -> CpuRequest | None:
     return request
 
 
-def device_wants(pod: Pod, node: NodeState) -> tuple[DeviceRequest, ...]:
+def device_requests_of(pod: Pod, node: NodeState) -> tuple[DeviceRequest, ...]:
     """Return the pod's device requests, except those that a device plugin or DRA driver meets."""
     if node.options.own_devices is Mode.OFF:
         return ()
@@ -204,7 +209,7 @@ def device_wants(pod: Pod, node: NodeState) -> tuple[DeviceRequest, ...]:
     served = node.plugins.served if node.options.own_devices is Mode.AUTO else {}
     requests = {n: a for n, a in pod.requests.items() if n not in foreign and n not in served}
     devices = (
-        want_of(kind, requests, pod.specs, pod.placement.hints.of(kind))
+        device_request_of(kind, requests, pod.specs, pod.placement.hints.of(kind))
         for kind in DeviceType
         if injection.is_allowed(kind, node)
     )

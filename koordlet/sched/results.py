@@ -12,10 +12,10 @@ from koordlet.model.allocation import Grant
 from koordlet.model.device import WHOLE_DEVICE, Device
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
-from koordlet.sched.free import UNLIKE, Free
+from koordlet.sched.device_requests import DeviceRequest, describe
+from koordlet.sched.free import UNLIKE, FreeResources
 from koordlet.sched.request import binds_every_pod, joint_types, pins_cpus
 from koordlet.sched.shares import HasRoom, SharePacker
-from koordlet.sched.wants import DeviceRequest, describe
 
 
 def named_cpus(pod: Pod, node: NodeState) -> CpuSet:
@@ -39,7 +39,11 @@ def named_grants(pod: Pod, requests: Sequence[DeviceRequest], node: NodeState) -
     by_type = {request.type: request for request in requests}
     for kind in DeviceType:
         request = by_type.get(kind)
-        if request and request.containers and (packed := _on_named_cards(pod, request, Free(node))):
+        if (
+            request
+            and request.containers
+            and (packed := _on_named_cards(pod, request, FreeResources(node)))
+        ):
             grants += packed
             continue
         for entry in pod.placement.allocated.of(kind):
@@ -53,7 +57,7 @@ def named_grants(pod: Pod, requests: Sequence[DeviceRequest], node: NodeState) -
     return tuple(grants)
 
 
-def _on_named_cards(pod: Pod, request: DeviceRequest, free: Free) -> list[Grant] | None:
+def _on_named_cards(pod: Pod, request: DeviceRequest, free: FreeResources) -> list[Grant] | None:
     """Place each container's share on the named cards, within the named amounts if possible.
 
     It is not always possible, because koord-scheduler adds the shares up and divides the sum
@@ -114,7 +118,7 @@ def device_objections(
     """Yield what is wrong with the devices that the pod's annotation names."""
     # koord-scheduler puts pods with and without HAMi-core on one card, so beside it we allow that.
     is_isolated = None if node.options.gates.cautious else bool(pod.placement.isolation)
-    free = Free(node, is_isolated=is_isolated)
+    free = FreeResources(node, is_isolated=is_isolated)
     by_type = {request.type: request for request in requests}
     joint = joint_types(pod, tuple(requests))
     found = {
@@ -160,7 +164,7 @@ def _objections_without_request(
     entries: Sequence[AllocatedDevice],
     devices: Sequence[Device | None],
     kind: DeviceType,
-    free: Free,
+    free: FreeResources,
 ) -> Iterator[str]:
     """Check only that the named devices have room, until the API server reports the request."""
     for entry, device in zip(entries, devices, strict=True):
@@ -171,7 +175,7 @@ def _objections_without_request(
 
 
 def _entry_objections(
-    entry: AllocatedDevice, device: Device, request: DeviceRequest, free: Free
+    entry: AllocatedDevice, device: Device, request: DeviceRequest, free: FreeResources
 ) -> Iterator[str]:
     charge = request.charge(device)
     excess = {name: n for name, n in entry.resources.items() if n > charge.get(name, 0)}

@@ -10,7 +10,7 @@ from koordlet.model.allocation import Grant
 from koordlet.model.device import Device
 from koordlet.model.pod import ContainerRole, pod_total
 from koordlet.sched import search
-from koordlet.sched.wants import ContainerRequest, DeviceRequest
+from koordlet.sched.device_requests import ContainerRequest, DeviceRequest
 
 HasRoom = Callable[[Device, Mapping[str, int]], bool]
 # The sets of cards that a container may get, the best first.

@@ -23,7 +23,8 @@ from koordlet.model.cluster import NodeStatus
 from koordlet.model.controller_output import ControllerOutput, Suppression
 from koordlet.model.node import Host, NodeState
 from koordlet.model.plan import Setting
-from koordlet.model.pod import Container, make_pod
+from koordlet.model.pod import Container
+from koordlet.model.pod_metadata import make_pod
 from koordlet.node.apply.journal import Entry, EntryKind, Header, Journal
 from koordlet.node.controllers.suppression import SuppressionUsage
 from koordlet.node.reports import qos_series

@@ -6,7 +6,7 @@ import pytest
 
 from koordlet.api.errors import RefusedError
 from koordlet.api.parsing.manifest import to_manifest
-from koordlet.model.workloads import describe
+from koordlet.model.manifests.workloads import describe
 from koordlet.node.plan import planner
 from koordlet.node.state.derived import with_allocation
 from koordlet.sched import allocator

@@ -13,7 +13,7 @@ from koordlet.api.cpuset import CpuSet
 from koordlet.api.parsing import limits
 from koordlet.api.parsing.decode import Shape
 from koordlet.api.quantity import Amounts
-from koordlet.model.pod import PLACEMENT_ANNOTATIONS
+from koordlet.model.pod_metadata import PLACEMENT_ANNOTATIONS
 
 # Each would mean something to a terminal, a path, a shell, nft, Prometheus or a format string.
 NASTY = [

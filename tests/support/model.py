@@ -9,7 +9,8 @@ from koordlet.model.device import Inventory
 from koordlet.model.kubelet import KubeletCpus
 from koordlet.model.layout import Kubepods
 from koordlet.model.node import Host, NodeState, Options, Protection
-from koordlet.model.pod import Container, Sandbox, make_pod
+from koordlet.model.pod import Container, Sandbox
+from koordlet.model.pod_metadata import make_pod
 from koordlet.node.plan import planner
 from koordlet.node.state.derived import derive, with_allocation
 from koordlet.sched import allocator

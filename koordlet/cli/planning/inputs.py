@@ -20,13 +20,14 @@ from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_input
 from koordlet.host.kernel import Kernel
 from koordlet.host.systemd import Systemd
-from koordlet.model import layout, objects, replicas, workloads
+from koordlet.model import layout
 from koordlet.model.applications import named_units
 from koordlet.model.controls import lacking_in_mainline
 from koordlet.model.device import Inventory, Isolation
+from koordlet.model.manifests import objects, replicas, workloads
+from koordlet.model.manifests.workloads import ManifestPod
 from koordlet.model.node import Host, NodeState
 from koordlet.model.topology import Topology
-from koordlet.model.workloads import Described
 from koordlet.node.daemon import control_socket
 from koordlet.node.daemon.host import KubeletFiles, scanner_for
 from koordlet.node.state import derived, ledger
@@ -42,7 +43,7 @@ _OTHER_MACHINE = {"sys-root-dir", "proc-root-dir", "dev-root-dir", "nvidia-drive
 
 @dataclass(slots=True)
 class PlanInputs:
-    pods: list[Described] = field(default_factory=list)
+    pods: list[ManifestPod] = field(default_factory=list)
     about_node: dict[str, tuple[str, Manifest]] = field(default_factory=dict)  # by kind; its file
     about_cluster: list[tuple[str, Manifest]] = field(default_factory=list)
     # Pods and workloads, each with its place in the files. Those without a name go by a number.
@@ -132,7 +133,7 @@ def _take_source(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
     inputs.sources[identity] = f"{file}: {manifest}", source
 
 
-def _describe_pods(inputs: PlanInputs) -> Iterator[Described]:
+def _describe_pods(inputs: PlanInputs) -> Iterator[ManifestPod]:
     sources = [source for _, source in inputs.sources.values()]
     for (place, source), pods in zip(
         inputs.sources.values(), replicas.pods_of(sources), strict=True

@@ -23,7 +23,7 @@ from koordlet.cluster.scheduler import simulation
 from koordlet.cluster.scheduler.evaluator import NodeEvaluator, Schedulable, pod_of
 from koordlet.model import capacity
 from koordlet.model.allocation import results_json
-from koordlet.model.objects import TOPOLOGY_KIND
+from koordlet.model.manifests.objects import TOPOLOGY_KIND
 from koordlet.overcommit.offer import device_totals
 from koordlet.settings.settings import Settings
 

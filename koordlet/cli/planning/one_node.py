@@ -10,12 +10,12 @@ from koordlet.cli.planning import foreign_resources
 from koordlet.cli.planning.inputs import PlanInputs
 from koordlet.host.cgroup_encoding import CgroupEncoding
 from koordlet.model.allocation import results_json
-from koordlet.model.applications import governed_applications
+from koordlet.model.applications import managed_applications
 from koordlet.model.controller_output import BatchLimits, ControllerOutput
+from koordlet.model.manifests.workloads import ManifestPod
 from koordlet.model.node import NodeState
 from koordlet.model.plan import CACHES, CgroupPlan, Injection, Level, injection_json
 from koordlet.model.pod import Pod
-from koordlet.model.workloads import Described
 from koordlet.node.plan import node_plans, planner
 from koordlet.node.reports.doctor import node_warnings
 from koordlet.node.state import derived
@@ -78,7 +78,7 @@ def simulate(inputs: PlanInputs, node: NodeState) -> Json:
 
 def _beside_batch(node: NodeState, pods: list[Pod]) -> NodeState:
     """Add the part of protection that needs no measurement."""
-    tenants: list[Tenant] = [*pods, *governed_applications(node)]
+    tenants: list[Tenant] = [*pods, *managed_applications(node)]
     millis = cpu_protection.burstable_millis(pods, node)
     limits = BatchLimits(has_batch=any(map(scope.is_batch, tenants)), burstable_millis=millis)
     return replace(node, controller_output=ControllerOutput(batch=limits))
@@ -117,7 +117,7 @@ def _measured_rules(node: NodeState) -> Iterator[str]:
     yield from (f"{gate}: it evicts pods when its rule is met" for gate in eviction.gates_on(node))
 
 
-def _report(described: Described, node: NodeState, refusal: str, notes: list[str]) -> Json:
+def _report(described: ManifestPod, node: NodeState, refusal: str, notes: list[str]) -> Json:
     pod = described.pod
     report: Json = {
         "namespace": pod.namespace,

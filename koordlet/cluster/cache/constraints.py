@@ -6,7 +6,7 @@ from msgspec import field
 
 from koordlet.api.parsing.decode import Shape
 from koordlet.api.selector import Expression
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

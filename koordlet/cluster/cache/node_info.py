@@ -21,7 +21,7 @@ from koordlet.model.allocation import Allocation, Grant
 from koordlet.model.node import NodeState
 from koordlet.qos.cpu import pools
 from koordlet.sched import allocator
-from koordlet.sched.wants import RESOURCES
+from koordlet.sched.device_requests import RESOURCES
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ def allocation_of(pod: PodInfo, properties: NodeProperties | None) -> Allocation
 
 def _with_switch(grant: Grant, requirements: PodRequirements) -> Grant:
     """Mark a grant that holds its whole PCIe switch, which only the pod's hint tells."""
-    hint = getattr(requirements.pod.placement.hints, grant.type)
+    hint = requirements.pod.placement.hints.of(grant.type)
     alone = hint.exclusive_policy is DeviceExclusive.SWITCH
     return msgspec.structs.replace(grant, whole_switch=alone)
 

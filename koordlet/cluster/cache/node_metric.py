@@ -8,7 +8,7 @@ import msgspec
 from koordlet.api.duration import Delay, Instant
 from koordlet.api.parsing.decode import Shape, decode
 from koordlet.api.quantity import Amounts
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 ResourceUse = Mapping[str, int]
 

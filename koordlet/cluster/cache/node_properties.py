@@ -17,11 +17,11 @@ from koordlet.api.quantity import Amounts
 from koordlet.cluster.cache.constraints import UNSCHEDULABLE, Taint
 from koordlet.cluster.cache.pods import only
 from koordlet.cluster.config import LoadThresholds
-from koordlet.model import objects
 from koordlet.model.device import NVIDIA
 from koordlet.model.kubelet import PluginDevices
+from koordlet.model.manifests import objects
+from koordlet.model.manifests.objects import Json
 from koordlet.model.node import Host, NodeState, Options
-from koordlet.model.objects import Json
 from koordlet.model.topology import Topology
 from koordlet.qos.cpu import pools
 from koordlet.sched.inventory import effective_inventory

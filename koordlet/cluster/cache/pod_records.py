@@ -16,7 +16,7 @@ from koordlet.api.quantity import Amounts
 from koordlet.cluster.cache.constraints import Constraints
 from koordlet.cluster.cache.memoize import cached_by_bytes
 from koordlet.cluster.cache.pods import PodInfo, only, read_pod
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 from koordlet.model.pod import FINISHED_PHASES
 
 K = TypeVar("K")

@@ -19,9 +19,10 @@ from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.placement import NumaPolicy
 from koordlet.cluster.cache.constraints import SelectorTerm, Toleration
 from koordlet.cluster.cache.memoize import cached_by_bytes
-from koordlet.model.objects import Json
-from koordlet.model.pod import PLACEMENT_ANNOTATIONS, Pod, pod_total
-from koordlet.model.workloads import listed_pod
+from koordlet.model.manifests.objects import Json
+from koordlet.model.manifests.workloads import listed_pod
+from koordlet.model.pod import Pod, pod_total
+from koordlet.model.pod_metadata import PLACEMENT_ANNOTATIONS
 
 _Factor = Annotated[int, msgspec.Meta(ge=0, le=1000)]  # percent
 _Seconds = Annotated[int, msgspec.Meta(ge=-1, le=86400)]  # 0 or -1 for none

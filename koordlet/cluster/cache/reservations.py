@@ -18,7 +18,7 @@ from koordlet.api.selector import Selector
 from koordlet.cluster.cache.constraints import UNSCHEDULABLE, Taint, untolerated
 from koordlet.cluster.cache.pod_records import created_s
 from koordlet.cluster.cache.pods import PodInfo, counted, read_pod
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 KIND = "Reservation"
 _USUAL_TTL_S = 24 * 3600

@@ -28,7 +28,7 @@ from koordlet.cluster.cache.pods import PodInfo
 from koordlet.cluster.cache.reservations import Reservation, ReservationPhase
 from koordlet.cluster.config import SchedulerConfig
 from koordlet.cluster.scheduler.filters import Fit
-from koordlet.model.objects import TOPOLOGY_KIND, Json
+from koordlet.model.manifests.objects import TOPOLOGY_KIND, Json
 
 _UNLISTED_S = 60
 _NOMINATED_S = 120

@@ -30,7 +30,7 @@ from koordlet.kube.events import KubeEvent
 from koordlet.kube.evictor import Evictor, PodRef
 from koordlet.kube.informer import Informer
 from koordlet.kube.resources import MIGRATION, POD, RESERVATION, WORKLOADS
-from koordlet.model.objects import timestamp
+from koordlet.model.manifests.objects import timestamp
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from koordlet.api.errors import InputError, quote
 from koordlet.api.parsing.decode import Shape, decode
 from koordlet.cluster.cache.pod_records import created_s
 from koordlet.cluster.descheduler.config import DeleteOptions, MigrationArgs, MigrationMode
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 KIND = "PodMigrationJob"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")

@@ -17,7 +17,7 @@ from koordlet.cluster.cache.reservations import Reservation
 from koordlet.cluster.descheduler import eligibility
 from koordlet.cluster.descheduler.config import MigrationArgs
 from koordlet.cluster.descheduler.jobs import KIND, MigrationJob, MigrationPhase
-from koordlet.model.objects import Json, timestamp
+from koordlet.model.manifests.objects import Json, timestamp
 
 _CREATED = "ReservationCreated"
 _SCHEDULED = "ReservationScheduled"

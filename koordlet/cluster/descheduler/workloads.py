@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from koordlet.cluster.cache.pod_records import PodRecord, remove_from_index
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 
 class Scale(NamedTuple):

@@ -17,7 +17,7 @@ from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.quantity import Amounts
 from koordlet.cluster.cache.pod_records import PodRecord
 from koordlet.cluster.config import MatchPolicy
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 T = TypeVar("T")
 

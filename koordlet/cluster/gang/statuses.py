@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from koordlet.cluster.gang.cache import Gang
-from koordlet.model.objects import Json, timestamp
+from koordlet.model.manifests.objects import Json, timestamp
 
 
 def status_of(gang: Gang, now_s: float, *, has_attempt: bool) -> Json:

@@ -19,7 +19,7 @@ from koordlet.cluster.quota.forest import add_to
 from koordlet.cluster.quota.gpus import format_figures, offered
 from koordlet.cluster.quota.quota import BUILT_IN
 from koordlet.cluster.quota.statuses import as_annotation
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 KIND = "ElasticQuotaProfile"
 AMPLE = (2**63 - 1) // 2000  # Koordinator's max for such a quota

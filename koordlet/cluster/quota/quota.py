@@ -13,7 +13,7 @@ from koordlet.api.parsing.decode import Shape, decode
 from koordlet.api.parsing.manifest import to_manifest
 from koordlet.cluster.cache.pod_records import created_s
 from koordlet.cluster.quota.gpus import Figures
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 KIND = "ElasticQuota"
 ROOT = "koordinator-root-quota"

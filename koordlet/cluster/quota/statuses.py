@@ -10,7 +10,7 @@ from koordlet.cluster.config import QuotaArgs
 from koordlet.cluster.quota.forest import QuotaForest
 from koordlet.cluster.quota.gpus import format_figures
 from koordlet.cluster.quota.quota import DEFAULT, ROOT, SYSTEM, Quota
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 
 def as_annotation(amounts: Mapping[str, int]) -> str:

@@ -12,7 +12,7 @@ from koordlet.api import keys
 from koordlet.cluster.cache.constraints import REQUIRED
 from koordlet.cluster.cache.pods import only
 from koordlet.cluster.cache.reservations import KIND, Reservation
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 _CONTAINER = {
     "name": "none",

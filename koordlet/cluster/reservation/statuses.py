@@ -13,7 +13,7 @@ from koordlet.cluster.cache.node_info import NodeInfo
 from koordlet.cluster.cache.reservations import Reservation, ReservationPhase
 from koordlet.cluster.config import ReservationArgs
 from koordlet.cluster.scheduler.filters import is_vacated
-from koordlet.model.objects import Json, timestamp
+from koordlet.model.manifests.objects import Json, timestamp
 
 _Condition = tuple[bool, str, str]  # whether it holds, the reason and the message
 

@@ -21,8 +21,8 @@ from koordlet.model.allocation import Allocation
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.sched import allocator
-from koordlet.sched.free import Free
-from koordlet.sched.wants import InvalidRequestError
+from koordlet.sched.device_requests import InvalidRequestError
+from koordlet.sched.free import FreeResources
 
 _MOST_NAMED = 3
 _MOST_ANSWERS = 16  # for each node
@@ -131,11 +131,11 @@ def is_vacated(node: NodeInfo, placed_reservation: PlacedReservation) -> bool:
     if _shortage(node, node.charge(reservation.amounts, held), before):
         return False
     return not held or _is_free(
-        held, Free(node.allocator_cache_with(before).state, is_isolated=held.is_isolated)
+        held, FreeResources(node.allocator_cache_with(before).state, is_isolated=held.is_isolated)
     )
 
 
-def _is_free(held: Allocation, free: Free) -> bool:
+def _is_free(held: Allocation, free: FreeResources) -> bool:
     devices = [(free.node.inventory.find(g.type, g.id, g.minor), g) for g in held.devices]
     return (
         held.cpus <= free.node.pools.shared

@@ -12,7 +12,7 @@ from koordlet.cluster.cache.node_info import NodeInfo
 from koordlet.cluster.cache.node_metric import NodeMetric, ResourceUse
 from koordlet.cluster.cache.pods import PodInfo, PodRequirements
 from koordlet.cluster.config import AggregatedUsage, LoadArgs, LoadThresholds
-from koordlet.overcommit.offer import TIERS
+from koordlet.overcommit.offer import RESOURCES_BY_PRIORITY
 from koordlet.sched.scoring import score
 
 _Terms = list[tuple[str, int, int, int]]  # a resource, its threshold or weight, use and capacity
@@ -26,7 +26,7 @@ def estimate(requirements: PodRequirements, args: LoadArgs) -> dict[str, int]:
     """Return what a pod is expected to use, from its requests and limits."""
     overrides = requirements.estimation.factors if args.allow_customize_estimation else {}
     factors = {**_FACTORS, **args.estimated_scaling_factors, **overrides}
-    names = TIERS.get(requirements.pod.priority, {})
+    names = RESOURCES_BY_PRIORITY.get(requirements.pod.priority, {})
     use = {}
     for resource, unset in _UNSET_USE.items():
         name = names.get(resource, resource)

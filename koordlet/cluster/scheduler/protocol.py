@@ -10,7 +10,7 @@ from koordlet.api import keys
 from koordlet.cluster.cache.pods import PodInfo
 from koordlet.cluster.scheduler.filters import Fit, Refusal
 from koordlet.model.allocation import result_annotations
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 _MOST_DETAILED = 3  # kube-scheduler lists every distinct reason in one message
 

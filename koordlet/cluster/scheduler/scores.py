@@ -16,12 +16,12 @@ from koordlet.cluster.config import SchedulerConfig, ScoringStrategy
 from koordlet.cluster.scheduler.filters import Fit, fullness
 from koordlet.cluster.scheduler.load import NodeLoad, estimate
 from koordlet.model.node import EQUAL_WEIGHTS
-from koordlet.sched.free import Free
+from koordlet.sched.free import FreeResources
 from koordlet.sched.scoring import score
 
 BEST = 100
 _EXTENDERS_BEST = 10
-_DEVICE_WEIGHTS = dict.fromkeys((keys.GPU_RATIO, keys.GPU_MEMORY, keys.RDMA, keys.FPGA), 1)
+_DEVICE_WEIGHTS = dict.fromkeys((keys.GPU_RATIO, keys.GPU_MEMORY, *keys.GENERIC_DEVICES), 1)
 _USUAL = ScoringStrategy()
 _Scorer = Callable[[NodeInfo, NodeLoad | None, Fit], int]
 
@@ -109,7 +109,7 @@ class NodeScorer:
             for reservation_info in node.active_reservations
             if reservation_info is not fit.reservation_info
         )
-        zones = Free(
+        zones = FreeResources(
             node.allocator_cache_with(
                 others if fit.reservation_info else node.active_reservations
             ).state

@@ -13,7 +13,7 @@ from koordlet.api.parsing.decode import decode
 from koordlet.api.quantity import Amounts, format_amount, format_amounts
 from koordlet.api.slo_config import config_for_node
 from koordlet.cluster.cache.pods import only
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 _AMPLIFIED = (keys.CPU, keys.MEMORY)
 _HIGHEST = 1000

@@ -8,7 +8,7 @@ refused by it.
 from dataclasses import dataclass
 
 from koordlet.api import keys
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 _PLAIN = {keys.CPU, keys.MEMORY}
 _BOUNDS = ("default", "defaultRequest", "min", "max", "maxLimitRequestRatio")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 # The lists of a pod that a strategic merge joins, and the key that tells their items apart.
 _MERGE_KEYS = {

@@ -15,7 +15,7 @@ from koordlet.api.parsing.decode import Shape, decode
 from koordlet.api.quantity import Amounts
 from koordlet.api.selector import Selector
 from koordlet.cluster.webhook.patches import strategic_merge
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 
 class _Percent(int):

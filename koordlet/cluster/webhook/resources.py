@@ -8,7 +8,7 @@ from koordlet.api import keys
 from koordlet.api.devices import WHOLE
 from koordlet.api.quantity import parse_quantity
 from koordlet.cluster.cache.pods import only
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 from koordlet.overcommit.offer import RECLAIMED
 
 SIDES = ("requests", "limits")

@@ -9,7 +9,7 @@ import msgspec
 
 from koordlet.api.errors import InputError, RefusedError
 from koordlet.cluster.webhook.patches import json_patch
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 
 class AdmissionRequest(msgspec.Struct, rename="camel"):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from koordlet.api import keys
 from koordlet.cluster.cache.pods import requirements_of
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 # nvidia.com/gpu and its like are left out. Other schedulers find them only beside a device plugin.

@@ -12,9 +12,9 @@ from koordlet.api.quantity import format_amount, parse_quantity
 from koordlet.cluster.cache.pods import only, requirements_of
 from koordlet.cluster.webhook.namespace_rules import NamespaceRule
 from koordlet.cluster.webhook.resources import SIDES, containers_resources
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 from koordlet.model.pod import ContainerRole, total_requests
-from koordlet.overcommit.offer import TIERS
+from koordlet.overcommit.offer import RESOURCES_BY_PRIORITY
 
 
 class _UntranslatableError(Exception):
@@ -27,7 +27,7 @@ def translate(pod: Json, rules: Iterable[NamespaceRule]) -> tuple[Json, list[str
     Where translating would lose a limit or escape a quota, the pod keeps its plain resources.
     """
     priority = requirements_of(pod).pod.priority
-    names = TIERS.get(priority)
+    names = RESOURCES_BY_PRIORITY.get(priority)
     if not names or names.keys().isdisjoint(_resource_names(pod)):
         return pod, []
     try:

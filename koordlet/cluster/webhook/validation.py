@@ -7,8 +7,8 @@ from koordlet.api.annotations import read_label
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.device_types import DeviceType
 from koordlet.cluster.cache.pods import requirements_of
-from koordlet.model.objects import Json
-from koordlet.sched.wants import InvalidRequestError, want_of
+from koordlet.model.manifests.objects import Json
+from koordlet.sched.device_requests import InvalidRequestError, device_request_of
 
 _BANDS = "3000 to 3999, 5000 to 5999 or 7000 to 7999"
 
@@ -36,8 +36,8 @@ def objections_to_new(pod: Json) -> Iterator[str]:
         yield f"an {qos} pod must request whole CPUs, not {millis}m"
     for kind in DeviceType:
         try:
-            hint = getattr(requirements.pod.placement.hints, kind)
-            want_of(kind, requirements.pod.requests, requirements.pod.specs, hint)
+            hint = requirements.pod.placement.hints.of(kind)
+            device_request_of(kind, requirements.pod.requests, requirements.pod.specs, hint)
         except InvalidRequestError as error:
             yield str(error)
 

@@ -14,7 +14,7 @@ from koordlet.api.parsing.decode import decode
 from koordlet.api.parsing.text import parse_json
 from koordlet.api.quantity import Amounts, format_amounts
 from koordlet.cluster.cache.node_info import add_up
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 
 NAME = "hadoop-yarn"
 _MIB = 1 << 20  # YARN's "MB"

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from koordlet.host.devices.nvml_report import CardUse, Report
-from koordlet.host.symlinks import resolve_in
+from koordlet.host.files import resolve_in
 
 # The host's own, the GPU operator's and GKE's.
 USUAL_ROOTS = (Path("/"), Path("/run/nvidia/driver"), Path("/home/kubernetes/bin/nvidia"))

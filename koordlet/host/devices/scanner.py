@@ -15,7 +15,7 @@ from koordlet.control.worker import Worker, call_on_loop
 from koordlet.host.devices import generic, hami, info_files, nvidia, nvml, rdma
 from koordlet.host.devices.cdi import CdiSpecs
 from koordlet.host.devices.nvml_report import Report
-from koordlet.host.symlinks import resolve_in
+from koordlet.host.files import resolve_in
 from koordlet.model.device import Inventory
 
 # NVIDIA's GPU operator sets these to tell everything that uses a driver to let go of it. The first

@@ -39,7 +39,7 @@ class Htb:
     def __init__(self, route: Any) -> None:
         self._route = route
 
-    def plant(self, index: int) -> None:
+    def add_root(self, index: int) -> None:
         """Make HTB the root qdisc. Until it has classes, it lets everything through."""
         self._route.tc("replace", "htb", index, HANDLE, default=CLASS_IDS[NetClass.L0] & 0xFFFF)
 

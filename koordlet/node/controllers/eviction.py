@@ -17,8 +17,8 @@ from koordlet.control.supervisor import Supervisor
 from koordlet.host.yarn import YarnContainers
 from koordlet.model import controls
 from koordlet.model.controls import amount
+from koordlet.model.manifests.objects import timestamp
 from koordlet.model.node import NodeState
-from koordlet.model.objects import timestamp
 from koordlet.model.pod import Pod
 from koordlet.model.sample import NODE
 from koordlet.node.controllers.removers import Remover, Removers

@@ -6,7 +6,7 @@ Services restart, sandboxes end, processes join a container, and systemd resets 
 from koordlet.control.health import LoopStatus
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker
-from koordlet.model.applications import governed_applications, named_units
+from koordlet.model.applications import managed_applications, named_units
 from koordlet.model.plan import SUPPRESSION
 from koordlet.node.apply.applier import Applier
 from koordlet.node.hooks import ended_sandboxes
@@ -31,7 +31,7 @@ class HostWatch:
         queue = self._applier.queue
         await self._find_units()
         await ended_sandboxes.remove(store, writer.kernel, self._worker)
-        queue.add(*(application.title for application in governed_applications(store.node)))
+        queue.add(*(application.title for application in managed_applications(store.node)))
         if store.node.controller_output.suppression:
             queue.add(SUPPRESSION)
         if writer.tasks.is_in_use:

@@ -8,7 +8,7 @@ from koordlet.collectors.collector import CollectorContext
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker
 from koordlet.host.reclaim import Reclaim
-from koordlet.model.applications import governed_applications
+from koordlet.model.applications import managed_applications
 from koordlet.model.controls import RECLAIM
 from koordlet.model.sample import Cold
 from koordlet.node.state.store import NodeStore
@@ -71,7 +71,7 @@ class ReclaimController:
             for container in pod.containers.values()
             if container.cgroup
         ]
-        hosted = governed_applications(node)
+        hosted = managed_applications(node)
         tenants += (
             (application.cgroup, application)
             for application in hosted

@@ -19,7 +19,7 @@ from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.meters import cgroup_stats
-from koordlet.model.applications import governed_applications
+from koordlet.model.applications import managed_applications
 from koordlet.model.capacity import capacity, reserved
 from koordlet.model.controller_output import Suppression
 from koordlet.model.feature_status import FeatureStatus
@@ -156,7 +156,7 @@ class SuppressionController:
         """Return the largest share of time that any service waited for a CPU, and its name."""
         node = self._store.node
         tick = self._context.snapshot().tick
-        services = {a.cgroup: a.title for a in governed_applications(node) if a.qos is not Qos.BE}
+        services = {a.cgroup: a.title for a in managed_applications(node) if a.qos is not Qos.BE}
         for pod in self._store.running_pods():
             parts = [container.cgroup for container in pod.containers.values() if container.cgroup]
             # Waiting for its own quota counts as pressure too, and is not best-effort work's doing.

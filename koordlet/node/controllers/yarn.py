@@ -9,7 +9,7 @@ from koordlet.api.errors import RefusedError
 from koordlet.api.qos_overrides import QosOverrides
 from koordlet.control.worker import Worker
 from koordlet.host.yarn import YarnContainer, YarnContainers
-from koordlet.model.applications import governed_applications
+from koordlet.model.applications import managed_applications
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Container, Pod
 from koordlet.qos.tenant import besteffort_cgroup
@@ -26,7 +26,7 @@ class YarnTasks:
     async def pods(self, node: NodeState) -> list[tuple[Pod, Mapping[str, float]]]:
         parents = {
             application.cgroup
-            for application in governed_applications(node)
+            for application in managed_applications(node)
             if application.qos is Qos.BE
         }
         parents |= (

@@ -62,7 +62,7 @@ class GrpcServers:
             )
         if not settings.dry_run:
             await self._worker.run(self._register)
-        is_asked = settings.feature_gates.ask_for("PodResourcesProxy")
+        is_asked = settings.feature_gates.is_switched_on("PodResourcesProxy")
         if is_asked or "pod-resources-proxy-path" in settings.given:
             await self._serve_pod_resources(settings.pod_resources_proxy_path / "kubelet.sock")
 

@@ -11,10 +11,9 @@ from koordlet.host import kubelet
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.devices.scanner import DevicePaths, DeviceScanner
 from koordlet.host.file_watch import FollowedFile
-from koordlet.host.files import read_text
+from koordlet.host.files import read_text, resolve_in
 from koordlet.host.kernel import Kernel
 from koordlet.host.probe import Probe
-from koordlet.host.symlinks import resolve_in
 from koordlet.host.systemd import Systemd
 from koordlet.model.applications import named_units
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices

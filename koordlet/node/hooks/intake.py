@@ -12,15 +12,8 @@ from koordlet.control.faults import report_fault
 from koordlet.host.kubelet import DEVICE_PLUGINS_DIR
 from koordlet.model import controls, layout
 from koordlet.model.controls import Control, Value, Values, quota_from_period
-from koordlet.model.pod import (
-    CreationSpec,
-    Pod,
-    make_pod,
-    our_annotations,
-    our_labels,
-    with_overhead,
-    with_runtimes_figures,
-)
+from koordlet.model.pod import CreationSpec, Pod, with_overhead, with_runtime_requests
+from koordlet.model.pod_metadata import make_pod, our_annotations, our_labels
 from koordlet.node.hooks import container_annotations
 
 # The kubelet's socket, or our proxy's. No volume of a pod's has such a path.
@@ -54,7 +47,7 @@ def pod_of(
         warning = f"its labels and annotations are ignored: internal fault: {error!r}"
         pod = replace(make(labels={}, annotations={}), warnings=(warning,))
     # The kubelet passes the overhead on as if it were a container's request and limit.
-    return with_overhead(pod, with_runtimes_figures({}, overhead)) if overhead else pod
+    return with_overhead(pod, with_runtime_requests({}, overhead)) if overhead else pod
 
 
 def sandbox_cgroup(reported: str | None, pid: int, pod: Pod) -> str | None:

@@ -107,7 +107,7 @@ def has_only_applications(node: NodeState) -> bool:
 def _eviction(gate: str, node: NodeState, runtime_problem: str) -> FeatureStatus:
     status = partial(FeatureStatus, gate, node.options.evicts_by)
     off = partial(FeatureStatus.off, gate, node.options.evicts_by)
-    if not node.options.gates.ask_for(gate):
+    if not node.options.gates.is_switched_on(gate):
         return off("eviction is off until its gate is on", f"--feature-gates={gate}=true")
     if "Allocatable" in gate and not node.listing.allocatable:
         return status("there is no Node to say what is allocatable", "run it in a cluster")

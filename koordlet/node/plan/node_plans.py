@@ -153,7 +153,7 @@ def _protection(node: NodeState, pods: Iterable[Pod]) -> Plan:
         and pod.cgroup
     }
     of_pods = {above for cgroup in pod_plans for above in layout.ancestors(cgroup)}
-    for application in hosted.governed_applications(node):
+    for application in hosted.managed_applications(node):
         held = [
             s
             for s in memory_qos.for_application(application, node)

@@ -7,7 +7,7 @@ from koordlet.api.errors import RefusedError
 from koordlet.model.node import Mode, NodeState
 from koordlet.model.plan import Plan
 from koordlet.model.pod import Container, ContainerRole, ContainerSpec, Pod
-from koordlet.sched.request import device_wants
+from koordlet.sched.request import device_requests_of
 
 _GRACE_S = 30  # Kubernetes' default
 
@@ -39,6 +39,6 @@ def _is_safe(pod: Pod, spec: ContainerSpec, container: Container, node: NodeStat
     if not pod.is_listed or _restart_policy(pod, spec) not in ("Always", "OnFailure"):
         return False
     try:
-        return any(map(spec.requests.get, keys.ANY_DEVICE)) and bool(device_wants(pod, node))
+        return any(map(spec.requests.get, keys.ANY_DEVICE)) and bool(device_requests_of(pod, node))
     except RefusedError:
         return False

@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from koordlet.api.device_types import DeviceType
+from koordlet.model.manifests.objects import timestamp
 from koordlet.model.node import NodeState
-from koordlet.model.objects import timestamp
 from koordlet.node.apply.journal import EntryKind, Journal
 from koordlet.node.apply.network.applier import NetworkApplier
 from koordlet.node.controllers.qos_controllers import QosControllers

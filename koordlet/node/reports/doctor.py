@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from koordlet.host.cgroups import Cgroups
-from koordlet.model.applications import PREFIX, governed_applications
+from koordlet.model.applications import PREFIX, managed_applications
 from koordlet.model.controls import UNSET
 from koordlet.model.feature_status import FeatureStatus
+from koordlet.model.manifests.objects import Json
 from koordlet.model.node import NodeState
-from koordlet.model.objects import Json
 from koordlet.node.plan import feature_statuses, node_plans
 from koordlet.node.state.runtime import RuntimeConnection
 from koordlet.qos.devices import cdi
@@ -17,7 +17,7 @@ def missing_cgroups(node: NodeState, cgroups: Cgroups) -> list[str]:
     """Warn of each host application whose cgroup does not exist. It blocks."""
     return [
         f"{application.title}: nothing is set: its cgroup {application.cgroup} does not exist"
-        for application in governed_applications(node)
+        for application in managed_applications(node)
         if not any(cgroups.exists(application.cgroup, control) for control in UNSET)
     ]
 

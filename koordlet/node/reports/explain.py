@@ -8,7 +8,7 @@ from koordlet.model import layout
 from koordlet.model.allocation import results_json
 from koordlet.model.applications import PREFIX, Application, applications_on
 from koordlet.model.controls import ControlScope
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 from koordlet.model.plan import (
     ABOVE_PODS,
     BATCH_PARENTS,
@@ -28,7 +28,7 @@ from koordlet.node.apply.read_back import ReadBack
 from koordlet.node.plan import feature_statuses, node_plans, planner
 from koordlet.node.reports.doctor import node_warnings
 from koordlet.node.state.store import NodeStore
-from koordlet.overcommit.offer import Sum
+from koordlet.overcommit.offer import BatchBreakdown
 from koordlet.qos import eviction
 
 HOST_TITLE = "host"  # `explain host` is about what is set outside all pods
@@ -165,7 +165,7 @@ def _row(group: CgroupPlan, setting: Setting, reading: ReadBack) -> Json:
     }
 
 
-def sum_json(offer: Sum) -> Json:
+def sum_json(offer: BatchBreakdown) -> Json:
     return {
         "resource": offer.resource,
         "capacity": offer.capacity,

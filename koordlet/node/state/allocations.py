@@ -100,7 +100,7 @@ class Allocations:
         for uid, allocation in list(node.ledger.items()):
             is_sound = allocation.cpus <= node.pools.pinnable and not allocation.cpus.mask & taken
             if not is_sound and (pod := find(uid)):
-                node = self._change(allocator.mend, pod, node)
+                node = self._change(allocator.repair, pod, node)
             taken |= node.ledger[uid].cpus.mask
         return node
 

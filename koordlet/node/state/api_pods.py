@@ -12,7 +12,7 @@ from koordlet.kube import dra_objects, slim
 from koordlet.kube.client import Json
 from koordlet.kube.events import KubeEvent
 from koordlet.kube.evictor import PodRef
-from koordlet.model import workloads
+from koordlet.model.manifests import workloads
 from koordlet.model.pod import FINISHED_PHASES, Pod
 
 PodKey = tuple[str, str]  # a namespace and a name

@@ -25,7 +25,9 @@ class ContainerdConfig:
     defaults_to_nvidia: bool
 
 
-_NEEDS_FILES = injection.GPU_ISOLATION.name, injection.RDMA.name
+_NEEDS_FILES = [
+    feature.name for feature in (injection.GPU_ISOLATION, *injection.GENERIC_FEATURES.values())
+]
 _OUT_OF_REACH = {
     RuntimeChannel.HOOK_SERVER: dict.fromkeys(
         _NEEDS_FILES, "koord-runtime-proxy cannot carry devices or mounts; use NRI or our proxy"

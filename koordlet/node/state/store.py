@@ -16,7 +16,7 @@ from koordlet.model.applications import applications_on
 from koordlet.model.layout import is_crio
 from koordlet.model.node import NodeState
 from koordlet.model.plan import SUPPRESSION, Plan
-from koordlet.model.pod import Pod, unconfirmed, with_api_pod, with_runtimes_figures
+from koordlet.model.pod import Pod, unconfirmed, with_api_pod, with_runtime_requests
 from koordlet.node.plan import feature_statuses, node_plans, planner
 from koordlet.node.state import derived, events
 from koordlet.node.state.allocations import Allocations
@@ -287,7 +287,7 @@ class NodeStore:
                     pod = self.pods.set_running(pod, sandbox_id, True)
                 if not (pod.is_listed or pod.requested or keys.CPU in pod.requests):
                     # crictl need not give the pod's totals.
-                    requests = with_runtimes_figures(pod.requests, container.requested)
+                    requests = with_runtime_requests(pod.requests, container.requested)
                     pod = replace(pod, requests=requests)
                 self._allocate(self.pods.set_container(pod, container))
             case events.ContainerAdmitted():

@@ -25,7 +25,11 @@ def policy_on(node: NodeState) -> SuppressPolicy | None:
     thresholds = node.policy.slo.thresholds
     gates = node.options.gates
     is_on = thresholds.enable and FEATURE.is_allowed(node)
-    return thresholds.cpu_suppress_policy if is_on and not gates.ask_for("BECPUManager") else None
+    return (
+        thresholds.cpu_suppress_policy
+        if is_on and not gates.is_switched_on("BECPUManager")
+        else None
+    )
 
 
 def suppressed_one_by_one(pods: Iterable[Pod], node: NodeState) -> list[Pod]:
@@ -160,7 +164,7 @@ def _mechanisms(node: NodeState) -> tuple[str, ...]:
 
 
 def _switched_off(node: NodeState) -> Obstacle | None:
-    if node.options.gates.ask_for("BECPUManager"):
+    if node.options.gates.is_switched_on("BECPUManager"):
         return Obstacle("the BECPUManager gate is on", "--feature-gates=BECPUManager=false")
     return None
 

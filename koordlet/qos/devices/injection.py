@@ -306,6 +306,3 @@ GENERIC_FEATURES = {
     for kind in GENERIC_TYPES
     if kind.definition.gate
 }
-RDMA = GENERIC_FEATURES[DeviceType.RDMA]
-# The registry finds features among a module's top-level names.
-globals().update({feature.name: feature for feature in GENERIC_FEATURES.values()})

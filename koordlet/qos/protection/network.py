@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from koordlet.api.bandwidth import Band, Direction, NetClass, format_bits
-from koordlet.model.applications import governed_applications
+from koordlet.model.applications import managed_applications
 from koordlet.model.network import Member, Shaping
 from koordlet.model.node import NodeState
 from koordlet.model.plan import DesiredSettings
@@ -128,7 +128,7 @@ def added_to(
             own_limits = members[pod.uid].limits if pod.uid in members else {}
             members[pod.uid] = replace(member_of(pod), limits={**own_limits, **rates})
     for application in filter(
-        scope.is_batch, governed_applications(node) if limits.link_rates else ()
+        scope.is_batch, managed_applications(node) if limits.link_rates else ()
     ):
         members[application.title] = Member(
             application.title, application.title, (application.cgroup,), NetClass.L2

@@ -8,8 +8,8 @@ import pytest
 from koordlet.api.parsing.manifest import to_manifest
 from koordlet.cluster.webhook import validation
 from koordlet.model import controls
+from koordlet.model.manifests.workloads import listed_pod
 from koordlet.model.pod import CreationSpec, with_api_pod
-from koordlet.model.workloads import listed_pod
 from koordlet.node.state.pods import RuntimePods
 from koordlet.runtimeproxy import convert
 from koordlet.runtimeproxy.protocols import cri_pb2 as cri

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from koordlet.api.bandwidth import Asked, NetClass, Rate, divide
+from koordlet.api.bandwidth import ClassRates, NetClass, Rate, divide
 from koordlet.api.errors import InputError
 from koordlet.api.policy import parse_policy
 from koordlet.model.network import Shaping
@@ -52,7 +52,9 @@ PERCENTS = st.none() | st.builds(Rate, st.integers(0, 100), st.just(True))
 @given(st.lists(st.tuples(PERCENTS, PERCENTS), min_size=3, max_size=3), st.integers(10**6, 10**12))
 def test_every_division_is_legal_and_leaves_the_node_its_share(rates, total):
     try:
-        bands = divide({n: Asked(n, *own) for n, own in zip(NetClass, rates, strict=True)}, total)
+        bands = divide(
+            {n: ClassRates(n, *own) for n, own in zip(NetClass, rates, strict=True)}, total
+        )
     except InputError:
         assume(False)
     assert all(0 < band.request <= band.limit <= total for band in bands.values())

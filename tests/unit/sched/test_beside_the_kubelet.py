@@ -12,8 +12,9 @@ from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.placement import NumaPolicy
 from koordlet.host import sysfs
 from koordlet.host.kubelet import parse_memory_checkpoint
-from koordlet.model import controls, objects
+from koordlet.model import controls
 from koordlet.model.kubelet import KubeletConfig, KubeletMemory
+from koordlet.model.manifests import objects
 from koordlet.node.plan import planner
 from koordlet.qos.cpu import suppression
 from lab.machines import invented_devices, invented_topology

@@ -8,8 +8,8 @@ import pytest
 
 from koordlet.api.placement import Scoring
 from koordlet.host.kubelet import parse_device_checkpoint
+from koordlet.model.manifests.objects import device_object
 from koordlet.model.node import Mode, Options
-from koordlet.model.objects import device_object
 from lab.machines import invented_devices
 from tests.support.bookings import Bookings
 from tests.support.pods import (

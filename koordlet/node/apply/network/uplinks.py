@@ -139,7 +139,7 @@ def _create_root(links: Links, trees: htb.Htb, index: int, title: str) -> None:
             raise RefusedError(f"it has someone else's qdisc, {theirs}, which is left alone")
         log.info("%s: taking over from the Go koordlet's tree", title)
     if all(qdisc.handle != HANDLE for qdisc in qdiscs):
-        trees.plant(index)
+        trees.add_root(index)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from koordlet.host.files import read_text
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import processes
 from koordlet.model import controls, layout
-from koordlet.model.applications import Application, governed_applications
+from koordlet.model.applications import Application, managed_applications
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.qos import applications
@@ -77,7 +77,7 @@ def workloads_of(node: NodeState, pods: Iterable[Pod], units: Iterable[str]) -> 
 
 
 def _applications(node: NodeState) -> list[Application]:
-    return governed_applications(node) if applications.FEATURE.is_allowed(node) else []
+    return managed_applications(node) if applications.FEATURE.is_allowed(node) else []
 
 
 def unnamed_units(node: NodeState, kernel: Kernel) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from koordlet.kube import fields
 from koordlet.kube.client import ApiError
 from koordlet.kube.resources import POD
 from koordlet.model.allocation import result_annotations
-from koordlet.model.objects import Json
+from koordlet.model.manifests.objects import Json
 from koordlet.node.cluster.context import ClusterContext
 from koordlet.node.state import events
 from koordlet.node.state.api_pods import ApiPod

@@ -9,8 +9,8 @@ from koordlet.control.worker import Worker
 from koordlet.kube import fields
 from koordlet.kube.client import ApiError, Json
 from koordlet.kube.resources import DEVICE, NODE_METRIC, TOPOLOGY, Resource
-from koordlet.model import objects
 from koordlet.model.cluster import UsageReport
+from koordlet.model.manifests import objects
 from koordlet.node.cluster.context import ClusterContext
 from koordlet.node.controllers.reporting import device_object, node_metric, topology_object
 from koordlet.node.controllers.reporting.node_resources import NodeResourceController, UsageMeter
@@ -142,7 +142,7 @@ class DeviceReport(_SharedReport):
         node = self._context.store.node
         name = self._context.options.node_name
         gates = node.options.gates
-        is_on = gates.allow("Accelerators") or gates.allow("RDMADevices")
+        is_on = gates.allow("Accelerators") or gates.allow("RDMADevices") or node.discovered.devices
         if not (context.may_write and node.discovered.is_scanned and is_on):
             return
 

@@ -10,7 +10,7 @@ from koordlet.api.quantity import format_amounts
 from koordlet.kube.client import Json
 from koordlet.model.cluster import Aggregates, UsageReport, Use
 from koordlet.model.device import Inventory
-from koordlet.model.objects import timestamp
+from koordlet.model.manifests.objects import timestamp
 from koordlet.model.sample import Amount
 
 

@@ -12,7 +12,14 @@ from koordlet.model.cluster import UsageReport
 from koordlet.model.node import Mode
 from koordlet.node.cluster.context import ClusterContext
 from koordlet.node.controllers.reporting import node_status
-from koordlet.overcommit.offer import Offer, Protected, Sum, is_oversold, is_worth_writing, offer_of
+from koordlet.overcommit.offer import (
+    BatchBreakdown,
+    Offer,
+    ProtectionState,
+    is_oversold,
+    is_worth_writing,
+    offer_of,
+)
 from koordlet.qos.protection import cpu as cpu_protection
 from koordlet.qos.protection import scope
 
@@ -51,7 +58,9 @@ class NodeResourceController:
         self._meter = meter
         self._worker = Worker()  # going through every pod would hold up a hook
         self.offer: Offer | None = None  # as published; None while that is not for us to say
-        self.sums: Sequence[Sum] = ()  # behind the latest offer, even if that is not worth a write
+        self.sums: Sequence[
+            BatchBreakdown
+        ] = ()  # behind the latest offer, even if that is not worth a write
         self._written_s = self._context.clock.now_s()
         self._inputs: tuple[object, ...] = ()
 
@@ -70,7 +79,7 @@ class NodeResourceController:
         if not (usage or is_stale) and policy.enable:
             return  # just started: what the last daemon published holds until we have measured
         local = context.store.node
-        terms = Protected(
+        terms = ProtectionState(
             scope.is_enforced(cpu_protection.FEATURE, local),
             bool(local.controller_output.batch.starved),
         )

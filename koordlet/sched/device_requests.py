@@ -89,7 +89,7 @@ def describe(amounts: Mapping[str, int]) -> str:
     return ", ".join(f"{name.rpartition('/')[2]} {amount}" for name, amount in texts.items())
 
 
-def want_of(
+def device_request_of(
     kind: DeviceType, requests: Mapping[str, int], specs: Sequence[ContainerSpec], hint: Hint
 ) -> DeviceRequest | None:
     """Return a pod's request for one type of device, if any. Raises InvalidRequestError.

@@ -24,12 +24,11 @@ from koordlet.model.pod import (
     CreationSpec,
     Pod,
     Sandbox,
-    make_pod,
-    our_annotations,
     pod_total,
     total_requests,
     with_overhead,
 )
+from koordlet.model.pod_metadata import make_pod, our_annotations
 
 KUBEPODS = Kubepods("/kubepods")
 _PRIORITIES = {"koord-prod": 9000, "koord-mid": 7000, "koord-batch": 5000, "koord-free": 3000}
@@ -71,7 +70,7 @@ class _Spec(Shape, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Described:
+class ManifestPod:
     """A pod that was built from a manifest, with that manifest."""
 
     pod: Pod
@@ -126,7 +125,7 @@ def _readable(amounts: Mapping[str, Any]) -> dict[str, Any]:
     return readable
 
 
-def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> Described:
+def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> ManifestPod:
     """Build a pod from a manifest. Resources in `spec_only` are not taken from its annotation."""
     spec = decode(manifest.body.get("spec") or {}, _Spec, path=path)
     listed = [(c, True) for c in spec.init_containers] + [(c, False) for c in spec.containers]
@@ -187,7 +186,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         containers=containers,
     )
     status = decode(manifest.body.get("status") or {}, dict[str, Any], path="status")
-    return Described(with_overhead(pod, spec.overhead), str(status.get("phase", "")), manifest)
+    return ManifestPod(with_overhead(pod, spec.overhead), str(status.get("phase", "")), manifest)
 
 
 def _container_spec(name: str, container: _Container, init: bool) -> ContainerSpec:

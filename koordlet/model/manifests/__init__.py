@@ -1,0 +1,1 @@
+"""Convert between Kubernetes manifests and the model's values."""
