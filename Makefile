@@ -29,7 +29,7 @@ test-vm: bytecode
 	$(BIN)/pytest -s tests/vm $(ARGS)
 
 test-oldest test-newest: test-%: $(READY)
-	$(BIN)/python -m lab.pythons $* $(PARALLEL) $(ARGS)
+	$(BIN)/python -m lab.release.pythons $* $(PARALLEL) $(ARGS)
 
 # The tests start the daemon hundreds of times, so it gets bytecode whatever the environment says.
 bytecode: $(READY)
@@ -65,7 +65,7 @@ bench: $(READY)
 	$(BIN)/python -m bench.descheduling
 
 dist: $(READY)
-	$(BIN)/python -m lab.dist dist --image=$(IMAGE)
+	$(BIN)/python -m lab.release.dist dist --image=$(IMAGE)
 
 # With chroot isolation, buildah needs no cgroup and no network of its own, so it works in a container.
 image: export BUILDAH_ISOLATION ?= chroot
@@ -81,7 +81,7 @@ proto: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. $(shell find koordlet -name "*.proto")
 
 manifests: $(READY)
-	$(BIN)/python -m lab.manifests
+	$(BIN)/python -m lab.release.manifests
 
 # Rewrites the manual's generated tables, and builds its site in build/site.
 docs: $(READY)

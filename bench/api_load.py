@@ -6,10 +6,10 @@ from collections import Counter
 
 from bench import figures, footprint
 from koordlet.cli.output import printing
+from lab.cluster.kube_api import KubeApi
 from lab.containerd import Containerd, Resources
 from lab.koordlet import Koordlet
-from lab.kube_api import KubeApi
-from lab.manifests import CHART, NAMESPACE
+from lab.release.manifests import CHART, NAMESPACE
 
 _FLEET = 5000
 _SETTLE_S = 20

@@ -17,10 +17,10 @@ from koordlet.api import keys
 from koordlet.kube.client import KubeClient
 from koordlet.kube.resources import POD
 from koordlet.model.manifests.objects import timestamp
-from lab import cluster_role, fleet
-from lab.cluster_role import Replica
-from lab.fleet import Json
-from lab.kube_api import KubeApi
+from lab.cluster import cluster_role, fleet
+from lab.cluster.cluster_role import Replica
+from lab.cluster.fleet import Json
+from lab.cluster.kube_api import KubeApi
 from lab.process import LabError, eventually, free_port, unwind_on_sigterm
 
 PODS = "/api/v1/namespaces/default/pods"

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 from bench import figures, footprint, hooks
 from koordlet.cli.output import printing
-from lab import loads
 from lab.containerd import Containerd
 from lab.koordlet import Koordlet
 from lab.process import LabError
 from lab.relay import Relay
+from lab.workloads import loads
 
 EVERYTHING = ("--feature-gates=AllAlpha=true", "--perf-events=cpu-clock+context-switches")
 

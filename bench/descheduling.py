@@ -20,7 +20,7 @@ from koordlet.cluster.descheduler.balance_controller import decide
 from koordlet.cluster.descheduler.config import KIND, DeschedulerConfig, parse_descheduling
 from koordlet.cluster.descheduler.workloads import Scale, WorkloadIndex
 from koordlet.cluster.state import ClusterState
-from lab import fleet
+from lab.cluster import fleet
 
 _PODS_EACH = 30
 _REPLICAS = 50

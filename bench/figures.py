@@ -12,8 +12,8 @@ from typing import ParamSpec
 
 import koordlet
 from koordlet.cli.output import printing
-from lab.colocation import cpu_ticks as cpu_ticks
 from lab.process import LabError, unwind_on_sigterm
+from lab.workloads.colocation import cpu_ticks as cpu_ticks
 
 P = ParamSpec("P")
 

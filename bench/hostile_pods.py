@@ -15,7 +15,7 @@ from lab.cgroups import PrivateCgroups
 from lab.koordlet import Koordlet
 from lab.process import eventually
 from tests.support import hostile
-from tests.support.fake_runtime import FakeRuntime, container, sandbox
+from tests.support.fakes.fake_runtime import FakeRuntime, container, sandbox
 from tests.support.pods import BE, batch
 
 _PODS_A_MESSAGE = 8  # a runtime splits its list to stay below 4 MiB

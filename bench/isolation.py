@@ -13,15 +13,15 @@ from pathlib import Path
 
 from bench import figures, hooks, plot
 from bench.rounds import Rounds
-from lab.colocation import CASES, DISK, Case, Outcome, Stage, keep_files_in_memory
+from lab.cluster.kube_api import KubeApi
+from lab.cluster.kubelet import Kubelet, Workload
 from lab.containerd import Containerd, Resources
 from lab.koordlet import Koordlet
-from lab.kube_api import KubeApi
-from lab.kubelet import Kubelet, Workload
 from lab.network import Outside
 from lab.peer import Peer
 from lab.process import run
-from lab.services import Answer, Site
+from lab.workloads.colocation import CASES, DISK, Case, Outcome, Stage, keep_files_in_memory
+from lab.workloads.services import Answer, Site
 
 ALONE = "alone"
 DEFAULTS = "kubelet"

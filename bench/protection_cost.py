@@ -8,15 +8,15 @@ from pathlib import Path
 from bench import figures, footprint, versus
 from bench.isolation import OURS, PEER, governed_by
 from bench.rounds import Rounds
-from lab import loads, services
-from lab.colocation import CASES, PODS_MIB, Stage, keep_files_in_memory
+from lab.cluster.kube_api import KubeApi
+from lab.cluster.kubelet import NODE, Kubelet
 from lab.containerd import Containerd
 from lab.koordlet import Koordlet
-from lab.kube_api import KubeApi
-from lab.kubelet import NODE, Kubelet
 from lab.namespaces import forwarded
 from lab.network import Outside
 from lab.peer import Peer
+from lab.workloads import loads, services
+from lab.workloads.colocation import CASES, PODS_MIB, Stage, keep_files_in_memory
 
 _CASE = CASES["all"]
 _PODS_OF_THE_CASE = 9

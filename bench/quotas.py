@@ -11,7 +11,7 @@ from koordlet.cluster.cache.pod_records import PodRecord, read_record
 from koordlet.cluster.config import QuotaArgs
 from koordlet.cluster.quota.manager import QuotaManager
 from koordlet.cluster.quota.quota import read_quota
-from lab import fleet
+from lab.cluster import fleet
 
 _PODS_EACH = 4  # of 1 to 8 CPUs, where a leaf's min is 4 and the cluster has 8 for each
 

@@ -18,7 +18,7 @@ from lab import programs
 from lab.cgroups import PrivateCgroups
 from lab.koordlet import Koordlet
 from lab.process import eventually
-from tests.support.fake_runtime import FakeRuntime, container, sandbox
+from tests.support.fakes.fake_runtime import FakeRuntime, container, sandbox
 from tests.support.pods import BE, LS, asks, listed
 
 _PODS_A_MESSAGE = 500

@@ -12,10 +12,10 @@ from contextlib import ExitStack
 from bench import figures, footprint, hooks
 from koordlet.api import keys
 from koordlet.cli.output import printing
-from lab import loads
 from lab.containerd import Containerd, Resources
 from lab.koordlet import Koordlet
 from lab.process import LabError
+from lab.workloads import loads
 
 _POLL_S = 0.002
 _CORE_US = 100_000

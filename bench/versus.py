@@ -18,14 +18,14 @@ from pathlib import Path
 from bench import figures, footprint, plot
 from bench.rounds import Rounds
 from koordlet.api import keys
-from lab import loads
+from lab.cluster.kube_api import KubeApi
+from lab.cluster.kubelet import NODE, Kubelet, Workload
 from lab.containerd import Container, Containerd, Resources
 from lab.koordlet import Koordlet
-from lab.kube_api import KubeApi
-from lab.kubelet import NODE, Kubelet, Workload
 from lab.peer import Peer
 from lab.process import eventually
 from lab.relay import Relay
+from lab.workloads import loads
 
 OURS = "ours"
 PEER = "peer"

@@ -23,8 +23,8 @@ from typing import Any, Literal, Self
 from lab import programs
 from lab.cgroups import PrivateCgroups
 from lab.cri import Cri
-from lab.images import busybox_images
 from lab.process import Daemon, LabError, UnavailableError, run
+from lab.workloads.images import busybox_images
 
 Qos = Literal["Guaranteed", "Burstable", "BestEffort"]
 

@@ -7,10 +7,10 @@ import sys
 from koordlet.api import keys
 from koordlet.cli.output import printing
 from lab import demo_latency
-from lab.colocation import keep_files_in_memory
 from lab.containerd import Container, Containerd, Resources
 from lab.koordlet import Koordlet
 from lab.process import LabError, UnavailableError, unwind_on_sigterm
+from lab.workloads.colocation import keep_files_in_memory
 
 BATCH = {keys.BATCH_CPU: "500", keys.BATCH_MEMORY: "128Mi"}
 

@@ -4,12 +4,12 @@ import tempfile
 from pathlib import Path
 
 from koordlet.cli.output import printing
-from lab.colocation import DISK, INGRESS, Case, Outcome, Stage
+from lab.cluster.kubelet import StandaloneKubelet
 from lab.containerd import Containerd
 from lab.koordlet import Koordlet
-from lab.kubelet import StandaloneKubelet
 from lab.network import Outside
-from lab.services import Site
+from lab.workloads.colocation import DISK, INGRESS, Case, Outcome, Stage
+from lab.workloads.services import Site
 
 _FLOODS = Case("", "Burstable", (DISK, INGRESS))
 _SITE_FILES = 1024

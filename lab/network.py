@@ -11,10 +11,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from lab import loads, programs
+from lab import programs
 from lab.containerd import POD_SUBNETS, Container, Containerd
 from lab.namespaces import within
 from lab.process import run
+from lab.workloads import loads
 
 PAYLOAD_SHARE = {4: 1448 / 1514, 6: 1428 / 1514}  # of a full TCP frame, by IP version
 _TCP_BYTES_ACKED = 120  # in struct tcp_info; bytes received follow

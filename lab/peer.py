@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from lab import programs
-from lab.kubelet import NODE, Kubelet
+from lab.cluster.kubelet import NODE, Kubelet
 from lab.process import Daemon, LabError, free_port
 
 

@@ -140,6 +140,7 @@ class Supervisor:
         describe: Callable[[K], str],
     ) -> None:
         failures = 0
+        blocked: set[K] = set()  # the keys whose last run met an error that would stop every write
         try:
             while True:
                 key = await queue.get()
@@ -148,12 +149,16 @@ class Supervisor:
                 if isinstance(error, RetryableError) and not error.is_particular:
                     # The other keys would fail too, so the whole controller waits.
                     failures += 1
+                    blocked.add(key)
                     self._note(status, error)
                     queue.add(key)
                     await self._back_off(_DEFAULT_BACKOFF, failures, error)
                     continue
                 failures = 0
-                self._note(status, None if isinstance(error, RetryableError) else error)
+                blocked.discard(key)
+                # A key that had nothing to write does not show that the error is over.
+                if not blocked:
+                    self._note(status, None if isinstance(error, RetryableError) else error)
                 if error is None:
                     queue.retries.forget(key)
                 else:

@@ -176,7 +176,8 @@ class Informer(Generic[T]):
         return self._client.open(verb, self.served, "", None, namespace, "", query, timeout_s)
 
     def _list_newest_api_version(self) -> tuple[dict[str, T], str]:
-        *preferred, last = self.subscription.resource, *self.subscription.older
+        newest_first = [self.subscription.resource, *self.subscription.older]
+        *preferred, last = newest_first
         for resource in preferred:
             try:
                 return self._list(resource)

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from koordlet.api import keys
-from koordlet.kube import fields
+from koordlet.kube import device_object, fields
 from koordlet.kube.client import Json
 from koordlet.model.pod_metadata import our_annotations, our_labels
-from koordlet.node.controllers.reporting import device_object
 
 
 def _only(entries: Mapping[str, Any] | None, *names: str) -> Json:

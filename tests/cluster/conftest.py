@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from lab.kube_api import KubeApi
-from lab.manifests import CHART
+from lab.cluster.kube_api import KubeApi
 from lab.process import UnavailableError
+from lab.release.manifests import CHART
 from tests.support.cluster import COLOCATION, NAMESPACE, PODS, ClusterNode, configure
 from tests.unit.conftest import cgroups, home, runtime, stopped  # noqa: F401
 

@@ -8,9 +8,9 @@ import yaml
 from koordlet.api import keys
 from koordlet.cluster.descheduler.config import parse_descheduling
 from koordlet.settings import settings
-from lab import manifests
-from lab.manifests import CHART, DEPLOY
 from lab.process import LabError
+from lab.release import manifests
+from lab.release.manifests import CHART, DEPLOY
 from tests.support.cluster import NAMESPACE, PATHS, PODS
 from tests.support.pods import LSR, QOS
 

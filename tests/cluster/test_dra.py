@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cluster import PODS
-from tests.support.fake_gpus import FakeDriver, bus_of
+from tests.support.fakes.fake_gpus import FakeDriver, bus_of
 from tests.support.pods import LSR
 from tests.support.sysfs import write_pci
 from tests.support.waiting import becomes, stays

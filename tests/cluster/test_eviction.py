@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from lab.manifests import CHART
+from lab.release.manifests import CHART
 from tests.support.cluster import BATCH_MEMORY, configure
 from tests.support.pods import BE
 from tests.support.policies import ON

@@ -4,7 +4,7 @@ import signal
 from contextlib import contextmanager
 
 from koordlet.api import keys
-from lab.manifests import DEPLOY
+from lab.release.manifests import DEPLOY
 from tests.support.cluster import BATCH_CPU
 from tests.support.pods import BE, LSR, batch
 from tests.support.waiting import becomes, stays

@@ -5,8 +5,8 @@ import pytest
 from koordlet.api import keys
 from koordlet.runtimeproxy.protocols import kubelet_pb2 as kubelet
 from tests.support.cluster import BATCH_CPU, PODS
-from tests.support.fake_gpus import FakeDriver
-from tests.support.fake_grpc import call, serving
+from tests.support.fakes.fake_gpus import FakeDriver
+from tests.support.fakes.fake_grpc import call, serving
 from tests.support.pods import BE, hint
 from tests.support.sysfs import write_pci, write_rdma, write_vf
 from tests.support.waiting import becomes, stays

@@ -4,10 +4,10 @@ import pytest
 import yaml
 
 from koordlet.api import keys
-from lab import manifests
-from lab.manifests import CHART
+from lab.release import manifests
+from lab.release.manifests import CHART
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY, COLOCATION, LEASES, configure
-from tests.support.fake_counters import put_machine, put_usage
+from tests.support.fakes.fake_counters import put_machine, put_usage
 from tests.support.pods import BE
 from tests.support.waiting import becomes, stays
 

@@ -7,8 +7,8 @@ import pytest
 
 from koordlet.api import keys
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY, COLOCATION, LEASES, configure
-from tests.support.fake_counters import put_usage
-from tests.support.fake_gpus import GPU_IS_LOST, FakeDriver
+from tests.support.fakes.fake_counters import put_usage
+from tests.support.fakes.fake_gpus import GPU_IS_LOST, FakeDriver
 from tests.support.pods import BE, LS, LSR, MI
 from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays

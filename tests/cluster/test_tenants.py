@@ -5,7 +5,7 @@ import signal
 from koordlet.api import keys
 from tests.cluster.test_outages import why_unready, without
 from tests.support.cluster import PODS
-from tests.support.fake_gpus import FakeDriver
+from tests.support.fakes.fake_gpus import FakeDriver
 from tests.support.pods import LSR, scheduling, wanting
 from tests.support.waiting import becomes, stays
 

@@ -9,8 +9,8 @@ from koordlet.api import slo_config
 from koordlet.api.policy import parse_policy
 from lab.manual import chart_values, pages, policy
 from lab.project import ROOT
-from tests.support.fake_counters import put_machine, put_usage
-from tests.support.fake_runtime import container, sandbox
+from tests.support.fakes.fake_counters import put_machine, put_usage
+from tests.support.fakes.fake_runtime import container, sandbox
 from tests.support.waiting import becomes
 
 pytestmark = pytest.mark.quick

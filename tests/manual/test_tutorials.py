@@ -9,14 +9,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from lab.kube_api import KubeApi
-from lab.manifests import NAMESPACE
+from lab.cluster.kube_api import KubeApi
 from lab.process import UnavailableError
 from lab.project import ROOT
+from lab.release.manifests import NAMESPACE
 from tests.manual.one_node_cluster import OneNodeCluster
 from tests.manual.tutorial import Shell, koordlet_function, matches
-from tests.support.fake_counters import put_machine, put_usage
-from tests.support.fake_gpus import FakeDriver
+from tests.support.fakes.fake_counters import put_machine, put_usage
+from tests.support.fakes.fake_gpus import FakeDriver
 from tests.support.role import Fleet
 
 

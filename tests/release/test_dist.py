@@ -8,11 +8,11 @@ from email import message_from_bytes
 import pytest
 import yaml
 
-from lab import manifests
+from lab.cluster.kube_api import helm
 from lab.downloads import require_micromamba
-from lab.kube_api import helm
 from lab.process import LabError, run
 from lab.project import VERSION
+from lab.release import manifests
 from tests.support.sources import copy_sources
 
 
@@ -21,7 +21,7 @@ def make_dist(tree, version):
     copy_sources(tree, "deploy", "lab")
     project = tree / "pyproject.toml"
     project.write_text(project.read_text().replace(f'"{VERSION}"', f'"{version}"', 1))
-    run(sys.executable, "-m", "lab.dist", "dist", "--image=example/koordlet", cwd=tree)
+    run(sys.executable, "-m", "lab.release.dist", "dist", "--image=example/koordlet", cwd=tree)
     return tree / "dist"
 
 

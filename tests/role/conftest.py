@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lab import cluster_role
-from lab.kube_api import KubeApi
+from lab.cluster import cluster_role
+from lab.cluster.kube_api import KubeApi
 from lab.process import UnavailableError
 from tests.support.role import Fleet
 from tests.unit.conftest import cgroups, home, runtime, stopped  # noqa: F401

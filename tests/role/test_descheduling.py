@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from koordlet.api import keys
-from lab import fleet
+from lab.cluster import fleet
 from lab.process import eventually
 from tests.support.descheduler import descheduling
 from tests.support.role import MIGRATIONS, PATIENT_S, RESERVATIONS

@@ -3,7 +3,7 @@
 import pytest
 
 from koordlet.api import keys
-from lab import fleet
+from lab.cluster import fleet
 from lab.process import LabError
 from tests.role.test_quotas import add, evicting, of, quota
 from tests.support.cluster import PODS

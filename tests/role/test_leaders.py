@@ -11,8 +11,8 @@ from contextlib import closing
 
 import pytest
 
-from lab import cluster_role, fleet
-from lab.cluster_role import Replica
+from lab.cluster import cluster_role, fleet
+from lab.cluster.cluster_role import Replica
 from lab.process import LabError, eventually, free_port
 from tests.support.cluster import LEASES, NAMESPACE, PODS
 from tests.support.descheduler import descheduling

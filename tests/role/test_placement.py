@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import fleet
+from lab.cluster import fleet
 from tests.support import placing
 from tests.support.cluster import NAMESPACE, PODS, ClusterNode
 from tests.support.placing import CARDS, GPU, S

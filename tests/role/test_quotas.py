@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from koordlet.api import keys
-from lab import fleet, manifests
+from lab.cluster import fleet
 from lab.koordlet import COMMAND
 from lab.process import LabError, run
+from lab.release import manifests
 from tests.role.test_leaders import client_context, order, post
 from tests.support.cluster import NAMESPACE, PODS
 from tests.support.placing import plugin

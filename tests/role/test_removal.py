@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from koordlet.api import keys
-from lab import cluster_role, fleet
+from lab.cluster import cluster_role, fleet
+from lab.cluster.kube_api import KubeApi
 from lab.koordlet import COMMAND
-from lab.kube_api import KubeApi
-from lab.manifests import CHART
 from lab.process import UnavailableError, run
+from lab.release.manifests import CHART
 from tests.support.cluster import LEASES, NAMESPACE, PATHS
 from tests.support.role import OWN_PODS, PATIENT_S, QUOTAS, Fleet
 from tests.support.waiting import becomes

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import fleet
+from lab.cluster import fleet
 from tests.support import placing
 from tests.support.placing import AFFINITY, CARDS, EXACT, GPU, OWNER, S, reservation
 from tests.support.pods import LSR

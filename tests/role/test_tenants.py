@@ -5,7 +5,7 @@ import json
 import pytest
 
 from koordlet.api import keys
-from lab import fleet
+from lab.cluster import fleet
 from lab.process import LabError
 from tests.role.test_quotas import of, shows
 from tests.role.test_webhooks import admitted

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY, PODS
 from tests.support.pods import QOS
 from tests.support.waiting import becomes

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import fleet
+from lab.cluster import fleet
 from tests.role.test_descheduling import DIRECT, bare, configured, says
 from tests.role.test_gangs import members, settles
 from tests.role.test_quotas import add, quota, shows

@@ -5,8 +5,9 @@ import json
 import pytest
 import yaml
 
-from lab import fleet, manifests
+from lab.cluster import fleet
 from lab.process import LabError
+from lab.release import manifests
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY, NAMESPACE, PODS, configure
 from tests.support.placing import GPU
 from tests.support.pods import BE, LSR, QOS, SPEC, SYSTEM

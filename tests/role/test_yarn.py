@@ -3,8 +3,8 @@
 import json
 
 from koordlet.api import keys
-from lab import fleet
-from lab.hadoop import Hadoop
+from lab.cluster import fleet
+from lab.cluster.hadoop import Hadoop
 from tests.support.pods import BE
 from tests.support.role import PATIENT_S
 from tests.support.waiting import becomes, stays

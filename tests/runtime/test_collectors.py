@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from lab import loads, programs
+from lab import programs
 from lab.containerd import IDLE
+from lab.workloads import loads
 from tests.support.containers import holding, with_a_fifth_of_a_cpu
 from tests.support.pods import MI
 from tests.support.waiting import becomes

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from lab import loads
 from lab.containerd import Resources
+from lab.workloads import loads
 from tests.support.containers import first_report, reporter
-from tests.support.fake_counters import put_machine
+from tests.support.fakes.fake_counters import put_machine
 from tests.support.pods import BE, LS, batch
 from tests.support.policies import ON, asking, held_to, ratio, slo
 from tests.support.sysfs import put

@@ -16,7 +16,7 @@ from lab.containerd import Resources
 from lab.cri import CriError
 from lab.process import eventually
 from tests.support.containers import first_report, reporter
-from tests.support.fake_gpus import FakeDriver, put_cdi_spec
+from tests.support.fakes.fake_gpus import FakeDriver, put_cdi_spec
 from tests.support.pods import LS, LSE, MI, numa, wanting
 from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays

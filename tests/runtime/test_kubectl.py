@@ -9,7 +9,7 @@ import yaml
 
 from koordlet.api.policy import parse_policy
 from koordlet.cli.planning.inputs import read_files
-from lab.kube_api import KubeApi
+from lab.cluster.kube_api import KubeApi
 from lab.process import UnavailableError
 
 EXAMPLE = Path(__file__).parents[2] / "examples/slo-controller-config.yaml"

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from koordlet.host.net.links import links_of
-from lab.kube_api import KubeApi
+from lab.cluster.kube_api import KubeApi
 from lab.network import PAYLOAD_SHARE, Outside, megabits, namespace_of, nft, shell
 from lab.process import run
 from tests.support.pods import BE, LS, SYSTEM

@@ -10,12 +10,12 @@ import yaml
 from koordlet.cluster.metrics import ClusterMetrics
 from koordlet.collectors.export import series
 from lab import programs
+from lab.cluster.prometheus import Prometheus, promtool
 from lab.containerd import Resources
 from lab.project import ROOT
-from lab.prometheus import Prometheus, promtool
 from tests.support.containers import with_a_fifth_of_a_cpu
-from tests.support.fake_counters import put_resctrl
-from tests.support.fake_gpus import FakeDriver
+from tests.support.fakes.fake_counters import put_resctrl
+from tests.support.fakes.fake_gpus import FakeDriver
 from tests.support.waiting import becomes
 
 RULES = ROOT / "deploy/alerts.yaml"

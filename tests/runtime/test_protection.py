@@ -14,12 +14,12 @@ from pathlib import Path
 import pytest
 
 from koordlet.node.daemon import control_socket
-from lab import antagonists, loads, services
-from lab.antagonists import Place
-from lab.colocation import PODS_MIB, WIRE_MBIT
+from lab.cluster.kubelet import StandaloneKubelet, Workload
 from lab.containerd import Resources
-from lab.kubelet import StandaloneKubelet, Workload
 from lab.network import Outside, megabits, namespace_of, shell
+from lab.workloads import antagonists, loads, services
+from lab.workloads.antagonists import Place
+from lab.workloads.colocation import PODS_MIB, WIRE_MBIT
 from tests.support.pods import BE, MI, batch
 from tests.support.policies import slo
 from tests.support.waiting import becomes, stays

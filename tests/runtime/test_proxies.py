@@ -8,7 +8,7 @@ import pytest
 from koordlet.runtimeproxy.protocols import hooks_pb2 as hooks
 from lab.containerd import Resources
 from tests.support.containers import first_report, has_least_weight, limits, reporter
-from tests.support.fake_grpc import call, hook_server
+from tests.support.fakes.fake_grpc import call, hook_server
 from tests.support.pods import BE, LSR, MI, batch, pinned
 from tests.support.waiting import becomes
 

@@ -15,11 +15,11 @@ from operator import and_
 import pytest
 
 from lab import small_disk
+from lab.cluster.kube_api import KubeApi
+from lab.cluster.kubelet import NODE, Kubelet, Workload
 from lab.containerd import Resources
-from lab.kube_api import KubeApi
-from lab.kubelet import NODE, Kubelet, Workload
 from tests.support.containers import has_least_weight, limits
-from tests.support.fake_gpus import FakeDriver
+from tests.support.fakes.fake_gpus import FakeDriver
 from tests.support.pods import MI
 from tests.support.policies import ON, held_to
 from tests.support.waiting import becomes

@@ -5,11 +5,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from lab import loads
 from lab.containerd import IDLE
 from lab.koordlet import Koordlet
+from lab.workloads import loads
 from tests.support.containers import holding
-from tests.support.fake_counters import put_machine
+from tests.support.fakes.fake_counters import put_machine
 from tests.support.pods import BE, LS, batch
 from tests.support.policies import ON, asking, held_to, slo
 from tests.support.sysfs import put

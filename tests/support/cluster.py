@@ -3,8 +3,8 @@
 import json
 
 from koordlet.api.quantity import parse_quantity
-from tests.support.fake_counters import put_machine, put_usage
-from tests.support.fake_runtime import adjusted, container, sandbox
+from tests.support.fakes.fake_counters import put_machine, put_usage
+from tests.support.fakes.fake_runtime import adjusted, container, sandbox
 from tests.support.waiting import becomes
 
 NAMESPACE = "koordinator-system"

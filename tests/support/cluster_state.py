@@ -12,8 +12,8 @@ from koordlet.cluster.metrics import ClusterMetrics
 from koordlet.cluster.quota.quota import read_quota
 from koordlet.cluster.scheduler.scores import NodeScore
 from koordlet.cluster.state import ClusterState
-from lab import fleet
-from tests.support.fake_clock import FakeClock
+from lab.cluster import fleet
+from tests.support.fakes.fake_clock import FakeClock
 from tests.support.placing import NOW_S, stamp
 
 

@@ -15,7 +15,7 @@ from koordlet.cluster.scheduler.evaluator import NodeEvaluator
 from koordlet.cluster.scheduler.filters import Refusal
 from koordlet.cluster.scheduler.protocol import binding
 from koordlet.model.allocation import result_annotations
-from lab import fleet
+from lab.cluster import fleet
 
 S = "scheduling.koordinator.sh/"
 GPU = "koordinator.sh/gpu"

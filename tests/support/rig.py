@@ -8,9 +8,9 @@ from koordlet.host.kernel import Kernel
 from koordlet.node.apply.journal import Header, Journal
 from koordlet.node.apply.writer import Writer
 from koordlet.node.plan import node_plans, planner
-from tests.support.fake_cgroups import FakeCgroups
-from tests.support.fake_clock import FakeClock
-from tests.support.fake_cookies import FakeCookies
+from tests.support.fakes.fake_cgroups import FakeCgroups
+from tests.support.fakes.fake_clock import FakeClock
+from tests.support.fakes.fake_cookies import FakeCookies
 from tests.support.model import a_node
 
 

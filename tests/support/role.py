@@ -5,8 +5,8 @@ import os
 import time
 from contextlib import ExitStack
 
-from lab import cluster_role, fleet
-from lab.cluster_role import Replica
+from lab.cluster import cluster_role, fleet
+from lab.cluster.cluster_role import Replica
 from lab.process import eventually, free_port
 from tests.support.cluster import LEASES, NAMESPACE, PATHS, PODS
 from tests.support.placing import Placed, metric_status

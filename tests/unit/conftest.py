@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from lab.koordlet import Koordlet
-from tests.support.fake_cgroups import FakeCgroups
-from tests.support.fake_runtime import FakeRuntime
+from tests.support.fakes.fake_cgroups import FakeCgroups
+from tests.support.fakes.fake_runtime import FakeRuntime
 from tests.support.sysfs import put, write_cpus
 
 

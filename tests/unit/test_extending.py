@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from lab.project import ROOT
-from tests.support.fake_runtime import sandbox
+from tests.support.fakes.fake_runtime import sandbox
 from tests.support.pods import BE
 from tests.support.waiting import becomes
 

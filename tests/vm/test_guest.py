@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from lab import node_image, programs, vm
-from tests.support.fake_gpus import compile_library
+from lab import programs, vm
+from lab.release import node_image
+from tests.support.fakes.fake_gpus import compile_library
 
 
 @pytest.mark.parametrize("driver", ["systemd", "cgroupfs"])

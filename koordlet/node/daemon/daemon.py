@@ -285,7 +285,8 @@ class Daemon:
         Units that are ordered after us get the hooks if the runtime is up, and no delay if not.
         """
         try:
-            await asyncio.wait_for(self._nri.tried.wait(), _READY_WAIT_S)
+            async with asyncio.timeout(_READY_WAIT_S):
+                await self._nri.tried.wait()
         except TimeoutError:
             log.warning("the runtime is slow to take the plugin; not waiting for it")
         notify("READY=1")

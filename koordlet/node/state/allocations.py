@@ -94,7 +94,7 @@ class Allocations:
                 node = self.place(pod, node)
         return node
 
-    def mend(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
+    def repair(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
         """Move pods off CPUs that have gone offline, been set aside, or been given twice."""
         taken = 0
         for uid, allocation in list(node.ledger.items()):
@@ -127,7 +127,7 @@ class Allocations:
         )
         for pod in order:
             node = self.place(pod, node)
-        return self.mend(running.get, node)
+        return self.repair(running.get, node)
 
     def warnings(self, pod: Pod) -> tuple[str, ...]:
         if refusal := self.refusals.get(pod.uid):

@@ -141,7 +141,7 @@ class NodeStore:
             return
         if node.policy != self.node.policy:
             log.info("the policy has changed")
-        node = self.allocations.mend(self.pods.get, derived.derive(node))
+        node = self.allocations.repair(self.pods.get, derived.derive(node))
         if node.options != self.node.options and self.knows_pods:  # who allocates has changed
             node = self.allocations.rebuild(self.running_pods(), node)
         self._commit(self.allocations.retry(self.pods.get, node), replans_everyone=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from koordlet.api import keys
-from lab import node_image
 from lab.koordlet import http_get
 from lab.process import run
+from lab.release import node_image
 from tests.support.containers import has_least_weight, limits
 from tests.support.guest import container, create, kubectl, running, start_kubelet
 from tests.support.koordinator import FLAGS, FLAGS_WITH_NO_EFFECT, MOUNTS

@@ -5,7 +5,7 @@ import pytest
 from koordlet.host import cookies
 from lab.containerd import Containerd
 from lab.koordlet import Koordlet
-from lab.loads import cores
+from lab.workloads.loads import cores
 from tests.support.pods import LS
 from tests.support.waiting import PATIENCE, becomes
 

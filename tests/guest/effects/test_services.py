@@ -11,8 +11,8 @@ import pytest
 from koordlet.host import resctrl
 from koordlet.host.cookies import Cookies
 from koordlet.host.systemd import Systemd
-from lab.loads import cores
 from lab.process import run
+from lab.workloads.loads import cores
 from tests.support import guest
 from tests.support.pods import MI
 from tests.support.policies import ON, on_disk, slo

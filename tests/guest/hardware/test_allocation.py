@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lab.process import run
-from tests.support.fake_gpus import FakeDriver
+from tests.support.fakes.fake_gpus import FakeDriver
 from tests.support.guest import add_pod, container, remove_pod, running
 from tests.support.pods import LSR, MI, numa, wanting
 from tests.support.waiting import becomes

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lab.loads import cores
 from lab.process import run
+from lab.workloads.loads import cores
 from tests.support.guest import add_pod, container, remove_pod, running
 from tests.support.pods import BE, IDLE_POLICY, LS
 from tests.support.policies import EXPELLING, POSTS_NETWORK_POLICY, asking, held_to, slo

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from lab.loads import cores
 from lab.process import run
+from lab.workloads.loads import cores
 from tests.support import guest
 from tests.support.pods import MI
 from tests.support.policies import slo

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from koordlet.runtimeproxy.protocols import kubelet_pb2 as kubelet
 from lab.cri import Cri
-from tests.support.fake_grpc import call
+from tests.support.fakes.fake_grpc import call
 
 if __name__ == "__main__":
     socket = "/run/koordlet/pod-resources/kubelet.sock"

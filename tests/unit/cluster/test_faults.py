@@ -19,7 +19,7 @@ from koordlet.control.workqueue import WorkQueue
 from koordlet.kube.informer import Informer, Subscription
 from koordlet.kube.resources import POD
 from tests.support.cluster_state import InMemoryCluster
-from tests.support.fake_clock import FakeClock, on_a_loop, supervising
+from tests.support.fakes.fake_clock import FakeClock, on_a_loop, supervising
 from tests.unit.cluster.gang.test_queue import attempting, gang
 
 

@@ -7,7 +7,7 @@ from koordlet.cluster.metrics import ClusterMetrics
 from koordlet.cluster.serving import LIMITS, json_route
 from koordlet.control import http
 from koordlet.host.meters.sweep import raise_descriptor_limit
-from tests.support.fake_clock import on_a_loop
+from tests.support.fakes.fake_clock import on_a_loop
 
 
 async def post(url, body):

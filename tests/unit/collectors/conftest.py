@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.fake_counters import put_machine, put_usage
-from tests.support.fake_runtime import container, sandbox
+from tests.support.fakes.fake_counters import put_machine, put_usage
+from tests.support.fakes.fake_runtime import container, sandbox
 
 QUICKLY = ("--sample-interval=50ms", "--detail-interval=100ms", "--node-name=n1")
 

@@ -11,8 +11,14 @@ from koordlet.host.meters import cgroup_stats, kidled, mglru, perf, processes
 from koordlet.host.meters.machine import NodeMeter
 from koordlet.model.sample import NODE
 from lab.machines import invented_topology
-from tests.support.fake_cgroups import FakeCgroups
-from tests.support.fake_counters import PAGE, kidled_text, pressure_text, put_machine, put_usage
+from tests.support.fakes.fake_cgroups import FakeCgroups
+from tests.support.fakes.fake_counters import (
+    PAGE,
+    kidled_text,
+    pressure_text,
+    put_machine,
+    put_usage,
+)
 from tests.support.pods import MI
 from tests.support.sysfs import put
 from tests.support.waiting import becomes

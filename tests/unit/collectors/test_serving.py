@@ -13,9 +13,9 @@ from koordlet.collectors.export import series
 from lab.koordlet import Scrape
 from lab.project import ROOT
 from tests.support.captures import unpack_capture
-from tests.support.fake_counters import kidled_text, pressure_text, put_resctrl, put_usage
-from tests.support.fake_gpus import GPU_IS_LOST, FakeDriver
-from tests.support.fake_runtime import container, resources_of, sandbox
+from tests.support.fakes.fake_counters import kidled_text, pressure_text, put_resctrl, put_usage
+from tests.support.fakes.fake_gpus import GPU_IS_LOST, FakeDriver
+from tests.support.fakes.fake_runtime import container, resources_of, sandbox
 from tests.support.pods import BE, MI, batch
 from tests.support.sysfs import put
 from tests.support.waiting import becomes

@@ -10,9 +10,9 @@ import termios
 import pytest
 
 from lab.koordlet import COMMAND
-from tests.support.fake_counters import pressure_text
-from tests.support.fake_gpus import FakeDriver
-from tests.support.fake_runtime import sandbox
+from tests.support.fakes.fake_counters import pressure_text
+from tests.support.fakes.fake_gpus import FakeDriver
+from tests.support.fakes.fake_runtime import sandbox
 from tests.support.pods import LS, MI, wanting
 from tests.support.waiting import becomes
 

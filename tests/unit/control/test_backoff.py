@@ -1,5 +1,5 @@
 from koordlet.control.backoff import Backoff, RetryTable
-from tests.support.fake_clock import FakeClock
+from tests.support.fakes.fake_clock import FakeClock
 
 
 def test_backoff_grows_to_its_limit_and_is_jittered():

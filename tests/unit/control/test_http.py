@@ -4,7 +4,7 @@ from dataclasses import replace
 from http.client import HTTPConnection
 
 from koordlet.control import http
-from tests.support.fake_clock import on_a_loop
+from tests.support.fakes.fake_clock import on_a_loop
 
 POSTS = http.ServerLimits(methods=(b"POST",), largest_body=100, keeps_alive=True)
 

@@ -4,7 +4,7 @@ from koordlet.control.backoff import Backoff
 from koordlet.control.faults import FAULTS
 from koordlet.control.workqueue import WorkQueue
 from koordlet.kube.client import ApiError
-from tests.support.fake_clock import FakeClock, on_a_loop, supervising
+from tests.support.fakes.fake_clock import FakeClock, on_a_loop, supervising
 
 
 class Reconciler:
@@ -163,3 +163,19 @@ async def test_a_stream_of_batched_changes_costs_one_run_for_each_delay():
             things.queue.add_batched("a", 4)
             await clock.advance(1)
         assert things.calls == [("a", 4), ("a", 8)]
+
+
+@on_a_loop
+async def test_a_key_with_nothing_to_write_does_not_clear_the_controllers_error(caplog):
+    caplog.set_level("INFO")
+    async with supervising(clock := FakeClock()) as supervisor:
+        things = Reconciler(supervisor)
+        things.errors["a"] = ApiError("missing permission", 403)
+        things.queue.add("a")
+        for _ in range(10):
+            things.queue.add("idle")
+            await clock.advance(1)
+        assert caplog.messages == ["missing permission"]
+        things.errors = {}
+        await clock.advance(30)
+        assert caplog.messages == ["missing permission", "no longer so: missing permission"]

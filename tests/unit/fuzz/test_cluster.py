@@ -17,7 +17,7 @@ from koordlet.cluster.quota.statuses import report_of
 from koordlet.cluster.quota.validation import objections_to
 from koordlet.cluster.reservation import reserve_pods, statuses
 from koordlet.cluster.webhook import profiles, resources, translation, validation
-from lab.fleet import pod, pod_group, quota
+from lab.cluster.fleet import pod, pod_group, quota
 from tests.support.cluster_state import InMemoryCluster
 from tests.support.placing import NOW_S, InMemoryScheduler
 

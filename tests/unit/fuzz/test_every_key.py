@@ -25,7 +25,7 @@ from koordlet.node.hooks import intake
 from koordlet.node.plan import planner
 from koordlet.node.state import api_pods
 from koordlet.node.state.allocations import Allocations
-from lab import fleet
+from lab.cluster import fleet
 from lab.machines import invented_devices
 from tests.support import hostile
 from tests.support.cluster_state import InMemoryCluster

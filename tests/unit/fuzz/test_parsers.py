@@ -19,7 +19,7 @@ from koordlet.api.errors import InputError
 from koordlet.api.parsing.text import parse_documents, parse_json
 from koordlet.api.policy import parse_policy
 from koordlet.api.quantity import parse_quantity
-from koordlet.model import pod as pod_model
+from koordlet.model import pod_metadata
 from koordlet.node.apply.undo import undo_all
 from koordlet.node.plan import planner
 from koordlet.node.state.allocations import Allocations
@@ -51,7 +51,7 @@ ANNOTATIONS = [
     *(
         (key, kind)
         for key, (_, kind) in (
-            qos_overrides.JSON_ANNOTATIONS | pod_model.PLACEMENT_ANNOTATIONS
+            qos_overrides.JSON_ANNOTATIONS | pod_metadata.PLACEMENT_ANNOTATIONS
         ).items()
     ),
     (keys.EXTENDED_RESOURCE_SPEC, ExtendedResourceSpec),

@@ -2,9 +2,9 @@
 
 import re
 
-from tests.support.fake_counters import put_machine, put_usage
-from tests.support.fake_resctrl import write_tree
-from tests.support.fake_runtime import adjusted, container, sandbox
+from tests.support.fakes.fake_counters import put_machine, put_usage
+from tests.support.fakes.fake_resctrl import write_tree
+from tests.support.fakes.fake_runtime import adjusted, container, sandbox
 from tests.support.hostile import NASTY
 from tests.support.pods import BE, STATUS, asks, listed
 from tests.support.policies import asking, on_disk

@@ -11,7 +11,7 @@ from koordlet.api.gates import Gates
 from koordlet.host import sysfs
 from koordlet.host.devices import nvml
 from koordlet.host.devices.scanner import DevicePaths, DeviceScanner
-from tests.support.fake_gpus import GPU_IS_LOST, FakeDriver, bus_of, put_cdi_spec
+from tests.support.fakes.fake_gpus import GPU_IS_LOST, FakeDriver, bus_of, put_cdi_spec
 from tests.support.sysfs import link, put, write_cpus, write_pci, write_rdma, write_vf
 from tests.support.waiting import becomes, stays
 

@@ -14,7 +14,7 @@ from koordlet.host.probe import Probe
 from koordlet.host.systemd import Systemd
 from koordlet.model import controls, layout
 from koordlet.model.controls import lacking_in_mainline
-from tests.support.fake_cgroups import FakeCgroups
+from tests.support.fakes.fake_cgroups import FakeCgroups
 from tests.support.sysfs import write_cpus
 
 NESTED = "/kubelet.slice/kubelet-kubepods.slice"

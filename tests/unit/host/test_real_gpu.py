@@ -11,7 +11,7 @@ import pytest
 from koordlet.api.gates import Gates
 from koordlet.host.devices.scanner import DevicePaths, DeviceScanner
 from lab.process import run
-from tests.support.fake_runtime import adjusted, container, sandbox
+from tests.support.fakes.fake_runtime import adjusted, container, sandbox
 from tests.support.pods import wanting
 from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays

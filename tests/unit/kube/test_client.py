@@ -7,7 +7,7 @@ import pytest
 
 from koordlet.kube.client import ApiError, KubeClient
 from koordlet.kube.resources import POD
-from tests.support.fake_clock import on_a_loop
+from tests.support.fakes.fake_clock import on_a_loop
 
 
 @on_a_loop

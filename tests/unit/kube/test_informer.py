@@ -15,7 +15,7 @@ from koordlet.control.clock import Clock
 from koordlet.kube.client import KubeClient
 from koordlet.kube.informer import Informer, Subscription
 from koordlet.kube.resources import POD, RESOURCE_SLICES
-from tests.support.fake_clock import supervising
+from tests.support.fakes.fake_clock import supervising
 from tests.support.waiting import becomes
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support import hostile
-from tests.support.fake_gpus import FakeDriver
-from tests.support.fake_runtime import adjusted, container, sandbox
+from tests.support.fakes.fake_gpus import FakeDriver
+from tests.support.fakes.fake_runtime import adjusted, container, sandbox
 from tests.support.pods import (
     BE,
     LS,

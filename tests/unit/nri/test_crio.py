@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.fake_crio import FakeCrio
-from tests.support.fake_gpus import FakeDriver
-from tests.support.fake_grpc import serving
-from tests.support.fake_runtime import resources_of
+from tests.support.fakes.fake_crio import FakeCrio
+from tests.support.fakes.fake_gpus import FakeDriver
+from tests.support.fakes.fake_grpc import serving
+from tests.support.fakes.fake_runtime import resources_of
 from tests.support.pods import LS, LSR, wanting
 from tests.support.policies import ratio, slo
 from tests.support.waiting import becomes, stays

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from koordlet.nri import api_pb2 as nri
-from tests.support.fake_runtime import FakeRuntime, container, resources_of, sandbox
+from tests.support.fakes.fake_runtime import FakeRuntime, container, resources_of, sandbox
 from tests.support.pods import BE, LS, LSR, batch, pinned
 from tests.support.waiting import becomes
 

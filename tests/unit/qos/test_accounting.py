@@ -13,10 +13,10 @@ from koordlet.model.pod import CreationSpec, with_api_pod
 from koordlet.node.state.pods import RuntimePods
 from koordlet.runtimeproxy import convert
 from koordlet.runtimeproxy.protocols import cri_pb2 as cri
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.bookings import container_with, pod_with
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY
-from tests.support.fake_runtime import container, resources_of, sandbox
+from tests.support.fakes.fake_runtime import container, resources_of, sandbox
 from tests.support.model import UNPROTECTED, a_node, a_pod, planned
 from tests.support.pods import BE, LS, LSR, MI, batch
 from tests.support.waiting import becomes

@@ -8,7 +8,7 @@ from koordlet.api import keys
 from koordlet.api.parsing.manifest import to_manifest
 from koordlet.model.manifests.workloads import listed_pod
 from koordlet.model.pod import CreationSpec, unconfirmed
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.model import TRUSTING, a_node, a_pod, planned, warnings_for
 from tests.support.pods import BE, LS, LSR, MI, asks, batch, listed, scheduling, wanting
 from tests.support.policies import CORE_SCHED, ON, asking, slo

@@ -12,7 +12,7 @@ import pytest
 
 from koordlet.runtimeproxy.protocols import cri_pb2 as cri
 from koordlet.runtimeproxy.protocols import hooks_pb2 as hooks
-from tests.support.fake_grpc import call, channel_to, hook_server, serving
+from tests.support.fakes.fake_grpc import call, channel_to, hook_server, serving
 from tests.support.pods import BE, batch
 from tests.support.sysfs import put
 from tests.support.waiting import becomes

@@ -138,7 +138,7 @@ def test_cpus_that_are_gone_are_replaced_or_reported(notes, usable, expected, wa
     bookings = Bookings(devices=invented_devices())
     before = bookings.admit({"cpu": 2, "gpu": 100}, notes, LSR)
     host = replace(bookings.node.host, allowed_cpus=CpuSet.parse(usable))
-    bookings.node = Allocations().mend(
+    bookings.node = Allocations().repair(
         bookings.pods.get, derived.derive(replace(bookings.node, host=host))
     )
 

@@ -6,13 +6,13 @@ from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
 from koordlet.control.worker import Worker
-from koordlet.kube import fields
+from koordlet.kube import device_object, fields
 from koordlet.kube.client import ApiError, Json
 from koordlet.kube.resources import DEVICE, NODE_METRIC, TOPOLOGY, Resource
 from koordlet.model.cluster import UsageReport
 from koordlet.model.manifests import objects
 from koordlet.node.cluster.context import ClusterContext
-from koordlet.node.controllers.reporting import device_object, node_metric, topology_object
+from koordlet.node.controllers.reporting import node_metric, topology_object
 from koordlet.node.controllers.reporting.node_resources import NodeResourceController, UsageMeter
 from koordlet.sched.inventory import effective_inventory
 

@@ -1,9 +1,9 @@
 """Take back what a daemon has published, for `reset`."""
 
-from koordlet.kube import fields
+from koordlet.kube import device_object, fields
 from koordlet.kube.client import ApiError, Json, KubeClient
 from koordlet.kube.resources import DEVICE, NODE, NODE_METRIC, TOPOLOGY, Resource
-from koordlet.node.controllers.reporting import device_object, node_status
+from koordlet.node.controllers.reporting import node_status
 from koordlet.overcommit.offer import Offer
 
 

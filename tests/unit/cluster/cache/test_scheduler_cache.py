@@ -11,8 +11,8 @@ from koordlet.cluster.cache.reservations import read_reservation
 from koordlet.cluster.scheduler import preemption
 from koordlet.cluster.scheduler.filters import Refusal
 from koordlet.cluster.scheduler.protocol import binding
-from lab import fleet
-from lab.fleet import pod
+from lab.cluster import fleet
+from lab.cluster.fleet import pod
 from tests.support.placing import (
     AFFINITY,
     CARDS,

@@ -22,7 +22,7 @@ from koordlet.cluster.descheduler.low_node_load import usage_score
 from koordlet.cluster.descheduler.rate_limits import EvictionRateLimiter
 from koordlet.cluster.descheduler.workloads import Scale, WorkloadIndex
 from koordlet.kube.client import ApiError
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster_state import InMemoryCluster, leader_context, record_of
 from tests.support.descheduler import descheduling
 from tests.support.placing import NOW_S, stamp

@@ -3,14 +3,14 @@
 from koordlet.api import keys
 from koordlet.cluster.gang.controller import GangController
 from koordlet.cluster.scheduler.controller import PodRetryController
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster_state import (
     InMemoryCluster,
     RecordingClient,
     fake_clock,
     leader_context,
 )
-from tests.support.fake_clock import on_a_loop, supervising
+from tests.support.fakes.fake_clock import on_a_loop, supervising
 
 
 @on_a_loop

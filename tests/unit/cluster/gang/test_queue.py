@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from koordlet.api import keys
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster_state import InMemoryCluster
 
 

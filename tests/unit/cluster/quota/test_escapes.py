@@ -7,7 +7,7 @@ from koordlet.cluster.cache import node_properties
 from koordlet.cluster.quota.quota import DEFAULT, SYSTEM
 from koordlet.cluster.quota.statuses import report_of
 from koordlet.cluster.webhook import validation
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster_state import InMemoryCluster, record_of
 from tests.support.pods import spelt
 

@@ -12,7 +12,7 @@ from koordlet.cluster.quota.quota import DEFAULT, ROOT, read_quota
 from koordlet.cluster.quota.sharing import Bid, SharePool
 from koordlet.cluster.quota.validation import objections_to
 from koordlet.cluster.quota.victims import VictimSelector
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster_state import InMemoryCluster
 from tests.support.placing import plugin
 

@@ -9,7 +9,7 @@ from tests.support.cluster_state import (
     fake_clock,
     leader_context,
 )
-from tests.support.fake_clock import on_a_loop, supervising
+from tests.support.fakes.fake_clock import on_a_loop, supervising
 from tests.support.placing import NOW_S, reservation, stamp
 
 

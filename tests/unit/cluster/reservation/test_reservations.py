@@ -4,8 +4,8 @@ import pytest
 
 from koordlet.cluster.cache.reservations import read_reservation
 from koordlet.cluster.reservation import reserve_pods
-from lab import fleet
-from lab.fleet import pod
+from lab.cluster import fleet
+from lab.cluster.fleet import pod
 from tests.support.placing import (
     AFFINITY,
     EXACT,

@@ -10,7 +10,7 @@ from koordlet.cluster.gang.controller import GangController
 from koordlet.cluster.scheduler.controller import PodRetryController
 from koordlet.cluster.scheduler.extender import Extender
 from koordlet.cluster.scheduler.protocol import BindArgs, ExtenderArgs
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster_state import (
     InMemoryCluster,
     RecordingClient,
@@ -18,7 +18,7 @@ from tests.support.cluster_state import (
     leader_context,
     record_of,
 )
-from tests.support.fake_clock import on_a_loop, supervising
+from tests.support.fakes.fake_clock import on_a_loop, supervising
 
 
 class Stage:

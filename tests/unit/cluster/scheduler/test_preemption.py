@@ -11,7 +11,7 @@ from koordlet.cluster.scheduler.controller import PodRetryController
 from koordlet.cluster.scheduler.preemption_controller import PreemptionController
 from koordlet.cluster.victim_evictor import VictimEvictor
 from koordlet.kube.client import ApiError
-from lab import fleet
+from lab.cluster import fleet
 from tests.support.cluster_state import InMemoryCluster, leader_context
 from tests.support.placing import NOW_S, reservation, stamp
 

@@ -9,8 +9,8 @@ from koordlet.cluster.cache.pods import requirements_of
 from koordlet.cluster.config import parse_config
 from koordlet.cluster.scheduler import scores
 from koordlet.cluster.scheduler.load import estimate
-from lab import fleet
-from lab.fleet import pod
+from lab.cluster import fleet
+from lab.cluster.fleet import pod
 from tests.support import placing
 from tests.support.placing import CARDS, GPU, NOW_S, InMemoryScheduler, S, plugin, usage
 from tests.support.pods import BE, LSR

@@ -8,7 +8,7 @@ from koordlet.api.errors import InputError, RefusedError
 from koordlet.cluster.webhook import amplification, profiles, resources, validation
 from koordlet.cluster.webhook.patches import json_patch, strategic_merge
 from koordlet.cluster.webhook.profiles import PriorityClass
-from lab.fleet import pod
+from lab.cluster.fleet import pod
 from tests.support.placing import GPU
 from tests.support.pods import BE, LSE, LSR, QOS
 

@@ -5,7 +5,7 @@ import pytest
 from koordlet.cluster.cache.pods import requirements_of
 from koordlet.cluster.webhook.namespace_rules import read_limit_range, read_resource_quota
 from koordlet.cluster.webhook.translation import translate
-from lab.fleet import pod
+from lab.cluster.fleet import pod
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY
 from tests.support.pods import LS, QOS
 

@@ -12,7 +12,7 @@ from koordlet.model import controls
 from koordlet.model.controller_output import ControllerOutput, Suppression
 from koordlet.node.apply.undo import undo_all
 from koordlet.node.plan import planner
-from tests.support.fake_resctrl import FakeResctrl, write_tree
+from tests.support.fakes.fake_resctrl import FakeResctrl, write_tree
 from tests.support.model import UNPROTECTED, a_pod
 from tests.support.pods import BE, LS, QOS, asks, batch, checkpoint, listed
 from tests.support.policies import ON, asking, held_to, on_disk, ratio, slo

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from koordlet.api.cpuset import CpuSet
 from koordlet.model import controls
 from koordlet.node.apply import nesting
-from tests.support.fake_cgroups import is_legal_v1_tree
+from tests.support.fakes.fake_cgroups import is_legal_v1_tree
 
 TIER = "/kubepods/besteffort"
 LEAVES = [f"{TIER}/poda/one", f"{TIER}/poda/two", f"{TIER}/podb/one"]

@@ -11,7 +11,7 @@ from koordlet.model.resctrl import Cache
 from koordlet.node.apply.undo import undo_all
 from koordlet.node.plan import planner
 from tests.support.captures import unpack_capture
-from tests.support.fake_resctrl import FakeResctrl, write_tree
+from tests.support.fakes.fake_resctrl import FakeResctrl, write_tree
 from tests.support.model import TRUSTING, a_pod
 from tests.support.pods import BE, LS
 from tests.support.policies import ON, asking, slo

@@ -1,6 +1,6 @@
 from koordlet.model.plan import Plan
 from koordlet.node.apply.restarter import Restarter
-from tests.support.fake_clock import FakeClock, on_a_loop, supervising
+from tests.support.fakes.fake_clock import FakeClock, on_a_loop, supervising
 
 
 @on_a_loop

@@ -23,7 +23,7 @@ from koordlet.node.state import api_pods
 from koordlet.node.state.api_pods import read_api_pod
 from koordlet.node.state.events import ApiPodChanged, ApiPodDeleted, ApiPodFetched
 from koordlet.node.state.store import NodeStore
-from tests.support.fake_clock import FakeClock
+from tests.support.fakes.fake_clock import FakeClock
 from tests.support.model import a_node, a_pod
 from tests.support.pods import wanting
 

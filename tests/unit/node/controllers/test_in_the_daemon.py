@@ -9,8 +9,8 @@ from koordlet.node.daemon import control_socket
 from lab.koordlet import COMMAND
 from lab.process import run
 from lab.project import ROOT
-from tests.support.fake_counters import pressure_text, put_machine, put_usage
-from tests.support.fake_runtime import container, sandbox
+from tests.support.fakes.fake_counters import pressure_text, put_machine, put_usage
+from tests.support.fakes.fake_runtime import container, sandbox
 from tests.support.pods import BE, LS, MI, batch
 from tests.support.policies import ON, held_to, slo
 from tests.support.waiting import becomes, stays

@@ -13,8 +13,8 @@ from koordlet.model.allocation import Allocation
 from koordlet.model.device import Inventory
 from koordlet.node.controllers.reporting.rejection import RejectionController
 from koordlet.node.state import api_pods
-from lab import fleet
-from tests.support.fake_clock import FakeClock
+from lab.cluster import fleet
+from tests.support.fakes.fake_clock import FakeClock
 from tests.support.model import a_node
 
 

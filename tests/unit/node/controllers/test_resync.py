@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 
-from tests.support.fake_runtime import container, sandbox
+from tests.support.fakes.fake_runtime import container, sandbox
 from tests.support.pods import BE, batch
 from tests.support.policies import slo
 from tests.support.waiting import becomes

@@ -12,7 +12,7 @@ from koordlet.host.processes import ProcessFinder, parse_flags
 from koordlet.node.daemon.host import KubeletFiles
 from koordlet.node.daemon.host_processes import HostProcesses
 from koordlet.settings import in_pod, settings
-from tests.support.fake_runtime import container, sandbox
+from tests.support.fakes.fake_runtime import container, sandbox
 from tests.support.pods import BE, batch, checkpoint, device_checkpoint
 from tests.support.sysfs import put
 from tests.support.waiting import becomes, stays

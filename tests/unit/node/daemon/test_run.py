@@ -10,7 +10,7 @@ import pytest
 
 from koordlet.node.daemon import control_socket
 from lab.koordlet import COMMAND
-from tests.support.fake_runtime import container, sandbox
+from tests.support.fakes.fake_runtime import container, sandbox
 from tests.support.pods import QOS, checkpoint, node_yaml
 from tests.support.sysfs import put
 from tests.support.waiting import becomes
@@ -180,3 +180,9 @@ def test_every_loop_shows_in_the_health_checks_and_the_metrics(daemon):
     metrics = daemon.get("/metrics")[1]
     for name in (check[3:].split()[0] for check in checks):
         assert f'koordlet_controller_healthy{{controller="{name}"}} 1.0' in metrics
+
+
+def test_a_daemon_that_is_stopped_while_it_starts_does_stop(stopped):
+    for _ in range(5):
+        stopped.start(ready=False).stop()
+    assert stopped.log().count("stopping; pods keep their settings") == 5

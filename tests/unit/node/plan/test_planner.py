@@ -101,14 +101,14 @@ def test_a_memory_limit_that_could_fail_the_container_is_not_in_the_reply(memory
     assert controls.MEMORY_LIMIT not in planner.reply_for(group, node)
 
 
-@pytest.mark.parametrize("verb", ["mend", "revise"])
+@pytest.mark.parametrize("verb", ["repair", "revise"])
 def test_a_fault_in_changing_one_allocation_leaves_it_and_spares_the_others(monkeypatch, verb):
     pods = {uid: a_pod(LSR, pinned(cpus), "", uid) for uid, cpus in (("a", "0-1"), ("b", "2-3"))}
     node = a_node(node_yaml(reserved="0-3"), pods.values())
     placement = Allocations()
     asked = []
     monkeypatch.setattr(allocator, verb, lambda held, pod, _: asked.append(pod.uid) or 1 / 0)
-    after = placement.mend(pods.get, node)
+    after = placement.repair(pods.get, node)
     for pod in pods.values():
         after = placement.revise(pod, after)
     assert after.ledger == node.ledger

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lab import loads, programs
+from lab import programs
 from lab.containerd import Container, Containerd
 from lab.namespaces import within
 from lab.network import namespace_of
 from lab.process import LabError, eventually
+from lab.workloads import loads
 
 _FILE_BYTES = 8 << 10
 _VALUE_BYTES = 256

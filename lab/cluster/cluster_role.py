@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import yaml
 
+from lab.cluster.kube_api import Json, KubeApi
 from lab.koordlet import COMMAND, Scrape, http_get
-from lab.kube_api import Json, KubeApi
-from lab.manifests import CHART, NAMESPACE
 from lab.process import Daemon, LabError, free_port
+from lab.release.manifests import CHART, NAMESPACE
 
 NAME = "koordlet-cluster"
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations/" + NAME

@@ -1,6 +1,6 @@
 """Run unit tests on the oldest supported Python and dependencies, or on the newest Python.
 
-python -m lab.pythons oldest|newest [PYTEST_ARGUMENT...]
+python -m lab.release.pythons oldest|newest [PYTEST_ARGUMENT...]
 """
 
 import os

@@ -10,7 +10,7 @@ from copy import deepcopy
 
 from koordlet.nri import api_pb2 as nri
 from koordlet.runtimeproxy.protocols import cri_pb2 as cri
-from tests.support.fake_runtime import adjusted, container, sandbox
+from tests.support.fakes.fake_runtime import adjusted, container, sandbox
 
 READY = 0
 NOT_READY = 1

@@ -1,6 +1,7 @@
 """Build the daemon's image with `make image`, where no registry is in reach.
 
-The base is made of Debian's packages. `python -m lab.node_image` prints it as a value for BASE.
+The base is made of Debian's packages.
+`python -m lab.release.node_image` prints it as a value for BASE.
 """
 
 import shutil

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from koordlet.api import keys
-from lab import antagonists, services
-from lab.antagonists import CPUS, Meter, Place
+from lab.cluster.kubelet import StandaloneKubelet, Workload
 from lab.containerd import Container, Resources
-from lab.kubelet import StandaloneKubelet, Workload
 from lab.network import Outside, namespace_of
-from lab.services import Answer, Endpoint, Site
+from lab.workloads import antagonists, services
+from lab.workloads.antagonists import CPUS, Meter, Place
+from lab.workloads.services import Answer, Endpoint, Site
 
 RATE = 1000  # requests a second, to each service
 WIRE_MBIT = 100

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import loads, programs
+from lab import programs
 from lab.cgroups import PrivateCgroups
 from lab.network import congestion_control, shell
 from lab.process import eventually
+from lab.workloads import loads
 
 CPUS = os.cpu_count() or 1
 _FAR_END = "10.9.0.2"

@@ -4,9 +4,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from lab.kube_api import helm
+from lab.cluster.kube_api import helm
 from lab.project import ROOT, VERSION
-from lab.values_schema import schema_of
+from lab.release.values_schema import schema_of
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "chart"

@@ -14,9 +14,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
 from koordlet.api import keys
+from lab.cluster.kube_api import Json, KubeApi
 from lab.containerd import IDLE, Container, Containerd, Qos, Resources
-from lab.kube_api import Json, KubeApi
-from lab.manifests import DEPLOY
+from lab.release.manifests import DEPLOY
 
 NODE = "lab"
 _PODS = "/api/v1/namespaces/default/pods"

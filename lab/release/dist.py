@@ -7,10 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lab.kube_api import helm
-from lab.manifests import CHART
+from lab.cluster.kube_api import helm
 from lab.process import LabError, run
 from lab.project import ROOT, VERSION
+from lab.release.manifests import CHART
 
 
 def package_chart(out: Path, image: str) -> None:

@@ -1,0 +1,1 @@
+"""Services and batch work to run on a lab node."""

@@ -1,0 +1,1 @@
+"""Stand-ins for what the lab has no real one of."""
