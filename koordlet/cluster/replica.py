@@ -119,7 +119,7 @@ class RoleReplica:
     async def _lead(self) -> None:
         """Lead from a fresh cache. After a fault, the supervisor calls this again."""
         try:
-            with contained("the leader's term", passing=(InputError, RefusedError)):
+            with contained("the leader's controllers", passing=(InputError, RefusedError)):
                 await self._serve_extender()
         except (InputError, RefusedError) as error:
             self._fatal_error.set_exception(error)

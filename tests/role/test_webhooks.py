@@ -170,7 +170,7 @@ def test_one_value_turns_it_on_and_nodes_gain_nothing(cluster):
     token = cluster.api.token_for("koordlet-cluster", NAMESPACE)
     privileged = fleet.pod("p", {}, hostPID=True)
     refusal = cluster.api.request("POST", OWN_PODS, privileged, token=token)
-    assert "may create only stand-ins" in refusal["message"]
+    assert "may create only reserve pods" in refusal["message"]
     assert cluster.api.request("GET", f"{OWN_PODS[:-4]}secrets", token=token)["code"] == 403
 
 

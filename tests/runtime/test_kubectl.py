@@ -130,7 +130,7 @@ def pods_in(path):
             "name": one.pod.title,
             "annotation": one.manifest.annotations.get("note"),
             "requests": {name: amount for name, amount in one.pod.requests.items() if amount},
-            "outfits": [container.creation_spec for container in one.pod.containers.values()],
+            "specs": [container.creation_spec for container in one.pod.containers.values()],
         }
         for one in read_files([str(path)]).pods
     ]

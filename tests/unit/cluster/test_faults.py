@@ -117,4 +117,4 @@ async def test_a_leader_that_meets_a_fault_starts_again(caplog):
         supervisor.connection("extender", partial(RoleReplica._lead, replica))
         await clock.advance(60)
     assert starts == [0, 1]
-    assert "internal fault in the leader's term" in caplog.text
+    assert "internal fault in the leader's controllers" in caplog.text

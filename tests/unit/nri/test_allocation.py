@@ -131,12 +131,12 @@ def test_cpus_that_the_kubelet_takes_are_replaced(node):
     becomes(lambda: node.cpus("db"), "2-3")
 
 
-def test_a_tenant_cannot_forge_a_stamp(node):
+def test_a_tenant_cannot_forge_our_container_annotations(node):
     node.run("train", {"gpu": 800})
-    stamps = dict(node.pods["train"][1].annotations)
+    ours = dict(node.pods["train"][1].annotations)
     node.stop("train")
-    pod, main = node.make("forger", {}, **stamps)
-    main.annotations.update(stamps)  # as CRI-O copies a pod's annotations
+    pod, main = node.make("forger", {}, **ours)
+    main.annotations.update(ours)  # as CRI-O copies a pod's annotations
     node.pods["forger"] = pod, main
     node.connect()
     assert node.run("honest", {"gpu": 100}) == "0"

@@ -69,7 +69,7 @@ def test_a_resize_raises_the_pods_limit_unless_that_is_pod_level(each_millis, ex
     assert pods_quota(pods.get(at_start.uid)) == expected
 
 
-def test_a_resize_that_was_not_seen_is_known_from_the_stamp():
+def test_a_resize_that_was_not_seen_is_known_from_the_container_annotations():
     pod = two_containers(2000, 1000)
     stamped = CreationSpec(replaced={controls.CPU_QUOTA: (100_000, 50_000)})
     grown = replace(with_limit(pod.containers["a"], 2000), creation_spec=stamped)

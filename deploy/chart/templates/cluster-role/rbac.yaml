@@ -68,7 +68,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koord-scheduler], verbs: [get, patch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}], verbs: [get, patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [slo-controller-config], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [create, delete]} # the reservations' stand-ins
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]} # reserve pods
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -98,7 +98,7 @@ spec:
         && !object.spec.?hostIPC.orValue(false)
         && (object.spec.containers + object.spec.?initContainers.orValue([])).all(one,
           one.image == "stand-in" && !one.?securityContext.?privileged.orValue(false))
-      message: the cluster role may create only stand-ins for reservations
+      message: the cluster role may create only reserve pods
       reason: Forbidden
     - expression: >-
         oldObject == null || (oldObject.spec.?schedulingGates.orValue([]).size() > 0
