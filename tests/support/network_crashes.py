@@ -65,7 +65,7 @@ _ = reset()
 assert all(word in str(shaped) for word in ("htb", "tbf", "mirred", "table")), shaped
 for then, expected in ((reset, untouched), (shape, shaped)):
     for step in after_each_death(
-        [(Netlink, "exchange"), (Htb, "plant"), (Htb, "_set_class"), (Htb, "_set_leaf")],
+        [(Netlink, "exchange"), (Htb, "add_root"), (Htb, "_set_class"), (Htb, "_set_leaf")],
         lambda: (shape(), reset()),
     ):
         then()

@@ -183,7 +183,7 @@ class Extender:
         if isinstance(schedulable, Reservation):
             cache.reserve(schedulable, args.node, verdict.fit)
             # Report a failure, or the scheduler would count the reserve pod on that node for ever.
-            raise _NotBoundError(f"{schedulable.name} is placed; its reserve pod is not to be bound")
+            raise _NotBoundError(f"{schedulable.name} is placed; its reserve pod stays unbound")
         assumption = cache.assume(pod, args.node, verdict.fit)
         if attempt := self._state.gang_queue.hold(record):
             await self._gangs.hold_bind(attempt)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from koordlet.host.cgroup_encoding import WEIGHT_SCALES, WeightScale, linear_weight
 from koordlet.host.cgroups import Cgroups
+from koordlet.host.systemd import unset_text
 from koordlet.model import controls, layout
 from koordlet.model.controls import MIN_SHARES, PERIOD_US, Control, Value, amount
 from koordlet.model.plan import CgroupPlan
@@ -53,3 +54,17 @@ class PlanEncoder:
             scale=(self.runtime_scale if group.container else None) or linear_weight,
             systemd=control is controls.CPU_QUOTA and layout.unit_of(group.cgroup) is not None,
         )
+
+    def original(self, group: CgroupPlan | None, control: Control, current: str) -> str:
+        """Return the text that undoing goes back to, for a file that we have not yet written.
+
+        A runtime makes a container's cgroup first, and writes its spec afterwards. In between, a
+        file holds the kernel's default, and going back to that would lift the kubelet's limit.
+        """
+        if not (group and group.container and control in group.container.requested):
+            return current
+        default = unset_text(control, self._cgroups.version)
+        # Only the first word is compared, because cpu.max also holds a period.
+        if default is None or current.split()[:1] != default.split()[:1]:
+            return current
+        return self.encode(group, control, group.container.requested[control])[0]

@@ -309,9 +309,12 @@ class Writer:
                 ours += (current,)
             owner = plan.owner if change else old.owner if old else MAKING_ROOM
             feature = change.feature if change else old.feature if old else ""
-            earlier = old.earlier if old else current
-            if old and feature in _SHARED_WITH_THE_KUBELET and current not in old.ours:
+            if old is None:
+                earlier = self.encoder.original(plan.group(cgroup), control, current)
+            elif feature in _SHARED_WITH_THE_KUBELET and current not in old.ours:
                 earlier = current
+            else:
+                earlier = old.earlier
             entry = Entry(
                 owner, plan.title, feature, cgroup, control, EntryKind.FILE, earlier, ours
             )

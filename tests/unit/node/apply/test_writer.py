@@ -121,3 +121,16 @@ def test_a_write_to_a_slice_is_also_told_to_systemd(tmp_path):
         (unit, "CPUQuotaPerSecUSec", ("t", 760_000)),
         (unit, "MemoryMax", ("t", 64 << 20)),
     ]
+
+
+def test_undo_gives_the_kubelets_values_to_a_container_first_seen_half_made(rig):
+    requested = {controls.CPU_SHARES: 2, controls.CPU_QUOTA: 200_000}
+    job = a_pod(BE, batch(750), requested=requested)
+    rig.converge(job)  # its cgroup exists, but runc has not yet written its spec
+    rig.restart()
+
+    rig.converge(a_pod(BE, requested=requested))
+
+    least_weight = "2" if rig.cgroups.version == 1 else "1"
+    assert rig.cgroups.read(MAIN, controls.CPU_SHARES) == least_weight
+    assert rig.cgroups.read(MAIN, controls.CPU_QUOTA).split()[0] == "200000"
