@@ -8,11 +8,10 @@ from koordlet.api.device_types import DeviceType
 from koordlet.node.hooks.hooks import RuntimeHooks
 from koordlet.node.state.events import ContainerdConfigRead, SandboxStatesRead
 from koordlet.node.state.runtime import RuntimeChannel
-from koordlet.runtimeproxy.cri_client import CriClient
 from koordlet.runtimeproxy.runtime_socket import UnreachableError
 
 if TYPE_CHECKING:
-    pass
+    from koordlet.runtimeproxy.cri_client import CriClient
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import stat
 import subprocess
@@ -186,3 +187,16 @@ def test_a_daemon_that_is_stopped_while_it_starts_does_stop(stopped):
     for _ in range(5):
         stopped.start(ready=False).stop()
     assert stopped.log().count("stopping; pods keep their settings") == 5
+
+
+def test_a_bare_host_with_nri_loads_none_of_the_large_libraries(stopped, runtime):
+    stopped.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    stopped.start(ready=False)
+    runtime.accept()
+    runtime.synchronize()
+    becomes(stopped.is_ready, True)
+    stopped.scrape()
+
+    loaded = set(re.findall(r"^import time:.*\| +(\S+)$", stopped.log(), re.MULTILINE))
+    assert "koordlet.nri.plugin" in loaded
+    assert loaded & {"grpc", "kubernetes", "aiohttp", "pyroute2", "koordlet.cluster"} == set()
