@@ -1,6 +1,7 @@
 """`koordlet run`: the process around the daemon, with its logs, lock and signals."""
 
 import asyncio
+import ctypes
 import logging
 import signal
 import sys
@@ -21,9 +22,11 @@ from koordlet.settings.settings import Settings
 log = logging.getLogger(__name__)
 
 _SWITCH_INTERVAL_S = 0.0005  # how long the writer's thread may keep a hook from the interpreter
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def run(settings: Settings, warnings: Iterable[str]) -> None:
+    _use_one_heap()
     with logs.to_stderr(settings.log_format, settings.log_level):
         host = HostAccess(settings)  # first, so that bad input is reported as such
         client = KubeClient(settings.kubeconfig) if settings.has_cluster else None
@@ -32,6 +35,15 @@ def run(settings: Settings, warnings: Iterable[str]) -> None:
                 log.warning("%s", warning)
             sys.setswitchinterval(_SWITCH_INTERVAL_S)
             uvloop.run(_serve(settings, host, client))
+
+
+def _use_one_heap() -> None:
+    """Keep glibc from giving threads heaps of their own.
+
+    A worker's calls run on any thread of the pool, so each heap would grow to fit the largest.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has one heap, and no mallopt
+        mallopt(_M_ARENA_MAX, 1)
 
 
 async def _serve(settings: Settings, host: HostAccess, client: KubeClient | None) -> None:
