@@ -56,10 +56,11 @@ class PlanEncoder:
         )
 
     def original(self, group: CgroupPlan | None, control: Control, current: str) -> str:
-        """Return the text that undoing goes back to, for a file that we have not yet written.
+        """Return the value that `reset` should restore to a file that we are about to change.
 
-        A runtime makes a container's cgroup first, and writes its spec afterwards. In between, a
-        file holds the kernel's default, and going back to that would lift the kubelet's limit.
+        That is usually the file's current value. But a runtime creates a container's cgroup
+        before it writes the limits. If the file still has the kernel's default, the value to
+        restore is the one that the kubelet requested.
         """
         if not (group and group.container and control in group.container.requested):
             return current

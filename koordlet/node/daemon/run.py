@@ -26,7 +26,7 @@ _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def run(settings: Settings, warnings: Iterable[str]) -> None:
-    _use_one_heap()
+    _use_one_malloc_arena()
     with logs.to_stderr(settings.log_format, settings.log_level):
         host = HostAccess(settings)  # first, so that bad input is reported as such
         client = KubeClient(settings.kubeconfig) if settings.has_cluster else None
@@ -37,12 +37,13 @@ def run(settings: Settings, warnings: Iterable[str]) -> None:
             uvloop.run(_serve(settings, host, client))
 
 
-def _use_one_heap() -> None:
-    """Keep glibc from giving threads heaps of their own.
+def _use_one_malloc_arena() -> None:
+    """Make all threads share one malloc arena, to save memory.
 
-    A worker's calls run on any thread of the pool, so each heap would grow to fit the largest.
+    By default glibc gives each thread its own arena, and keeps freed memory there. A large job
+    can run on any thread of the pool, so every arena would grow to that job's size.
     """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has one heap, and no mallopt
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has no mallopt
         mallopt(_M_ARENA_MAX, 1)
 
 
