@@ -50,17 +50,22 @@ bench: $(READY)
 	$(BIN)/python -m bench.versus $(ARGS)
 	$(BIN)/python -m bench.isolation $(ARGS)
 	$(BIN)/python -m bench.protection_cost $(ARGS)
+	$(BIN)/python -m bench.attribution.accuracy
+	$(BIN)/python -m bench.attribution.cost
+	$(BIN)/python -m bench.status
 	$(BIN)/python -m bench.allocator
 	$(BIN)/python -m bench.plan
 	$(BIN)/python -m bench.hooks
 	$(BIN)/python -m bench.hostile_pods
 	$(BIN)/python -m bench.proxy
+	$(BIN)/python -m bench.dra
 	$(BIN)/python -m bench.suppression
 	$(BIN)/python -m bench.network
 	$(BIN)/python -m bench.collectors
 	$(BIN)/python -m bench.scale
 	$(BIN)/python -m bench.api_load
 	$(BIN)/python -m bench.cluster
+	$(if $(TRACE),$(BIN)/python -m bench.packing --trace=$(TRACE))
 	$(BIN)/python -m bench.quotas
 	$(BIN)/python -m bench.descheduling
 

@@ -36,6 +36,7 @@ nav:
       - tasks/run-without-nri.md
       - tasks/enable-the-cluster-role.md
       - tasks/monitor.md
+      - tasks/find-who-slowed-a-service.md
       - tasks/troubleshoot.md
       - tasks/upgrade.md
       - tasks/uninstall.md
@@ -45,6 +46,7 @@ nav:
       - tasks/run-batch-work.md
       - tasks/plan.md
       - tasks/manage-gpus.md
+      - tasks/use-dra.md
       - tasks/use-rdma-with-multus.md
       - tasks/share-with-quotas.md
       - tasks/rebalance-nodes.md
@@ -63,6 +65,7 @@ nav:
   - "Reference: on a node":
       - reference/node/classes.md
       - reference/node/protection.md
+      - reference/node/attribution.md
       - reference/node/cpu.md
       - reference/node/memory.md
       - reference/node/cache-and-disk.md
@@ -71,12 +74,15 @@ nav:
       - reference/node/host-applications.md
       - reference/node/allocation.md
       - reference/node/devices.md
+      - reference/node/dra.md
       - reference/node/collectors.md
       - reference/node/runtimes.md
   - "Reference: in a cluster":
       - reference/cluster/kubernetes.md
       - reference/cluster/batch-and-mid.md
       - reference/cluster/cluster-role.md
+      - reference/cluster/gpu-packing.md
+      - reference/cluster/queue.md
       - reference/cluster/reservations.md
       - reference/cluster/quotas.md
       - reference/cluster/gangs.md

@@ -1,9 +1,8 @@
-"""The stock scheduler with and without the cluster role: binds a second, and stranded GPUs."""
+"""The stock scheduler with and without the cluster role: binds a second."""
 
 import argparse
 import random
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -25,8 +24,6 @@ from lab.process import LabError, eventually, free_port, unwind_on_sigterm
 
 PODS = "/api/v1/namespaces/default/pods"
 METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
-CARDS = "nvidia.com/gpu"
-GPU_SCORING = Path(__file__).parents[1] / "examples/cluster/scheduler.yaml"
 _STALE_NEVER = "{name: LoadAwareScheduling, args: {nodeMetricExpirationSeconds: 86400}}"
 _OURS = "extender"
 _PLAIN = "none"
@@ -64,9 +61,6 @@ def scheduling(api: KubeApi, scoring: Path | None, percent: int = 100) -> Iterat
         config |= {"percentageOfNodesToScore": percent, "leaderElection": {"leaderElect": False}}
         stack.callback(api.start_scheduler(config, verbosity=0).stop, grace=0)
         yield replica
-
-
-# --- Binds a second ---
 
 
 def add_measured_nodes(api: KubeApi, count: int, rng: random.Random) -> None:
@@ -143,72 +137,17 @@ def compare_rates(api: KubeApi, count: int, replicas: int, rounds: int) -> None:
     rates.show("BINDS A SECOND", (_OURS, _PLAIN), (_OURS, _SAMPLING))
 
 
-# --- Stranded GPUs ---
-
-_EACH = 12  # nodes with 8 GPUs, and as many without
-
-
-def trace(seed: int) -> list[Json]:
-    """It wants every GPU, with 6 CPUs each, and three quarters of all the CPUs."""
-    rng = random.Random(seed)
-    cards = 8 * _EACH
-    cpus = 2 * _EACH * 48 - 6 * 8 * _EACH
-    requests: list[dict[str, object]] = []
-    while cards:
-        cards -= (count := min(rng.choice([1, 1, 1, 2, 2, 4, 8]), cards))
-        requests.append({CARDS: count, "cpu": 6 * count, "memory": f"{24 * count}Gi"})
-    while cpus > 0:
-        cpus -= (count := rng.choice([2, 4, 8, 16]))
-        requests.append({"cpu": count, "memory": f"{rng.choice([2, 4]) * count}Gi"})
-    rng.shuffle(requests)
-    return [fleet.pod(f"p{n:04}", amounts) for n, amounts in enumerate(requests)]
-
-
-def stranded(api: KubeApi, pods: list[Json], scoring: Path | None) -> Counter[str]:
-    """Pods come one by one. The GPUs of those that are left pending lie idle somewhere."""
-    left: Counter[str] = Counter()
-    with scheduling(api, scoring):
-        for pod in pods:
-            path = f"{PODS}/{api.create(PODS, pod)['metadata']['name']}"
-            eventually(lambda: api.request("GET", path)["status"].get("conditions"), 60)  # noqa: B023
-        for pod in api.request("GET", f"{PODS}?fieldSelector=spec.nodeName=")["items"]:
-            cards = int(pod["spec"]["containers"][0]["resources"]["limits"].get(CARDS, 0))
-            left.update({"GPUs": cards, "other pods": int(not cards)})
-    clear_pods(api)
-    return left
-
-
-def compare_stranding(api: KubeApi, seeds: int) -> None:
-    for n in range(_EACH):
-        create(api, [*fleet.node(f"cpu{n}", 64), *fleet.node(f"gpu{n}", 64, 8, more={CARDS: "8"})])
-    (nothing := api.root / "nothing.yaml").touch()
-    sides = {"default scoring": None, "the role's default": nothing, GPU_SCORING.name: GPU_SCORING}
-    for name, scoring in sides.items():
-        results = [stranded(api, trace(seed), scoring) for seed in range(seeds)]
-        cards = [result["GPUs"] for result in results]
-        others = [result["other pods"] for result in results]
-        print(
-            f"{name}: of {8 * _EACH} GPUs, {cards} stranded; {others} other pods pending",
-            flush=True,
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--pods", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cases", nargs="+", default=["stranding", "rate", "unlike"])
+    parser.add_argument("--cases", nargs="+", default=["rate", "unlike"])
     args = parser.parse_args()
     unwind_on_sigterm()
     with KubeApi() as api:
         cluster_role.install(api, webhooks={"enabled": False})
-        if "stranding" in args.cases:
-            compare_stranding(api, args.rounds)
-            for path in {fleet.path_of(obj) for obj in fleet.node("any", 8, 4)}:
-                api.request("DELETE", path)
-        if {"rate", "unlike"} & set(args.cases):
-            add_measured_nodes(api, args.nodes, random.Random(1))
+        add_measured_nodes(api, args.nodes, random.Random(1))
         if "rate" in args.cases:
             compare_rates(api, args.pods, 50, args.rounds)
         if "unlike" in args.cases:

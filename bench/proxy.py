@@ -15,8 +15,8 @@ import uvloop
 
 from bench import figures, footprint, hooks
 from koordlet.cli.output import printing
-from koordlet.runtimeproxy import sockets
-from koordlet.runtimeproxy.runtime_socket import socket_problem
+from koordlet.control import grpc_sockets
+from koordlet.control.sockets import socket_problem
 from lab.containerd import Containerd
 from lab.cri import Cri
 from lab.koordlet import Koordlet
@@ -42,7 +42,7 @@ class _Bare(grpc.GenericRpcHandler):
 
 def _relay_for_ever(path: Path, runtime: Path) -> None:
     async def serve() -> None:
-        async with sockets.serving(path, _Bare(sockets.channel_to(runtime))):
+        async with grpc_sockets.serving(path, _Bare(grpc_sockets.channel_to(runtime))):
             await asyncio.Event().wait()
 
     os.nice(hooks.UNITS_NICE)

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from koordlet.runtimeproxy.runtime_socket import socket_problem
+from koordlet.control.sockets import socket_problem
 
 
 class CriError(OSError):

@@ -69,12 +69,14 @@ def main() -> None:
         koordlet.stop()
         koordlet.report("reset")
         show_kernel_files(node, containers)
-    step("Now nginx, while batch work floods the CPUs, its disk and its link. This takes 40 s")
+    step("Now nginx, while batch work floods the CPUs, its disk and its link. This takes 45 s")
     try:
-        demo_latency.show()
+        answer = demo_latency.show()
     except UnavailableError as error:
         printing.say(f"This machine cannot show that: {error}")
-    step("The pods, containerd and their cgroups are gone")
+        return
+    step("The pods and their cgroups are gone. Who slowed nginx? koordlet why default/nginx")
+    print(answer, end="")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ _ON_A_DISK = "/var/tmp"
 _SECONDS = 4
 
 
-def show() -> None:
+def show() -> str:
+    """Print the latencies and the cuts. Return what `koordlet why` says of nginx afterwards."""
     with (
         tempfile.TemporaryDirectory(dir=_ON_A_DISK) as home,
         Containerd(bridge=True) as node,
@@ -30,7 +31,8 @@ def show() -> None:
             unprotected = stage.measure(_FLOODS, nginx, (0, 1, _SECONDS))
             koordlet.network = node.network
             stage.run_as_a_unit(koordlet.start().process.pid)
-            protected = stage.measure(_FLOODS, nginx, (3, 8, _SECONDS))
+            protected = stage.measure(_FLOODS, nginx, (7, 8, _SECONDS))
+        answer = koordlet.command("why", "default/nginx").stdout
         cuts = [line for line in koordlet.log().splitlines() if "batch work is held" in line]
     rows = (
         _row("alone", alone),
@@ -40,6 +42,7 @@ def show() -> None:
     printing.table(("NGINX", "P50 MS", "P99 MS", "WHAT BATCH WORK GOT"), rows)
     for line in cuts:
         printing.say(line[line.index("batch work") :])
+    return answer
 
 
 def _row(title: str, outcome: Outcome) -> tuple[str, ...]:

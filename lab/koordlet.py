@@ -85,6 +85,7 @@ class Koordlet:
         ]
         self.environment = {k: v for k, v in os.environ.items() if k.startswith("PYTHON")}
         self.network: Path | None = None  # a namespace to run it in
+        self.mounts: Path | None = None  # another
         self._log = home / "koordlet.log"
         self._daemon: Daemon | None = None
 
@@ -116,7 +117,9 @@ class Koordlet:
 
     @property
     def _command(self) -> list[str]:
-        return ["nsenter", f"--net={self.network}", *COMMAND] if self.network else COMMAND
+        namespaces = {"net": self.network, "mount": self.mounts}
+        flags = [f"--{kind}={path}" for kind, path in namespaces.items() if path]
+        return ["nsenter", *flags, *COMMAND] if flags else COMMAND
 
     @property
     def process(self) -> subprocess.Popen[bytes]:

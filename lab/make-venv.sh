@@ -8,8 +8,10 @@ is_complete() {
 os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
 }
 
-if ! is_complete && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-    sh "$(dirname "$0")/apt-install.sh" gcc libc6-dev python3-dev python3-venv
+if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    is_complete || sh "$(dirname "$0")/apt-install.sh" gcc libc6-dev python3-dev python3-venv
+    # For the eBPF program. The package builds without them, so a failure here is not the end.
+    command -v clang >/dev/null || sh "$(dirname "$0")/apt-install.sh" clang libbpf1 || true
 fi
 is_complete || {
     echo "building koordlet needs a C compiler, and Python's headers and venv;" \

@@ -135,11 +135,17 @@ def find_nginx() -> Path:
 
 @cache
 def find_loadgen() -> Path:
-    """lab/loadgen.c, compiled."""
-    if installed := next(_on_path("loadgen"), None):
-        return installed
-    source = Path(__file__).with_name("loadgen.c")
-    program = CACHE / f"loadgen-{zlib.crc32(source.read_bytes()):08x}"
+    return next(_on_path("loadgen"), None) or _compiled("loadgen")
+
+
+def find_switches() -> Path:
+    return _compiled("switches")
+
+
+def _compiled(name: str) -> Path:
+    """One of the C programs in lab/."""
+    source = Path(__file__).with_name(f"{name}.c")
+    program = CACHE / f"{name}-{zlib.crc32(source.read_bytes()):08x}"
     if not program.exists():
         require("cc")
         CACHE.mkdir(parents=True, exist_ok=True)

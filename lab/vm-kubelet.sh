@@ -6,11 +6,14 @@
 #
 # Pods use `image: localhost/busybox:1`. The only controllers are for DaemonSets, Jobs and accounts.
 # CGROUP_DRIVER is systemd (the default) or cgroupfs. KUBELET_CONFIG holds extra lines of
-# KubeletConfiguration. Logs: journalctl -u kubelet.
+# KubeletConfiguration. With DRA=true, CDI and consumable capacity are on, and the cluster outlasts
+# a reboot, after which this is run again. Logs: journalctl -u kubelet.
 set -euo pipefail
 [ -e /job/command ] || { echo "run this inside the lab guest" >&2; exit 2; }
 mode=${1:-standalone}
 driver=${CGROUP_DRIVER:-systemd}
+dra=${DRA:-false}
+gates=--feature-gates=DRAConsumableCapacity=$dra
 mkdir -p /etc/kubernetes/manifests /etc/cni/net.d ~/.kube
 cd /etc/kubernetes
 
@@ -53,14 +56,14 @@ clusters:
 - name: lab
   cluster: {server: "https://127.0.0.1:443", certificate-authority: $PWD/tls.crt}
 END
-    systemd-run -qu etcd etcd --data-dir /run/etcd
+    systemd-run -qu etcd etcd --data-dir "$($dra && echo /var/lib/etcd-lab || echo /run/etcd)"
     systemd-run -qu kube-apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 \
         --secure-port 443 --advertise-address 10.99.0.1 --service-cluster-ip-range 10.96.0.0/24 \
         --tls-cert-file "$PWD/tls.crt" --tls-private-key-file "$PWD/tls.key" \
         --token-auth-file "$PWD/tokens.csv" --authorization-mode RBAC \
         --service-account-issuer lab --service-account-key-file "$PWD/tls.crt" \
         --service-account-signing-key-file "$PWD/tls.key" \
-        --disable-admission-plugins TaintNodesByCondition --allow-privileged
+        --disable-admission-plugins TaintNodesByCondition --allow-privileged "$gates"
     kubelet_flags=(--kubeconfig ~/.kube/config)
 fi
 
@@ -72,6 +75,7 @@ cat >/etc/containerd/config.toml <<END
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/busybox:1"
+enable_cdi = $dra
 cni.bin_dir = "/usr/lib/cni"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
@@ -113,7 +117,7 @@ END
 if [ "$mode" = cluster ]; then
     await kube-apiserver api 443/readyz
     alone=(--kubeconfig ~/.kube/config --leader-elect=false --secure-port 0)
-    systemd-run -qu kube-scheduler kube-scheduler "${alone[@]}"
+    systemd-run -qu kube-scheduler kube-scheduler "${alone[@]}" "$gates"
     systemd-run -qu kube-controller-manager kube-controller-manager "${alone[@]}" \
         --controllers daemonset,job,serviceaccount,root-ca-cert-publisher --root-ca-file "$PWD/tls.crt"
 fi

@@ -8,6 +8,7 @@ cgroup v2, systemd, no route out. Every run starts from a clean disk.
 """
 
 import argparse
+import os
 import shlex
 import shutil
 import subprocess
@@ -24,7 +25,9 @@ _BOOT_S = 180
 _SLOW_DISK = f"throttling.bps-total={24 << 20}"
 
 
-def qemu_command(job: Path, share: Path | None, append: str) -> list[str]:
+def qemu_command(
+    job: Path, share: Path | None, append: str, *, may_reboot: bool = False
+) -> list[str]:
     qemu, disk, kernel = build()
     libs = qemu / "usr/lib/x86_64-linux-gnu"
     boot = "root=/dev/vda rw console=ttyS0 quiet panic=-1 tsc=reliable systemd.unit=job.service"
@@ -32,7 +35,8 @@ def qemu_command(job: Path, share: Path | None, append: str) -> list[str]:
         f"{libs}/ld-linux-x86-64.so.2", "--library-path", str(libs),
         f"{qemu}/usr/bin/qemu-system-x86_64",
         "-L", f"{qemu}/usr/share/qemu", "-L", f"{qemu}/usr/share/seabios",
-        "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
+        "-nodefaults", "-no-user-config", "-display", "none",
+        *(() if may_reboot else ("-no-reboot",)),
         # An Intel model: emulated AMD ones cannot report hyperthreads.
         "-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", "Nehalem,+rdrand",
         "-smp", "8,sockets=2,cores=2,threads=2", "-m", "4G",
@@ -65,8 +69,13 @@ def qemu_command(job: Path, share: Path | None, append: str) -> list[str]:
     return argv
 
 
-def run(command: list[str], share: Path | None, append: str, timeout: float) -> int:
-    """Run a command as root in a fresh guest, relaying its output and exit status."""
+def run(
+    command: list[str], share: Path | None, append: str, timeout: float, *, may_reboot: bool = False
+) -> int:
+    """Run a command as root in a fresh guest, relaying its output and exit status.
+
+    With `may_reboot`, a reboot keeps the disk and runs the command again.
+    """
     with tempfile.TemporaryDirectory(prefix="koordlet-vm-") as folder:
         job = Path(folder)
         script = f"{MOUNT},cache=loose share /share && cd /share || exit 125\n" if share else ""
@@ -75,7 +84,7 @@ def run(command: list[str], share: Path | None, append: str, timeout: float) -> 
         for name in ("scratch", "slow"):  # /dev/vdb and /dev/vdc, for I/O and swap tests
             with open(job / name, "wb") as disk:
                 disk.truncate(1 << 30)
-        argv = qemu_command(job, share, append)
+        argv = qemu_command(job, share, append, may_reboot=may_reboot)
         started_s = time.monotonic()
         with (
             open(job / "console", "w+", errors="replace") as console,
@@ -92,6 +101,8 @@ def run(command: list[str], share: Path | None, append: str, timeout: float) -> 
                     time.sleep(0.1)
                     running = guest.poll() is None
                     for source, sink in ((stdout, sys.stdout), (stderr, sys.stderr)):
+                        if source.tell() > os.fstat(source.fileno()).st_size:  # it has rebooted
+                            source.seek(0)
                         sink.buffer.write(source.read())
                         sink.flush()
             finally:

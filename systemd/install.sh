@@ -23,6 +23,10 @@ for file in config.yaml slo.yaml; do
     [ -e "/etc/koordlet/$file" ] || install -D -m 644 "$here/$file" "/etc/koordlet/$file"
 done
 install -m 644 "$here"/*.service "$here"/*.socket /etc/systemd/system
+# The unit may write to the kubelet's directory of plugins only if that exists when it starts.
+if [ -d /var/lib/kubelet ] || command -v kubelet >/dev/null; then
+    mkdir -p /var/lib/kubelet/plugins_registry
+fi
 systemctl daemon-reload
 systemctl enable koordlet
 systemctl restart koordlet

@@ -33,6 +33,11 @@ evictRefused: false
 # Serve `/run/koordlet/pod-resources/kubelet.sock`, from which Multus learns a pod's VF.
 podResourcesProxy: false
 
+dra:
+  # Serve each node's GPUs, RDMA NICs and whole cores as a DRA driver, and create their
+  # DeviceClasses. GPUs and NICs are then no longer extended resources. It needs Kubernetes 1.34.
+  enabled: false
+
 # The daemon's port for metrics and probes, on the host's network.
 port: 9316
 # The daemon's state directory on the host.

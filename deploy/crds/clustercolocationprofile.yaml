@@ -15,6 +15,11 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      additionalPrinterColumns:
+        - {name: QoS, type: string, jsonPath: .spec.qosClass}
+        - {name: Priority-Class, type: string, jsonPath: .spec.priorityClassName}
+        - {name: Scheduler, type: string, jsonPath: .spec.schedulerName}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
           type: object

@@ -11,6 +11,12 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      additionalPrinterColumns:
+        - {name: Model, type: string, jsonPath: '.metadata.labels.node\.koordinator\.sh/gpu-model'}
+        - {name: Driver, type: string, jsonPath: '.metadata.labels.node\.koordinator\.sh/gpu-driver-version'}
+        - {name: GPU-Memory, type: string, jsonPath: '.spec.devices[?(@.type=="gpu")].resources.koordinator\.sh/gpu-memory'}
+        - {name: Unhealthy, type: string, jsonPath: '.spec.devices[?(@.health==false)].id', description: The first such device.}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
           type: object

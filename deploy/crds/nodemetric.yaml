@@ -15,6 +15,10 @@ spec:
       additionalPrinterColumns:
         - {name: CPU, type: string, jsonPath: .status.nodeMetric.nodeUsage.resources.cpu}
         - {name: Memory, type: string, jsonPath: .status.nodeMetric.nodeUsage.resources.memory}
+        - {name: Batch-CPU, type: number, jsonPath: .status.koordlet.batchCpuCores}
+        - {name: Core-Hours, type: number, jsonPath: .status.koordlet.gainedCoreHours}
+        - {name: Suffering, type: integer, jsonPath: .status.koordlet.sufferingCount}
+        - {name: Problem, type: string, priority: 1, jsonPath: '.status.koordlet.problems[0]'}
         - {name: Updated, type: date, jsonPath: .status.updateTime}
       schema:
         openAPIV3Schema:
@@ -46,3 +50,4 @@ spec:
                 hostApplicationMetric: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}}
                 prodReclaimableMetric: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 prodPeakMetric: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                koordlet: {type: object, x-kubernetes-preserve-unknown-fields: true}

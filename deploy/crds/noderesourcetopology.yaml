@@ -13,6 +13,12 @@ spec:
     - name: v1alpha1
       served: true
       storage: false
+      additionalPrinterColumns: &columns
+        - {name: Policy, type: string, jsonPath: '.topologyPolicies[0]'}
+        - {name: Last-Zone, type: string, jsonPath: '.zones[-1:].name'}
+        - {name: Zone-CPUs, type: string, jsonPath: '.zones[0].resources[?(@.name=="cpu")].allocatable'}
+        - {name: Zone-Memory, type: string, jsonPath: '.zones[0].resources[?(@.name=="memory")].allocatable'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema: &schema
         openAPIV3Schema:
           type: object
@@ -43,4 +49,5 @@ spec:
     - name: v1alpha2
       served: true
       storage: true
+      additionalPrinterColumns: *columns
       schema: *schema

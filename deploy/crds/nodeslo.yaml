@@ -12,6 +12,12 @@ spec:
       served: true
       storage: true
       subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Suppress, type: boolean, jsonPath: .spec.resourceUsedThresholdWithBE.enable}
+        - {name: CPU-Threshold, type: integer, jsonPath: .spec.resourceUsedThresholdWithBE.cpuSuppressThresholdPercent}
+        - {name: Memory-Threshold, type: integer, jsonPath: .spec.resourceUsedThresholdWithBE.memoryEvictThresholdPercent}
+        - {name: Burst, type: string, jsonPath: .spec.cpuBurstStrategy.policy}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
           type: object

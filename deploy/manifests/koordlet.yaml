@@ -45,6 +45,8 @@ rules:
   # To leave a DRA driver's devices alone, and to put a pod's CPUs beside those that it claims.
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  # With DRA off too, so that the daemon can withdraw what it published while DRA was on.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [delete]}
 ---
 # Source: koordlet/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -185,6 +187,10 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: [nodemetrics, nodemetrics/status, noderesourcetopologies, devices]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [resourceslices]
   matchConditions:
     - name: from-a-daemon
       expression: request.userInfo.username == "system:serviceaccount:koordinator-system:koordlet"
@@ -193,10 +199,13 @@ spec:
       expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
     - name: kind
       expression: request.resource.resource
+    - name: slice # an update can change neither its node nor its driver
+      expression: 'dyn(object == null ? oldObject : object).?spec.orValue({})'
     - name: subject
       expression: >-
         variables.kind == "pods" ? dyn(oldObject).spec.?nodeName.orValue("")
         : variables.kind == "events" ? dyn(object).?source.?host.orValue("")
+        : variables.kind == "resourceslices" ? variables.slice.?nodeName.orValue("")
         : request.name
     - name: changes
       expression: >-
@@ -214,6 +223,11 @@ spec:
           key.matches("koordinator[.]sh/|^kubernetes[.]io/(batch|mid)-")
           || (key in pair[0] && key in pair[1] && pair[0][key] == pair[1][key]))))
       message: koordlet may change only Koordinator's labels, annotations and resources
+      reason: Forbidden
+    - expression: >-
+        variables.kind != "resourceslices"
+        || (variables.slice.driver.endsWith(".koordinator.sh") && variables.slice.pool.name == variables.node)
+      message: koordlet may write only the ResourceSlices of its own drivers, in its own node's pool
       reason: Forbidden
 ---
 # Source: koordlet/templates/admission.yaml

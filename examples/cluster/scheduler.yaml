@@ -1,6 +1,7 @@
-# Scoring for a cluster with GPUs: cards are packed, CPU and memory are spread, and pods that want
-# no card keep off the nodes that have them. For --scheduler-config, `plan -f`, or (its `profiles`)
-# the chart's clusterRole.profiles.
+# Scoring of your own, with Koordinator's plugins: GPU nodes are filled, CPU and memory are spread,
+# and pods that want no card keep off the nodes that have them. It turns the default GPU packing
+# off, which allocates more. For --scheduler-config, `plan -f`, or (its `profiles`) the chart's
+# clusterRole.profiles.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:

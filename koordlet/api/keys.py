@@ -59,6 +59,8 @@ CONFIG_MIRROR = "kubernetes.io/config.mirror"  # on a static pod's mirror: its U
 # On a Reservation, and on a ClusterColocationProfile
 RESERVATION_ORDER = "scheduling.koordinator.sh/reservation-order"
 RESTRICTED_OPTIONS = "scheduling.koordinator.sh/reservation-restricted-options"
+PRE_ALLOCATION_REQUIRED = "scheduling.koordinator.sh/pre-allocation-required"
+ADOPTED_POD = "scheduling.koordinator.sh/adopted-pod"  # ours: its UID
 SKIP_UPDATE_RESOURCES = "config.koordinator.sh/skip-update-resources"
 
 # Elastic quotas: on a pod, on an ElasticQuota, and on an ElasticQuotaProfile
@@ -97,6 +99,8 @@ GANG_WAIT = _GANG + "waiting-time"
 GANG_MODE = _GANG + "mode"
 GANG_GROUPS = _GANG + "groups"
 GANG_POLICY = _GANG + "match-policy"
+GANG_NETWORK = _GANG + "network-topology-spec"
+GANG_NETWORK_INDEX = _GANG + "network-topology-index"
 GANG_GATE = _GANG + "turn"  # ours: a scheduling gate
 
 # Descheduling: on a pod, and on a PodMigrationJob

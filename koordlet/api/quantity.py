@@ -120,3 +120,8 @@ def _parse_amount(name: str, quantity: object) -> int:
     if name in _COUNTED and not str(quantity).isdecimal() and parse_quantity(quantity, 1000) % 1000:
         raise InputError(f"expected a whole number, got {quote(quantity)}")
     return amount
+
+
+def divide_up(dividend: int, divisor: int) -> int:
+    """Divide and round up. Unlike math.ceil, it stays exact for amounts as large as bytes."""
+    return -(-dividend // divisor)

@@ -6,6 +6,9 @@ from typing import Any
 from koordlet.cli.output import feature_table, phrases, printing
 from koordlet.collectors.export.daemon_metrics import DaemonMetrics
 from koordlet.control.clock import Clock
+from koordlet.control.sockets import socket_problem
+from koordlet.model.dra.devices import statuses_when_off
+from koordlet.node.controllers.attribution import tracing
 from koordlet.node.controllers.reporting.reporters import without_cluster
 from koordlet.node.controllers.suppression import wait_status
 from koordlet.node.daemon import collecting, control_socket
@@ -17,7 +20,7 @@ from koordlet.node.reports.doctor import diagnose, missing_cgroups
 from koordlet.node.state.events import DevicesChanged
 from koordlet.node.state.runtime import RuntimeChannel, RuntimeConnection
 from koordlet.node.state.store import NodeStore
-from koordlet.runtimeproxy.runtime_socket import RuntimeSocket, socket_problem, sockets_beside
+from koordlet.runtimeproxy.runtime_socket import RuntimeSocket, sockets_beside
 from koordlet.settings.settings import Settings
 
 _CONTAINERD = """\
@@ -75,7 +78,13 @@ def _examine_without_daemon(settings: Settings) -> dict[str, Any]:
         *feature_statuses.statuses(node, runtime.problem, runtime.out_of_reach),
         wait_status(host.cgroups, node),
         *collector_statuses,
+        *tracing.statuses_without_daemon(host.cgroups, node.options.gates),
         *without_cluster("only a running daemon talks to a cluster"),
+        *(
+            statuses_when_off("the daemon is not running", "")
+            if settings.dra
+            else statuses_when_off()
+        ),
     ]
     report = diagnose(node, runtime, statuses)
     report["evictions"] = []

@@ -13,6 +13,8 @@ def show(report: dict[str, Any]) -> None:
     )
     if report["kind"] == "Pod" and (held := phrases.results(report)):
         printing.say(f"Allocated by the {report['allocatedBy']}: {held}")
+    for claim in report.get("resourceClaims", ()):
+        printing.say(phrases.claim(claim))
     if report["settings"]:
         headings = ("CGROUP", "FILE", "WANTED", "ACTUAL", "FEATURE", "WHY")
         printing.table(headings, map(_row, report["settings"]))

@@ -4,7 +4,8 @@ import functools
 import io
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
@@ -12,7 +13,7 @@ import click
 from koordlet.api.duration import parse_duration
 from koordlet.api.errors import InputError, RefusedError
 from koordlet.cli.help import Commands
-from koordlet.cli.options import files_option, output_option, with_settings
+from koordlet.cli.options import files_option, output_option, since_option, with_settings
 from koordlet.cli.output.phrases import printable
 from koordlet.settings import go_flags
 from koordlet.settings.settings import Settings
@@ -21,11 +22,12 @@ _FILES_HELP = "A file or directory of pods, workloads and node objects, or - for
 _ALLOCATION_FLAGS = ("min-shared-cpus", "numa-scoring", "numa-weights", "device-scoring")
 _CLUSTER_ROLE_FLAGS = {"extender-addr", "webhook-addr", "cluster-role-name", "lease-duration"}
 _CLUSTER_ROLE_FLAGS |= {"descheduler-config", "yarn-resource-managers", "yarn-user"}
+CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
 @click.group(
     cls=Commands,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings=CONTEXT_SETTINGS,
     epilog="For a command's flags, run `koordlet COMMAND --help`.",
 )
 @click.version_option(package_name="koordlet", prog_name="koordlet")
@@ -79,6 +81,47 @@ def explain(given: Settings, pod: str, output: str) -> None:
     from koordlet.node.daemon import control_socket
 
     _print(control_socket.ask(given.state_dir, "/explain", pod=pod), output, explain.show)
+
+
+@cli.command()
+@click.argument("pod", metavar="NAMESPACE/POD")
+@since_option("10m")
+@output_option("text", "json")
+@with_settings("state-dir", "kubeconfig", "scheduler-config")
+def why(given: Settings, pod: str, since: str, output: str) -> None:
+    """Say what slowed a pod, or what keeps it pending.
+
+    It names the neighbour, the pod's own limit or the system, and says what koordlet did about it.
+    In place of a pod, give a host application's name.
+    """
+    from koordlet.cli import why
+
+    _print(why.fetch(given, pod, since), output, why.show)
+
+
+@cli.command()
+@click.argument("pod", metavar="[NAMESPACE/POD]", default="")
+@since_option("1h")
+@output_option("text", "json")
+@with_settings("state-dir")
+def log(given: Settings, pod: str, since: str, output: str) -> None:
+    """List each allocation, cut, eviction and repair, with its reason."""
+    from koordlet.cli import history
+
+    _print(history.ask(given, "/log", pod, since), output, history.show_log)
+
+
+@cli.command()
+@output_option("text", "json")
+@with_settings("kubeconfig", "state-dir")
+def status(given: Settings, output: str) -> None:
+    """Show the capacity gained, services' health and the GPUs, for the cluster and by node.
+
+    With no cluster to ask, it shows this node.
+    """
+    from koordlet.cli.fleet import status
+
+    _print(status.fetch(given), output, status.show)
 
 
 @cli.command()
@@ -141,7 +184,9 @@ def plan(
         report = many_nodes.simulate(read, given)
         _print(report, output, many_nodes.show)
     else:
-        report = one_node.simulate(read, inputs.node_of(read, given, cgroup_version))
+        report = one_node.simulate(
+            read, inputs.node_of(read, given, cgroup_version), given.name_of_node
+        )
         _print(report, output, one_node.show)
     if not all(one["admitted"] for one in (*report["pods"], *report.get("reservations", ()))):
         sys.exit(1)
@@ -174,7 +219,7 @@ def quota(given: Settings, name: str, output: str) -> None:
 
     It shows every quota tree of the cluster, or only the tree below NAME.
     """
-    from koordlet.cli import quota
+    from koordlet.cli.fleet import quota
 
     _print(quota.fetch(given, name), output, quota.show)
 
@@ -220,13 +265,21 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words and words[0].startswith("-") and words[0] not in ("-h", "--help", "--version"):
         words.insert(0, "run")  # as in Koordinator's DaemonSet
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must print in any locale
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    with exiting():
         ignored: list[str] = []
         if words[:1] == ["run"]:
             words[1:], ignored = go_flags.translate(words[1:])
         cli.main(words or ["--help"], "koordlet", standalone_mode=False, obj=ignored)
+    sys.exit(0)
+
+
+@contextmanager
+def exiting() -> Iterator[None]:
+    """Turn an expected error into its message and its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must print in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
     except click.UsageError as error:
         _fail(2, error.format_message())
     except InputError as error:
@@ -235,7 +288,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(1, str(error))
     except click.Abort:
         sys.exit(130)
-    sys.exit(0)
 
 
 def _fail(status: int, message: str) -> NoReturn:

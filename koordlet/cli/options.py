@@ -32,6 +32,15 @@ def output_option(*formats: str) -> Decorator:
     )
 
 
+def since_option(default: str) -> Decorator:
+    return click.option(
+        "--since",
+        default=default,
+        metavar="DURATION",
+        help=f"How far back to look, at most 7d. [default: {default}]",
+    )
+
+
 def files_option(meaning: str) -> Decorator:
     return click.option(
         "-f",

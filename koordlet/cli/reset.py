@@ -104,11 +104,15 @@ def _leave_cluster(settings: Settings, api: KubeClient | None, undone: UndoRepor
 
 def _injected(path: Path) -> list[UndoneValue]:
     """List the devices that running pods keep. The ledger stays, so that none is given twice."""
-    return [
+    held = ledger.load(path).values()
+    devices = [
         UndoneValue(allocation.title, "", "", f"{grant.type.upper()} {grant.minor}", grant.id)
-        for allocation in ledger.load(path).values()
+        for allocation in held
         for grant in allocation.devices
     ]
+    note = "the kubelet cannot delete the pod until a daemon runs here again"
+    claims = {(allocation.title, allocation.claim.name) for allocation in held if allocation.claim}
+    return devices + [UndoneValue(t, "", "", f"ResourceClaim {n}", note) for t, n in sorted(claims)]
 
 
 def _as_the_daemon_had(settings: Settings, header: Header | None) -> Settings:

@@ -56,7 +56,7 @@ def fetch(state_dir: Path, by: str) -> dict[str, Any]:
 
 def show(report: dict[str, Any], by: str) -> None:
     printing.say(top_table.summary(report))
-    printing.render(top_table.table(_rows(report, TopView(by)), by))
+    printing.render(top_table.table(_rows(report, TopView(by)), by, printing.width()))
 
 
 def follow(state_dir: Path, by: str, interval_s: float) -> None:
@@ -72,7 +72,9 @@ def follow(state_dir: Path, by: str, interval_s: float) -> None:
             shown = rows[view.first_row :][: max(console.height - _FRAME_LINES, 1)]
             top = Text(problem or top_table.summary(report), "red" if problem else "", no_wrap=True)
             foot = Text(_HELP, "dim", no_wrap=True)
-            live.update(Group(top, top_table.table(shown, view.by), foot), refresh=True)
+            live.update(
+                Group(top, top_table.table(shown, view.by, console.width), foot), refresh=True
+            )
             if select.select([sys.stdin], [], [], max(due_s - time.monotonic(), 0))[0]:
                 if (key := _read_key()) in _QUIT:
                     return

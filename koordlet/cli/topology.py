@@ -102,7 +102,9 @@ def _label(device: Device, node: NodeState) -> Text:
     ]
     facts.append(f"held by {', '.join(holders)}" if holders else "")
     label = Text(f"{device}: {', '.join(str(fact) for fact in facts if fact)}")
-    return label.append(f"; it {device.obstacle}", "yellow") if device.obstacle else label
+    if obstacle := device.obstacle_for_claims:
+        return label.append(f"; it {obstacle}", "yellow")
+    return label.append("; offered by DRA") if device.dra_driver else label
 
 
 def _count(number: int, what: str) -> str:

@@ -23,12 +23,13 @@ SCARCE = "ScarceResourceAvoidance"
 LOAD = "LoadAwareScheduling"
 NUMA = "NodeNUMAResource"
 DEVICES = "DeviceShare"
+PACKING = "GPUPacking"
 RESERVATION = "Reservation"
 QUOTA = "ElasticQuota"
 GANGS = "Coscheduling"
 
 _USUAL_NAME = "koord-scheduler"
-_USUAL_WEIGHTS = {LOAD: 1, NUMA: 1, DEVICES: 1, RESERVATION: 5000}
+_USUAL_WEIGHTS = {PACKING: 1, LOAD: 1, NUMA: 1, DEVICES: 1, RESERVATION: 5000}
 _USUAL_SHORTLIST = 10
 
 
@@ -123,13 +124,31 @@ class QuotaArgs(_Args, frozen=True):
     default_quota_group_max: Amounts = msgspec.field(default_factory=Amounts)
     system_quota_group_max: Amounts = msgspec.field(default_factory=Amounts)
     quota_group_namespace: str = ""
-    monitor_all_quotas: bool = False  # reclaim borrowed quota
-    delay_evict_time: Delay = Delay(120)
+    # True reclaims all that is used beyond a runtime, and false nothing. Unset, only what a quota
+    # needs for its min is reclaimed.
+    monitor_all_quotas: bool | None = None
+    delay_evict_time: Delay | None = None
     revoke_pod_interval: Seconds = Seconds(1)
     disable_default_quota_preemption: bool = True
     enable_preemption: bool = False  # this and the fields below are koordlet's own
     ignore_pod_overhead: bool = False
     dry_run: bool = False
+
+    @property
+    def guarantees_min(self) -> bool:
+        return self.monitor_all_quotas is not False
+
+    @property
+    def overuse_delay_s(self) -> float:
+        """How long a quota may stay over its runtime, with monitorAllQuotas."""
+        return 120 if self.delay_evict_time is None else self.delay_evict_time
+
+    @property
+    def guarantee_delay_s(self) -> float:
+        """How long a pod within its quota's min waits before borrowers are evicted for it."""
+        if self.monitor_all_quotas or self.delay_evict_time is not None:
+            return self.overuse_delay_s
+        return 5
 
 
 class MatchPolicy(StrEnum):
@@ -143,6 +162,8 @@ class MatchPolicy(StrEnum):
 class GangArgs(_Args, frozen=True):
     default_timeout: Seconds = Seconds(600)
     default_match_policy: MatchPolicy = MatchPolicy.ONCE_SATISFIED
+    enable_preemption: bool = True  # by the waiting line: for whole gangs, and of whole gangs
+    gather_timeout: Delay = Delay(600)  # koordlet's own: 0 lets nobody gather room
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,8 +209,9 @@ _PLUGINS: Mapping[str, tuple[str, type[_Args]]] = {  # the field of Config, and 
     QUOTA: ("quota", QuotaArgs),
     GANGS: ("gangs", GangArgs),
 }
-_SCORERS = _PLUGINS.keys() - {QUOTA, GANGS}
-_SPELLINGS = {name.lower(): name for name in _PLUGINS} | {"noderesourcefitplus": FIT_PLUS}
+_SCORERS = _PLUGINS.keys() - {QUOTA, GANGS} | {PACKING}
+_NAMES = (*_PLUGINS, PACKING)
+_SPELLINGS = {name.lower(): name for name in _NAMES} | {"noderesourcefitplus": FIT_PLUS}
 
 
 class _Entry(Shape, frozen=True):
@@ -254,6 +276,8 @@ def config_of(manifests: Iterable[Manifest]) -> SchedulerConfig:
             arguments[entry.plugin] = decode(
                 entry.args, _PLUGINS[entry.plugin][1], warnings, f"{entry.name}.args"
             )
+        elif entry.plugin == PACKING:
+            warnings.append(f"plugin {entry.name} has no arguments")
         else:
             hint = suggest(entry.name, _PLUGINS, cutoff=0.8)
             warnings.append(f"plugin {entry.name} is not the cluster role's, ignored{hint}")
@@ -275,14 +299,12 @@ def _switches(profiles: list[_Profile], point: str, warnings: list[str]) -> Iter
             for part in value if isinstance(value, list) else [value]:  # Koordinator has shown both
                 switches = decode(part, _Switches, warnings, f"plugins.{key}")
                 for entry in switches.enabled:
-                    if entry.plugin not in _PLUGINS and (
-                        hint := suggest(entry.name, _PLUGINS, 0.8)
-                    ):
+                    if entry.plugin not in _NAMES and (hint := suggest(entry.name, _NAMES, 0.8)):
                         warnings.append(f"plugins.{key}: {entry.name} is unknown, ignored{hint}")
                 yield switches
 
 
-def _weights(switches: list[_Switches], with_arguments: Iterable[str]) -> dict[str, int]:
+def _weights(switches: list[_Switches], arguments: Mapping[str, _Args]) -> dict[str, int]:
     """Return the weight of each scoring plugin.
 
     If none is enabled by name, the usual ones score, and so do those that were given arguments.
@@ -294,7 +316,19 @@ def _weights(switches: list[_Switches], with_arguments: Iterable[str]) -> dict[s
         if entry.plugin in _SCORERS
     }
     disabled = {entry.plugin for point in switches for entry in point.disabled}
-    implied = {name: 1 for name in with_arguments if name in _SCORERS} | _USUAL_WEIGHTS
+    implied = {name: 1 for name in arguments if name in _SCORERS} | _USUAL_WEIGHTS
+    if any(map(_says_how_to_score, arguments.values())):  # packing would overrule that
+        del implied[PACKING]
     if enabled or "*" in disabled:  # an owner still prefers its reservation
         implied = {RESERVATION: _USUAL_WEIGHTS[RESERVATION]}
     return {name: weight for name, weight in implied.items() if name not in disabled} | enabled
+
+
+def _says_how_to_score(args: _Args) -> bool:
+    if isinstance(args, LoadArgs):
+        weighs = args.resource_weights or args.dominant_resource_weight
+        measures = args.score_according_prod_usage or args.aggregated.score_aggregation_type
+        return bool(weighs or measures)
+    if isinstance(args, StrategyArgs):
+        return args.scoring_strategy is not None
+    return isinstance(args, FitPlusArgs | ScarceArgs)

@@ -13,7 +13,11 @@ from koordlet.cluster.context import TICK_S, LeaderContext
 from koordlet.cluster.descheduler.balance_controller import BalanceController
 from koordlet.cluster.descheduler.config import DeschedulerConfig
 from koordlet.cluster.descheduler.controller import MigrationController
+from koordlet.cluster.descheduler.defragmentation_controller import DefragmentationController
 from koordlet.cluster.gang.controller import GangController
+from koordlet.cluster.ignored_controller import IgnoredAnnotationsController
+from koordlet.cluster.queue.controller import LineController
+from koordlet.cluster.quota.claims_controller import ClaimsController
 from koordlet.cluster.quota.controller import QuotaController
 from koordlet.cluster.quota.eviction_controller import QuotaEvictionController
 from koordlet.cluster.reservation.controller import ReservationController
@@ -54,7 +58,9 @@ class Leader:
         self._retries = retries = PodRetryController(context, state)
         self._evictor = VictimEvictor(context, state.cache)
         self._gangs = GangController(context, state, retries)
+        self._line = LineController(context, state, retries, self._evictor)
         self._quotas = QuotaController(context, state)
+        self._claims = ClaimsController(context, state)
         self._reservations = ReservationController(context, state.cache)
         self._migrations = config.descheduler and MigrationController(
             context, state, config.descheduler
@@ -69,7 +75,9 @@ class Leader:
         informers = {
             **self._informers.of_nodes,
             **self._quotas.informers,
+            **self._claims.informers,
             **self._gangs.informers,
+            **self._line.informers,
             **self._informers.of_pods,
             **self._reservations.informers,
             **(self._migrations.informers if self._migrations else {}),
@@ -89,13 +97,18 @@ class Leader:
         supervisor.periodic("advance-cache", TICK_S, self._advance)
         self._retries.start(supervisor)
         self._gangs.start(supervisor)
+        self._line.start(supervisor)
         self._quotas.start(supervisor)
         self._reservations.start(supervisor)
         PreemptionController(context, state, self._retries, self._evictor).start(supervisor)
         QuotaEvictionController(state, self._retries, self._evictor).start(supervisor)
+        IgnoredAnnotationsController(context, state).start(supervisor)
         if self._migrations and (descheduler := self._config.descheduler):
             self._migrations.start(supervisor)
             BalanceController(context, state, descheduler, self._migrations).start(supervisor)
+            DefragmentationController(
+                context, state, descheduler, self._migrations, self._evictor
+            ).start(supervisor)
         if config_map := self._config.amplification_config_map:
             amplification = AmplificationController(context, config_map)
             for name, informer in amplification.informers.items():

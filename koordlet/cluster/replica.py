@@ -114,7 +114,8 @@ class RoleReplica:
         async with self._new_supervisor() as supervisor:
             supervisor.connection("extender", self._lead)
             await self._election.lost.wait()
-        log.warning("lost the Lease; the extender is closed until it is won again")
+            # Said before the extender has closed, or the log would name the next leader first.
+            log.warning("lost the Lease; the extender is closed until it is won again")
 
     async def _lead(self) -> None:
         """Lead from a fresh cache. After a fault, the supervisor calls this again."""

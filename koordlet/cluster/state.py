@@ -1,21 +1,26 @@
-"""The leader's view of the cluster. It enters each pod in the cache, its quota and its gang."""
+"""The leader's view of the cluster. It enters each pod in the cache, its quota and the line."""
 
 from collections import Counter, defaultdict
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from koordlet.api import keys
+from koordlet.api.resource_claims import ResourceClaim
 from koordlet.cluster.cache.pod_records import PodRecord, remove_from_index
 from koordlet.cluster.cache.pods import PodRequirements
 from koordlet.cluster.cache.scheduler_cache import SchedulerCache
 from koordlet.cluster.config import SchedulerConfig
+from koordlet.cluster.gang.attempts import GangAttempts
 from koordlet.cluster.gang.cache import GangCache
-from koordlet.cluster.gang.queue import GangQueue
 from koordlet.cluster.gang.spec import gang_of
+from koordlet.cluster.packing.packer import Packer
+from koordlet.cluster.queue.line import WaitingLine
+from koordlet.cluster.quota.claims import SliceSummary
 from koordlet.cluster.quota.gpus import GpuKinds, offered
 from koordlet.cluster.quota.manager import QuotaManager
 from koordlet.cluster.scheduler.evaluator import NodeEvaluator
 from koordlet.cluster.scheduler.filters import Refusal
+from koordlet.model.allocation import Allocation
 from koordlet.model.manifests.objects import Json
 
 _RESIZE_S = 5  # by then the informer shows a resize, or another webhook has refused it
@@ -33,11 +38,16 @@ class ClusterState:
         self.evaluator = NodeEvaluator(self.cache)
         self.quota_manager = QuotaManager(config.quota, config.trusted_namespaces)
         self.gang_cache = GangCache(config.gangs, config.scheduler_name)
-        self.gang_queue = GangQueue(self.gang_cache, self.cache, self.quota_manager)
+        self.gang_attempts = GangAttempts(self.gang_cache, self.cache)
+        self.packer = Packer(self.cache)
         self.records: dict[str, PodRecord] = {}  # by UID, as are the sets below
+        self.line = WaitingLine(
+            self.records, self.evaluator, self.packer, self.gang_attempts, self.quota_manager
+        )
         self.controlled: dict[str, set[str]] = defaultdict(set)  # by their controller's UID
         self.gated: set[str] = set()  # the pods that have our scheduling gate
         self.node_managers: set[str] = set()
+        self.with_ignored_annotations: set[str] = set()
         self._cards: Counter[GpuKinds] = Counter()  # how many nodes have each kind
         self._resizes: dict[str, _Resize] = {}
         self.cache.on_placement_change = self._charge
@@ -48,7 +58,7 @@ class ClusterState:
 
     def objection(self, record: PodRecord) -> Refusal | None:
         """Return why a pod's gang or quota keeps it off every node, if one does."""
-        if waits := self.gang_queue.objection(record):
+        if waits := self.gang_attempts.objection(record):
             return Refusal(waits, is_unresolvable=True)
         if cause := self.quota_manager.cause_of_waiting([record]):
             return Refusal(cause, is_unresolvable=True)
@@ -83,12 +93,15 @@ class ClusterState:
             self._resizes[uid] = resize
         self._charge(uid)
 
-    def set_pod(self, uid: str, record: PodRecord | None) -> None:
+    def set_pod(
+        self, uid: str, record: PodRecord | None, allocation: Allocation | None = None
+    ) -> None:
+        """`allocation` is for a bound pod whose annotations do not name it, as in a simulation."""
         self._index_pod(uid, record)
         if not record or record.is_finished:
             self.cache.set_pod(uid, None)
         elif record.pod.node:
-            self.cache.set_pod(uid, record.pod)
+            self.cache.set_pod(uid, record.pod, allocation)
         self._charge(uid)
 
     def keep_only(self, listed: Set[str]) -> None:
@@ -106,6 +119,31 @@ class ClusterState:
             self.quota_manager.add_capacity(offered(new.allocatable) if new else {}, 1)
             self._change_cards(name, GpuKinds.of(old), GpuKinds.of(new))
 
+    def set_claim(self, uid: str, claim: ResourceClaim | None) -> None:
+        for pod_uid in self.quota_manager.claims.set_claim(uid, claim):
+            self.quota_manager.revision += 1  # a pod may have waited for the claim to be seen
+            self._charge(pod_uid)
+
+    def set_device_class(self, name: str, driver: str | None) -> None:
+        accounts = self.quota_manager.claims
+        accounts.classes.pop(name, None)
+        if driver:
+            accounts.classes[name] = driver
+        for uid in accounts.pods:
+            self._charge(uid)
+
+    def set_slice(self, name: str, new: SliceSummary | None) -> None:
+        """Our DRA drivers' devices add to what the cluster has for quotas to divide."""
+        accounts = self.quota_manager.claims
+        old = accounts.slices.get(name)
+        if old == new or not (summary := new or old):
+            return
+        before = accounts.cards_on(summary.node)
+        accounts.set_slice(name, new)
+        self.quota_manager.add_capacity(old.amounts if old else {}, -1)
+        self.quota_manager.add_capacity(new.amounts if new else {}, 1)
+        self._change_cards(summary.node, before, accounts.cards_on(summary.node))
+
     def _change_cards(self, node: str, old: GpuKinds, new: GpuKinds) -> None:
         """Charge GPU pods again after a node's GPUs change, as a share depends on a card's size."""
         if old == new:
@@ -116,7 +154,7 @@ class ClusterState:
         for uid in list(
             self.cache.pods_on(node) if before == self.quota_manager.cards else self.records
         ):
-            if (record := self.records.get(uid)) and record.pod.requirements.needs_devices:
+            if (record := self.records.get(uid)) and _has_devices(record):
                 self._charge(uid)
 
     def _index_pod(self, uid: str, record: PodRecord | None) -> None:
@@ -124,16 +162,22 @@ class ClusterState:
             remove_from_index(self.controlled, old.controller["uid"], uid)
         self.gated.discard(uid)
         self.node_managers.discard(uid)
+        self.with_ignored_annotations.discard(uid)
         if record:
             self.records[uid] = record
             if record.controller:
                 self.controlled[record.controller["uid"]].add(uid)
             if keys.GANG_GATE in record.gates:
                 self.gated.add(uid)
+            if not record.is_finished and (
+                record.ignored or keys.GANG_NETWORK in record.annotations
+            ):
+                self.with_ignored_annotations.add(uid)
             is_trusted = record.pod.namespace in self.cache.config.trusted_namespaces
             if is_trusted and record.pod.labels.get(keys.COMPONENT) == "node-manager":
                 self.node_managers.add(uid)
-        self.gang_queue.set_pod(uid, old, record)
+        self.packer.set_pod(uid, old, record)
+        self.line.set_pod(uid, old, record)
 
     def _charge(self, uid: str) -> None:
         """Update a pod's charge. It counts as used exactly while the cache has it on a node."""
@@ -142,10 +186,14 @@ class ClusterState:
         cards = None
         if record and (resize := self._resizes.get(uid)):
             record = replace(record, pod=replace(record.pod, requirements=resize.requirements))
-        if (
-            record
-            and record.pod.requirements.needs_devices
-            and (properties := self.cache.properties(node_name))
-        ):
-            cards = GpuKinds.of(properties)
+        accounts = self.quota_manager.claims
+        if record and _has_devices(record) and (properties := self.cache.properties(node_name)):
+            cards = GpuKinds.union((GpuKinds.of(properties), accounts.cards_on(node_name)))
+        sharers = accounts.set_pod(uid, record, is_placed=bool(node_name))
         self.quota_manager.set_pod(uid, record, is_placed=bool(node_name), cards=cards)
+        for other in sharers:
+            self._charge(other)
+
+
+def _has_devices(record: PodRecord) -> bool:
+    return record.pod.requirements.needs_devices or bool(record.resource_claims)

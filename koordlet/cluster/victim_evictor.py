@@ -39,7 +39,8 @@ class VictimEvictor:
     def advance(self) -> None:
         """Drop the pods that have left, and those that have been spared for long enough."""
         cache = self._cache
-        self.evicting = set(filter(cache.node_of, self.evicting))
+        # In place, as a planner may have the set.
+        self.evicting -= {uid for uid in self.evicting if not cache.node_of(uid)}
         self._dry_run_victims = set(filter(cache.node_of, self._dry_run_victims))
         spared = {uid: until_s for uid, until_s in self.spared.items() if until_s > cache.now_s}
         if len(spared) < len(self.spared):

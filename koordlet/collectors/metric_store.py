@@ -1,7 +1,7 @@
 """The latest samples. Collectors post them, and readers take snapshots that never change."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,6 +72,24 @@ class Tick:
 
 
 @dataclass(frozen=True, slots=True)
+class CounterRates:
+    """The last two readings of some counters. Few rates are asked for, so none is kept."""
+
+    at_s: float = 0
+    elapsed_s: float = 0
+    now: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    before: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+
+    def after(self, reading: Mapping[str, Sequence[float | None]], at_s: float) -> "CounterRates":
+        return CounterRates(at_s, at_s - self.at_s, reading, self.now)
+
+    def of(self, key: str, column: int) -> float | None:
+        now = self.now.get(key)
+        before = self.before.get(key)
+        return usage.rate(now[column], before[column], self.elapsed_s) if now and before else None
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     """The samples at one moment, mostly by target key. Expired samples are missing."""
 
@@ -81,6 +99,8 @@ class Snapshot:
     disks: Mapping[str, DiskIo] = field(default_factory=dict)
     node_disks: DiskIo | None = None
     traffic: Mapping[str, Traffic] = field(default_factory=dict)
+    disk_rates: CounterRates = field(default_factory=CounterRates)
+    traffic_rates: CounterRates = field(default_factory=CounterRates)
     numa_spread: Mapping[str, Mapping[int, NumaMemory]] = field(default_factory=dict)
     numa_bytes: Mapping[str, Mapping[int, float]] = field(default_factory=dict)  # node and system
     numa_cores: Mapping[str, Mapping[int, float]] = field(default_factory=dict)  # node and system

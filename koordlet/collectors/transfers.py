@@ -1,6 +1,7 @@
 """Disk I/O and network bytes."""
 
 from koordlet.collectors.collector import CollectorContext
+from koordlet.collectors.metric_store import CounterRates
 from koordlet.collectors.targets import ScrapeTargets, TargetKind
 from koordlet.control.supervisor import Supervisor
 from koordlet.host.meters import cgroup_stats, processes
@@ -13,6 +14,7 @@ class DiskCollector:
         self._context = context
         self._sweeper = cgroup_stats.disk_io(context.cgroups)
         self._obstacle = cgroup_stats.disk_io_obstacle(context.cgroups)
+        self._rates = CounterRates()
 
     def status(self) -> FeatureStatus:
         mechanism = "io.stat" if self._context.cgroups.version == 2 else "blkio"
@@ -31,12 +33,16 @@ class DiskCollector:
         disks = await worker.run(self._sweeper.read, cgroups, stacked.values())
         total = await worker.run(context.machine.disk_io, stacked)
         context.metrics.note_collected("local_storage", total is not None)
-        context.post(context.options.detail_interval_s, disks=disks, node_disks=total)
+        self._rates = self._rates.after(disks, context.clock.now_s())
+        context.post(
+            context.options.detail_interval_s, disks=disks, node_disks=total, disk_rates=self._rates
+        )
 
 
 class NetworkCollector:
     def __init__(self, context: CollectorContext) -> None:
         self._context = context
+        self._rates = CounterRates()
 
     def status(self) -> FeatureStatus:
         return FeatureStatus("NetworkCollector", "net/dev")
@@ -49,7 +55,8 @@ class NetworkCollector:
     async def _collect(self) -> None:
         context = self._context
         traffic = await context.worker.run(self._read, await context.targets.current())
-        context.post(context.options.detail_interval_s, traffic=traffic)
+        self._rates = self._rates.after(traffic, context.clock.now_s())
+        context.post(context.options.detail_interval_s, traffic=traffic, traffic_rates=self._rates)
 
     def _read(self, targets: ScrapeTargets) -> dict[str, Traffic]:
         """Read the node's and each pod's traffic. A pod on the host's network has no counters."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from koordlet.api.colocation import MemoryPolicy
-from koordlet.model.sample import Cold, Counters, MemoryUsage, NumaMemory, Usage
+from koordlet.model.sample import NO_IO, Cold, Counters, DiskIo, MemoryUsage, NumaMemory, Usage
 
 ESTIMATE = "estimate"
 Parts = TypeVar("Parts", MemoryUsage, Cold)
@@ -13,6 +13,12 @@ Parts = TypeVar("Parts", MemoryUsage, Cold)
 def growth(now: float | None, before: float | None) -> float | None:
     """Return a counter's increase, or None if a reading failed or the counter was reset."""
     return None if now is None or before is None or now < before else now - before
+
+
+def io_growth(now: DiskIo | None, before: DiskIo | None) -> DiskIo:
+    """Return the I/O between two readings. A missing one counts as zero."""
+    pairs = zip(now or NO_IO, before or NO_IO, strict=True)
+    return DiskIo(*(growth(new, old) or 0 for new, old in pairs))
 
 
 def rate(now: float | None, before: float | None, elapsed_s: float) -> float | None:

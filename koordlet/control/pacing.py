@@ -46,3 +46,14 @@ class CpuThrottle:
             self._sleep(max(self._at_s + used_s / self._cores - self._clock(), 0))
             self._cpu_s = self._cpu_s + used_s
             self._at_s = self._clock()
+
+
+class CpuMeter:
+    """Measures the CPU time that the calling thread takes from now on."""
+
+    def __init__(self) -> None:
+        self._started_s = time.thread_time()
+
+    @property
+    def spent_s(self) -> float:
+        return time.thread_time() - self._started_s

@@ -38,8 +38,13 @@ class WorkQueue(Generic[K]):
     def add_first(self, *keys: K) -> None:
         """Put urgent keys at the front, in the order given."""
         self.add(*keys)
+        self.move_first(*keys)
+
+    def move_first(self, *keys: K) -> None:
+        """Move to the front those of these keys that are waiting, in the order given."""
         for key in reversed(keys):
-            self._keys.move_to_end(key, last=False)
+            if key in self._keys:
+                self._keys.move_to_end(key, last=False)
 
     def add_after(self, key: K, delay_s: float) -> None:
         """Add a key after a delay, which replaces any earlier delay for that key."""

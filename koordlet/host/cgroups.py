@@ -75,6 +75,19 @@ class Cgroups:
             yield from found
             pending += found
 
+    def unified_ids(self, cgroup: str) -> set[int]:
+        """Return the ids of a cgroup and its descendants, with which the kernel tags sockets."""
+        ids = set[int]()
+        if unified := self.hierarchy("unified"):
+            for key in (cgroup, *self.descendants(cgroup, controls.MEMORY_LIMIT)):
+                with suppress(OSError):
+                    ids.add(os.stat(unified + key).st_ino)
+        return ids
+
+    def charged_bytes(self, cgroup: str) -> int:
+        name = "memory.current" if self.version == 2 else "memory.usage_in_bytes"
+        return int(read_text(f"{self.directory(cgroup, controls.MEMORY_LIMIT)}/{name}") or 0)
+
     @contextmanager
     def recording(self) -> Iterator[dict[str, str | None]]:
         """Record the text of each control file that this thread reads in the block, by path."""

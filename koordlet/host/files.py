@@ -66,14 +66,18 @@ def read_number(path: str | Path) -> int | None:
         return None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace a file, so that a reader sees the old content or the new, even after a power cut."""
+def write_atomically(path: Path, data: bytes, *, syncs: bool = True) -> None:
+    """Replace a file, so that a reader sees the old content or the new.
+
+    With `syncs`, that holds even after a power cut.
+    """
     draft = path.with_name(f"{path.name}.new")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if syncs:
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError:
         with suppress(OSError):
@@ -98,9 +102,17 @@ def resolve_in(root: Path, path: str | Path) -> Path:
     links = 0
     while pending and links < _MAX_LINKS:
         step = PurePosixPath(os.path.normpath(resolved / pending.pop(0)))
-        try:
-            pending[:0] = Path(os.readlink(root / step.relative_to("/"))).parts
+        # The root may itself be a link, as /proc/1/root is. That one is the kernel's to follow.
+        if step.name and (target := _link_target(root / step.relative_to("/"))):
+            pending[:0] = Path(target).parts
             links += 1
-        except OSError:  # it is no link
+        else:
             resolved = step
     return root / resolved.joinpath(*pending).relative_to("/")
+
+
+def _link_target(path: Path) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:  # it is no link
+        return ""

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from koordlet.api.dra import Driver
 from koordlet.kube.client import Json
-from koordlet.model.dra import DeviceKey, DraDevice
+from koordlet.model.dra.devices import DeviceKey, DraDevice
 
 # Drivers name their attributes as they like, with or without a domain in front.
 _UUIDS = ("uuid", "parentuuid")
@@ -14,6 +15,8 @@ _NUMA_NODES = ("numanode", "numanodeid", "numa")
 def devices_in(resource_slice: Json) -> Iterator[DraDevice]:
     """Yield the devices that have an id or a NUMA node. We have no use for the others."""
     spec = resource_slice["spec"]
+    if spec["driver"] == Driver.CPU:  # our own cores, of which the ledger knows all that matters
+        return
     for device in spec.get("devices") or ():
         attributes = device.get("basic", device).get("attributes") or {}  # v1beta1 has `basic`
         named = {key.rpartition("/")[2].lower(): value for key, value in attributes.items()}
@@ -31,17 +34,6 @@ def allocated_to(claim: Json) -> list[DeviceKey]:
     allocation = (claim.get("status") or {}).get("allocation") or {}
     results = (allocation.get("devices") or {}).get("results") or ()
     return [(r["driver"], r["pool"], r["device"]) for r in results if not r.get("adminAccess")]
-
-
-def claims_of(pod: Json) -> tuple[str, ...]:
-    """Return the names of a pod's claims, including those made from templates or for it."""
-    status = pod["status"]
-    entries = (
-        *pod["spec"].get("resourceClaims", ()),
-        *status.get("resourceClaimStatuses", ()),
-        status.get("extendedResourceClaimStatus", {}),
-    )
-    return tuple(dict.fromkeys(filter(None, (entry.get("resourceClaimName") for entry in entries))))
 
 
 def resources_by_claim(pod: Json) -> frozenset[str]:

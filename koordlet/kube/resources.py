@@ -28,6 +28,12 @@ class Resource:
         return f"{self.plural}.{self.group}".rstrip(".")
 
 
+class _NonResource(Resource):
+    def path(self, namespace: str, *rest: str) -> str:
+        return f"/{self.plural}"
+
+
+SERVER_VERSION = _NonResource("Info", "version")
 POD = Resource("Pod", "pods")
 NODE = Resource("Node", "nodes")
 CONFIG_MAP = Resource("ConfigMap", "configmaps")
@@ -51,11 +57,17 @@ QUOTA_PROFILE = Resource(
     "ElasticQuotaProfile", "elasticquotaprofiles", "quota.koordinator.sh", "v1alpha1"
 )
 MIGRATION = Resource("PodMigrationJob", "podmigrationjobs", "scheduling.koordinator.sh", "v1alpha1")
+NETWORK_TOPOLOGY = Resource(
+    "ClusterNetworkTopology", "clusternetworktopologies", "scheduling.koordinator.sh", "v1alpha1"
+)
 BUDGET = Resource("PodDisruptionBudget", "poddisruptionbudgets", "policy")
 RESOURCE_SLICES = tuple(  # Kubernetes 1.34, 1.33 and 1.32
     Resource("ResourceSlice", "resourceslices", "resource.k8s.io", version)
     for version in ("v1", "v1beta2", "v1beta1")
 )
+RESOURCE_SLICE = RESOURCE_SLICES[0]
+RESOURCE_CLAIM = Resource("ResourceClaim", "resourceclaims", "resource.k8s.io")
+DEVICE_CLASS = Resource("DeviceClass", "deviceclasses", "resource.k8s.io")
 WORKLOADS = tuple(
     Resource(kind, f"{kind.lower()}s", "apps")
     for kind in ("Deployment", "ReplicaSet", "StatefulSet")

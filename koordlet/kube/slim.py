@@ -33,7 +33,7 @@ def pod(obj: Json) -> Json:
     granted = {state["name"]: _granted(state) for state in states}
 
     def container(entry: Json) -> Json:
-        resources = _only(entry.get("resources"), "requests", "limits")
+        resources = _only(entry.get("resources"), "requests", "limits", "claims")
         resources["requests"] = {**resources.get("requests", {}), **granted.get(entry["name"], {})}
         kept = {**_only(entry, "name", "restartPolicy"), "resources": resources}
         if keys.BLKIO_QOS in (meta.get("annotations") or ()):  # which may name a volume

@@ -34,6 +34,36 @@ class Grant(_Stored, frozen=True):
     containers: tuple[str, ...] = ()  # its users, if containers were placed one by one
 
 
+class ClaimedDevice(_Stored, frozen=True):
+    """One result of a ResourceClaim's allocation."""
+
+    request: str
+    pool: str
+    name: str  # as in its ResourceSlice
+    cpus: CpuSet = NO_CPUS  # if it is a core
+    grant: Grant | None = None  # if it is not
+    is_share: bool = False
+    is_admin: bool = False  # it may be opened, as by a monitor, and is not held
+
+
+class PreparedClaim(_Stored, frozen=True):
+    """The part of a ResourceClaim that one of our drivers has prepared."""
+
+    driver: str
+    namespace: str
+    name: str
+    uid: str
+    pods: tuple[str, ...]  # the UIDs of those that it was reserved for at the time
+    devices: tuple[ClaimedDevice, ...]
+
+    @property
+    def grants(self) -> tuple[Grant, ...]:
+        """Return what it holds of GPUs and NICs."""
+        return tuple(
+            device.grant for device in self.devices if device.grant and not device.is_admin
+        )
+
+
 class Allocation(_Stored, frozen=True):
     title: str
     local: bool = True  # else a scheduler's annotations named it
@@ -46,10 +76,11 @@ class Allocation(_Stored, frozen=True):
     is_isolated: bool = False  # HAMi-core holds it to its shares of GPUs
     reason: str = ""  # how its CPUs were chosen
     warnings: tuple[str, ...] = ()
+    claim: PreparedClaim | None = None  # the holder, if that is not a pod
 
     @property
     def is_empty(self) -> bool:
-        return not (self.cpus or self.numa or self.devices)
+        return not (self.cpus or self.numa or self.devices or self.claim)
 
     def nodes_with(self, resources: tuple[str, ...]) -> CpuSet:
         return CpuSet.of(n for n, share in self.numa.items() if any(map(share.get, resources)))
@@ -63,7 +94,7 @@ class Allocation(_Stored, frozen=True):
         return nodes | self.nodes_with(tuple(pages))
 
 
-Ledger = Mapping[str, Allocation]  # by pod UID
+Ledger = Mapping[str, Allocation]  # by pod UID, or by `holdings.claim_key`
 
 
 def results_json(allocation: Allocation | None) -> dict[str, Any]:

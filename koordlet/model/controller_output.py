@@ -20,6 +20,10 @@ class Suppression:
     millis: Mapping[str, int] = field(default_factory=dict)  # by cgroup
     reason: str = field(default="", compare=False)
 
+    @property
+    def total_millis(self) -> int:
+        return 1000 * len(self.cpus) or sum(self.millis.values())
+
 
 @dataclass(frozen=True, slots=True)
 class Limit(Generic[T]):
@@ -36,6 +40,9 @@ class BatchLimits:
     # If the burstable cgroup holds batch pods, the CPU that its other pods request.
     burstable_millis: int | None = None
     cpus: Limit[CpuSet] | None = None
+    # Batch work that did not cause that cut, by owner, and the limit that it has instead.
+    spared_on_cpus: frozenset[str] = frozenset()
+    spared_cpus: Limit[CpuSet] | None = None
     memory: Mapping[str, Limit[int]] = field(default_factory=dict)  # bytes, by cgroup
     # Bytes a second, by cgroup and then by disk.
     disks: Mapping[str, Mapping[str, Limit[int]]] = field(default_factory=dict)
@@ -44,6 +51,9 @@ class BatchLimits:
     # Bits a second by NIC. Batch work gets what other traffic leaves of that.
     link_rates: Mapping[str, Mapping[Direction, Limit[int]]] = field(default_factory=dict)
     starved: Mapping[str, str] = field(default_factory=dict)  # the resource, by pod or application
+
+    def cpus_of(self, owner: str) -> Limit[CpuSet] | None:
+        return self.spared_cpus if owner in self.spared_on_cpus else self.cpus
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,10 +8,12 @@ from functools import cached_property
 from koordlet.api import keys
 from koordlet.api.device_types import GENERIC_TYPES, DeviceType
 from koordlet.api.devices import WHOLE
+from koordlet.api.dra import OWN_DRIVERS
 from koordlet.api.partitions import Partition
 
 NVIDIA = "nvidia"
 NVIDIA_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+NO_CARDS = "void"  # with this value of the variable, NVIDIA's runtime acts as plain runc
 NVIDIA_CONTROL = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 TMPFS = "tmpfs"
 IN_MIG_MODE = "is in MIG mode"  # why such a card is withheld
@@ -98,7 +100,8 @@ class Device:
     fault: str = ""  # why it is unhealthy
     withheld: str = ""  # why it is not allocated, though it may be healthy
     plugin: str = ""  # the resource under which a device plugin serves it
-    dra_driver: str = ""  # the DRA driver that publishes it
+    dra_driver: str = ""  # the DRA driver that publishes it, which may be our own
+    pcie_root: str = ""  # its root complex, such as pci0000:00
 
     def __str__(self) -> str:
         return f"{self.type.upper()} {self.minor}"
@@ -109,12 +112,26 @@ class Device:
         return bool(self.plugin or self.dra_driver)
 
     @property
+    def is_anothers(self) -> bool:
+        """Return whether it is foreign, and not to our own DRA driver."""
+        return bool(self.plugin) or (self.is_foreign and self.dra_driver not in OWN_DRIVERS)
+
+    @property
     def obstacle(self) -> str:
-        """Return why no pod can be given it, or an empty string."""
+        """Return why no pod can be given it as an extended resource, or an empty string."""
         if self.plugin:
             return f"belongs to the {self.plugin} device plugin"
         if self.dra_driver:
             return f"belongs to the {self.dra_driver} DRA driver"
+        return self._defect
+
+    @property
+    def obstacle_for_claims(self) -> str:
+        """Return the same, except that belonging to our own DRA driver is no obstacle."""
+        return self.obstacle if self.is_anothers else self._defect
+
+    @property
+    def _defect(self) -> str:
         return f"is unhealthy: {self.fault}" if self.fault else self.withheld
 
 

@@ -13,7 +13,7 @@ from koordlet.model.allocation import Ledger
 from koordlet.model.cluster import NodeStatus
 from koordlet.model.controller_output import ControllerOutput
 from koordlet.model.device import Inventory
-from koordlet.model.dra import DraDevices
+from koordlet.model.dra.devices import DraDevices
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 from koordlet.model.layout import Kubepods
 from koordlet.model.topology import CpuInfo, Topology
@@ -56,6 +56,7 @@ class Options:
     device_scoring: Scoring | None = None  # by default GPUs are packed and the rest are spread
     bind_memory: Mode = Mode.AUTO
     own_devices: Mode = Mode.AUTO
+    dra: bool = False
     restart_missed: Mode = Mode.AUTO
     refuse_unisolated: Mode = Mode.AUTO
     evicts_by: EvictBy = EvictBy.KILL

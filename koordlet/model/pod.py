@@ -27,6 +27,7 @@ from koordlet.model.controls import (
     Values,
     amount,
 )
+from koordlet.model.dra.pod_claims import PodClaim
 
 
 class ContainerRole(Enum):
@@ -187,6 +188,7 @@ class Pod:
     pod_level_limits: Mapping[str, int] = field(default_factory=dict)  # spec.resources, if known
     is_resized: bool = False  # a container's CPU limit has changed, and `requested` has not
     resources_by_claim: frozenset[str] = frozenset()  # of its requests, those that DRA has met
+    claims: tuple[PodClaim, ...] = ()  # known only from the API server
     runtime_handler: str = ""  # its RuntimeClass's
     is_unread: bool = False  # its annotations are yet to be read, so nothing is decided for it
     is_unconfirmed: bool = False  # it is in a cluster, and the API server has not reported it
@@ -274,6 +276,7 @@ def with_api_pod(pod: Pod, listed: Pod) -> Pod:
         overhead=listed.overhead,
         pod_level_limits=listed.pod_level_limits,
         resources_by_claim=listed.resources_by_claim,
+        claims=listed.claims,
         placement=listed.placement,
         warnings=listed.warnings,
         is_listed=True,

@@ -101,6 +101,9 @@ class DiskIo(NamedTuple):
     writes: float | None
 
 
+NO_IO = DiskIo(0, 0, 0, 0)
+
+
 class Traffic(NamedTuple):
     received_bytes: float
     sent_bytes: float

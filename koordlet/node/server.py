@@ -19,6 +19,7 @@ from koordlet.host.file_watch import FollowedFile
 from koordlet.model.applications import PREFIX
 from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.manifests.objects import Json
+from koordlet.model.node_status import NodeSummary
 from koordlet.model.plan import CACHES
 from koordlet.node.apply.applier import Applier
 from koordlet.node.apply.network.applier import NetworkApplier
@@ -26,10 +27,12 @@ from koordlet.node.cluster.connection import ClusterConnection
 from koordlet.node.controllers.qos_controllers import QosControllers
 from koordlet.node.controllers.reporting.reporters import Reporters, without_cluster
 from koordlet.node.controllers.resync import Resync
+from koordlet.node.history.recorder import HistoryRecorder
 from koordlet.node.plan import feature_statuses
-from koordlet.node.reports import doctor, qos_series, usage
+from koordlet.node.reports import doctor, node_status, qos_series, usage
 from koordlet.node.reports.actions import actions_of
 from koordlet.node.reports.explain import Explainer, sum_json
+from koordlet.node.reports.history import HistoryReports
 from koordlet.node.state import ledger
 from koordlet.node.state.store import NodeStore
 from koordlet.qos import caches, network
@@ -47,7 +50,9 @@ class Server:
     cluster: ClusterConnection | None
     reporters: Reporters | None
     health: Health
+    history: HistoryRecorder
     policy_file: FollowedFile[Policy] | None
+    dra_statuses: Callable[[], Iterable[FeatureStatus]]
     other_problems: Callable[[], Iterable[str]]  # for `doctor`
 
     @property
@@ -63,7 +68,12 @@ class Server:
     @property
     def control_routes(self) -> dict[str, Handler]:
         """For the control socket, which only root can open."""
+        controllers = self.controllers
+        past = HistoryReports(self.store, self.history, controllers.attribution, controllers.cuts)
         return {
+            "/why": _about_the_past(past.why),
+            "/log": _about_the_past(past.log),
+            "/status": self._status,
             "/explain": self._explain,
             "/doctor": self._doctor,
             "/holdings": self._holdings,
@@ -71,6 +81,16 @@ class Server:
         }
 
     # --- Status ---
+
+    def summary(self) -> NodeSummary:
+        problems = [
+            self._unready() if self.resync.is_caught_up else self.store.runtime.problem,
+            *self._policy_problems(),
+            *self.other_problems(),
+            self.applier.writer.journal.problem,
+            *self.health.warnings(),
+        ]
+        return node_status.summarize(self.controllers.attribution, self.history.gains, problems)
 
     def _unready(self) -> str:
         store = self.store
@@ -102,7 +122,9 @@ class Server:
             *feature_statuses.statuses(store.node, store.runtime.problem, faults, actions),
             self.controllers.suppression.status(),
             *self.collectors.statuses(),
+            *self.controllers.attribution.statuses(),
             *(self.reporters.statuses() if self.reporters else without_cluster()),
+            *self.dra_statuses(),
         ]
 
     # --- Metrics ---
@@ -118,6 +140,7 @@ class Server:
         metrics.allocations.set(len(store.node.ledger))
         metrics.starved.set(len(store.node.controller_output.batch.starved))
         metrics.missed.set(self.applier.restarter.missed_containers)
+        metrics.attribution.suffering.set(len(self.controllers.attribution.suffering()))
         node_metrics = await metrics.render(self._feature_statuses(), store.node.inventory.devices)
         targets, _ = await self.collectors.look()
         qos = qos_series.render(
@@ -136,7 +159,14 @@ class Server:
     # --- Reports ---
 
     async def _top(self, request: Request) -> Response:
-        return _json(await usage.top(self.collectors, self.store.node))
+        neighbours = self.controllers.attribution.recent.worst_neighbours()
+        return _json(await usage.top(self.collectors, self.store.node, neighbours))
+
+    async def _status(self, request: Request) -> Response:
+        offer = self.reporters.resources.offer if self.reporters else None
+        name = self.collectors.context.metrics.node_name
+        status = node_status.of_this_node(name, self.store, offer, self.summary())
+        return _json(msgspec.to_builtins(status))
 
     async def _explain(self, request: Request) -> Response:
         explainer = Explainer(self.store, self.applier, self.network_applier)
@@ -187,6 +217,16 @@ class Server:
 def _scrape(*halves: Callable[[], Awaitable[Iterator[str]]]) -> Handler:
     async def handle(request: Request) -> Response:
         return Response(chain(*[await half() for half in halves]), content_type=CONTENT_TYPE)
+
+    return handle
+
+
+def _about_the_past(answer: Callable[[str, float], Awaitable[Json]]) -> Handler:
+    async def handle(request: Request) -> Response:
+        try:
+            return _json(await answer(request.query["pod"], float(request.query["seconds"])))
+        except RefusedError as error:
+            return Response(str(error).encode(), HTTPStatus.NOT_FOUND)
 
     return handle
 

@@ -4,11 +4,15 @@ import importlib
 import pkgutil
 
 from koordlet import qos
-from koordlet.api.gates import Gates
+from koordlet.api.gates import Gates, PolicyGate
 from koordlet.qos import eviction
 from koordlet.qos.devices import injection
 from koordlet.qos.feature import Feature
 from koordlet.qos.protection.scope import ProtectionFeature
+
+# These two only measure, and so set nothing.
+ATTRIBUTION = PolicyGate("Attribution")
+CPU_WAIT_TRACING = PolicyGate("CPUWaitTracing")
 
 
 def _discover() -> list[Feature]:
@@ -27,4 +31,4 @@ PROTECTIONS = [name for name, feature in FEATURES.items() if isinstance(feature,
 def parse_gates(text: str) -> Gates:
     """Parse --feature-gates, which takes Koordinator's gates and those of our own features."""
     declared = [gate for feature in FEATURES.values() for gate in feature.gates]
-    return Gates.parse(text, [*declared, *eviction.GATES])
+    return Gates.parse(text, [*declared, *eviction.GATES, ATTRIBUTION, CPU_WAIT_TRACING])

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from koordlet.control.grpc_sockets import channel_to
 from koordlet.node.state.runtime import ContainerdConfig
 from koordlet.runtimeproxy import oci
 from koordlet.runtimeproxy.convert import READY
 from koordlet.runtimeproxy.protocols import cri_pb2 as cri
 from koordlet.runtimeproxy.runtime_socket import NotServedError, UnreachableError
-from koordlet.runtimeproxy.sockets import channel_to
 
 M = TypeVar("M", bound=Message)
 

@@ -25,7 +25,7 @@ class PodResources:
         self._expected_pods = expected_pods
         # Multus may have been told of a VF just before we restarted.
         for held in list(self._hooks.state.node.ledger.values()):
-            if any(grant.vfs for grant in held.devices):
+            if not held.claim and any(grant.vfs for grant in held.devices):
                 self._expect(*held.title.split("/", 1))
 
     def relay(self, channel: grpc.aio.Channel) -> Relay:
@@ -45,7 +45,9 @@ class PodResources:
         for listed in answer.pods:
             if f"{listed.namespace}/{listed.name}" not in known:
                 await self._admit(listed.namespace, listed.name)
-        known = self._running()
+        # A pod's claims are prepared before it has a sandbox, and Multus asks in between.
+        claimants = (found.pod for found in self._hooks.state.api_pods if found.pod.claims)
+        known = {pod.title: pod for pod in claimants} | self._running()
         for listed in answer.pods:
             if pod := known.get(f"{listed.namespace}/{listed.name}"):
                 containers = {container.name: container for container in listed.containers}

@@ -1,7 +1,6 @@
 """Find the runtime's CRI socket, and stop containers through it."""
 
 import logging
-import socket
 from pathlib import Path
 
 from koordlet.api.errors import RefusedError
@@ -18,19 +17,6 @@ class UnreachableError(Exception):
 
 class NotServedError(UnreachableError):
     """A runtime answers, but does not have that API."""
-
-
-def socket_problem(path: Path) -> str:
-    """Say why a socket cannot be reached. A dead server leaves one behind, so this connects."""
-    try:
-        with socket.socket(socket.AF_UNIX) as link:
-            link.settimeout(2)
-            link.connect(str(path))
-    except FileNotFoundError:
-        return f"{path} does not exist"
-    except OSError as error:
-        return f"cannot reach the runtime at {path}: {error.strerror or error}"
-    return ""
 
 
 def sockets_beside(nri_socket: Path) -> list[Path]:

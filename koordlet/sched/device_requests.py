@@ -64,6 +64,15 @@ class DeviceRequest:
                 charge[keys.GPU_MEMORY] = charge[keys.GPU_RATIO] * total // WHOLE
         return charge
 
+    def fits_when_unused(self, device: Device) -> bool:
+        """Return whether a device is large enough for its part, or for each container's."""
+        parts = [container.request for container in self.containers] or [self]
+        return all(
+            amount <= device.resources.get(name, 0)
+            for part in parts
+            for name, amount in part.charge(device).items()
+        )
+
     def __str__(self) -> str:
         count = "every" if self.every_one else self.count
         words = [f"{count} {self.type.upper()}"]

@@ -11,10 +11,13 @@ from koordlet.api import keys
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.api.device_types import DeviceType
 from koordlet.api.devices import DeviceInfo
+from koordlet.api.dra import DRIVER_OF, OWN_DRIVERS
 from koordlet.api.partitions import Partition, PartitionPolicy
 from koordlet.model.device import ANYWHERE, NVIDIA, Device, Inventory
-from koordlet.model.dra import DraDevice
+from koordlet.model.dra import holdings
+from koordlet.model.dra.devices import DraDevice
 from koordlet.model.node import Mode, NodeState
+from koordlet.model.pod import Pod
 
 _HOPPER_MODELS = ("H100", "H800", "H20")
 _HOPPER_TABLE = tuple(
@@ -36,8 +39,7 @@ def effective_inventory(node: NodeState) -> Inventory:
     served = dict(node.plugins.served) if node.options.own_devices is Mode.AUTO else {}
     for given in node.plugins.given.values():  # a plugin that has left may have left pods behind
         served.update({name: ids | served.get(name, frozenset()) for name, ids in given.items()})
-    by_dra = set(node.dra.published if node.options.own_devices is Mode.AUTO else ())
-    by_dra.update(*node.dra.claimed.values())
+    by_dra = _owned_by_dra(node)
     devices = []
     for device in found.devices:
         if info := edits.get((device.type, device.id)) or edits.get((device.type, device.minor)):
@@ -47,7 +49,11 @@ def effective_inventory(node: NodeState) -> Inventory:
         if node.options.own_devices is Mode.OFF:
             device = replace(device, withheld="is left to others by --own-devices=off")
         device = _without_dra(device, by_dra)
-        devices.append(_without_plugins(device, served, found) if served else device)
+        if served:
+            device = _without_plugins(device, served, found)
+        if node.options.dra and not device.is_foreign:
+            device = replace(device, dra_driver=DRIVER_OF.get(device.type, ""))
+        devices.append(device)
     return replace(
         found,
         devices=tuple(devices),
@@ -55,6 +61,29 @@ def effective_inventory(node: NodeState) -> Inventory:
         partitions=policy.partitions or found.partitions or built_in,
         honor_partitions=found.honor_partitions if honor is None else bool(honor),
     )
+
+
+def _owned_by_dra(node: NodeState) -> list[DraDevice]:
+    """Return the devices that DRA drivers publish or have given out.
+
+    With DRA off, that includes what our own drivers have not yet let go of.
+    """
+    published = (
+        device
+        for device in node.dra.published
+        if node.options.own_devices is Mode.AUTO or device.driver in OWN_DRIVERS
+    )
+    devices = set(published).union(*node.dra.claimed.values())
+    others = [device for device in devices if device.driver not in OWN_DRIVERS]
+    if node.options.dra:
+        return others
+    claims = [allocation.claim for allocation in node.ledger.values() if allocation.claim]
+    prepared = (
+        DraDevice(claim.driver, "", "", tuple(grant.vfs) or (grant.id,))
+        for claim in claims
+        for grant in claim.grants
+    )
+    return [*others, *devices.difference(others), *prepared]
 
 
 def _with_operator_edits(device: Device, info: DeviceInfo) -> Device:
@@ -120,11 +149,14 @@ def _names_any(plugin_id: str, devices: Iterable[Device]) -> bool:
     return any(_names(plugin_id, device) for device in devices)
 
 
-def nodes_of_foreign_devices(uid: str, node: NodeState) -> CpuSet:
+def nodes_of_foreign_devices(pod: Pod, node: NodeState) -> CpuSet:
     """Return the NUMA nodes of the devices that a pod got from device plugins and DRA drivers."""
+    uid = pod.uid
     claimed = node.dra.claimed.get(uid, ())
     ids = {device_id for given in node.plugins.given.get(uid, {}).values() for device_id in given}
     ids.update(device_id for device in claimed for device_id in device.ids)
+    for _, claim in holdings.prepared_claims(pod, node.ledger):
+        ids.update(grant.id for grant in claim.grants)
     numa_nodes = {device.numa_node for device in claimed}
     for device in node.inventory.devices:
         found = node.discovered.find(device.type, device.id, device.minor) or device

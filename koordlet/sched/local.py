@@ -12,10 +12,12 @@ from koordlet.api.device_types import DeviceType
 from koordlet.api.devices import PartitionChoice
 from koordlet.api.errors import RefusedError
 from koordlet.api.placement import NumaPolicy, Scoring
+from koordlet.api.quantity import round_bytes
 from koordlet.model.allocation import Allocation
 from koordlet.model.node import NodeState
 from koordlet.sched import gpus, search
 from koordlet.sched.cpus import CpuPicker
+from koordlet.sched.device_requests import DeviceRequest
 from koordlet.sched.devices import DevicePicker, nodes_of
 from koordlet.sched.free import FreeResources
 from koordlet.sched.numa import NumaAligner
@@ -132,12 +134,21 @@ def _refusal(request: PodRequest, free: FreeResources, note: str = "") -> Refuse
         if single and request.policy is not NumaPolicy.SINGLE_NODE:
             facts.append(f"{rule} wider pods off NUMA nodes {single}")
     for device_request in request.devices:
-        facts.append(free.describe_devices(device_request.type))
+        facts.append(_too_small(device_request, free) or free.describe_devices(device_request.type))
         if device_request.type is DeviceType.GPU and gpus.is_bound_to_table(
             device_request, request.partition, free
         ):
             facts.append(_partitions(device_request.count, request, free))
     return RefusedError(f"wanted {request}, but {'; '.join(facts)}")
+
+
+def _too_small(request: DeviceRequest, free: FreeResources) -> str:
+    """Say so if every GPU has too little memory. Whether they are free is then beside the point."""
+    cards = free.node.inventory.by_type[request.type]
+    largest = max((card.resources.get(keys.GPU_MEMORY, 0) for card in cards), default=0)
+    if not largest or any(map(request.fits_when_unused, cards)):
+        return ""
+    return f"no GPU here has that much memory: the largest has {round_bytes(largest)}"
 
 
 def _partitions(count: int, request: PodRequest, free: FreeResources) -> str:

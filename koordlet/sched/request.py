@@ -17,6 +17,7 @@ from koordlet.api.placement import (
     Strictness,
 )
 from koordlet.model import controls
+from koordlet.model.dra import holdings
 from koordlet.model.node import Mode, NodeState
 from koordlet.model.pod import ContainerRole, Pod
 from koordlet.qos.cpu import cpusets
@@ -180,6 +181,8 @@ def cpu_request_of(pod: Pod, node: NodeState) -> CpuRequest | None:
     by_class = pod.qos_label in (Qos.LSE, Qos.LSR) and pod.priority is Priority.PROD
     if not (millis and (by_class or binds_every_pod(node)) and pins_cpus(pod, node)):
         return None
+    if holdings.claimed_cpus(pod, node.ledger):  # those are its pinned CPUs
+        return None
     required, preferred = (
         BindPolicy.FULL_CORES if policy is BindPolicy.DEFAULT else policy
         for policy in (spec.required_cpu_bind_policy, spec.preferred_cpu_bind_policy)
@@ -227,8 +230,9 @@ def joint_types(pod: Pod, devices: tuple[DeviceRequest, ...]) -> tuple[DeviceTyp
 def _anchors(pod: Pod, node: NodeState) -> CpuSet:
     """Return the NUMA nodes of what the kubelet, device plugins and DRA drivers gave the pod."""
     given = (node.plugins.given, node.dra.claimed, node.kubelet.pinned, node.kubelet_memory.pods)
-    if not any(pod.uid in by_uid for by_uid in given):
+    if not (pod.claims or any(pod.uid in by_uid for by_uid in given)):
         return NO_CPUS
     topology = node.host.topology
-    nodes = nodes_of_foreign_devices(pod.uid, node) | node.kubelet_memory.nodes_of(pod.uid)
-    return nodes & CpuSet.of(topology.nodes) | topology.nodes_of(node.kubelet.of_pod(pod.uid))
+    nodes = nodes_of_foreign_devices(pod, node) | node.kubelet_memory.nodes_of(pod.uid)
+    cpus = node.kubelet.of_pod(pod.uid) | holdings.claimed_cpus(pod, node.ledger)
+    return nodes & CpuSet.of(topology.nodes) | topology.nodes_of(cpus)

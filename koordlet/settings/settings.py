@@ -34,6 +34,7 @@ from koordlet.settings.values import (
     parse_interfaces,
     parse_name,
     parse_names,
+    parse_on_off,
     parse_paths,
     parse_protection,
     parse_resource_managers,
@@ -239,6 +240,13 @@ class Settings:
         "Allocate this node's devices. auto leaves a device plugin's cards alone, on also takes"
         " a plugin's idle cards, and off leaves all devices alone."
     )
+    dra: bool = DEVICES.value(
+        "off",
+        parse_on_off,
+        "on|off",
+        "Serve this node's GPUs, RDMA NICs and whole cores as a DRA driver. Its GPUs and NICs are"
+        " then no longer extended resources.",
+    )
     device_scoring: Scoring | None = DEVICES.value(
         "",
         Scoring.parse,
@@ -267,7 +275,8 @@ class Settings:
         "/etc/cdi,/var/run/cdi",
         parse_paths,
         "DIR,...",
-        "The directories of CDI specs. They must be the ones that the runtime reads.",
+        "The directories of CDI specs. They must be the ones that the runtime reads. The specs of"
+        " ResourceClaims are written to the last.",
     )
     hami_library: Path = DEVICES.file(
         Isolation().library, "HAMi-core's library, which holds a container to its share of a GPU."
@@ -440,7 +449,7 @@ class Settings:
     )
     var_lib_kubelet_dir: Path = KUBELET.directory(
         "/var/lib/kubelet",
-        "The directory with the checkpoints of the kubelet's CPU and memory managers. Unless"
+        "The directory with the kubelet's checkpoints, and in which DRA drivers register. Unless"
         " this flag is given, the kubelet's own --root-dir wins.",
     )
     device_plugins_dir: Path | None = KUBELET.directory(
@@ -518,6 +527,7 @@ class Settings:
             device_scoring=self.device_scoring,
             bind_memory=self.bind_memory,
             own_devices=self.own_devices,
+            dra=self.dra,
             restart_missed=_MODES[self.restart_missed],
             refuse_unisolated=_MODES[self.refuse_unisolated],
             evicts_by=usual if self.evict_by is EvictBy.AUTO else self.evict_by,

@@ -108,7 +108,9 @@ def parse_path(text: str) -> Path:
 
 
 def parse_paths(text: str) -> tuple[Path, ...]:
-    return tuple(parse_path(part.strip()) for part in text.split(",") if part.strip())
+    if not (parts := [part.strip() for part in text.split(",") if part.strip()]):
+        raise InputError(f"expected directories, got {quote(text)}")
+    return tuple(map(parse_path, parts))
 
 
 def parse_resource_managers(text: str) -> dict[str, tuple[str, ...]]:
@@ -138,6 +140,15 @@ def parse_weights(text: str) -> dict[str, int]:
             raise InputError(f"expected some of {', '.join(EQUAL_WEIGHTS)}, got {quote(name)}")
         weights[names[name]] = parse_count(weight)
     return weights
+
+
+class _OnOff(StrEnum):
+    ON = "on"
+    OFF = "off"
+
+
+def parse_on_off(text: str) -> bool:
+    return parse_choice(_as_typed(text), _OnOff) is _OnOff.ON
 
 
 def parse_mode(text: str) -> Mode:

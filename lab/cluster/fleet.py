@@ -17,6 +17,7 @@ from lab.machines import invented_devices, invented_topology
 Json = dict[str, Any]
 
 _PLURALS = {"NodeResourceTopology": "noderesourcetopologies", "PriorityClass": "priorityclasses"}
+_PLURALS |= {"ClusterNetworkTopology": "clusternetworktopologies"}
 _NAMESPACED = {"Pod", "PodDisruptionBudget", "PodGroup", "Deployment", "Job"}
 _NAMESPACED |= {"ElasticQuota", "ElasticQuotaProfile"}
 
@@ -56,6 +57,16 @@ def node(
             "status": {"capacity": offered, "allocatable": offered, "conditions": ready},
         },
     ]
+
+
+def gpu_node(name: str, cpu_millis: int, memory_mib: int, gpus: int) -> list[Json]:
+    """A node of any size, with no NICs. Its Device comes first, and it reports no CPU topology."""
+    zones = 2 if gpus >= 4 else 1
+    found = invented_devices(zones, 1, gpus // zones, nics=0)
+    state = derive(NodeState(Host(invented_topology(zones)), discovered=found))
+    amounts = {keys.CPU: cpu_millis, keys.MEMORY: memory_mib << 20}
+    sized = node(name, more=format_amounts(amounts | device_totals(state)))[-1]
+    return [objects.device_object(state, name, datetime.now(UTC)), sized]
 
 
 def pod(
@@ -99,6 +110,22 @@ def pod_group(name: str, notes: Mapping[str, object] | None = None, **spec: Any)
         "kind": "PodGroup",
         "metadata": {"name": name, "namespace": "default", "annotations": _texts(notes)},
         "spec": spec,
+    }
+
+
+def network_topology(*layers: str) -> Json:
+    """Layers from the top down. A node's label of the same name says which switch it is under."""
+    parents = ("", *layers)
+    spec = [
+        {"topologyLayer": layer, "parentTopologyLayer": parent, "labelKey": [layer]}
+        for layer, parent in zip(layers, parents, strict=False)
+    ]
+    spec.append({"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": parents[-1]})
+    return {
+        "apiVersion": "scheduling.koordinator.sh/v1alpha1",
+        "kind": "ClusterNetworkTopology",
+        "metadata": {"name": "default"},
+        "spec": {"networkTopologySpec": spec},
     }
 
 

@@ -35,12 +35,13 @@ class KubeApi:
     `kubeconfig` is an administrator's. To test a role, use `kubeconfig_for(service_account)`.
     """
 
-    def __init__(self, *, scheduler: bool = False) -> None:
+    def __init__(self, *, scheduler: bool = False, gates: str = "") -> None:
+        self.gates = gates  # feature gates, for the API server and the scheduler as they start
         self._scheduler = scheduler
         self.newest_versions: dict[str, int] = {}  # by kind, of the objects in any answer so far
 
     def __enter__(self) -> Self:
-        self._bin = conda_bin("kube-1.34", "kubernetes-server=1.34", "kubernetes-client=1.34")
+        self.bin = conda_bin("kube-1.34", "kubernetes-server=1.34", "kubernetes-client=1.34")
         # Not conda-forge's etcd 3.4.16: with it, a watch without a resourceVersion fails.
         self._etcd = debian_package("etcd-server", "trixie") / "usr/bin/etcd"
         with ExitStack() as self._undo:
@@ -104,7 +105,7 @@ class KubeApi:
 
     def kubectl(self, *args: str, stdin: str = "") -> str:
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.root}/kubectl"]
-        return run(self._bin / "kubectl", *flags, *args, stdin=stdin)
+        return run(self.bin / "kubectl", *flags, *args, stdin=stdin)
 
     def helm(self, *args: str | Path) -> str:
         return helm(f"--kubeconfig={self.kubeconfig}", *args, home=self.root)
@@ -165,7 +166,7 @@ class KubeApi:
     def start(self) -> None:
         """Start the API server again after `kill()`, with the same port and data."""
         self._apiserver = self._spawn(
-            self._bin / "kube-apiserver",
+            self.bin / "kube-apiserver",
             f"--etcd-servers={self._etcd_url}",
             "--bind-address=127.0.0.1",
             f"--secure-port={self.port}",
@@ -177,6 +178,7 @@ class KubeApi:
             f"--token-auth-file={self.root}/tokens.csv",
             f"--audit-policy-file={self.root}/audit.json",
             f"--audit-log-path={self.root}/audit.log",
+            f"--feature-gates={self.gates}",
             "--allow-privileged",
             "--anonymous-auth=false",
             "--authorization-mode=RBAC",
@@ -231,7 +233,8 @@ class KubeApi:
         (self.root / "kube-scheduler.log").unlink(missing_ok=True)
         # Port 0 turns off its HTTPS endpoint, which would listen on every interface.
         flags = [f"--config={self.root}/scheduler.json", "--secure-port=0", f"-v={verbosity}"]
-        scheduler = self._spawn(self._bin / "kube-scheduler", *flags)
+        flags.append(f"--feature-gates={self.gates}")
+        scheduler = self._spawn(self.bin / "kube-scheduler", *flags)
         sign = "Handlers synced" if verbosity >= 3 else "Starting Kubernetes Scheduler"
         scheduler.wait_ready(lambda: sign in scheduler.log.read_text())
         return scheduler
@@ -239,7 +242,7 @@ class KubeApi:
     def start_controllers(self, *names: str) -> Daemon:
         """Those of kube-controller-manager, such as "deployment"."""
         flags = f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false"
-        program = self._bin / "kube-controller-manager"
+        program = self.bin / "kube-controller-manager"
         return self._spawn(program, *flags, f"--controllers={','.join(names)}")
 
     def _write_credentials(self) -> None:

@@ -5,6 +5,7 @@ import inspect
 import click
 
 from koordlet.cli.help import SubjectOption
+from koordlet.cli.kubectl_plugin import plugin
 from koordlet.cli.main import cli
 from koordlet.settings.settings import FLAGS
 from lab.manual.markdown import code, code_list, from_plain_text, table
@@ -24,7 +25,17 @@ def flag_sections() -> dict[str, str]:
 
 
 def command_sections() -> dict[str, str]:
-    return {"commands": "\n\n".join(_describe(*one) for one in sorted(cli.commands.items()))}
+    return {
+        "commands": "\n\n".join(_describe(*one) for one in sorted(cli.commands.items())),
+        "plugin": table(("Command", "Options"), map(_plugin_row, sorted(plugin.commands))),
+    }
+
+
+def _plugin_row(name: str) -> tuple[str, str]:
+    command = plugin.commands[name]
+    arguments = command.collect_usage_pieces(click.Context(command))[1:]
+    options = (one.opts[-1] for one in command.params if isinstance(one, click.Option))
+    return code(" ".join(["kubectl koordlet", name, *arguments])), code_list(options)
 
 
 def _describe(name: str, command: click.Command) -> str:

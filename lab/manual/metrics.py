@@ -13,6 +13,7 @@ from koordlet.collectors.export.daemon_metrics import DaemonMetrics
 from koordlet.collectors.targets import TargetKind
 from koordlet.control.clock import Clock
 from koordlet.control.health import Health
+from koordlet.dra.metrics import DraMetrics
 from koordlet.node.apply.network.applier import _FAMILIES as NETWORK_FAMILIES
 from lab.manual import invented_scrape
 from lab.manual.markdown import code, code_list, table
@@ -33,9 +34,12 @@ class Family(NamedTuple):
 def sections() -> dict[str, str]:
     daemon = DaemonMetrics()
     cluster = ClusterMetrics()
+    DraMetrics(dra_registry := CollectorRegistry())
     of_node = [*_parse(invented_scrape.node_metrics()), *_parse(invented_scrape.qos_metrics())]
-    of_daemon = _with_declared_labels(_parse(invented_scrape.daemon_metrics(daemon)), daemon)
-    of_cluster = _with_declared_labels(_collect(cluster.registry), cluster)
+    of_daemon = _with_declared_labels(
+        _parse(invented_scrape.daemon_metrics(daemon)), daemon.registry
+    )
+    of_cluster = _with_declared_labels(_collect(cluster.registry), cluster.registry)
     of_loops = (family._replace(labels=["controller"]) for family in _collect(Health(Clock())))
     of_network = (
         Family(f"koordlet_network_class_{name}", _type_of(name), _NETWORK_LABELS, meaning)
@@ -46,6 +50,7 @@ def sections() -> dict[str, str]:
         "node": _table(of_node),
         "network": _table(of_network),
         "daemon": _table(of_daemon),
+        "dra": _table(_with_declared_labels(_collect(dra_registry), dra_registry)),
         "controllers": _table(of_loops),
         "cluster-role": _table(of_cluster),
     }
@@ -91,11 +96,13 @@ def _parse(pieces: Iterable[str]) -> Iterator[Family]:
             yield Family(name, kind, _LABEL_NAME.findall(first_series), meaning)
 
 
-def _with_declared_labels(families: Iterable[Family], owner: Any) -> Iterator[Family]:
+def _with_declared_labels(
+    families: Iterable[Family], registry: CollectorRegistry
+) -> Iterator[Family]:
     """Add the labels of families that have no series yet. prometheus-client keeps them private."""
     declared = _WATCH_LABELS | {
         described.name: list(collector._labelnames)
-        for collector in owner.registry._collector_to_names
+        for collector in registry._collector_to_names
         if isinstance(collector, MetricWrapperBase)
         for described in collector.describe()
     }

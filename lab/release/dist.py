@@ -25,6 +25,8 @@ def package_chart(out: Path, image: str) -> None:
 
 def build_package(out: Path) -> None:
     """The wheel is built from the sdist, which shows that the sdist is whole."""
+    if not shutil.which("clang"):
+        raise LabError("without clang, the wheel would lack its eBPF program")
     options = f"--python={sys.executable}", f"--out-dir={out}", "--no-create-gitignore"
     run(sys.executable, "-m", "uv", "build", *options, ROOT)
 

@@ -33,8 +33,8 @@ def fetch() -> None:
 
 
 @contextmanager
-def spinning(place: Place) -> Iterator[Meter]:
-    argv = *programs.find_stress_ng(), "--quiet", "--cpu", CPUS, "--cpu-method", "int64"
+def spinning(place: Place, threads: int = CPUS) -> Iterator[Meter]:
+    argv = *programs.find_stress_ng(), "--quiet", "--cpu", threads, "--cpu-method", "int64"
     with loads.program([*argv, "--temp-path", "/tmp"], place.cgroups, place.cgroup):
         yield lambda: loads.cpu_stat(place.cgroups, place.cgroup)["usage_usec"] / 1e6
 
@@ -75,16 +75,30 @@ def writing(place: Place, directory: Path) -> Iterator[Meter]:
 
 
 @contextmanager
+def reading(place: Place, path: Path, ios: int) -> Iterator[None]:
+    """It makes so many small direct reads a second, one at a time."""
+    flags = "--name=read --thread --rw=randread --bs=4k --size=16m --direct=1 --time_based"
+    argv = programs.find_fio(), f"--filename={path}", f"--rate_iops={ios}", "--runtime=1h"
+    with loads.program([*argv, *flags.split()], place.cgroups, place.cgroup):
+        yield
+
+
+@contextmanager
 def transferring(
-    place: Place, outside: Path, direction: str, port: int = 5201, mbit: int = 0
+    place: Place,
+    outside: Path,
+    direction: str,
+    port: int = 5201,
+    mbit: int = 0,
+    address: str = _FAR_END,
 ) -> Iterator[Meter]:
-    """Four TCP flows, to or from the far end of the node's first cable. `mbit` paces them."""
+    """Four TCP flows, to or from `address` in the namespace `outside`. `mbit` paces them."""
     iperf3 = *programs.find_iperf3(), "--port", port, "--interval", 0
-    flags = "--client", _FAR_END, "--parallel", 4, "--time", 3600
+    flags = "--client", address, "--parallel", 4, "--time", 3600
     client = [*iperf3, *flags, "--congestion", congestion_control().decode()]
     client += ["--fq-rate", f"{mbit / 4}M"] if mbit else []
     client += ["--reverse"] if direction == "ingress" else []
-    with loads.program([*iperf3, "--server", "--bind", _FAR_END], place.cgroups, None, outside):
+    with loads.program([*iperf3, "--server", "--bind", address], place.cgroups, None, outside):
         eventually(lambda: shell(outside, f"ss -Hltn sport = {port}"), 60, "iperf3 to listen")
         with loads.program(client, place.cgroups, place.cgroup, place.network):
             assert place.network

@@ -8,7 +8,7 @@ import yaml
 from koordlet.api import keys
 from koordlet.cluster.descheduler.config import parse_descheduling
 from koordlet.settings import settings
-from lab.process import LabError
+from lab.process import LabError, eventually
 from lab.release import manifests
 from lab.release.manifests import CHART, DEPLOY
 from tests.support.cluster import NAMESPACE, PATHS, PODS
@@ -124,6 +124,8 @@ def test_a_daemon_is_kept_to_its_own_node_and_its_own_keys(node, api):
     own_node, far_node = (f"/api/v1/nodes/{name}/status" for name in (node.name, "elsewhere"))
     assert allowed("PATCH", own_node, ours)
     assert allowed("PATCH", f"{PODS}/near/status", ours)
+    # The API server loads a policy some time after the chart has installed it.
+    eventually(lambda: not allowed("PATCH", f"{far_node}?dryRun=All", ours))
     for path, body in [
         (far_node, ours),
         (f"{PODS}/far/status", ours),
@@ -152,7 +154,17 @@ def tenant(api):
         "--clusterrole=tenant",
         "--serviceaccount=default:tenant",
     )
-    return api.token_for("tenant")
+    token = api.token_for("tenant")
+    spec = {"containers": [{"name": "main", "image": "none"}]}
+    probe = {"metadata": {"name": "probe", "labels": {QOS: "SYSTEM"}}, "spec": spec}
+
+    def is_enforced():
+        answer = api.request("POST", f"{PODS}?dryRun=All", probe, token=token)
+        return "ValidatingAdmissionPolicy" in answer.get("message", "")
+
+    # The API server loads a policy some time after the chart has installed it.
+    eventually(is_enforced, what="the chart's admission policy")
+    return token
 
 
 @pytest.mark.parametrize(
@@ -182,17 +194,17 @@ def test_a_tenant_cannot_claim_the_system_class_or_write_results(node, api, tena
     assert api.request("PATCH", f"{PODS}/honest", unrelated, token=tenant)["kind"] == "Pod"
 
 
-def test_the_cluster_role_may_evict_only_once_it_is_told_to_and_takes_its_values(tmp_path):
+def test_the_cluster_role_may_migrate_only_once_it_is_told_to_and_takes_its_values(tmp_path):
     def render(**role):
         (values := tmp_path / "values.json").write_text(json.dumps({"clusterRole": role}))
         text = manifests.render("--set=clusterRole.enabled=true", f"--values={values}")
         found = filter(None, yaml.safe_load_all(text))
         return {one["kind"]: one for one in found if one["metadata"]["name"] == "koordlet-cluster"}
 
-    assert "pods/eviction" not in str(render()["ClusterRole"])
+    assert "podmigrationjobs" not in str(render()["ClusterRole"])
     example = yaml.safe_load((DEPLOY.parent / "examples/cluster/descheduler.yaml").read_text())
     found = render(descheduler=example, yarn={"resourceManagers": ["http://a", "http://b"]})
-    assert "pods/eviction" in str(found["ClusterRole"])
+    assert "podmigrationjobs" in str(found["ClusterRole"])
     config = parse_descheduling(found["ConfigMap"]["data"]["descheduling.yaml"].encode())
     assert config.overall.dry_run is True
     assert bool(config.balance)

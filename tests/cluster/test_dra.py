@@ -3,14 +3,12 @@
 import pytest
 
 from tests.support.cluster import PODS
+from tests.support.dra.claims import CLAIMS, DRA, SLICES
 from tests.support.fakes.fake_gpus import FakeDriver, bus_of
 from tests.support.pods import LSR
 from tests.support.sysfs import write_pci
 from tests.support.waiting import becomes, stays
 
-DRA = "/apis/resource.k8s.io/v1"
-SLICES = f"{DRA}/resourceslices"
-CLAIMS = f"{DRA}/namespaces/default/resourceclaims"
 DRIVER = "gpu.nvidia.com"
 GPU = "koordinator.sh/gpu"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/koordlet"

@@ -2,10 +2,13 @@
 
 import json
 import signal
+import subprocess
+import time
 
 import pytest
 
 from koordlet.api import keys
+from lab.koordlet import COMMAND
 from tests.support.cluster import BATCH_CPU, BATCH_MEMORY, COLOCATION, LEASES, configure
 from tests.support.fakes.fake_counters import put_usage
 from tests.support.fakes.fake_gpus import GPU_IS_LOST, FakeDriver
@@ -302,3 +305,45 @@ def test_reset_withdraws_what_was_published_and_nothing_else(node, api):
     assert after["metadata"]["labels"] == before["metadata"]["labels"]
     assert "annotations" not in after["metadata"]
     assert [kind for kind in REPORTS if node.get(kind)] == ["Device"]
+
+
+def test_a_daemons_summary_reaches_status_and_kubectl_get(node, api):
+    node.start()
+    node.run(node.add_pod("job", {BATCH_CPU: "500"}, BE), mib=300)
+
+    def row():
+        done = subprocess.run(
+            [*COMMAND, "status", "-o", "json", f"--kubeconfig={api.kubeconfig}"],
+            capture_output=True,
+            check=True,
+        )
+        return next(one for one in json.loads(done.stdout)["nodes"] if one["name"] == node.name)
+
+    becomes(lambda: row()["batchMemoryBytes"], 300 * MI, timeout_s=30)
+    assert row()["problems"] == []
+    assert row()["offeredBatchCpuCores"] == 4.8
+    headings, cells = map(str.split, api.kubectl("get", "nodemetric", node.name).splitlines())
+    assert dict(zip(headings, cells, strict=True))["SUFFERING"] == "0"
+
+    own = node.daemon.report("status")  # with the daemon's rights, which cover only its node
+    assert [one["name"] for one in own["nodes"]] == [node.name]
+
+
+def test_a_service_that_stalls_another_gets_the_victim_an_event(node):
+    node.start("--feature-gates=CPUWaitTracing=false")
+    for name in ("web", "hog"):
+        node.run(node.add_pod(name, {"cpu": "1"}, LS), "burstable")
+    web, hog = (node.running[name][0].linux.cgroup_parent for name in ("web", "hog"))
+    started_s = time.monotonic()
+
+    def contend():
+        """The hog has four CPUs, and web waits nearly all the time."""
+        elapsed_s = time.monotonic() - started_s
+        put_usage(node.cgroups, hog, cpu_s=4 * elapsed_s)
+        put_usage(node.cgroups, web, cpu_s=0.1 * elapsed_s)
+        stalls = f"some avg10=90.00 avg60=0.00 avg300=0.00 total={elapsed_s * 9e5:.0f}"
+        node.cgroups.set(web, "cpu.pressure", stalls)
+        return node.events("web").get("SlowedByNeighbour", "")
+
+    becomes(lambda: "because of default/hog" in contend(), True, timeout_s=40)
+    assert node.events("hog") == {}

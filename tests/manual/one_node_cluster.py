@@ -37,7 +37,7 @@ class OneNodeCluster:
             cgroups.make(f"/kubepods/{tier}")
         self._node = self._add_node(daemon, runtime, cgroups)
         api.start_controllers("daemonset")
-        shell.add_program(api._bin / "kubectl")
+        shell.add_program(api.bin / "kubectl")
         shell.add_program(conda_bin("helm-4", "kubernetes-helm=4") / "helm")
         shell.environment["KUBECONFIG"] = str(api.kubeconfig)
         shell.prelude += _KUBECTL + koordlet_function("koordlet_on_the_node", daemon.flags)

@@ -194,6 +194,7 @@ LEADERS_LOOPS = {
     *("reservations", "activate-gangs", "gang-gates", "gang-status"),
     *("built-in-quotas", "quota-profiles", "scan-quotas", "quota-status"),
     *("preempt-in-quotas", "reclaim-quotas", "migrations", "low-node-load", "amplify-nodes"),
+    *("activate-waiters", "evict-for-waiters", "report-ignored-annotations"),
 }
 
 

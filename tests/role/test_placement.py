@@ -28,6 +28,8 @@ def test_a_pod_goes_where_its_numa_and_device_needs_fit(cluster):
     got = cluster.place("pair", {GPU: 200}, None, switch)
     assert got.node == "wide"
     assert got.gpus == {4, 5}  # cards are packed
+    spread = [{"maxSkew": 1, "topologyKey": "name", "whenUnsatisfiable": "ScheduleAnyway"}]
+    cluster.place("scored", {"cpu": 1}, topologySpreadConstraints=spread)
     scrape = cluster.replica.scrape()
     for verb in ("filter", "prioritize", "bind"):
         assert scrape.get("koordlet_extender_duration_seconds_count", verb=verb) >= 1
@@ -132,8 +134,8 @@ def test_the_schedulers_own_preemption_takes_victims_whose_cards_suit(cluster):
     # By amounts a and c would do, but their cards are on two switches.
     got = cluster.place("vip", {GPU: 200}, None, switch, priorityClassName="koord-prod")
     left = [name for name in "abcd" if cluster.pod(name)["kind"] == "Pod"]
-    assert left in (["b"], ["d"])
-    assert got.gpus == ({2, 3} if left == ["b"] else {0, 1})
+    assert left in (["a", "b"], ["c", "d"])
+    assert got.gpus == ({2, 3} if left == ["a", "b"] else {0, 1})
     assert cluster.replica.scrape().get("koordlet_extender_duration_seconds_count", verb="preempt")
 
 

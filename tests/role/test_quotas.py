@@ -1,6 +1,7 @@
 """Elastic quotas behind the real scheduler."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -235,7 +236,9 @@ def test_reclaiming_evicts_the_least_important_and_never_the_non_preemptible(clu
     add(cluster, "b", 5, prefix="later")
     shows(cluster, a=(6, 6, 6), b=(10, 14, 10))
     assert counts(cluster, "firm", "high", "low") == [1, 2, 0]
-    assert "the quota a is cpu" in cluster.events("low0")["LoanTakenBack"]
+    # The pod is both over a's runtime and in the way of b's min. Either may be noticed first.
+    reason = cluster.events("low0")["LoanTakenBack"]
+    assert re.search("the quota a is cpu . over its runtime|give the quota b its min", reason)
 
 
 @evicting

@@ -165,7 +165,10 @@ def test_one_value_turns_it_on_and_nodes_gain_nothing(cluster):
     assert "host" not in json.dumps(role).replace("kubernetes.io/hostname", "")
     image = scheduler["template"]["spec"]["containers"][0]["image"]
     assert image == "mirror/a/kube-scheduler:v1.30.0"
-    assert "pods/eviction" not in json.dumps(on["ClusterRole", "koordlet-cluster"])
+    on_pods = [
+        r for r in on["ClusterRole", "koordlet-cluster"]["rules"] if "pods" in r["resources"]
+    ]
+    assert all("delete" not in rule["verbs"] for rule in on_pods)
 
     token = cluster.api.token_for("koordlet-cluster", NAMESPACE)
     privileged = fleet.pod("p", {}, hostPID=True)

@@ -85,6 +85,7 @@ def test_suppression_by_quota_from_start_to_end(node, cgroups, daemon):
     cgroups.set_quota_us(tier, None)
     becomes(lambda: cgroups.quota_us(tier), held)
     assert daemon.metric("koordlet_drift_repairs_total") == 1
+    becomes(lambda: "best-effort work is held to" in daemon.command("log", "host").stdout, True)
 
     job(node, "newcomer")
     node.update(main, Resources())

@@ -38,3 +38,5 @@ def test_the_demo_shows_both_pods_and_leaves_nothing_behind():
     assert re.search(r"^batch .* 50000 .*134217728", printed, re.MULTILINE)
     assert "Allocated by the node: CPUs" in printed
     assert re.search(r"^beside batch work, with koordlet and no policy +[\d.]+ ", printed, re.M)
+    answer = printed.partition("koordlet why default/nginx")[2]
+    assert re.search(r"on the (disk|network) .* came from default/job\d", answer)

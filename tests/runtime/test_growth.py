@@ -33,6 +33,9 @@ def test_replacing_100_of_150_containers_again_and_again(stopped, node):
             node.run_container(pod, container)
         return pod
 
+    def descriptors():
+        return sum("perf_event" not in one for one in daemon.descriptors())
+
     def footprint():
         def count(name):
             return len(daemon.scrape().select(f"koordlet_container_{name}"))
@@ -42,7 +45,7 @@ def test_replacing_100_of_150_containers_again_and_again(stopped, node):
         becomes(lambda: (daemon.state_dir / "peaks").read_text().count('"pod/'), 30)
         seen = daemon.scrape()
         return {
-            "descriptors": sum("perf_event" not in one for one in daemon.descriptors()),
+            "descriptors": descriptors(),
             "series": sum("perf_events" not in sample.name for sample in seen.samples),
             "memory": seen.get("process_resident_memory_bytes") / MI,
             "disk": sum(file.stat().st_size for file in daemon.state_dir.iterdir()),
@@ -59,7 +62,8 @@ def test_replacing_100_of_150_containers_again_and_again(stopped, node):
     print(*footprints, sep="\n")
     warm = footprints[1]
     last = footprints[-1]
-    assert last["descriptors"] == pytest.approx(warm["descriptors"], abs=3)
+    # A count may miss the newest pods' files. One leaked for each pod since then would make 60.
+    becomes(lambda: descriptors() < warm["descriptors"] + 30, True)
     assert sum("perf_event" in one for one in daemon.descriptors()) <= 3 * 150 * os.cpu_count()
     # A new pod's slowest series may not be there yet, but nothing of an old pod's may be left.
     assert last["series"] == pytest.approx(warm["series"], rel=0.02)

@@ -129,6 +129,7 @@ def test_the_posts_annotation_needs_no_policy_and_covers_the_same_node(
     inside = namespace_of(node, limited)
     shell(inside, "tc qdisc del dev eth0 root")
     becomes(lambda: "tbf" in shell(inside, "tc qdisc show dev eth0"), True)
+    becomes(lambda: "egress limit of 20M is put back" in daemon.command("log").stdout, True)
     daemon.stop()
     assert "network limits" in [one["file"] for one in daemon.report("reset")["restored"]]
     assert made_by_us(inside) == []

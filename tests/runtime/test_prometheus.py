@@ -13,20 +13,22 @@ from lab import programs
 from lab.cluster.prometheus import Prometheus, promtool
 from lab.containerd import Resources
 from lab.project import ROOT
-from tests.support.containers import with_a_fifth_of_a_cpu
+from lab.workloads import loads
+from tests.support.containers import spin_on, with_a_fifth_of_a_cpu
 from tests.support.fakes.fake_counters import put_resctrl
 from tests.support.fakes.fake_gpus import FakeDriver
+from tests.support.pods import BE, LS
 from tests.support.waiting import becomes
 
 RULES = ROOT / "deploy/alerts.yaml"
-VARIABLES = {"$node": "n1", "$__rate_interval": "5s"}
+VARIABLES = {"$node": "n1", "$__rate_interval": "5s", "$__range": "10m"}
 # These need hardware counters, or a kernel that counts I/O.
 NOT_EVERYWHERE = {"koordlet_pod_cycles_per_instruction", "koordlet_pod_disk_bytes_total"}
 ONLY_SOMETIMES = ("koordlet_hook_faults_total", "koordlet_api_in_step")
 
 
-def dashboard_queries():
-    panels = json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"]
+def dashboard_queries(name="dashboard.json"):
+    panels = json.loads((ROOT / "deploy" / name).read_text())["panels"]
     for target in (target for panel in panels for target in panel.get("targets", ())):
         yield re.sub(r"\$\w+", lambda match: VARIABLES[match[0]], target["expr"])
 
@@ -87,3 +89,26 @@ def test_prometheus_scrapes_it_and_every_query_finds_its_metrics(busy, node):
     assert [
         line for line in lint.splitlines() if not re.search("_info_status|_milliseconds", line)
     ] == []
+
+
+@pytest.mark.parametrize("version", ["2"])
+def test_the_fleets_dashboard_shows_what_batch_work_gained_and_who_was_harmed(stopped, node, cpus):
+    daemon = stopped.start("--node-name=n1")
+    queries = list(dashboard_queries("fleet-dashboard.json"))
+    with Prometheus(node.root / "prometheus", daemon.port, RULES) as prometheus:
+        core_hours, _, harm_s, *_ = queries
+        becomes(lambda: prometheus.values(core_hours), [0])
+        job = spin_on(node, cpus.last, "job", BE, Resources(1000, 200))
+
+        def used_s():
+            return loads.cpu_stat(node.cgroups, job.cgroup)["usage_usec"] / 1e6
+
+        # Beside busy services on a busy machine it would get next to nothing, so it goes first.
+        becomes(lambda: used_s() > 3, True, timeout_s=120)
+        spin_on(node, cpus.first, "web", LS, Resources(100))
+        spin_on(node, cpus.first, "hog", LS, Resources(1000))
+
+        becomes(lambda: [query for query in queries if not prometheus.values(query)], [], 60)
+        becomes(lambda: prometheus.values(harm_s)[0] > 3, True, timeout_s=60)
+        gained_share = pytest.approx(1, abs=0.3)
+        becomes(lambda: 3600 * prometheus.values(core_hours)[0] / used_s(), gained_share, 60)

@@ -278,6 +278,8 @@ def test_batch_memory_that_grows_is_evicted_and_the_service_keeps_its_cache(
     becomes(evicted, ["job"], timeout_s=90)
     assert cached_mib(cgroups, web) > 0.95 * before
     assert cgroups.directories(small.cgroup)
+    entries = daemon.report("log", "job")["entries"]
+    assert any(one["reason"].startswith("MemoryProtection") for one in entries)
     tier = os.path.dirname(bystander.pod.cgroup)
     for cgroup in (tier, bystander.pod.cgroup):
         assert cgroups.read(cgroup, cgroups.pick("memory.limit_in_bytes", "memory.high"))[:3] in (
@@ -355,3 +357,29 @@ def test_a_node_with_no_batch_work_gets_no_writes(
     assert daemon.metric("koordlet_writes_total") == 0
     assert "6b6c:" not in shell(node.network, "tc qdisc")
     assert json.loads(daemon.command("explain", "web", "-o", "json").stdout)["settings"] == []
+
+
+def test_the_culprit_is_cut_and_steady_batch_work_on_the_same_link_is_not(
+    daemon, node, start, serve, outside, stack
+):
+    serve()
+    steady = start("steady", "BE")
+    job = start("job", "BE")
+    place = Place(node.cgroups, steady.cgroup, namespace_of(node, steady))
+    sent_mbit = stack.enter_context(
+        antagonists.transferring(place, outside.network, "egress", mbit=20)
+    )
+    has_learnt(daemon, "up0 egress")
+    time.sleep(12)  # for a survey to find it, and for some calm readings of it
+    for _ in range(2):
+        stack.enter_context(outside.flow(job, "egress"))
+
+    becomes(lambda: pod_is_held(node, job) and has_classes(node), True, timeout_s=60)
+    before = sent_mbit()
+    stays(lambda: pod_is_held(node, steady), False)
+    time.sleep(3)
+    assert sent_mbit() - before > 3 * 15
+
+    cuts = daemon.report("log", "job")["entries"]
+    assert any("default/web waited" in one["reason"] for one in cuts if one["kind"] == "cut")
+    assert daemon.report("log", "steady")["entries"] == []

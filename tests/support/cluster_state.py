@@ -3,14 +3,17 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+from koordlet.api import keys
 from koordlet.cluster.cache import node_properties
 from koordlet.cluster.cache.pod_records import read_record
 from koordlet.cluster.config import parse_config
 from koordlet.cluster.context import LeaderContext
 from koordlet.cluster.gang.spec import read_pod_group
 from koordlet.cluster.metrics import ClusterMetrics
+from koordlet.cluster.network.topology import read_network_topology
 from koordlet.cluster.quota.quota import read_quota
-from koordlet.cluster.scheduler.scores import NodeScore
+from koordlet.cluster.scheduler.choice import NodeChooser
+from koordlet.cluster.scheduler.stock_filters import stock_refusal
 from koordlet.cluster.state import ClusterState
 from lab.cluster import fleet
 from tests.support.fakes.fake_clock import FakeClock
@@ -34,41 +37,90 @@ class InMemoryCluster(ClusterState):
             node = {"metadata": {"labels": {"name": name}}, "status": status}
             self.set_object("Node", name, node_properties.slim_object(node))
 
+    def add_node(self, name, cpus=64, gpus=8, **labels):
+        self.add(*fleet.node(name, cpus, gpus, labels=labels))
+
     def add(self, *objects):
         for obj in objects:
             name = obj["metadata"]["name"]
-            if obj["kind"] == "ElasticQuota":
+            if obj["kind"] in ("Node", "Device", "NodeResourceTopology"):
+                self.set_object(obj["kind"], name, node_properties.slim_object(obj))
+            elif obj["kind"] == "ElasticQuota":
                 self.quota_manager.set_quota(name, read_quota(obj))
             elif obj["kind"] == "PodGroup":
                 self.gang_cache.set_pod_group(f"default/{name}", read_pod_group(obj))
+            elif obj["kind"] == "ClusterNetworkTopology":
+                self.line.set_topology(read_network_topology(obj))
             else:
                 self.set_pod(name, record_of(obj, at_s=self.cache.now_s))
 
     def pod(self, name, cpus, labels=None, notes=None, **spec):
         self.add(fleet.pod(name, {"cpu": cpus}, labels, notes, **spec))
 
+    def run(self, name, node, requests, labels=None, notes=None, **spec):
+        """Start a pod on a node, wherever the scheduler would have put it."""
+        obj = fleet.pod(name, requests, labels, notes, **spec)
+        record = record_of(obj, at_s=self.cache.now_s, owner=("ReplicaSet", f"of-{name}"))
+        self.set_pod(name, record)
+        fit = self.evaluator.try_node(record.pod, self.cache.node_info(node))
+        self.cache.assume(record.pod, node, fit)
+        self.land(name, node)
+
+    def ask(self, name, requests, labels=None, notes=None, **spec):
+        """Create a pod, and try it once. Returns its node, or ""."""
+        self.add(fleet.pod(name, requests, labels, notes, **spec))
+        self.schedule(name)
+        return self.cache.node_of(name)
+
+    def gang(self, name, count, requests, notes=None, labels=None, **spec):
+        notes = {keys.GANG_NAME: name, keys.GANG_MINIMUM: str(count)} | (notes or {})
+        self.add(*(fleet.pod(f"{name}.{n}", requests, labels, notes, **spec) for n in range(count)))
+
+    def settle(self):
+        """Try every waiting pod, the newest first, before and after each of a few reviews."""
+        for _ in range(3):
+            for name in reversed(self.waiting()):
+                if self.records[name].is_waiting and not self.cache.node_of(name):
+                    self.schedule(name)
+            self.wait()
+
+    def nodes_of(self, gang):
+        pods = (
+            self.records[name].pod for name in sorted(self.records) if name.startswith(f"{gang}.")
+        )
+        return [pod.node for pod in pods if pod.node]
+
     def schedule(self, name):
         """As the extender does. Returns whether it has a place, held or bound."""
         record = self.records[name]
         cache = self.cache
-        if self.objection(record):
+        chooser = NodeChooser(self)
+        blocker = self.objection(record)
+        offered = [
+            name
+            for name in cache.names()
+            if not stock_refusal(cache.node_info(name), record.constraints, {})
+        ]
+        passed = [] if blocker else chooser.choose(record, record.pod, offered).passed
+        if not passed:
+            if not blocker:
+                self.gang_attempts.refuse(record, "no room")
+            if self.gang_attempts.is_free(record):
+                self.set_pod(name, replace(record, refusal="no room"))
             return False
-        for node in cache.names():
-            if isinstance(verdict := self.evaluator.verdicts(record.pod, [node])[0], NodeScore):
-                cache.assume(record.pod, node, verdict.fit)
-                attempt = self.gang_queue.hold(record)
-                admitted = [name]
-                if attempt:
-                    admitted = list(attempt.held) if attempt.is_over else []
-                for uid in admitted:
-                    self.land(uid, cache.node_of(uid))
-                return True
-        self.gang_queue.refuse(record, "no room")
-        return False
+        cache.assume(record.pod, passed[0], chooser.verdict(record, record.pod, passed[0]).fit)
+        admitted = [name]
+        if attempt := self.gang_attempts.hold(record):
+            admitted = list(attempt.held) if attempt.is_over else []
+        for uid in admitted:
+            self.land(uid, cache.node_of(uid))
+        return True
 
     def land(self, name, node):
         record = self.records[name]
-        self.set_pod(name, replace(record, pod=replace(record.pod, node=node), is_ready=True))
+        assumed = self.cache.pods_on(node).get(name)
+        pod = replace(record.pod, node=node, scheduled_s=self.cache.now_s if assumed else 0)
+        self.set_pod(name, replace(record, pod=pod, is_ready=True), assumed and assumed.allocation)
 
     def waiting(self):
         return [name for name, record in self.records.items() if record.is_waiting]
@@ -78,7 +130,19 @@ class InMemoryCluster(ClusterState):
 
     def wait(self, seconds=1.5):
         self.advance(self.cache.now_s + seconds)
-        self.gang_queue.advance()
+        self.line.advance()
+
+
+def gpu_cluster(names, config=""):
+    """Each node has 64 CPUs and 8 GPUs."""
+    cluster = InMemoryCluster(config)
+    for name in names:
+        cluster.add_node(name)
+    return cluster
+
+
+def gpus(count):
+    return {keys.GPU: round(100 * count)}
 
 
 def leader_context(client, clock=None, *, is_held=True):

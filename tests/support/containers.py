@@ -54,3 +54,10 @@ def with_a_fifth_of_a_cpu(node, command=SPIN, **pod_options):
 def has_least_weight(cgroups, target):
     """As the kubelet leaves a batch pod. `reset` goes back to that, and keeps the pod's limits."""
     return cgroups.weight(target.cgroup) == (2 if cgroups.version == 1 else 1)
+
+
+def spin_on(node, cpu, name, labels, resources):
+    """Start a pod that spins on one CPU, whatever its cpuset is."""
+    pod = node.run_pod(name, labels, resources=resources)
+    command = ["taskset", "-c", cpu, "sh", "-c", "while :; do :; done"]
+    return node.run_container(pod, "main", command, resources)

@@ -55,9 +55,9 @@ def remove_pod(name):
     (MANIFESTS / f"{name}.json").unlink()
 
 
-def running(pod, name="main", is_static=True):
+def running(pod, name="main", is_static=True, own_id="*"):
     """Wait for a container to have started."""
-    pattern = f"{pod}{'-lab' * is_static}_default_{name}-*.log"
+    pattern = f"{pod}{'-lab' * is_static}_default_{name}-{own_id}.log"
     log = eventually(lambda: next(Path("/var/log/containers").glob(pattern), None), 180, pattern)
     seen = first_report(lambda: log_lines(log))
     own_id = log.stem.rpartition("-")[2]
@@ -86,6 +86,24 @@ def start_kubelet(settings, mode="standalone"):
 
 def kubectl(*words, stdin=""):
     return run("kubectl", "--kubeconfig=/root/.kube/config", *words, stdin=stdin)
+
+
+def get(path, method="GET"):
+    """kubectl takes seconds to start here."""
+    tls = "--cacert", "/etc/kubernetes/tls.crt", "-H", "Authorization: Bearer lab"
+    return json.loads(run("curl", "-sS", "-X", method, *tls, f"https://127.0.0.1{path}"))
+
+
+def running_now(pod, name="main"):
+    """Wait for the container that the API server says a pod is running. It may have had others."""
+
+    def current_id():
+        statuses = get(f"/api/v1/namespaces/default/pods/{pod}")["status"].get("containerStatuses")
+        status = next((one for one in statuses or () if one["name"] == name), {})
+        own_id = status.get("containerID", "").rpartition("/")[2]
+        return own_id if own_id and any(MOUNT.glob(f"kubepods*/**/*{own_id}*")) else None
+
+    return running(pod, name, is_static=False, own_id=eventually(current_id, 400, pod))
 
 
 def create(*objects):

@@ -197,7 +197,7 @@ class InMemoryScheduler:
         self.cache.set_reservation(uid, read)
         node, fit = self._best(obj, read.pod.requirements, on)
         self.cache.reserve(read, node, fit)
-        results = result_annotations(fit.allocation)
+        results = result_annotations(fit.allocation) | {f"{S}adopted-pod": fit.adopted}
         obj["metadata"]["annotations"] |= {key: text for key, text in results.items() if text}
         return self.tend(uid)
 

@@ -18,6 +18,7 @@ QUOTAS = "/apis/scheduling.sigs.k8s.io/v1alpha1/namespaces/default/elasticquotas
 POD_GROUPS = QUOTAS.replace("elasticquotas", "podgroups")
 QUOTA_PROFILES = "/apis/quota.koordinator.sh/v1alpha1/namespaces/default/elasticquotaprofiles"
 MIGRATIONS = RESERVATIONS.replace("reservations", "podmigrationjobs")
+NETWORKS = RESERVATIONS.replace("reservations", "clusternetworktopologies")
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 OWN_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 PATIENT_S = 40  # kube-scheduler backs off for up to 10 s between tries
@@ -78,7 +79,7 @@ class Fleet:
         budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
         events = "/api/v1/namespaces/default/events"
         workloads = DEPLOYMENTS, DEPLOYMENTS.replace("deployments", "replicasets")
-        first = *PATHS.values(), MIGRATIONS, *workloads, QUOTA_PROFILES, POD_GROUPS
+        first = *PATHS.values(), MIGRATIONS, *workloads, QUOTA_PROFILES, POD_GROUPS, NETWORKS
         for path in (*first, RESERVATIONS, PROFILES, budgets, PODS, OWN_PODS, events):
             self.api.request("DELETE", f"{path}?gracePeriodSeconds=0&propagationPolicy=Background")
         for _ in range(3):  # a parent can go only after its children

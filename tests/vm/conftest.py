@@ -45,10 +45,10 @@ def installable(share):
 
 @pytest.fixture
 def in_guest(share):
-    def run_pytest(*arguments, kernel_arguments="", **variables):
+    def run_pytest(*arguments, kernel_arguments="", may_reboot=False, **variables):
         variables |= {"CI": "true", "PYTHONPATH": "/share/site", "KOORDLET_TEST_PATIENCE": "10"}
         command = ["env", *(f"{name}={value}" for name, value in variables.items())]
         command += ["python3", "-m", "pytest", "-v", "--tb=short", "--durations=3", *arguments]
-        return vm.run(command, share, kernel_arguments, timeout=3000)
+        return vm.run(command, share, kernel_arguments, timeout=3000, may_reboot=may_reboot)
 
     return run_pytest

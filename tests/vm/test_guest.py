@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 from lab import programs, vm
+from lab.cluster.kube_api import helm
 from lab.release import node_image
+from lab.release.manifests import CHART, NAMESPACE
 from tests.support.fakes.fake_gpus import compile_library
 
 
@@ -43,6 +45,15 @@ def test_through_the_proxy_and_beside_docker(in_guest, installable, share):
 def test_as_a_daemonset(in_guest, share):
     node_image.build(share / "image.tar")
     assert in_guest("tests/guest/cluster") == 0
+
+
+def test_dra_through_a_reboot(in_guest, installable, share):
+    compile_library("/dev/fake-nvml", share / "fake_nvml.so")
+    node_image.build(share / "image.tar")
+    flags = f"--namespace={NAMESPACE}", "--kube-version=1.34.0", "--set=dra.enabled=true"
+    rendered = helm("template", "koordlet", CHART, *flags, "--set=installCrds=false", home=share)
+    (share / "dra-chart.yaml").write_text(rendered)
+    assert in_guest("-x", "tests/guest/dra", may_reboot=True, DRA="true") == 0
 
 
 def test_the_host_lab_on_cgroup_v2(in_guest, share):

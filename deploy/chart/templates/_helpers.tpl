@@ -26,6 +26,11 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- if and (eq (get $notes "meta.helm.sh/release-name") $release.Name) (eq (get $notes "meta.helm.sh/release-namespace") $release.Namespace) }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if DRA is on, by its value or by its flag. */}}
+{{- define "koordlet.dra" -}}
+{{- if or .Values.dra.enabled (regexMatch "^(?i)(on|true|yes)$" (get .Values.settings "dra" | toString)) }}true{{ end }}
+{{- end }}
+
 {{- define "koordlet.image" -}}
 "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 {{- end }}
@@ -65,6 +70,9 @@ volumes:
 {{- end -}}
 {{- $settings := merge (dict "trusted-namespaces" (include "koordlet.trusted" .)) .Values.settings -}}
 {{- $_ := set $ours "xpu-device-infos-dir" "/host-run/koordlet/xpu-device-infos" -}}
+{{- if .Values.dra.enabled -}}
+{{- $_ := set $ours "dra" "on" -}}
+{{- end -}}
 {{- if .Values.podResourcesProxy -}}
 {{- $_ := set $ours "pod-resources-proxy-path" "/pod-resources" -}}
 {{- end -}}

@@ -20,6 +20,11 @@ rules:
   # To leave a DRA driver's devices alone, and to put a pod's CPUs beside those that it claims.
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  # With DRA off too, so that the daemon can withdraw what it published while DRA was on.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [delete]}
+  {{- if include "koordlet.dra" . }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create, patch]}
+  {{- end }}
   {{- if or .Values.evictRefused (regexMatch "(?i)(Evict|AllAlpha) *= *true" (get .Values.settings "feature-gates")) }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}

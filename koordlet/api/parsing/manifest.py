@@ -11,7 +11,12 @@ from koordlet.api.parsing.decode import decode
 from koordlet.api.parsing.text import parse_documents
 
 # Beside these, we read the groups without a dot: the core group, apps and batch.
-_OUR_GROUPS = ("koordinator.sh", "topology.node.k8s.io", "kubescheduler.config.k8s.io")
+_OUR_GROUPS = (
+    "koordinator.sh",
+    "topology.node.k8s.io",
+    "kubescheduler.config.k8s.io",
+    "resource.k8s.io",
+)
 
 
 @dataclass(frozen=True, slots=True)

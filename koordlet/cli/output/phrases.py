@@ -29,6 +29,10 @@ def _device(entry: Mapping[str, Any]) -> str:
     return f"{entry['minor']} ({', '.join(notes)})" if notes else str(entry["minor"])
 
 
+def claim(entry: Mapping[str, Any]) -> str:
+    return f"ResourceClaim {entry['name']} has {', '.join(entry['devices'])} of {entry['driver']}"
+
+
 def injection(given: Mapping[str, Any]) -> str:
     mounts = [f"mount {mount['destination']}" for mount in given["mounts"]]
     return ", ".join(

@@ -16,6 +16,10 @@ def _console() -> Console:
     return Console(width=width, highlight=False, markup=False, emoji=False)
 
 
+def width() -> int:
+    return _console().width
+
+
 def say(text: str = "", style: str = "") -> None:
     if sys.stdout.isatty():
         _console().print(printable(text), style=style, soft_wrap=True)
@@ -31,6 +35,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None
     for row in rows:
         grid.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in row))
     render(grid)
+
+
+def columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table that may have thousands of rows, for which `table` takes seconds."""
+    lines = [headings, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def render(figure: RenderableType) -> None:

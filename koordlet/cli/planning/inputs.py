@@ -24,7 +24,7 @@ from koordlet.model import layout
 from koordlet.model.applications import named_units
 from koordlet.model.controls import lacking_in_mainline
 from koordlet.model.device import Inventory, Isolation
-from koordlet.model.manifests import objects, replicas, workloads
+from koordlet.model.manifests import distributed, objects, replicas, workloads
 from koordlet.model.manifests.workloads import ManifestPod
 from koordlet.model.node import Host, NodeState
 from koordlet.model.topology import Topology
@@ -36,7 +36,27 @@ from koordlet.settings.settings import Settings
 _NODE_KINDS = (*POLICY_KINDS, objects.TOPOLOGY_KIND)
 _PER_NODE = ("Node", objects.TOPOLOGY_KIND, "Device")
 _CLUSTER_KINDS = ("NodeMetric", "Reservation", "KubeSchedulerConfiguration")
-_KINDS = ("Pod", *replicas.WORKLOADS, *_NODE_KINDS, *_CLUSTER_KINDS)
+# These call for a plan of a cluster, if the files have a node.
+_RULE_KINDS = (
+    "ElasticQuota",
+    "ElasticQuotaProfile",
+    "PodGroup",
+    "ClusterColocationProfile",
+    "ClusterNetworkTopology",
+)
+_CONTEXT_KINDS = ("Namespace", "PriorityClass", "LimitRange", "ResourceQuota")
+_DRA_KINDS = ("ResourceClaim", "ResourceClaimTemplate", "DeviceClass", "ResourceSlice")
+_RULE_GROUPS = ("scheduling.sigs.k8s.io/", "scheduling.k8s.io/")
+_KINDS = (
+    "Pod",
+    *replicas.WORKLOADS,
+    *_NODE_KINDS,
+    *_CLUSTER_KINDS,
+    *_RULE_KINDS,
+    *_CONTEXT_KINDS,
+    *_DRA_KINDS,
+    *distributed.KINDS,
+)
 _CONFIG_MAP = "slo-controller-config"
 _OTHER_MACHINE = {"sys-root-dir", "proc-root-dir", "dev-root-dir", "nvidia-driver-root"}
 
@@ -46,8 +66,13 @@ class PlanInputs:
     pods: list[ManifestPod] = field(default_factory=list)
     about_node: dict[str, tuple[str, Manifest]] = field(default_factory=dict)  # by kind; its file
     about_cluster: list[tuple[str, Manifest]] = field(default_factory=list)
+    # Quotas, gangs, profiles and what those refer to, each with its file.
+    rules: dict[replicas.Key, tuple[str, Manifest]] = field(default_factory=dict)
+    about_dra: dict[replicas.Key, tuple[str, Manifest]] = field(default_factory=dict)
     # Pods and workloads, each with its place in the files. Those without a name go by a number.
-    sources: dict[replicas.Key | int, tuple[str, replicas.PodSource]] = field(default_factory=dict)
+    sources: dict[replicas.Key | int, tuple[str, list[replicas.PodSource]]] = field(
+        default_factory=dict
+    )
     files_by_object: dict[tuple[str, str], str] = field(default_factory=dict)  # by kind and name
     several: str = ""  # says so, if the files are about more than one node
     warnings: list[str] = field(default_factory=list)
@@ -55,7 +80,11 @@ class PlanInputs:
     @property
     def is_for_a_cluster(self) -> bool:
         kinds = {manifest.kind for _, manifest in self.about_cluster}
-        return bool(self.several or kinds & {"Reservation", "KubeSchedulerConfiguration"})
+        has_rules = kinds.intersection(_PER_NODE) and any(k.kind in _RULE_KINDS for k in self.rules)
+        has_settings = kinds & {"Reservation", "KubeSchedulerConfiguration"}
+        # A dump of a node that has DRA on has its devices only in its slices.
+        has_slices = "Node" in kinds and any(k.kind == "ResourceSlice" for k in self.about_dra)
+        return bool(self.several or has_settings or has_rules or has_slices)
 
     def allocatable(self) -> Amounts:
         """Return the Node object's allocatable resources. Empty if there is no Node."""
@@ -110,6 +139,10 @@ def _take(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
     kind = manifest.kind
     if kind in _CLUSTER_KINDS and not manifest.is_foreign:
         _take_for_cluster(manifest, file, inputs)
+    elif kind in (*_RULE_KINDS, *_CONTEXT_KINDS) and _is_of_our_group(manifest):
+        _take_named(manifest, file, inputs.rules, inputs.warnings)
+    elif kind in _DRA_KINDS and _is_of_our_group(manifest):
+        _take_named(manifest, file, inputs.about_dra, inputs.warnings)
     elif replicas.has_pods(manifest):
         # Unknown kinds with a template count as workloads, and a misspelt Reservation has one too.
         check_spelling(manifest, ["Reservation"], cutoff=0.85)
@@ -124,20 +157,38 @@ def _take(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
         inputs.warnings.append(f"{file}: {manifest} is skipped: it has no pods")
 
 
+def _is_of_our_group(manifest: Manifest) -> bool:
+    """Volcano's PodGroup, for one, is not."""
+    return not manifest.is_foreign or str(manifest.body["apiVersion"]).startswith(_RULE_GROUPS)
+
+
+def _take_named(
+    manifest: Manifest,
+    file: str,
+    taken: dict[replicas.Key, tuple[str, Manifest]],
+    warnings: list[str],
+) -> None:
+    if not manifest.name:
+        raise InputError("metadata.name: missing")
+    key = replicas.Key(manifest.namespace or "default", manifest.kind, manifest.name)
+    if key in taken:
+        warnings.append(f"{file}: {manifest} is given twice; the last counts")
+    taken[key] = file, manifest
+
+
 def _take_source(manifest: Manifest, file: str, inputs: PlanInputs) -> None:
     """Add a pod or a workload. As with `kubectl apply`, a repeat replaces the earlier one."""
-    source = replicas.read_source(manifest)
-    identity = source.key if manifest.name else len(inputs.sources)
+    key = replicas.Key(manifest.namespace or "default", manifest.kind, manifest.name)
+    identity = key if manifest.name else len(inputs.sources)
     if identity in inputs.sources:
         inputs.warnings.append(f"{file}: {manifest} is given twice; the last counts")
-    inputs.sources[identity] = f"{file}: {manifest}", source
+    inputs.sources[identity] = f"{file}: {manifest}", replicas.read_sources(manifest)
 
 
 def _describe_pods(inputs: PlanInputs) -> Iterator[ManifestPod]:
-    sources = [source for _, source in inputs.sources.values()]
-    for (place, source), pods in zip(
-        inputs.sources.values(), replicas.pods_of(sources), strict=True
-    ):
+    placed = [(place, source) for place, sources in inputs.sources.values() for source in sources]
+    pods_of_each = replicas.pods_of([source for _, source in placed])
+    for (place, source), pods in zip(placed, pods_of_each, strict=True):
         with within(place):
             yield from (workloads.describe(pod, source.spec_path) for pod in pods)
 
@@ -168,6 +219,10 @@ def node_of(inputs: PlanInputs, settings: Settings, cgroup_version: int | None =
     """Return the node that a NodeResourceTopology describes, or else this machine."""
     if inputs.several:
         raise InputError(inputs.several)
+    inputs.warnings += (
+        f"{file}: {manifest} is skipped: it counts only in a plan for a cluster"
+        for file, manifest in inputs.rules.values()
+    )
     by_kind = {kind: manifest for kind, (_, manifest) in inputs.about_node.items()}
     if settings.slo_file and objects.TOPOLOGY_KIND not in by_kind:
         with within(settings.slo_file):

@@ -1,17 +1,20 @@
 """`koordlet plan`: what would happen to some pods, by the daemon's own allocator and planner."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 from koordlet.api.errors import RefusedError
 from koordlet.cli.output import phrases, printing
 from koordlet.cli.planning import foreign_resources
+from koordlet.cli.planning.claims import claims_json
 from koordlet.cli.planning.inputs import PlanInputs
+from koordlet.cli.planning.node_claims import NodeClaims
 from koordlet.host.cgroup_encoding import CgroupEncoding
 from koordlet.model.allocation import results_json
 from koordlet.model.applications import managed_applications
 from koordlet.model.controller_output import BatchLimits, ControllerOutput
+from koordlet.model.dra import holdings
 from koordlet.model.manifests.workloads import ManifestPod
 from koordlet.model.node import NodeState
 from koordlet.model.plan import CACHES, CgroupPlan, Injection, Level, injection_json
@@ -30,50 +33,59 @@ from koordlet.sched import allocator
 Json = dict[str, Any]
 
 
-def simulate(inputs: PlanInputs, node: NodeState) -> Json:
-    node = replace(node, options=replace(node.options, cgroup_root=None))
+def simulate(inputs: PlanInputs, node: NodeState, node_name: str = "node") -> Json:
+    claims = NodeClaims(
+        inputs, replace(node, options=replace(node.options, cgroup_root=None)), node_name
+    )
+    node = claims.node
+    pods = [replace(described, pod=claims.named(described.pod)) for described in inputs.pods]
     allocatable = inputs.allocatable()
     refusals: dict[str, str] = {}
-    notes: dict[str, list[str]] = {}
-    for described in sorted(
-        inputs.pods, key=lambda described: not described.pod.placement.has_results
-    ):
+    notes: dict[str, list[str]] = {described.pod.uid: [] for described in pods}
+    for described in sorted(pods, key=lambda described: not described.pod.placement.has_results):
         pod = described.pod
         if described.is_finished or pod.uid in node.ledger:
             continue
         try:
-            if described.phase == "Running":
-                allocation = allocator.adopt(pod, node)
-            else:
-                notes[pod.uid] = foreign_resources.check(pod, node, allocatable)
-                allocation = allocator.admit(pod, node)
+            node = _with_pod(described, node, claims, allocatable, notes[pod.uid])
         except RefusedError as error:
             refusals[pod.uid] = str(error)
-            continue
-        if allocation and allocation.is_empty:
-            notes.setdefault(pod.uid, []).extend(allocation.warnings)
-        elif allocation:
-            node = derived.with_allocation(node, pod.uid, allocation)
     warnings = [*inputs.warnings, *node_warnings(node)]
-    staying = [described.pod for described in inputs.pods if not described.is_finished]
+    staying = [described.pod for described in pods if not described.is_finished]
     admitted = [pod for pod in staying if pod.uid not in refusals]
     node = _beside_batch(node, admitted)
     above = _above_pods(node, admitted)
     is_empty = not (inputs.pods or any(above.values()))
     return {
         "pods": [
-            _report(
-                described,
-                node,
-                refusals.get(described.pod.uid, ""),
-                notes.get(described.pod.uid, []),
-            )
-            for described in inputs.pods
+            _report(described, node, refusals.get(described.pod.uid, ""), notes[described.pod.uid])
+            | {"resourceClaims": claims_json(claims.allocated.get(described.pod.uid, ()))}
+            for described in pods
         ],
         "sharedPool": str(node.pools.shared),
         **above,
         "warnings": warnings + (["the files have no pods"] if is_empty else []),
     }
+
+
+def _with_pod(
+    described: ManifestPod,
+    node: NodeState,
+    claims: NodeClaims,
+    allocatable: Collection[str],
+    notes: list[str],
+) -> NodeState:
+    """Return the node with all that a pod gets. Raises RefusedError, and the pod gets nothing."""
+    pod = described.pod
+    is_running = described.phase == "Running"
+    if not is_running:
+        notes += foreign_resources.check(pod, node, allocatable)
+    node, allocated = claims.prepare(pod, node, notes)
+    allocation = allocator.adopt(pod, node) if is_running else allocator.admit(pod, node)
+    claims.commit(pod, allocated)
+    if allocation and allocation.is_empty:
+        notes += allocation.warnings
+    return derived.with_allocation(node, pod.uid, allocation) if allocation else node
 
 
 def _beside_batch(node: NodeState, pods: list[Pod]) -> NodeState:
@@ -125,7 +137,7 @@ def _report(described: ManifestPod, node: NodeState, refusal: str, notes: list[s
         "admitted": not refusal,
         "reason": refusal,
         "warnings": list(pod.warnings),
-        **results_json(node.ledger.get(pod.uid)),
+        **results_json(None if refusal else holdings.held_by(pod, node.ledger)),
         "cgroup": {},
         "containers": [],
     }
@@ -167,6 +179,8 @@ def show(report: Json) -> None:
             printing.say(f"{title}: {phrases.results(pod) or 'admitted'}", "bold")
         else:
             printing.say(f"{title}: REFUSED: {pod['reason']}", "bold red")
+        for claim in pod["resourceClaims"]:
+            printing.say(f"  {phrases.claim(claim)}")
         parts = [("(pod)", phrases.pairs(pod["cgroup"]))]
         for entry in pod["containers"]:
             parts += [

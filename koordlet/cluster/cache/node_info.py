@@ -54,9 +54,12 @@ class ReservationInfo:
     def is_spent(self) -> bool:
         """Whether it is for one pod, and that pod is bound.
 
-        An assumed owner's bind may yet fail.
+        An assumed owner's bind may yet fail. An adopted pod's room is kept for its successor.
         """
-        return self.reservation.allocates_once and any(owner.node for owner in self.owners)
+        reservation = self.reservation
+        return reservation.allocates_once and any(
+            owner.node and owner.uid != reservation.adopted for owner in self.owners
+        )
 
 
 def allocation_of(pod: PodInfo, properties: NodeProperties | None) -> Allocation | None:
@@ -106,6 +109,11 @@ class NodeInfo:
         }
         return NodeInfo(self.properties, pods, reservations, self.latest_allocator_cache)
 
+    def with_pod(self, placed_pod: PlacedPod) -> "NodeInfo":
+        """Return this node as it would be with one more pod."""
+        pods = {**self.pods, placed_pod.pod.uid: placed_pod}
+        return NodeInfo(self.properties, pods, self.reservations, self.latest_allocator_cache)
+
     def charge(self, amounts: Mapping[str, int], held: Allocation | None) -> Mapping[str, int]:
         """Return what requests cost here. On an amplified node, a pinned CPU costs the ratio."""
         ratio = self.properties.hardware.state.policy.cpu_amplification
@@ -121,6 +129,16 @@ class NodeInfo:
             self.charge(placed_pod.pod.requirements.requests, placed_pod.allocation)
             for placed_pod in pods
         )
+
+    @cached_property
+    def free(self) -> Mapping[str, int]:
+        """What neither pods nor reservations have taken. It is negative if they overcommit."""
+        requested = self.requested
+        reserved = self.reserved(self.active_reservations)
+        return {
+            name: amount - requested.get(name, 0) - reserved.get(name, 0)
+            for name, amount in self.properties.allocatable.items()
+        }
 
     @cached_property
     def reservation_infos(self) -> dict[str, ReservationInfo]:
@@ -201,6 +219,7 @@ class NodeInfo:
             placed_pod
             for placed_pod in self.pods.values()
             if placed_pod.pod.reservation == reservation.uid
+            or placed_pod.pod.uid == reservation.adopted
         ]
         asked = add_up(owner.pod.requirements.requests for owner in owners)
         taken = {name: asked[name] for name in reservation.amounts if name in asked}

@@ -14,8 +14,10 @@ from koordlet.api.errors import InputError
 from koordlet.api.parsing.decode import decode
 from koordlet.api.quantity import Amounts
 from koordlet.cluster.cache.constraints import Constraints
+from koordlet.cluster.cache.ignored import unknown_annotations
 from koordlet.cluster.cache.memoize import cached_by_bytes
-from koordlet.cluster.cache.pods import PodInfo, only, read_pod
+from koordlet.cluster.cache.pods import PodInfo, PodRequirements, only, read_pod
+from koordlet.model.dra.pod_claims import PodClaim, read_pod_claims
 from koordlet.model.manifests.objects import Json
 from koordlet.model.pod import FINISHED_PHASES
 
@@ -23,7 +25,7 @@ K = TypeVar("K")
 
 _ANNOTATIONS = (
     *(keys.GANG_NAME, keys.GANG_MINIMUM, keys.GANG_WAIT, keys.GANG_MODE, keys.GANG_GROUPS),
-    *(keys.GANG_POLICY, keys.OLD_GANG_POLICY),
+    *(keys.GANG_POLICY, keys.OLD_GANG_POLICY, keys.GANG_NETWORK, keys.GANG_NETWORK_INDEX),
     *(keys.EVICT_ANYWAY, keys.DELETION_COST, keys.EVICTION_COST, keys.SOFT_EVICTION),
     *(keys.CONFIG_MIRROR, keys.YARN_NODE, keys.YARN_CLUSTER),
 )
@@ -44,7 +46,11 @@ class PodRecord:
     overhead: Mapping[str, int] = field(default_factory=dict)
     encoded_constraints: bytes = b"{}"  # cheap to keep and compare, and seldom read
     has_local_storage: bool = False
-    has_claims: bool = False
+    has_volume_claims: bool = False
+    has_pod_rules: bool = False  # other pods can keep it off a node, in ways that we do not check
+    nominated: str = ""  # the node on which kube-scheduler has preempted for it
+    ignored: tuple[str, ...] = ()  # its annotations of Koordinator's that we do not act on
+    resource_claims: tuple[PodClaim, ...] = ()
 
     @property
     def uid(self) -> str:
@@ -61,6 +67,16 @@ class PodRecord:
     @property
     def is_staying(self) -> bool:
         return bool(self.pod.node) and not (self.pod.is_leaving or self.is_finished)
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """Whether it is a DaemonSet's pod or a static one, which evicting would not remove."""
+        return self.pod.requirements.is_daemon or self.controller.get("kind") == "Node"
+
+    @property
+    def kind(self) -> tuple[PodRequirements, bytes]:
+        """Pods of one kind suit the same nodes."""
+        return self.pod.requirements, self.encoded_constraints
 
     @property
     def controller(self) -> Mapping[str, Any]:
@@ -113,6 +129,20 @@ def read_record(obj: Json) -> PodRecord:
         _shared(msgspec.json.encode(only(spec, "nodeSelector", "affinity", "tolerations"))),
         not volumes.isdisjoint(("emptyDir", "hostPath")),
         "persistentVolumeClaim" in volumes,
+        _has_pod_rules(spec) or "persistentVolumeClaim" in volumes,
+        status.get("nominatedNodeName") or "",
+        unknown_annotations(obj),
+        read_pod_claims(obj),
+    )
+
+
+def _has_pod_rules(spec: Json) -> bool:
+    ports = (port for c in spec.get("containers") or () for port in c.get("ports") or ())
+    return bool(
+        only(spec.get("affinity") or {}, "podAffinity", "podAntiAffinity")
+        or spec.get("topologySpreadConstraints")
+        or spec.get("resourceClaims")
+        or any(port.get("hostPort") for port in ports)
     )
 
 

@@ -110,6 +110,8 @@ class Reservation:
     policy: AllocatePolicy = AllocatePolicy.UNSET
     allocates_once: bool = True
     is_pre_allocation: bool = False  # it may be placed over running pods
+    must_adopt: bool = False  # it may be placed only on a running pod that it can adopt
+    adopted: str = ""  # the UID of the running pod that it was placed on
     taints: tuple[Taint, ...] = ()
     order: int = 0
     problem: str = ""
@@ -217,6 +219,7 @@ def _with_spec(reservation: Reservation, spec: _Spec) -> Reservation:
     options = (
         parse_annotation(annotations, keys.RESTRICTED_OPTIONS, _Restricted, []) or _Restricted()
     )
+    must_adopt = reservation.pod.labels.get(keys.PRE_ALLOCATION_REQUIRED) == "true"
     names = frozenset(reservation.amounts if is_restricted else ())
     return replace(
         reservation,
@@ -225,7 +228,9 @@ def _with_spec(reservation: Reservation, spec: _Spec) -> Reservation:
         restricted=names.intersection(counted(dict.fromkeys(options.resources, 1))) or names,
         policy=spec.allocate_policy,
         allocates_once=spec.allocate_once,
-        is_pre_allocation=spec.pre_allocation,
+        is_pre_allocation=spec.pre_allocation or must_adopt,
+        must_adopt=must_adopt,
+        adopted=annotations.get(keys.ADOPTED_POD, ""),
         taints=(*spec.taints, UNSCHEDULABLE) if spec.unschedulable else spec.taints,
         order=_number(reservation.pod.labels, keys.RESERVATION_ORDER),
     )

@@ -28,10 +28,12 @@ from koordlet.cluster.cache.pods import PodInfo
 from koordlet.cluster.cache.reservations import Reservation, ReservationPhase
 from koordlet.cluster.config import SchedulerConfig
 from koordlet.cluster.scheduler.filters import Fit
+from koordlet.model.allocation import Allocation
 from koordlet.model.manifests.objects import TOPOLOGY_KIND, Json
 
 _UNLISTED_S = 60
 _NOMINATED_S = 120
+_CHOSEN_S = 5  # kube-scheduler binds within milliseconds, unless it must wait for a volume
 
 
 @dataclass(slots=True)
@@ -54,6 +56,7 @@ class Assumption:
     node: str
     until_s: float = math.inf
     is_binding: bool = True  # else the pod waits for its victims to go, or for its gang
+    is_tentative: bool = False  # we have chosen the node, and kube-scheduler has yet to bind
 
 
 class SchedulerCache:
@@ -69,7 +72,8 @@ class SchedulerCache:
         self.discouraged: set[str] = set()  # nodes with a PreferNoSchedule taint
         self.changed: set[str] = set()  # nodes; the leader takes the set at each tick
         self.on_placement_change: Callable[[str], None] = lambda uid: None  # given its UID
-        self.on_node_change: Callable[[str], None] = lambda name: None
+        self.freed: set[str] = set()  # nodes that have gained room; the waiting line takes the set
+        self.node_listeners: list[Callable[[str], None]] = []  # given a changed node's name
         self.on_fault: Callable[[str, Exception], None] = _raise
         self._entries: dict[str, _NodeEntry] = defaultdict(_NodeEntry)
         self._node_names: dict[str, str] = {}  # of each pod and reservation, by UID
@@ -120,10 +124,7 @@ class SchedulerCache:
 
     def assume(self, pod: PodInfo, name: str, fit: Fit) -> Assumption:
         """Count a pod as on a node, ahead of its bind."""
-        used = fit.reservation_info.reservation.uid if fit.reservation_info else ""
-        self._place(
-            PlacedPod(replace(pod, reservation=used, scheduled_s=self.now_s), fit.allocation), name
-        )
+        self._place(fit.placed(pod, self.now_s), name)
         assumption = self.assumptions[pod.uid] = Assumption(name)
         return assumption
 
@@ -133,6 +134,22 @@ class SchedulerCache:
         assumption.is_binding = False
         assumption.until_s = self.now_s + _NOMINATED_S
         return assumption
+
+    def choose(self, pod: PodInfo, name: str, fit: Fit) -> None:
+        """Assume a pod on the only node that kube-scheduler is offered, ahead of its bind.
+
+        Packing sends pods in a row to one card, and the next is filtered before this one is bound.
+        """
+        assumption = self.nominate(pod, name, fit)
+        assumption.is_tentative = True
+        assumption.until_s = self.now_s + _CHOSEN_S
+
+    def forget_choice(self, uid: str) -> bool:
+        """Undo a tentative assumption. Return whether there was one."""
+        if not ((assumption := self.assumptions.get(uid)) and assumption.is_tentative):
+            return False
+        self.forget(uid, assumption)
+        return True
 
     def forget(self, uid: str, assumption: Assumption) -> None:
         """Undo an assumption, unless the pod has been bound or assumed again since."""
@@ -151,7 +168,7 @@ class SchedulerCache:
         No owner can use it until its status is written, because a new leader knows only the status.
         """
         placed_reservation = PlacedReservation(
-            replace(reservation, node=name, phase=phase), fit.allocation
+            replace(reservation, node=name, phase=phase, adopted=fit.adopted), fit.allocation
         )
         self.unwritten[reservation.uid] = placed_reservation
         self._place(placed_reservation, name)
@@ -166,7 +183,7 @@ class SchedulerCache:
         ]:
             self.set_pod(uid, None)
 
-    def set_pod(self, uid: str, pod: PodInfo | None) -> None:
+    def set_pod(self, uid: str, pod: PodInfo | None, allocation: Allocation | None = None) -> None:
         """Add or update a bound pod. None removes a pod that has gone or finished."""
         self.assumptions.pop(uid, None)
         if not pod:
@@ -177,7 +194,7 @@ class SchedulerCache:
         if not old or old.pod != pod:
             is_same = old and old.pod.requirements is pod.requirements and old.pod.node
             held = old.allocation if old and is_same else allocation_of(pod, entry.properties)
-            self._place(PlacedPod(pod, held), pod.node)
+            self._place(PlacedPod(pod, allocation or held), pod.node)
 
     def keep_only(self, listed: Set[str]) -> None:
         """Remove the pods that a full list lacks.
@@ -236,6 +253,7 @@ class SchedulerCache:
             )
             entry.properties = node_properties.properties_of(name, node, hardware)
             self._read_allocations_again(entry, entry.properties)
+        self.freed.add(name)
         self.discouraged.discard(name)
         if entry.properties and any(
             taint.effect == "PreferNoSchedule" for taint in entry.properties.taints
@@ -258,7 +276,8 @@ class SchedulerCache:
 
     def _place(self, placed: PlacedPod | PlacedReservation, name: str) -> None:
         uid = placed.pod.uid if isinstance(placed, PlacedPod) else placed.reservation.uid
-        self._remove(uid)
+        if self.node_of(uid) != name:
+            self._remove(uid)
         self._node_names[uid] = name
         if isinstance(placed, PlacedPod):
             self._entries[name].pods[uid] = placed
@@ -271,6 +290,7 @@ class SchedulerCache:
         if name := self._node_names.pop(uid, ""):
             self._entries[name].pods.pop(uid, None)
             self._entries[name].reservations.pop(uid, None)
+            self.freed.add(name)
             self.invalidate(name)
             self.on_placement_change(uid)
 
@@ -281,7 +301,8 @@ class SchedulerCache:
             entry.allocator_cache = entry.info.latest_allocator_cache
         entry.info = None
         self.changed.add(name)
-        self.on_node_change(name)
+        for listener in self.node_listeners:
+            listener(name)
         if not (entry.objects or entry.metric or entry.pods or entry.reservations):
             del self._entries[name]
 

@@ -3,16 +3,13 @@
 import asyncio
 import logging
 
-from msgspec.structs import replace
-
-from koordlet.api import keys
 from koordlet.cluster.cache.pod_records import PodRecord
 from koordlet.cluster.context import LeaderContext, skip_on_fault
 from koordlet.cluster.descheduler import eligibility
 from koordlet.cluster.descheduler.config import DeschedulerConfig
 from koordlet.cluster.descheduler.controller import MigrationController
-from koordlet.cluster.descheduler.jobs import MigrationJob, read_job
-from koordlet.cluster.descheduler.low_node_load import BalanceResult, Move, Streak, one_pass
+from koordlet.cluster.descheduler.jobs import MigrationJob, Move
+from koordlet.cluster.descheduler.low_node_load import BalanceResult, Streak, one_pass
 from koordlet.cluster.descheduler.node_usage import NodeSnapshot
 from koordlet.cluster.descheduler.workloads import WorkloadIndex
 from koordlet.cluster.state import ClusterState
@@ -20,7 +17,6 @@ from koordlet.control.backoff import Backoff, RetryTable
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker
 from koordlet.kube.client import ApiError
-from koordlet.kube.resources import MIGRATION
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +57,6 @@ class BalanceController:
         config: DeschedulerConfig,
         migrations: MigrationController,
     ) -> None:
-        self._client = context.client
         self._metrics = context.metrics
         self._state = state
         self._config = config
@@ -102,22 +97,10 @@ class BalanceController:
 
     async def _create_job(self, move: Move) -> None:
         pod = move.record.pod
-        route = replace(move.route, workload=self._migrations.workloads.of(move.record))
-        body = {
-            "apiVersion": MIGRATION.api_version,
-            "kind": MIGRATION.kind,
-            "metadata": {
-                "generateName": f"{pod.name[:50].rstrip('.-')}-",
-                "annotations": {keys.MIGRATION_ROUTE: str(route)},
-            },
-            "spec": {"podRef": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}},
-        }
         try:
-            job = read_job(await self._client.call("create", MIGRATION, body=body))
+            await self._migrations.create(move)
         except ApiError as error:
             if not error.is_particular:
                 raise
             if self._refused.failed(pod.uid, str(error)):
                 log.warning("moving %s: %s", pod.title, error)
-        else:
-            self._migrations.set_job(job.uid, job)

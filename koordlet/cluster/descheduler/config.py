@@ -16,6 +16,7 @@ from koordlet.api.selector import Selector
 
 KIND = "DeschedulerConfiguration"
 BALANCE = "LowNodeLoad"
+DEFRAGMENTATION = "GPUDefragmentation"
 MIGRATION = "MigrationController"
 MEASURED = (keys.CPU, keys.MEMORY)
 
@@ -134,6 +135,15 @@ class BalanceArgs(NodePool, frozen=True):
         ]
 
 
+class DefragmentationArgs(Shape, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    dry_run: bool = False
+    min_wait: Delay = Delay(30)  # room often comes free by itself
+    max_moves: Annotated[int, msgspec.Meta(ge=1)] = 16  # for one pod or gang
+    evictable_namespaces: NamespaceFilter = NamespaceFilter()
+
+
 class Limiter(Shape, frozen=True):
     duration: Delay = Delay(0)
     max_migrating: Portion | None = None
@@ -225,6 +235,7 @@ class DeschedulerConfig:
     overall: GlobalArgs = field(default_factory=GlobalArgs)
     migration: MigrationArgs = field(default_factory=MigrationArgs)
     balance: BalanceArgs | None = None
+    defragmentation: DefragmentationArgs | None = None
     warnings: tuple[str, ...] = ()
 
 
@@ -232,7 +243,7 @@ class DeschedulerConfig:
 _NOT_POLICY = {"apiversion", "kind", "metadata", "leaderelection", "clientconnection"}
 _NOT_POLICY |= {"healthzbindaddress", "metricsbindaddress"}
 _NOT_POLICY |= {"enableprofiling", "enablecontentionprofiling"}
-_PLUGINS = {name.lower(): name for name in (BALANCE, MIGRATION)}
+_PLUGINS = {name.lower(): name for name in (BALANCE, DEFRAGMENTATION, MIGRATION)}
 
 
 def parse_descheduling(data: bytes) -> DeschedulerConfig:
@@ -261,6 +272,16 @@ def parse_descheduling(data: bytes) -> DeschedulerConfig:
         raise InputError(f"{BALANCE}: it is enabled, but has no thresholds")
     if balance.pools and not is_on:
         warnings.append(f"{BALANCE} is off until it is named in plugins.balance.enabled")
+    plugin = DEFRAGMENTATION.lower()
+    defragmentation = decode(
+        arguments.get(plugin, {}), DefragmentationArgs, warnings, DEFRAGMENTATION
+    )
+    if plugin in arguments and plugin not in enabled:
+        warnings.append(f"{DEFRAGMENTATION} is off until it is named in plugins.balance.enabled")
     return DeschedulerConfig(
-        overall, migration, balance if is_on else None, tuple(dict.fromkeys(warnings))
+        overall,
+        migration,
+        balance if is_on else None,
+        defragmentation if plugin in enabled else None,
+        tuple(dict.fromkeys(warnings)),
     )

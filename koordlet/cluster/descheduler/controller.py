@@ -16,7 +16,7 @@ from koordlet.cluster.context import LeaderContext, every, ref_of
 from koordlet.cluster.descheduler import steps
 from koordlet.cluster.descheduler.arbitration import Ruling, arbitrate
 from koordlet.cluster.descheduler.config import DeschedulerConfig, EvictionPolicy
-from koordlet.cluster.descheduler.jobs import KIND, MigrationJob, MigrationPhase, read_job
+from koordlet.cluster.descheduler.jobs import KIND, MigrationJob, MigrationPhase, Move, read_job
 from koordlet.cluster.descheduler.rate_limits import EvictionRateLimiter
 from koordlet.cluster.descheduler.steps import MigrationAction
 from koordlet.cluster.descheduler.workloads import WorkloadIndex, read_scale
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 _ARBITRATION = "arbitration"
 _ACTION_BACKOFF = Backoff(first_s=5, longest_s=5, jitter=0)  # as after a disruption budget refuses
 _CLEAN_UP_INTERVAL_S = 5  # a job's reservation may show up after the job has ended
-_KEPT_S = 3600  # LowNodeLoad's own jobs, which keep it from trying a pod again and again
+_KEPT_S = 3600  # the descheduler's own jobs, which keep it from trying a pod again and again
 
 
 class MigrationController:
@@ -87,6 +87,23 @@ class MigrationController:
         elif not (old := self.jobs.get(uid)) or _version(job) >= _version(old):
             self.jobs[uid] = job
         self._queue.add(uid)
+
+    async def create(self, move: Move) -> MigrationJob:
+        """Create the job for a move that the descheduler has chosen."""
+        pod = move.record.pod
+        route = replace(move.route, workload=self.workloads.of(move.record))
+        body = {
+            "apiVersion": MIGRATION.api_version,
+            "kind": MIGRATION.kind,
+            "metadata": {
+                "generateName": f"{pod.name[:50].rstrip('.-')}-",
+                "annotations": {keys.MIGRATION_ROUTE: str(route)},
+            },
+            "spec": {"podRef": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}},
+        }
+        job = read_job(await self._client.call("create", MIGRATION, body=body))
+        self.set_job(job.uid, job)
+        return job
 
     def _count(self, phase: MigrationPhase) -> int:
         return sum(job.phase is phase for job in self.jobs.values())
@@ -288,7 +305,7 @@ class MigrationController:
     # --- Finished jobs, and writes ---
 
     async def _clean_up(self, job: MigrationJob) -> None:
-        """Delete the unused reservation that was made for a job, and LowNodeLoad's old jobs."""
+        """Delete the unused reservation that was made for a job, and our own old jobs."""
         reservation = self._state.cache.reservation_named(job.reservation_name)
         is_ours = not job.spec.reservation_options.reservation_ref
         if (

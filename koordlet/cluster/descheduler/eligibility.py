@@ -45,7 +45,7 @@ def _to_the_pod(record: PodRecord, args: MigrationArgs) -> str:
             return "its priority is not below priorityThreshold"
     if record.has_local_storage and not args.evict_local_storage_pods:
         return "it has local storage, and evictLocalStoragePods is off"
-    if record.has_claims and args.ignore_pvc_pods:
+    if record.has_volume_claims and args.ignore_pvc_pods:
         return "it has a volume claim, and ignorePvcPods is on"
     if not args.namespaces.allow(pod.namespace):
         return "its namespace is excluded"

@@ -13,7 +13,7 @@ from koordlet.api.annotations import read_annotation
 from koordlet.api.duration import Delay, Instant
 from koordlet.api.errors import InputError, quote
 from koordlet.api.parsing.decode import Shape, decode
-from koordlet.cluster.cache.pod_records import created_s
+from koordlet.cluster.cache.pod_records import PodRecord, created_s
 from koordlet.cluster.descheduler.config import DeleteOptions, MigrationArgs, MigrationMode
 from koordlet.model.manifests.objects import Json
 
@@ -38,13 +38,21 @@ class MigrationRoute(Shape, frozen=True):
 
     source: str = ""
     workload: str = ""  # its UID
-    target: str = ""  # only LowNodeLoad sets this and the fields below
+    target: str = ""  # only the descheduler sets this and the fields below
     use: dict[str, int] = msgspec.field(default_factory=dict)
     is_prod: bool = False
     cause: str = ""
 
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """A pod that the descheduler has chosen, for which a job is to be created."""
+
+    record: PodRecord
+    route: MigrationRoute
 
 
 class ObjectReference(Shape, frozen=True):

@@ -15,7 +15,7 @@ from koordlet.cluster.descheduler.config import (
     DeschedulerConfig,
     NodePool,
 )
-from koordlet.cluster.descheduler.jobs import MigrationJob, MigrationPhase, MigrationRoute
+from koordlet.cluster.descheduler.jobs import MigrationJob, MigrationPhase, MigrationRoute, Move
 from koordlet.cluster.descheduler.node_usage import (
     NodeSnapshot,
     NodeUsage,
@@ -33,12 +33,6 @@ class Streak(NamedTuple):
 
     hot: int = 0
     calm: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Move:
-    record: PodRecord
-    route: MigrationRoute
 
 
 @dataclass(slots=True)

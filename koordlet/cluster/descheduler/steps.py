@@ -5,7 +5,6 @@ Each action is safe to repeat, and the status that announces an eviction is writ
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from enum import Enum, auto
 
 from koordlet.api import keys
@@ -17,7 +16,7 @@ from koordlet.cluster.cache.reservations import Reservation
 from koordlet.cluster.descheduler import eligibility
 from koordlet.cluster.descheduler.config import MigrationArgs
 from koordlet.cluster.descheduler.jobs import KIND, MigrationJob, MigrationPhase
-from koordlet.model.manifests.objects import Json, timestamp
+from koordlet.model.manifests.objects import Json, timestamp_at
 
 _CREATED = "ReservationCreated"
 _SCHEDULED = "ReservationScheduled"
@@ -50,7 +49,7 @@ class _Draft:
         self._conditions = {
             condition.get("type"): condition for condition in self.status.get("conditions") or ()
         }
-        self._now = timestamp(datetime.fromtimestamp(now_s, UTC))
+        self._now = timestamp_at(now_s)
 
     def note(self, kind: str, holds: bool, reason: str = "", message: str = "") -> None:
         old = self._conditions.get(kind, {})

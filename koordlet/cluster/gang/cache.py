@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from koordlet.api import keys
-from koordlet.cluster.cache.pod_records import PodRecord, whole_number
+from koordlet.cluster.cache.pod_records import PodRecord
 from koordlet.cluster.config import GangArgs, MatchPolicy
 from koordlet.cluster.gang.spec import GangSpec, PodGroup, gang_of, gang_spec_on_pod
+from koordlet.cluster.network.spec import NetworkSpec, network_spec_in
 
 
 @dataclass(slots=True, eq=False)
@@ -15,7 +16,8 @@ class Gang:
     members: dict[str, PodRecord] = field(default_factory=dict)  # by UID
     pod_group: PodGroup | None = None
     annotated: GangSpec | None = None  # from the annotations of the latest pod that has them
-    tried_s: float = 0  # when its last attempt began
+    network_on_pods: NetworkSpec | None = None
+    avoided: set[str] = field(default_factory=set)  # planned nodes that would not have its pods
     failures: int = 0
     stalled_s: float = 0  # when an attempt of it last timed out
     backs_off_until_s: float = 0
@@ -26,6 +28,10 @@ class Gang:
     @property
     def spec(self) -> GangSpec | None:
         return self.pod_group.spec if self.pod_group else self.annotated
+
+    @property
+    def network(self) -> NetworkSpec | None:
+        return (self.pod_group and self.pod_group.network) or self.network_on_pods
 
     @property
     def namespace(self) -> str:
@@ -109,8 +115,8 @@ class GangCache:
             return f"{gang.key} has not started, and its {keys.GANG_GROUPS} lacks {gang.not_naming}"
         if not gang.spec:
             return f"{gang.key} has no PodGroup, and no pod with {keys.GANG_MINIMUM}"
-        if gang.spec.problem:
-            return f"{gang.key} is malformed: {gang.spec.problem}"
+        if problem := gang.spec.problem or (gang.network and gang.network.problem):
+            return f"{gang.key} is malformed: {problem}"
         there = len(self.candidates(gang))
         return f"{gang.key} has {there} of the {need} pods that it needs" if there < need else ""
 
@@ -136,6 +142,10 @@ class GangCache:
             gang.annotated = (
                 gang_spec_on_pod(pod.labels, record.annotations, pod.namespace) or gang.annotated
             )
+            if any(
+                keys.GANG_NETWORK in version.annotations for version in (record, last or record)
+            ):
+                gang.network_on_pods = network_spec_in(record.annotations)
         return gang
 
     def set_pod_group(self, key: str, pod_group: PodGroup | None) -> None:
@@ -153,14 +163,3 @@ def _placeholder(key: str, other: Gang | None, naming: Gang) -> Gang:
     if not (other and other.spec):
         return Gang(key)
     return Gang(key, not_naming=naming.key)
-
-
-def place_in_queue(group: list[Gang]) -> tuple[int, int, float, str]:
-    """Return a sort key: by priority, then by the time since creation or the last attempt."""
-    pods = [record for gang in group for record in gang.members.values() if record.is_waiting]
-    priority, within = max(
-        (record.pod.priority, whole_number(record.pod.labels.get(keys.SUB_PRIORITY, "")))
-        for record in pods
-    )
-    since_s = max(min(record.created_s for record in pods), *(gang.tried_s for gang in group))
-    return -priority, -within, since_s, group[0].key

@@ -1,4 +1,4 @@
-"""Carry out what the gang queue decides: ungate pods, hold their binds, and write statuses."""
+"""Carry out the gangs' attempts: ungate pods, hold their binds, and write statuses."""
 
 import asyncio
 import logging
@@ -8,8 +8,8 @@ from koordlet.api import keys
 from koordlet.cluster.cache.pod_records import PodRecord
 from koordlet.cluster.context import TICK_S, Informers, LeaderContext, every, ref_of, write_status
 from koordlet.cluster.gang import statuses
+from koordlet.cluster.gang.attempts import GangAttempt
 from koordlet.cluster.gang.cache import Gang
-from koordlet.cluster.gang.queue import GangAttempt
 from koordlet.cluster.gang.spec import KIND, PodGroup, read_pod_group
 from koordlet.cluster.scheduler.controller import PodRetryController
 from koordlet.cluster.state import ClusterState
@@ -35,7 +35,7 @@ class GangController:
         self._context = context
         self._state = state
         self._gang_cache = state.gang_cache
-        self._gang_queue = state.gang_queue
+        self._attempts = state.gang_attempts
         self._retries = retries
         self._gate_queue = WorkQueue[str](context.clock)  # of pods' UIDs
         self._status_queue = WorkQueue[str](context.clock)  # of gangs' keys
@@ -70,10 +70,10 @@ class GangController:
     def advance(self) -> None:
         """Start and end the attempts that are due."""
         self._gang_cache.has_pod_groups = self._pod_groups.is_served
-        self._gang_queue.advance()
+        self._state.line.advance()
         self.release_binds()
-        ended = self._gang_queue.ended
-        self._gang_queue.ended = []
+        ended = self._attempts.ended
+        self._attempts.ended = []
         for attempt, failure in ended:
             self._context.metrics.gang_attempts.labels("failed" if failure else "started").inc()
             names = ", ".join(gang.key for gang in attempt.group)
@@ -104,7 +104,7 @@ class GangController:
         state = self._state
         self._ungated &= state.gated
         gated = state.gated - self._ungated
-        for attempt in self._gang_queue.lanes.values():
+        for attempt in self._attempts.running:
             records = [
                 record for gang in attempt.group for record in self._gang_cache.candidates(gang)
             ]
@@ -146,7 +146,7 @@ class GangController:
             self._wait_reasons.pop(key, None)
             return None
         context = self._context
-        has_attempt = bool(self._gang_queue.attempt_of(gang))
+        has_attempt = bool(self._attempts.attempt_of(gang))
         pods = self._gang_cache.candidates(gang)
         if pods and not has_attempt and not self._gang_cache.is_free(gang):
             self._record_wait(gang, pods[0])

@@ -1,4 +1,4 @@
-"""Check whether a group could fit at all, so that a hopeless one does not hold up the queue.
+"""Check whether a group could fit at all, so that a hopeless one costs the line little.
 
 It looks only at amounts, selectors and taints. So it may pass a group that does not fit, but never
 refuses one that does.
@@ -40,12 +40,8 @@ class Feasibility:
         """Return why the pods cannot all fit, or "". `least` is the PodGroups' minResources."""
         wanted: Counter[str] = Counter()
         for pods, count in needs:
-            kinds = Counter(
-                (record.pod.requirements, record.encoded_constraints) for record in pods
-            )
-            samples = {
-                (record.pod.requirements, record.encoded_constraints): record for record in pods
-            }
+            kinds = Counter(record.kind for record in pods)
+            samples = {record.kind: record for record in pods}
             slots = sum(min(n, self._slots_for(samples[kind], count)) for kind, n in kinds.items())
             if slots < count:
                 return f"the nodes have room for {slots} of the {count} pods that it needs"

@@ -15,8 +15,10 @@ from koordlet.api.parsing import limits
 from koordlet.api.parsing.decode import Count, Shape, decode
 from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.quantity import Amounts
+from koordlet.cluster.cache.ignored import explanation
 from koordlet.cluster.cache.pod_records import PodRecord
 from koordlet.cluster.config import MatchPolicy
+from koordlet.cluster.network.spec import NetworkSpec, network_spec_in
 from koordlet.model.manifests.objects import Json
 
 T = TypeVar("T")
@@ -46,6 +48,7 @@ class PodGroup:
     key: str
     spec: GangSpec
     obj: Json
+    network: NetworkSpec | None = None
 
 
 class _Spec(Shape, frozen=True):
@@ -71,6 +74,14 @@ def gang_of(record: PodRecord) -> str:
         return ""
     name = gang_named(record.pod.labels, record.annotations)
     return f"{record.pod.namespace}/{name}" if name else ""
+
+
+def ignored_on(record: PodRecord) -> list[str]:
+    """Say which of a pod's annotations have no effect."""
+    messages = list(map(explanation, record.ignored))
+    if keys.GANG_NETWORK in record.annotations and not gang_of(record):
+        messages.append(f"the annotation {keys.GANG_NETWORK} is ignored: the pod is in no gang")
+    return messages
 
 
 def gang_spec_on_pod(
@@ -104,7 +115,8 @@ def read_pod_group(obj: Json) -> PodGroup:
         )
     except InputError as error:
         gang_spec = GangSpec(problem=str(error))
-    return PodGroup(f"{manifest.namespace}/{manifest.name}", gang_spec, obj)
+    key = f"{manifest.namespace}/{manifest.name}"
+    return PodGroup(key, gang_spec, obj, network_spec_in(manifest.annotations))
 
 
 def _gang_spec(

@@ -1,10 +1,9 @@
 """Compute a PodGroup's status."""
 
 from collections import Counter
-from datetime import UTC, datetime
 
 from koordlet.cluster.gang.cache import Gang
-from koordlet.model.manifests.objects import Json, timestamp
+from koordlet.model.manifests.objects import Json, timestamp_at
 
 
 def status_of(gang: Gang, now_s: float, *, has_attempt: bool) -> Json:
@@ -33,7 +32,7 @@ def status_of(gang: Gang, now_s: float, *, has_attempt: bool) -> Json:
     else:
         phase = "PreScheduling" if len(members) >= minimum else "Pending"
     owners = {f"{m.pod.namespace}/{m.controller['name']}" for m in members if m.controller}
-    started = None if phase == "Pending" else timestamp(datetime.fromtimestamp(now_s, UTC))
+    started = None if phase == "Pending" else timestamp_at(now_s)
     status = {"phase": phase, "scheduled": bound, "running": running}
     status |= {"succeeded": succeeded, "failed": failed, "occupiedBy": ";".join(sorted(owners))}
     status["scheduleStartTime"] = old.get("scheduleStartTime") or started

@@ -89,7 +89,7 @@ class QuotaController:
 
     async def _sync_top_quota(self, profile: QuotaProfile) -> None:
         nodes = filter(None, map(self._cache.properties, self._cache.names()))
-        wanted = profiles.top_quota(profile, nodes)
+        wanted = profiles.top_quota(profile, nodes, self._quota_manager.claims)
         live = self._quota_manager.directory.quotas.get(profile.spec.quota_name)
         if not live:
             await self._create(wanted, profile.namespace)

@@ -1,4 +1,7 @@
-"""Evict pods to reclaim borrowed quota, and to preempt within a quota. Both are off by default."""
+"""Evict pods from quotas that are over their runtime, and to preempt within a quota.
+
+Both are off by default. What a quota needs for its min is reclaimed by the waiting line.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -69,7 +72,7 @@ class QuotaEvictionController:
             with skip_on_fault(f"reclaiming from the quota {name}"):
                 if quota_manager.members(name) and (overuse := self._selector().overuse(name)):
                     over[name] = since_s = self._over_since_s.get(name, now_s)
-                    if now_s >= since_s + self._args.delay_evict_time:
+                    if now_s >= since_s + self._args.overuse_delay_s:
                         await self._reclaim_from(name, overuse)
                     await asyncio.sleep(0)
         self._over_since_s = over
@@ -79,15 +82,23 @@ class QuotaEvictionController:
         why = f"as the quota {name} is {amounts} over its runtime"
         for group in self._selector().to_reclaim(name):
             if await self._may_evict([group], "LoanTakenBack", why):
-                await self._evictor.evict(_pods([group]), "LoanTakenBack", why)
+                # Meanwhile the waiting line may have evicted others from this quota.
+                still_needed = _pods(self._selector().to_reclaim(name))
+                if are_among(_pods([group]), still_needed):
+                    await self._evictor.evict(_pods([group]), "LoanTakenBack", why)
 
     async def preempt(self) -> None:
         self._update_earmarks()
-        for key in list(self._state.gang_queue.held_back):
+        for key in self._held_back():
             with skip_on_fault(f"preempting for gang {key}"):
                 await self._make_room_for_gang(key)
             await asyncio.sleep(0)
         await self._preempt_for_lone_pods()
+
+    def _held_back(self) -> dict[str, list[PodRecord]]:
+        """Return the pods of each gang group that its quota holds back."""
+        waiters = self._state.line.waiters
+        return {waiter.key: waiter.pods for waiter in waiters if waiter.group and waiter.obstacle}
 
     async def _make_room_for_gang(self, key: str) -> None:
         state = self._state
@@ -101,7 +112,7 @@ class QuotaEvictionController:
         if not (groups and await self._may_evict(groups, "Preempted", why)):
             return
         if victims := _among(self._to_admit_gang(key), groups):
-            pods = state.gang_queue.held_back[key]
+            pods = self._held_back()[key]
             uids = [victim.uid for victim in victims]
             self._gang_preemptions[key] = _GangPreemption(pods, uids, state.cache.now_s + _KEPT_S)
             self._update_earmarks()
@@ -110,15 +121,16 @@ class QuotaEvictionController:
 
     def _to_admit_gang(self, key: str) -> list[VictimGroup] | None:
         state = self._state
-        pods = state.gang_queue.held_back.get(key)
+        pods = self._held_back().get(key)
         if not pods or not all(record.pod.may_preempt and self._waits(record) for record in pods):
             return None
         uids = [record.uid for record in pods]
+        was_parked = state.quota_manager.charge_for(pods[0]).is_parked
         state.quota_manager.park(uids, False)  # its quota's runtime grows with what it asks for
         groups = self._selector().to_admit(pods)
-        state.quota_manager.park(uids, True)
+        state.quota_manager.park(uids, was_parked)
         least = min(pods, key=lambda record: record.pod.priority)
-        return groups if groups and state.gang_queue.may_preempt(least) else None
+        return groups if groups and state.gang_attempts.may_preempt(least) else None
 
     def _waits(self, record: PodRecord) -> bool:
         now = self._state.records.get(record.uid)
@@ -163,7 +175,7 @@ class QuotaEvictionController:
     def _may_preempt(self, record: PodRecord) -> bool:
         state = self._state
         is_unplaced = record.is_waiting and not state.cache.node_of(record.uid)
-        return is_unplaced and record.pod.may_preempt and state.gang_queue.is_free(record)
+        return is_unplaced and record.pod.may_preempt and state.gang_attempts.is_free(record)
 
     async def _make_room(self, unschedulable: UnschedulablePod, record: PodRecord) -> bool:
         """Evict for a pod, if a node has room for it. Return False if pods like it need not try.

@@ -11,7 +11,7 @@ from typing import Self
 from koordlet.api import keys
 from koordlet.api.device_types import DeviceType
 from koordlet.api.devices import WHOLE
-from koordlet.api.quantity import Amounts, format_amount, parse_quantity
+from koordlet.api.quantity import Amounts, divide_up, format_amount, parse_quantity
 from koordlet.cluster.cache.node_properties import NodeProperties
 
 _PERCENTAGES = (keys.GPU, keys.GPU_CORE, keys.GPU_RATIO)
@@ -51,7 +51,7 @@ def charged(requests: Mapping[str, int], cards: GpuKinds) -> dict[str, int]:
     size = requests.get(keys.GPU_MEMORY, 0)
     if cards.sizes:
         as_bytes = (ratio + of_whole_cards) * max(cards.sizes) // WHOLE
-        ratio = ratio + _rounded_up(WHOLE * size, min(cards.sizes))
+        ratio = ratio + divide_up(WHOLE * size, min(cards.sizes))
         size = size + as_bytes
     share = max(core, ratio)  # of any vendor's cards
     amounts = {
@@ -60,7 +60,7 @@ def charged(requests: Mapping[str, int], cards: GpuKinds) -> dict[str, int]:
         keys.GPU_RATIO: ratio + of_whole_cards,
         keys.GPU_MEMORY: size,
     }
-    touched = _rounded_up(amounts[keys.GPU], WHOLE)
+    touched = divide_up(amounts[keys.GPU], WHOLE)
     amounts[keys.GPU_SHARED] = max(requests.get(keys.GPU_SHARED, 0), touched, 1)
     for name in cards.names or keys.WHOLE_GPUS:
         whole_cards[name] += share
@@ -104,7 +104,3 @@ class Figures(dict[str, int]):
         }
         others = Amounts.parse({name: figures[name] for name in figures if name not in whole_cards})
         return cls(in_percent(others) | whole_cards)
-
-
-def _rounded_up(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)

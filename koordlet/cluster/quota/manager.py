@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from koordlet.api import keys
 from koordlet.cluster.cache.pod_records import PodRecord, remove_from_index
 from koordlet.cluster.config import QuotaArgs
+from koordlet.cluster.quota.claims import ClaimAccounts
 from koordlet.cluster.quota.directory import QuotaDirectory
 from koordlet.cluster.quota.forest import QuotaForest, QuotaSums, add_to
 from koordlet.cluster.quota.gpus import GpuKinds, charged, format_figure
@@ -54,6 +55,7 @@ class QuotaManager:
         self.args = args
         self.directory = QuotaDirectory(trusted_namespaces)
         self.cards = GpuKinds()  # of the whole cluster
+        self.claims = ClaimAccounts()
         self.forest = QuotaForest(scales_floors=args.enable_min_quota_scale)
         self.charges: dict[str, QuotaCharge] = {}  # by the pod's UID
         self.revision = 0
@@ -83,7 +85,7 @@ class QuotaManager:
 
     def cause_of_waiting(self, records: Sequence[PodRecord]) -> str:
         """Return the `objection`, worded for the pods' owner."""
-        reasons = (self.charge_for(record).forbidden for record in records)
+        reasons = (self.charge_for(r).forbidden or self._uncounted(r) for r in records)
         if forbidden := next(filter(None, reasons), ""):
             return forbidden
         excess = self.objection(records)
@@ -94,8 +96,8 @@ class QuotaManager:
         charges = []
         for record in records:
             charges.append(charge := self.charge_for(record))
-            if charge.forbidden:
-                return charge.forbidden
+            if reason := charge.forbidden or self._uncounted(record):
+                return reason
             mark = self._earmarks.get(charge.quota)
             if mark and record.pod.priority < mark.priority and not charge.is_placed:
                 return f"{charge.quota} is making room for {mark.gang}"
@@ -105,6 +107,12 @@ class QuotaManager:
             if self.forest.lineage(name)[0].is_parent:
                 return f"{name} is a parent, and pods go in its children"
         return str(next(self.excesses(charges, freed), ""))
+
+    def _uncounted(self, record: PodRecord) -> str:
+        """The scheduler may hear of a claim before we do. Until then its devices would be free."""
+        if (name := self.claims.missing(record)) and self.is_limited(record):
+            return f"its quota cannot count the ResourceClaim {name}, which has not been seen yet"
+        return ""
 
     def excesses(
         self, charges: Iterable[QuotaCharge], freed: Iterable[str] = ()
@@ -218,7 +226,7 @@ class QuotaManager:
     ) -> QuotaCharge:
         pod = record.pod
         label_and_namespace = pod.labels.get(keys.QUOTA_NAME, ""), pod.namespace
-        requested = charged(pod.requirements.requests, cards or self.cards) | {keys.PODS: 1}
+        requested = charged(self.claims.requests_of(record), cards or self.cards) | {keys.PODS: 1}
         spared = record.overhead if self.args.ignore_pod_overhead else {}
         amounts = {name: n - spared.get(name, 0) for name, n in requested.items() if n}
         name = self.directory.name_for(*label_and_namespace)

@@ -14,6 +14,7 @@ from koordlet.api.parsing.manifest import to_manifest
 from koordlet.api.selector import Expression, Operator, Selector
 from koordlet.cluster.cache.constraints import requiring
 from koordlet.cluster.cache.node_properties import NodeProperties
+from koordlet.cluster.quota.claims import ClaimAccounts
 from koordlet.cluster.quota.directory import QuotaDirectory, lineage
 from koordlet.cluster.quota.forest import add_to
 from koordlet.cluster.quota.gpus import format_figures, offered
@@ -71,13 +72,16 @@ def _hashed(text: str) -> str:
     return str(digest)
 
 
-def top_quota(profile: QuotaProfile, nodes: Iterable[NodeProperties]) -> Json:
+def top_quota(
+    profile: QuotaProfile, nodes: Iterable[NodeProperties], claims: ClaimAccounts
+) -> Json:
     """Return the ElasticQuota at the top of a profile's tree."""
     spec = profile.spec
     capacity = Counter[str]()
     for properties in nodes:
         if spec.node_selector.matches(properties.labels):
             add_to(capacity, offered(properties.allocatable), 1)
+            add_to(capacity, claims.offered_on(properties.name), 1)
     total = {name: int(amount * spec.resource_ratio) for name, amount in capacity.items()}
     ours = {keys.QUOTA_PROFILE: profile.name, keys.QUOTA_TREE: profile.tree}
     return {

@@ -122,10 +122,8 @@ class VictimSelector:
 
     def _may_go(self, record: PodRecord, below: int) -> bool:
         pod = record.pod
-        is_tied = pod.requirements.is_daemon or record.controller.get("kind") == "Node"
-        return (
-            pod.priority < below and pod.is_preemptible and not (is_tied or pod.uid in self._spared)
-        )
+        must_stay = record.belongs_to_node or pod.uid in self._spared
+        return pod.priority < below and pod.is_preemptible and not must_stay
 
     def _fewest(
         self, groups: list[VictimGroup], name: str, short: Mapping[str, int]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from http import HTTPStatus
 
+from koordlet.api import keys
 from koordlet.cluster.cache.pod_records import remove_from_index
 from koordlet.cluster.cache.reservations import (
     KIND,
@@ -129,7 +130,8 @@ class ReservationController:
         cache = self._cache
         call = self._client.call
         if placed := cache.unwritten.get(reservation.uid):
-            wanted = {"annotations": result_annotations(placed.allocation)}
+            adopted = {keys.ADOPTED_POD: placed.reservation.adopted or None}
+            wanted = {"annotations": result_annotations(placed.allocation) | adopted}
             if metadata := fields.difference(reservation.obj["metadata"], wanted):
                 patch = {"metadata": metadata | unchanged}
                 await call("patch", RESERVATION, reservation.name, patch)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from koordlet.api import keys
 from koordlet.api.duration import Instant
@@ -13,7 +12,7 @@ from koordlet.cluster.cache.node_info import NodeInfo
 from koordlet.cluster.cache.reservations import Reservation, ReservationPhase
 from koordlet.cluster.config import ReservationArgs
 from koordlet.cluster.scheduler.filters import is_vacated
-from koordlet.model.manifests.objects import Json, timestamp
+from koordlet.model.manifests.objects import Json, timestamp_at
 
 _Condition = tuple[bool, str, str]  # whether it holds, the reason and the message
 
@@ -83,7 +82,7 @@ def _merged(status: Json, conditions: Mapping[str, _Condition], now_s: float) ->
         condition = {"type": kind, "status": str(holds), "reason": reason}
         old = merged.get(kind, {})
         since = old.get("lastTransitionTime") if condition.items() <= old.items() else None
-        condition["lastTransitionTime"] = since or timestamp(datetime.fromtimestamp(now_s, UTC))
+        condition["lastTransitionTime"] = since or timestamp_at(now_s)
         merged[kind] = condition | ({"message": message[:1000]} if message else {})
     return list(merged.values())
 

@@ -14,8 +14,8 @@ from koordlet.api import keys
 from koordlet.cluster.cache.pod_records import PodRecord
 from koordlet.cluster.cache.pods import PodInfo
 from koordlet.cluster.context import TICK_S, LeaderContext, ref_of
+from koordlet.cluster.scheduler.choice import NodeChooser
 from koordlet.cluster.scheduler.evaluator import Schedulable
-from koordlet.cluster.scheduler.scores import NodeScore
 from koordlet.cluster.state import ClusterState
 from koordlet.control.faults import contained
 from koordlet.control.supervisor import Supervisor
@@ -45,6 +45,7 @@ class PodRetryController:
         self._client = context.client
         self._state = state
         self._cache = state.cache
+        self._chooser = NodeChooser(state)
         self._queue = WorkQueue[PodRef](context.clock)
         self.unschedulable: dict[str, UnschedulablePod] = {}  # by UID
         self.additions = 0  # how often a pod has been added
@@ -98,11 +99,14 @@ class PodRetryController:
             elif not entry.is_blocked and (names := changed & entry.offered):
                 with contained(f"retrying {entry.pod.title}"):
                     entry.may_preempt = True
-                    verdicts = self._state.evaluator.verdicts(entry.schedulable, names)
-                    if any(isinstance(verdict, NodeScore) for verdict in verdicts):
+                    if self._fits(entry, sorted(names)):
                         self.activate(entry.pod)
                 await asyncio.sleep(0)
         await self._scan_blocked()
+
+    def _fits(self, entry: UnschedulablePod, names: Sequence[str]) -> bool:
+        record = self._state.records.get(entry.pod.uid) or PodRecord(entry.pod)
+        return bool(self._chooser.choose(record, entry.schedulable, names, is_exact=False).passed)
 
     async def _scan_blocked(self) -> None:
         """Activate as many of each quota's pods as it has room for, the most important first."""
@@ -120,7 +124,7 @@ class PodRetryController:
             with contained(f"retrying {record.pod.title}"):
                 others = activated.setdefault(state.quota_manager.charge_for(record).quota, [])
                 # The gang controller activates the pods of a gang that has not started.
-                is_due = state.gang_queue.is_free(record) and len(others) < _MOST_ACTIVATED
+                is_due = state.gang_attempts.is_free(record) and len(others) < _MOST_ACTIVATED
                 if is_due and not state.quota_manager.objection([*others, record]):
                     others.append(record)
                     self.activate(record.pod)

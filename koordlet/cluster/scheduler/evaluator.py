@@ -12,7 +12,7 @@ from koordlet.cluster.cache.pods import PodInfo, PodRequirements
 from koordlet.cluster.cache.reservations import Reservation
 from koordlet.cluster.cache.scheduler_cache import SchedulerCache
 from koordlet.cluster.scheduler import filters
-from koordlet.cluster.scheduler.filters import Fit, Refusal
+from koordlet.cluster.scheduler.filters import Fit, Refusal, RefusalTopic
 from koordlet.cluster.scheduler.load import NodeLoad
 from koordlet.cluster.scheduler.scores import NodeScore, NodeScorer, totals
 
@@ -29,6 +29,7 @@ class VerdictTable:
     """The verdicts on one kind of pod, by node."""
 
     scorer: NodeScorer
+    owned: frozenset[str]  # the UIDs of the placed reservations that such a pod may use
     node_scores: dict[str, NodeScore] = field(default_factory=dict)
     refusals: dict[str, Refusal] = field(default_factory=dict)
 
@@ -40,7 +41,7 @@ class NodeEvaluator:
         self._nodes: dict[str, tuple[NodeInfo, NodeLoad | None]] = {}  # those evaluated, by name
         # By the pod's requirements and the reservations that it owns, least recently used first.
         self._tables: dict[tuple[PodRequirements, frozenset[str]], VerdictTable] = {}
-        cache.on_node_change = self._forget_node
+        cache.node_listeners.append(self._forget_node)
 
     def verdicts(self, schedulable: Schedulable, names: Collection[str]) -> list[Verdict]:
         table = self.table(schedulable, names)
@@ -49,23 +50,28 @@ class NodeEvaluator:
     def table(self, schedulable: Schedulable, names: Iterable[str]) -> VerdictTable:
         """Return verdicts on at least these nodes. They hold until the cache next changes."""
         requirements = pod_of(schedulable).requirements
-        owned = self._owned_by(schedulable)
+        owned = self.owned_by(schedulable)
         key = requirements, owned
         is_cacheable = isinstance(schedulable, PodInfo) and not self.cache.node_of(schedulable.uid)
         is_cached = is_cacheable and key in self._tables
         table = (
             self._tables.pop(key)
             if is_cached
-            else VerdictTable(NodeScorer(requirements, self._config))
+            else VerdictTable(NodeScorer(requirements, self._config), owned)
         )
         if is_cacheable:
             self._tables[key] = table
             if len(self._tables) > _MOST_TABLES:
                 del self._tables[next(iter(self._tables))]
+        self.extend(table, schedulable, names)
+        return table
+
+    def extend(self, table: VerdictTable, schedulable: Schedulable, names: Iterable[str]) -> None:
+        """Add the verdicts that a table lacks on these nodes."""
         for name in [*filterfalse(table.node_scores.__contains__, names)]:
             if name not in table.refusals:
                 try:
-                    verdict = self._evaluate(schedulable, owned, name, table.scorer)
+                    verdict = self._evaluate(schedulable, table.owned, name, table.scorer)
                 except Exception as error:  # a pod on one node must not close all the others
                     self.cache.on_fault(f"judging the node {name}", error)
                     verdict = Refusal("internal fault", repr(error), is_unresolvable=True)
@@ -73,7 +79,6 @@ class NodeEvaluator:
                     table.node_scores[name] = verdict
                 else:
                     table.refusals[name] = verdict
-        return table
 
     def shortlist(self, pod: PodInfo, table: VerdictTable, passed: list[str]) -> list[str]:
         """Return the best of many nodes, since scoring is what costs kube-scheduler the most.
@@ -93,7 +98,7 @@ class NodeEvaluator:
 
     def try_node(self, schedulable: Schedulable, node: NodeInfo) -> Fit | Refusal:
         """Filter a hypothetical node. Load is left out, as evictions do not show there at once."""
-        return self._filter(schedulable, self._owned_by(schedulable), node)
+        return self._filter(schedulable, self.owned_by(schedulable), node)
 
     def expire_loads(self) -> None:
         """Drop the verdicts that rest on a metric or an estimate that has run out."""
@@ -108,7 +113,7 @@ class NodeEvaluator:
             if not table.node_scores.pop(name, None):
                 table.refusals.pop(name, None)
 
-    def _owned_by(self, schedulable: Schedulable) -> frozenset[str]:
+    def owned_by(self, schedulable: Schedulable) -> frozenset[str]:
         """Return the UIDs of the placed reservations that list a pod as an owner."""
         cache = self.cache
         if isinstance(schedulable, Reservation) or not cache.reservations:
@@ -146,7 +151,7 @@ class NodeEvaluator:
             and self._config.filters_load
             and (objection := load.objection(scorer.requirements, scorer.expected))
         ):
-            return Refusal(*objection, is_unresolvable=True)
+            return Refusal(*objection, is_unresolvable=True, topic=RefusalTopic.LOAD)
         return scorer.score_node(node, load, outcome)
 
     def _load(self, node: NodeInfo) -> NodeLoad | None:

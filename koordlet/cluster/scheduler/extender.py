@@ -1,11 +1,10 @@
 """Answer kube-scheduler's extender calls: filter, prioritize, preempt and bind."""
 
-import asyncio
 import logging
 import math
-from functools import partial
 from http import HTTPStatus
-from itertools import filterfalse
+from itertools import repeat
+from typing import TypeVar
 
 from koordlet.api import keys
 from koordlet.api.errors import InputError
@@ -15,11 +14,12 @@ from koordlet.cluster.cache.pods import PodInfo
 from koordlet.cluster.cache.reservations import Reservation
 from koordlet.cluster.cache.scheduler_cache import Assumption
 from koordlet.cluster.context import LeaderContext
+from koordlet.cluster.gang.attempts import WAITS
 from koordlet.cluster.gang.controller import GangController
-from koordlet.cluster.gang.queue import WAITS
-from koordlet.cluster.scheduler import preemption, scores
+from koordlet.cluster.queue.evictions import EvictionPlanner
+from koordlet.cluster.scheduler.choice import NodeChooser
 from koordlet.cluster.scheduler.controller import PodRetryController
-from koordlet.cluster.scheduler.evaluator import Schedulable, pod_of
+from koordlet.cluster.scheduler.evaluator import Schedulable
 from koordlet.cluster.scheduler.filters import Fit, Refusal
 from koordlet.cluster.scheduler.protocol import (
     BindArgs,
@@ -36,12 +36,14 @@ from koordlet.kube.client import ApiError, Json
 from koordlet.kube.resources import POD
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _MOST_REMEMBERED = 10_000
-_MOST_AMENDED = 10
+_ALL_NODES = 100  # percent
 _LAG_S = 2
 _UNHEARD = Refusal("the cluster role has not yet heard of the pod", is_unresolvable=True)
 _NEEDS_NO_NODE = Refusal("its reservation needs no node", is_unresolvable=True)
+_NO_VICTIMS: Json = {"NodeNameToMetaVictims": {}}
 _DOUBT_S = 10  # how long a bind that got no answer may yet land
 
 
@@ -61,6 +63,7 @@ class Extender:
         self._state = state
         self._cache = state.cache
         self._evaluator = state.evaluator
+        self._chooser = NodeChooser(state)
         self._retries = retries
         self._gangs = gangs
         self._informers = informers
@@ -70,6 +73,7 @@ class Extender:
         self._metrics = context.metrics
         # By UID, the oldest first: a bind gives only the name.
         self._recent_pods: dict[str, PodRecord] = {}
+        self._unbound_choices: dict[str, str] = {}  # the only node that each pod was offered
 
     def routes(self) -> dict[str, Handler]:
         latency = self._metrics.verbs
@@ -89,18 +93,32 @@ class Extender:
         if isinstance(schedulable, Refusal):
             return filter_result(args, [], dict.fromkeys(names, schedulable))
         await self._wait_for_informer(record)
+        self._cache.forget_choice(pod.uid)
         if blocker := self._blocker(record):
             self._retries.add(pod, schedulable, names, is_blocked=True)
-            self._state.gang_queue.refuse(record, blocker.cause)
+            self._state.gang_attempts.refuse(record, blocker.cause)
             return filter_result(args, [], dict.fromkeys(names, blocker))
-        table = self._evaluator.table(schedulable, names)
-        refusals = {name: table.refusals[name] for name in table.refusals.keys() & names}
-        if passed := list(filterfalse(refusals.__contains__, names)):
-            self._retries.remove(pod.uid)
-        else:
+        choice = self._chooser.choose(record, schedulable, names, is_exact=self._is_exact(pod))
+        if not choice.passed:
             self._retries.add(pod, schedulable, names)
-            self._state.gang_queue.refuse(record, str(next(iter(refusals.values()), "")))
-        return filter_result(args, self._evaluator.shortlist(pod, table, passed), refusals)
+            first_refusal = next(iter(choice.refusals.values()), "")
+            self._state.gang_attempts.refuse(record, str(first_refusal))
+            return filter_result(args, [], choice.refusals)
+        self._retries.remove(pod.uid)
+        passed = self._evaluator.shortlist(pod, choice.table, choice.passed)
+        if choice.is_final and not self._cache.node_of(pod.uid):
+            (name,) = passed
+            fit = self._chooser.on_the_best_card(pod, name, choice.table.node_scores[name].fit)
+            self._cache.choose(pod, name, fit)
+            _remember(self._unbound_choices, pod.uid, name)
+        return filter_result(args, passed, choice.refusals)
+
+    def _is_exact(self, pod: PodInfo) -> bool:
+        """Return whether kube-scheduler may be left with no say in the pod's node."""
+        # If it has not bound the pod to our last choice, another extender may have refused that.
+        is_refused_elsewhere = pod.uid in self._unbound_choices
+        hands_back_all = self._cache.config.shortlist_percent == _ALL_NODES
+        return not (pod.has_preferences or is_refused_elsewhere or hands_back_all)
 
     async def prioritize(self, args: ExtenderArgs) -> list[HostPriority]:
         """Score each node from 0 to 10."""
@@ -108,60 +126,51 @@ class Extender:
         names = args.names
         if isinstance(schedulable, Refusal):
             return []
-        table = self._evaluator.table(schedulable, names)
-        late = list(filter(table.refusals.__contains__, names)) if table.refusals else []
-        names = list(filter(table.node_scores.__contains__, names)) if late else names
-        # `map` loops in C, and there may be thousands of nodes.
-        node_scores = list(map(table.node_scores.__getitem__, names))
-        means = scores.totals(node_scores, pod_of(schedulable).requirements, self._cache.config)
-        points = map(scores.for_extender(means).__getitem__, means)
-        return [*map(HostPriority, names, points), *(HostPriority(name, 0) for name in late)]
+        points = self._chooser.points(schedulable, names)
+        return list(map(HostPriority, names, map(points.get, names, repeat(0))))
 
     async def preempt(self, args: ExtenderArgs) -> Json:
-        """Keep the nodes where kube-scheduler's victims are enough.
+        """Answer with the one node whose victims are the cheapest.
 
-        If there are none, add victims.
+        kube-scheduler evicts only on that node. So the waiting line preempts in its place, for a
+        gang and where a gang is among the victims.
         """
         record = self._record_in(args)
-        cache = self._cache
-        quota_manager = self._state.quota_manager
+        state = self._state
         pod = record.pod
-        await self._wait_for_informer(record)
-        may_preempt = self._schedulable(pod) is pod and self._state.gang_queue.may_preempt(record)
+        if pod.uid not in state.records:  # the line can take over only a pod that it knows
+            await self._informers.wait_for_pod(pod.uid, _LAG_S)
+        hold = state.line.holds.get(pod.uid)
+        is_alone = self._schedulable(pod) is pod and state.gang_attempts.is_free(record)
+        if not is_alone or (hold and hold.is_firm):
+            return _NO_VICTIMS
         proposed = args.node_name_to_meta_victims or args.node_name_to_victims or {}
-        kept = {}
-        short = []
-        for name, victims in proposed.items() if may_preempt else ():
-            if (node := cache.node_info(name)) and all(
-                node.pods[uid].pod.is_preemptible for uid in victims.uids if uid in node.pods
-            ):
-                if isinstance(self._evaluator.try_node(pod, node.without(victims.uids)), Fit):
-                    kept[name] = victims.uids
-                else:
-                    short.append((node, victims.uids))
-        for node, uids in () if kept else short[:_MOST_AMENDED]:
-            if more := preemption.select_victims(
-                node, pod.priority, partial(self._evaluator.try_node, pod), gone=uids
-            ):
-                kept[more.node] = uids + [victim.uid for victim in more.victims]
-            await asyncio.sleep(0)
-        answers = {
-            name: Victims([{"UID": uid} for uid in uids], proposed[name].violations)
-            for name, uids in kept.items()
-            if not quota_manager.objection([record], uids)  # or they would be evicted for nothing
-        }
-        return {"NodeNameToMetaVictims": answers}
+        uids_by_node = {name: victims.uids for name, victims in proposed.items()}
+        clearing = EvictionPlanner(state.line).amend(record, uids_by_node)
+        if not clearing or any(victim.is_gang for victim in clearing.victims):
+            # With none, our cache may lag, and kube-scheduler might not ask again for minutes.
+            if pod.uid in state.records and (clearing or not record.has_pod_rules):
+                state.line.preemptors.add(pod.uid)
+            return _NO_VICTIMS
+        uids = [uid for victim in clearing.victims for uid in victim.uids]
+        if state.quota_manager.objection([record], uids):  # they would be evicted for nothing
+            return _NO_VICTIMS
+        name = clearing.places[pod.uid]
+        victims = Victims([{"UID": uid} for uid in uids], proposed[name].violations)
+        return {"NodeNameToMetaVictims": {name: victims}}
 
     async def bind(self, args: BindArgs) -> Json:
         """Check the node again, assume the pod, wait for its gang if it has one, and bind it."""
         try:
             await self._bind(args)
         except (_NotBoundError, ApiError) as error:
+            self._cache.forget_choice(args.pod_uid)
             return {"Error": str(error)}
         return {"Error": ""}
 
     async def _bind(self, args: BindArgs) -> None:
         cache = self._cache
+        self._unbound_choices.pop(args.pod_uid, None)
         record = self._recent_pods.pop(args.pod_uid, None) or await self._fetch(args)
         pod = record.pod
         await self._wait_for_informer(record)
@@ -176,7 +185,7 @@ class Extender:
         if blocker := self._blocker(record):
             self._metrics.binds.labels("lost").inc()
             raise _NotBoundError(blocker)
-        verdict = self._evaluator.verdicts(schedulable, [args.node])[0]
+        verdict = self._chooser.verdict(record, schedulable, args.node)
         if isinstance(verdict, Refusal):
             self._metrics.binds.labels("lost").inc()
             raise _NotBoundError(f"{args.node} no longer suits: {verdict}")
@@ -185,7 +194,7 @@ class Extender:
             # Report a failure, or the scheduler would count the reserve pod on that node for ever.
             raise _NotBoundError(f"{schedulable.name} is placed; its reserve pod stays unbound")
         assumption = cache.assume(pod, args.node, verdict.fit)
-        if attempt := self._state.gang_queue.hold(record):
+        if attempt := self._state.gang_attempts.hold(record):
             await self._gangs.hold_bind(attempt)
             if cache.assumptions.get(pod.uid) is not assumption or not attempt.is_over:
                 raise _NotBoundError(f"{WAITS}: not enough of the others have a place yet")
@@ -256,7 +265,11 @@ class Extender:
             record = read_record(args.pod)
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(f"Pod: not as the API server writes one: {error!r}") from None
-        self._recent_pods[record.uid] = record
-        if len(self._recent_pods) > _MOST_REMEMBERED:
-            del self._recent_pods[next(iter(self._recent_pods))]
+        _remember(self._recent_pods, record.uid, record)
         return record
+
+
+def _remember(recent: dict[str, T], uid: str, value: T) -> None:
+    recent[uid] = value
+    if len(recent) > _MOST_REMEMBERED:
+        del recent[next(iter(recent))]

@@ -2,21 +2,25 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import msgspec
 
 from koordlet.api import keys
+from koordlet.api.device_types import DeviceType
 from koordlet.api.errors import RefusedError
 from koordlet.api.quantity import format_amount
 from koordlet.cluster.cache.node_info import (
     AllocatorCache,
     NodeInfo,
+    PlacedPod,
     PlacedReservation,
     ReservationInfo,
 )
 from koordlet.cluster.cache.pods import PodInfo, PodRequirements
 from koordlet.cluster.cache.reservations import AllocatePolicy, Reservation, ReservationPhase
 from koordlet.cluster.config import SchedulerConfig
+from koordlet.cluster.packing.demand import demand_of
 from koordlet.model.allocation import Allocation
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
@@ -34,9 +38,24 @@ class Fit:
 
     allocation: Allocation | None = None
     reservation_info: ReservationInfo | None = None  # the reservation that it uses
+    adopted: str = ""  # for a reservation: the UID of the running pod whose room it takes over
+    is_over_pods: bool = False  # for a reservation: it must wait for running pods to end
+
+    def placed(self, pod: PodInfo, now_s: float) -> PlacedPod:
+        used = self.reservation_info.reservation.uid if self.reservation_info else ""
+        return PlacedPod(replace(pod, reservation=used, scheduled_s=now_s), self.allocation)
 
 
 _NOTHING_SPECIAL = Fit()
+
+
+class RefusalTopic(Enum):
+    SHORTAGE = auto()
+    TOPOLOGY = auto()
+    LOAD = auto()
+    RESERVATION = auto()
+    QUEUE = auto()
+    OTHER = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +65,8 @@ class Refusal:
     cause: str  # short, and alike on many nodes, since kube-scheduler counts them
     detail: str = ""
     is_unresolvable: bool = False  # evicting pods would not help
+    topic: RefusalTopic = RefusalTopic.OTHER  # for `koordlet why`
+    resource: str = ""  # that it is short of
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.detail}" if self.detail else self.cause
@@ -88,10 +109,14 @@ def filter_pod(
         )
     if not objections:
         return Refusal(
-            "no reservation here is for this pod, and it must use one", is_unresolvable=True
+            "no reservation here is for this pod, and it must use one",
+            is_unresolvable=True,
+            topic=RefusalTopic.RESERVATION,
         )
     detail = "; ".join(objections[:_MOST_NAMED])
-    return Refusal("the pod cannot use its reservations here", detail, not may_change)
+    return Refusal(
+        "the pod cannot use its reservations here", detail, not may_change, RefusalTopic.RESERVATION
+    )
 
 
 def filter_reservation(
@@ -108,19 +133,67 @@ def filter_reservation(
         if is_unset != (other.policy is AllocatePolicy.UNSET):
             detail = f"{other.name} is here, and only one of the two has an allocatePolicy"
             return Refusal("reservations here have another policy", detail, is_unresolvable=True)
+    if reservation.is_pre_allocation and (adoption := _adoption(node, reservation)):
+        return adoption
+    if reservation.must_adopt:
+        return Refusal("no pod that it could adopt runs here", is_unresolvable=True)
     outcome = _from_node(node, requirements, reservation.amounts, node.active_reservations, config)
     if isinstance(outcome, Refusal) and reservation.is_pre_allocation:
         vacated = node.without(node.pods)
-        return _from_node(
+        outcome = _from_node(
             vacated, requirements, reservation.amounts, vacated.active_reservations, config
         )
+        return replace(outcome, is_over_pods=True) if isinstance(outcome, Fit) else outcome
     return outcome
+
+
+def _adoption(node: NodeInfo, reservation: Reservation) -> Fit | None:
+    """Return the reservation's fit over one of its owners that already runs here, if any."""
+    owned = {owner.uid for info in node.reservation_infos.values() for owner in info.owners}
+    for uid, placed_pod in sorted(node.pods.items()):
+        pod = placed_pod.pod
+        is_available = pod.node and not pod.is_leaving and uid not in owned
+        if is_available and reservation.is_for(pod) and _covers(reservation, placed_pod):
+            vacated = node.without([uid])
+            charge = node.charge(reservation.amounts, placed_pod.allocation)
+            if not shortage(vacated, charge, vacated.active_reservations):
+                return Fit(placed_pod.allocation, adopted=uid)
+    return None
+
+
+def _covers(reservation: Reservation, placed_pod: PlacedPod) -> bool:
+    """Return whether a pod fits in a reservation, which takes its CPUs and devices as they are."""
+    theirs = placed_pod.pod.requirements
+    ours = reservation.pod.requirements
+    exact = {*keys.ANY_DEVICE} - {keys.GPU_SHARED}  # the webhook adds that to pods alone
+    if theirs.needs_topology or ours.needs_topology:
+        exact |= {keys.CPU, keys.MEMORY}
+    return (
+        theirs.is_pinned == ours.is_pinned
+        and demand_of(theirs.requests).cards == demand_of(reservation.amounts).cards
+        and all(theirs.requests.get(name, 0) == reservation.amounts.get(name, 0) for name in exact)
+        and all(theirs.requests.get(name, 0) <= n for name, n in reservation.amounts.items())
+        and not theirs.requests.keys().isdisjoint(reservation.amounts)
+    )
+
+
+def on_cards(
+    node: NodeInfo, requirements: PodRequirements, cards: Collection[str], config: SchedulerConfig
+) -> Fit | Refusal:
+    """Try a pod on a node, with only the GPUs that have these ids."""
+    state = _with_only(node.allocator_cache.state, {(DeviceType.GPU, card) for card in cards})
+    active = node.active_reservations
+    return _from_node(
+        node, requirements, requirements.requests, active, config, AllocatorCache(state)
+    )
 
 
 def is_vacated(node: NodeInfo, placed_reservation: PlacedReservation) -> bool:
     """Return whether the resources of a reservation that was placed over pods are free now."""
     reservation = placed_reservation.reservation
     held = placed_reservation.allocation
+    if reservation.adopted:
+        node = node.without([reservation.adopted])
     before = tuple(
         reservation_info
         for reservation_info in node.active_reservations
@@ -128,7 +201,7 @@ def is_vacated(node: NodeInfo, placed_reservation: PlacedReservation) -> bool:
         or (reservation_info.reservation.created_s, reservation_info.reservation.uid)
         < (reservation.created_s, reservation.uid)
     )
-    if _shortage(node, node.charge(reservation.amounts, held), before):
+    if shortage(node, node.charge(reservation.amounts, held), before):
         return False
     return not held or _is_free(
         held, FreeResources(node.allocator_cache_with(before).state, is_isolated=held.is_isolated)
@@ -252,8 +325,12 @@ def _on_cpus(state: NodeState, held: Allocation) -> NodeState:
 
 
 def _on_devices(state: NodeState, held: Allocation) -> NodeState:
-    kinds = {grant.type for grant in held.devices}
-    ids = {(grant.type, grant.id) for grant in held.devices}
+    return _with_only(state, {(grant.type, grant.id) for grant in held.devices})
+
+
+def _with_only(state: NodeState, ids: set[tuple[DeviceType, str]]) -> NodeState:
+    """Withhold the other devices of these types."""
+    kinds = {kind for kind, _ in ids}
     devices = tuple(
         replace(device, withheld="is outside the reservation")
         if device.type in kinds and (device.type, device.id) not in ids
@@ -271,8 +348,8 @@ def _from_node(
     config: SchedulerConfig,
     allocator_cache: AllocatorCache | None = None,
 ) -> Fit | Refusal:
-    if shortage := _shortage(node, amounts, active):
-        return shortage
+    if refusal := shortage(node, amounts, active):
+        return refusal
     hardware = node.properties.hardware
     if not (requirements.needs_topology or requirements.needs_devices or hardware.aligns_all):
         return _NOTHING_SPECIAL
@@ -289,11 +366,15 @@ def _from_node(
     if isinstance(allocation, InvalidRequestError):
         return Refusal(str(allocation), is_unresolvable=True)
     if isinstance(allocation, RefusedError):
-        return Refusal("its free CPUs, NUMA nodes or devices do not suit", str(allocation))
+        return Refusal(
+            "its free CPUs, NUMA nodes or devices do not suit",
+            str(allocation),
+            topic=RefusalTopic.TOPOLOGY,
+        )
     if not allocation or allocation.is_empty:
         return _NOTHING_SPECIAL
     charge = node.charge(amounts, allocation)
-    return (charge is not amounts and _shortage(node, charge, active)) or Fit(allocation)
+    return (charge is not amounts and shortage(node, charge, active)) or Fit(allocation)
 
 
 def _allocate(
@@ -320,7 +401,7 @@ def _with_defaults(pod: Pod, config: SchedulerConfig) -> Pod:
     return replace(pod, placement=replace(pod.placement, cpus=spec))
 
 
-def _shortage(
+def shortage(
     node: NodeInfo, amounts: Mapping[str, int], active: tuple[ReservationInfo, ...]
 ) -> Refusal | None:
     """Refuse a node that has too little of a resource beside its pods and these reservations."""
@@ -333,7 +414,11 @@ def _shortage(
             if asked > free:
                 is_unresolvable = asked > allocatable.get(name, 0)
                 return Refusal(
-                    f"too little {name} is free", _wanted(name, asked, free), is_unresolvable
+                    f"too little {name} is free",
+                    _wanted(name, asked, free),
+                    is_unresolvable,
+                    RefusalTopic.SHORTAGE,
+                    name,
                 )
             if asked > (left := free - reserved.get(name, 0)):
                 holders = [
@@ -342,7 +427,9 @@ def _shortage(
                     if reservation_info.left.get(name)
                 ]
                 detail = f"{_wanted(name, asked, left)} beside {', '.join(holders[:_MOST_NAMED])}"
-                return Refusal(f"its free {name} is reserved", detail)
+                return Refusal(
+                    f"its free {name} is reserved", detail, topic=RefusalTopic.RESERVATION
+                )
     return None
 
 

@@ -12,6 +12,7 @@ from koordlet.cluster.cache.node_info import NodeInfo
 from koordlet.cluster.cache.node_metric import NodeMetric, ResourceUse
 from koordlet.cluster.cache.pods import PodInfo, PodRequirements
 from koordlet.cluster.config import AggregatedUsage, LoadArgs, LoadThresholds
+from koordlet.cluster.packing.room import has_gpus
 from koordlet.overcommit.offer import RESOURCES_BY_PRIORITY
 from koordlet.sched.scoring import score
 
@@ -20,6 +21,8 @@ _Terms = list[tuple[str, int, int, int]]  # a resource, its threshold or weight,
 _UNSET_USE = {keys.CPU: 250, keys.MEMORY: 200 << 20}
 _FACTORS = {keys.CPU: 85, keys.MEMORY: 70}
 _THRESHOLDS = {keys.CPU: 65, keys.MEMORY: 95}
+# A pod counts for at most this share of a threshold, so that any pod can have a node that is idle.
+_LARGEST_SHARE = 0.75
 
 
 def estimate(requirements: PodRequirements, args: LoadArgs) -> dict[str, int]:
@@ -44,6 +47,7 @@ class NodeLoad:
         self._properties = node.properties
         self._metric = metric
         self._args = args
+        self._has_gpus = has_gpus(node.properties)
         expires_s = metric.updated_s + (args.node_metric_expiration_seconds or math.inf)
         self.is_stale = now_s >= expires_s
         ends = [expires_s]
@@ -105,9 +109,15 @@ class NodeLoad:
             is_let_off = args.enable_schedule_when_node_metrics_expired
             return None if is_let_off else ("its load is unknown", detail)
         for name, most, used, capacity in limits:
-            if (percent := _percent(used + expected[name], capacity)) > most:
-                detail = f"with this pod it would be {percent}%, and {setting} allows {most}%"
-                return f"its {name} use is too high", detail
+            counted = min(expected[name], int(_LARGEST_SHARE * capacity * most / 100))
+            if name == keys.CPU and self._favours_gpus and setting == "usageThresholds":
+                if requirements.needs_devices:
+                    continue
+                if (percent := _percent(self._metric.node.get(name, 0), capacity)) > most:
+                    return _too_high(name, f"it is {percent}%", setting, most)
+            elif _percent(used + counted, capacity) > most:
+                percent = _percent(used + expected[name], capacity)
+                return _too_high(name, f"with this pod it would be {percent}%", setting, most)
         return None
 
     def score(self, requirements: PodRequirements, expected: ResourceUse) -> int:
@@ -122,6 +132,15 @@ class NodeLoad:
         return score(Scoring.LEAST_ALLOCATED, _with_worst(terms, worst) if worst else terms)
 
     # These are computed once, for all the pods that are tried on the node.
+
+    @cached_property
+    def _favours_gpus(self) -> bool:
+        """Whether the default CPU threshold gives way here. It would leave a GPU node's cards idle.
+
+        Pods that want devices are then exempt, and others are judged by measured use alone.
+        """
+        overrides = self._properties.thresholds or LoadThresholds()
+        return self._has_gpus and not (overrides.usage_thresholds or self._args.usage_thresholds)
 
     @cached_property
     def _prod_rule(self) -> tuple[str, _Terms] | None:
@@ -157,6 +176,10 @@ class NodeLoad:
     def _terms(self, figures: Mapping[str, int], use: ResourceUse) -> _Terms:
         raw = self._properties.raw
         return [(n, figures[n], use[n], raw[n]) for n in _FACTORS if n in figures and raw.get(n)]
+
+
+def _too_high(resource: str, use: str, setting: str, most: int) -> tuple[str, str]:
+    return f"its {resource} use is too high", f"{use}, and {setting} allows {most}%"
 
 
 def _with_worst(terms: list[tuple[int, int, int]], weight: int) -> Iterable[tuple[int, int, int]]:

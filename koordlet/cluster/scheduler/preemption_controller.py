@@ -42,6 +42,7 @@ class PreemptionController:
 
     async def preempt(self) -> None:
         cache = self._cache
+        is_dry_run = cache.config.reservation.dry_run
         candidates = filter(self._is_for_us, self._retries.unschedulable.values())
         has_unspared = self._unspared_count != self._evictor.unspared_count
         self._unspared_count = self._evictor.unspared_count
@@ -55,6 +56,8 @@ class PreemptionController:
                 with skip_on_fault(f"preempting for {unschedulable.pod.title}"):
                     if best := await self._best_candidate(unschedulable):
                         await self._make_room(unschedulable, best)
+                    elif schedulable.uid in self._state.records and not is_dry_run:
+                        self._state.line.preemptors.add(schedulable.uid)  # a gang may have to go
 
     def _is_for_us(self, unschedulable: UnschedulablePod) -> bool:
         """Return whether victims could help.
@@ -63,7 +66,7 @@ class PreemptionController:
         """
         record = self._state.records.get(unschedulable.pod.uid)
         return not unschedulable.is_blocked and (
-            not record or self._state.gang_queue.is_free(record)
+            not record or self._state.gang_attempts.is_free(record)
         )
 
     async def _best_candidate(self, unschedulable: UnschedulablePod) -> PreemptionCandidate | None:
@@ -83,14 +86,15 @@ class PreemptionController:
         return min(found, key=lambda candidate: candidate.harm, default=None)
 
     def _select_victims(self, schedulable: Schedulable, name: str) -> PreemptionCandidate | None:
-        try_node = partial(self._state.evaluator.try_node, schedulable)
-        node = self._cache.node_info(name)
+        if not (node := self._cache.node_info(name)):
+            return None
+        state = self._state
+        try_node = partial(state.evaluator.try_node, schedulable)
         priority = pod_of(schedulable).priority
-        evicting = self._evictor.evicting
-        spared = self._evictor.spared
-        return (
-            select_victims(node, priority, try_node, gone=evicting, spared=spared) if node else None
-        )
+        records = filter(None, map(state.records.get, node.pods))
+        # A gang goes only as a whole, which is for the waiting line to decide.
+        spared = {*self._evictor.spared, *(r.uid for r in records if state.gang_cache.of(r))}
+        return select_victims(node, priority, try_node, gone=self._evictor.evicting, spared=spared)
 
     async def _make_room(
         self, unschedulable: UnschedulablePod, candidate: PreemptionCandidate

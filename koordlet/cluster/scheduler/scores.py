@@ -161,7 +161,8 @@ def totals(
 ) -> list[float]:
     """Return the weighted mean for each node, from 0 to 100."""
     weight = config.weights.get(plugins.RESERVATION, 0)
-    other_weights = sum(config.weights.values()) - weight
+    # Packing chooses the nodes that are scored, and gives no points.
+    other_weights = sum(config.weights.values()) - weight - config.weights.get(plugins.PACKING, 0)
     if not (weight and any(map(attrgetter("fit.reservation_info"), node_scores))):
         return list(
             map(truediv, map(attrgetter("points"), node_scores), repeat(other_weights or 1))

@@ -10,10 +10,11 @@ from koordlet.api import keys
 from koordlet.api.errors import InputError, RefusedError
 from koordlet.cluster.cache.pod_records import read_record
 from koordlet.cluster.config import SchedulerConfig
-from koordlet.cluster.gang.spec import gang_spec_on_pod, with_gate
+from koordlet.cluster.gang.spec import gang_spec_on_pod
 from koordlet.cluster.metrics import ClusterMetrics
+from koordlet.cluster.network.spec import network_spec_in
 from koordlet.cluster.quota.directory import QuotaDirectory
-from koordlet.cluster.quota.profiles import kept_to_its_tree, read_quota_profile
+from koordlet.cluster.quota.profiles import read_quota_profile
 from koordlet.cluster.quota.quota import DEEPEST, ROOT, Quota, read_quota
 from koordlet.cluster.quota.validation import objections_to, objections_to_removal
 from koordlet.cluster.serving import json_route
@@ -22,11 +23,10 @@ from koordlet.cluster.webhook import (
     amplification,
     namespace_rules,
     profiles,
-    resources,
     routing,
-    translation,
     validation,
 )
+from koordlet.cluster.webhook.mutation import PodMutator
 from koordlet.cluster.webhook.review import (
     AdmissionAnswer,
     AdmissionRequest,
@@ -132,24 +132,18 @@ class Webhooks:
         is_reserve_pod = keys.STANDS_FOR in _labels(pod) and request.namespace == self._namespace
         if request.operation != "CREATE" or is_reserve_pod:
             return AdmissionAnswer()
-        namespace = await self._labels_of(request.namespace)
-        matched = profiles.matching(
-            self._profiles.values(), pod, namespace, lambda: random.randrange(100)
+        labels = await self._labels_of(request.namespace)
+        mutator = PodMutator(
+            self._scheduler,
+            self._profiles.values(),
+            self._classes,
+            chain.from_iterable(by_uid.values() for by_uid in self._rules),
+            self._directory,
+            self._quota_profiles.values(),
+            self._pod_groups.is_served,
+            lambda: random.randrange(100),
         )
-        for profile in matched:
-            pod = profiles.applied(profile, pod, self._classes)
-        warnings: list[str] = []
-        if matched and not any(profile.keeps_resources for profile in matched):
-            every_rule = chain.from_iterable(by_uid.values() for by_uid in self._rules)
-            rules = (rule for rule in every_rule if rule.namespace == request.namespace)
-            pod, warnings = translation.translate(pod, rules)
-        trees = self._quota_profiles.values()
-        pod = kept_to_its_tree(pod, request.namespace, self._directory, trees)
-        pod = routing.routed(pod, self._scheduler)
-        pod = with_gate(pod, self._scheduler, has_pod_groups=self._pod_groups.is_served)
-        return AdmissionAnswer(
-            resources.with_listed_amounts(resources.with_usual_devices(pod)), warnings
-        )
+        return AdmissionAnswer(*mutator.mutate(pod, request.namespace, labels))
 
     async def _labels_of(self, namespace: str) -> dict[str, str]:
         """Return a namespace's labels. It may be too new for the informer, as in one `apply`."""
@@ -168,6 +162,8 @@ class Webhooks:
                 _labels(request.subject), metadata.get("annotations") or {}, ""
             )
             _refuse([gang_spec.problem] if gang_spec else [])
+            network = network_spec_in(metadata.get("annotations") or {})
+            _refuse([network.problem] if network else [])
             _refuse(routing.objections_to_route(request.subject, self._scheduler))
         if not routing.goes_through(request.subject, self._scheduler):
             _refuse(self._objections_to_quota_label(request))

@@ -47,7 +47,7 @@ def with_usual_devices(pod: Json) -> Json:
         if keys.GPU_RATIO in limits or keys.GPU_MEMORY in limits:
             cards = limits.get(keys.GPU_SHARED) or str(max(percent // WHOLE, 1))
             for side in SIDES:
-                asking[0].setdefault(side, {})[keys.GPU_SHARED] = cards
+                asking[0][side] = (asking[0].get(side) or {}) | {keys.GPU_SHARED: cards}
     return pod
 
 

@@ -15,6 +15,7 @@ from prometheus_client import (
 )
 
 from koordlet.collectors.export import exposition
+from koordlet.collectors.export.attribution_metrics import AttributionMetrics
 from koordlet.control.faults import FAULTS
 from koordlet.control.worker import Worker
 from koordlet.model import controls
@@ -121,6 +122,8 @@ class DaemonMetrics:
             "refused_evictions", "Evictions that were refused.", "reason"
         )
         self.reclaimed = self._counter("reclaimed_bytes", "Cold memory taken back.", "qos")
+
+        self.attribution = AttributionMetrics(self.registry, node_name)
 
         # Under Koordinator's names.
         self._gauge("start_time", "When the daemon started, in seconds since 1970.", "node").labels(

@@ -152,4 +152,5 @@ def _device(info: AcceleratorInfo, trees: nvidia.DriverPaths) -> Device:
         info.model,
         files=tuple(files),
         fault=fault,
+        pcie_root=place.root,
     )

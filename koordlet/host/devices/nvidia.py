@@ -99,6 +99,7 @@ def _device(card: Card, listed: Card, trees: DriverPaths) -> Device:
         # NVIDIA's runtime reads a number as NVML's index, which need not be the minor.
         visible_as="" if card.index == minor else card.uuid,
         withheld=IN_MIG_MODE if card.mig else "",
+        pcie_root=place.root,
     )
 
 

@@ -16,6 +16,7 @@ _ROOT_COMPLEX = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 class PciLocation:
     node: int = ANYWHERE
     switch: str = ""
+    root: str = ""
 
 
 def address_of(text: str) -> str:
@@ -29,7 +30,7 @@ def directory_of(sys_root: Path, address: str) -> Path:
 
 
 def place_of(directory: Path) -> PciLocation:
-    """Return a device's NUMA node and the topmost switch above it.
+    """Return a device's NUMA node, the topmost switch above it, and its root complex.
 
     Traffic within that switch never reaches a CPU.
     """
@@ -42,4 +43,4 @@ def place_of(directory: Path) -> PciLocation:
         switch = bridges[0].name  # a virtual machine shows a switch as one bridge
     else:
         switch = root
-    return PciLocation(ANYWHERE if node is None or node < 0 else node, switch)
+    return PciLocation(ANYWHERE if node is None or node < 0 else node, switch, root)

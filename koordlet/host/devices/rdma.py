@@ -53,6 +53,7 @@ def find_nics(sys_root: Path, dev_root: Path) -> list[Device]:
                 files=(nic_files := files(nic)),
                 fault=next(filter(None, map(_link_fault, functions[nic])), ""),
                 withheld="" if nic_files else _NO_VERBS,
+                pcie_root=place.root,
             )
         )
     return sorted(devices, key=lambda device: device.minor)

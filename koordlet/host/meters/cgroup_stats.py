@@ -112,6 +112,21 @@ def stall_times(cgroups: Cgroups, resource: str) -> Sweeper[float | None]:
     )
 
 
+def all_stall_times(cgroups: Cgroups, most_open: int) -> Sweeper[Row]:
+    """Make a sweeper for the seconds in which some task waited for the CPU, memory and I/O."""
+    root = pressure_hierarchy(cgroups)
+    formats = {
+        resource: Format([FieldRule(column, "some", "total", _US)])
+        for column, resource in enumerate(("cpu", "memory", "io"), 1)
+    }
+
+    def files_of(key: str) -> Files:
+        for resource, kind in formats.items() if root else ():
+            yield f"{root}{key}/{resource}.pressure", kind
+
+    return Sweeper(4, files_of, lambda row: row[1:], most_open)
+
+
 def disk_io(cgroups: Cgroups) -> Sweeper[DiskIo]:
     """Make a sweeper for disk I/O, summed over the devices that a read is not told to ignore."""
 
@@ -166,6 +181,11 @@ def pressure_hierarchy(cgroups: Cgroups) -> str | None:
     if anolis and any(Path(anolis).glob("*/cpu.pressure")):
         return anolis
     return cgroups.hierarchy("unified")
+
+
+def has_cgroup_pressure(cgroups: Cgroups) -> bool:
+    root = pressure_hierarchy(cgroups)
+    return bool(root and read_text(f"{root}/cpu.pressure"))
 
 
 def pressure(cgroups: Cgroups, proc_root: Path, most_open: int = 0) -> Sweeper[Pressure]:

@@ -1,6 +1,6 @@
 """The stalls and I/O of a few chosen cgroups, read several times a second."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +10,12 @@ from koordlet.host.files import read_text, read_whole
 from koordlet.host.meters.cgroup_stats import stall_times
 from koordlet.host.meters.sweep import FieldRule, Files, Format, Sweeper
 from koordlet.host.tasks import TaskFiles
+from koordlet.model.controls import IO_LIMITS
 from koordlet.model.sample import DiskIo
 
 _MOST_OPEN = 64
 _MOST_THREADS = 32
+_AT_THE_LIMIT = 0.7
 _SECTOR_BYTES = 512
 _V2_IO_KEYS = "rbytes", "wbytes", "rios", "wios"
 
@@ -56,6 +58,19 @@ def io_by_disk(cgroups: Cgroups, cgroup: str) -> dict[str, DiskIo]:
     sizes = _v1_totals(f"{prefix}.io_service_bytes_recursive")
     counts = _v1_totals(f"{prefix}.io_serviced_recursive")
     return {disk: DiskIo(*sizes[disk], *counts[disk]) for disk in sizes.keys() & counts.keys()}
+
+
+def is_at_io_limit(
+    cgroups: Cgroups, members: Collection[str], by_disk: Mapping[str, DiskIo], elapsed_s: float
+) -> bool:
+    """Return whether some I/O is about as much as a limit on one of these cgroups allows."""
+    for disk, io in by_disk.items():
+        for control, amount in zip(IO_LIMITS, io, strict=True):
+            for cgroup in members if amount else ():
+                limit = cgroups.read(cgroup, control.with_key(disk)) or ""
+                if limit.isdecimal() and (amount or 0) > _AT_THE_LIMIT * int(limit) * elapsed_s:
+                    return True
+    return False
 
 
 def _v1_totals(path: str) -> dict[str, tuple[int, int]]:

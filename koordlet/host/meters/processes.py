@@ -1,4 +1,4 @@
-"""Figures that are read through a process: its network namespace's traffic, and its cgroup."""
+"""Figures that are read through a process: its network's traffic, its I/O and its cgroup."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,9 +6,10 @@ from pathlib import Path
 from koordlet.host.cgroups import Cgroups
 from koordlet.host.files import read_text
 from koordlet.host.net.links import POD_IFB
-from koordlet.model.sample import Traffic
+from koordlet.model.sample import DiskIo, Traffic
 
 _SENT_BYTES_COLUMN = 8
+_MOST_PROCESSES = 32
 
 
 def traffic(cgroups: Cgroups, proc_root: Path, members: Iterable[str]) -> Traffic | None:
@@ -22,6 +23,18 @@ def traffic(cgroups: Cgroups, proc_root: Path, members: Iterable[str]) -> Traffi
         if pid and (text := read_text(f"{proc_root}/{pid}/net/dev")):
             return parse_traffic(text)
     return None
+
+
+def disk_io(cgroups: Cgroups, proc_root: Path, members: Iterable[str]) -> dict[int, DiskIo]:
+    """Return the bytes that these cgroups' first processes have read from disks, or made dirty."""
+    root = cgroups.hierarchy("cpu")
+    lists = (read_text(f"{root}{cgroup}/cgroup.procs") or "" for cgroup in members)
+    found = {}
+    for pid in " ".join(lists).split()[:_MOST_PROCESSES]:
+        if words := (read_text(f"{proc_root}/{pid}/io") or "").split():
+            figures = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+            found[int(pid)] = DiskIo(figures["read_bytes:"], figures["write_bytes:"], 0, 0)
+    return found
 
 
 def first_process(cgroups: Cgroups, members: Iterable[str]) -> int | None:

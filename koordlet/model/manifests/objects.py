@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -188,6 +188,11 @@ def timestamp(now: datetime) -> str:
     return f"{now:%Y-%m-%dT%H:%M:%SZ}"
 
 
+def timestamp_at(time_s: float) -> str:
+    """Format seconds since 1970 as Kubernetes writes a time."""
+    return timestamp(datetime.fromtimestamp(time_s, UTC))
+
+
 def topology_object(node: NodeState, name: str) -> Json:
     topology = node.host.topology
     pools = node.pools
@@ -199,20 +204,14 @@ def topology_object(node: NodeState, name: str) -> Json:
     if reserved := pools.kubelet_reserved | node.host.isolated:
         manager["reservedCPUs"] = str(reserved)
     annotations: Json = {
-        keys.CPU_TOPOLOGY: {
-            "detail": [
-                {"id": cpu.id, "core": cpu.core, "socket": cpu.socket, "node": cpu.node}
-                for cpu in topology.cpus
-            ]
-        },
         keys.L3_CACHES: list(map(str, topology.l3s.values())),
         keys.ISOLATED_CPUS: str(node.host.isolated),
         keys.CPU_MANAGER_POLICY: manager,
         keys.SHARED_POOLS: _by_zone(pools.shared, topology),
         keys.BE_SHARED_POOLS: _by_zone(pools.best_effort, topology),
         keys.POD_CPU_ALLOCS: [
-            {"uid": uid, "cpuset": str(node.kubelet.of_pod(uid)), "managedByKubelet": True}
-            for uid in node.kubelet.pinned
+            {"uid": uid, "cpuset": str(cpus), "managedByKubelet": True}
+            for uid, cpus in _pinned_unseen(node).items()
         ],
     }
     if (cpu := node.host.cpu_info).model:
@@ -231,16 +230,34 @@ def topology_object(node: NodeState, name: str) -> Json:
             "cpuset": str(pools.system),
             "cpusetExclusive": exclusive,
         }
+    metadata = _metadata(name, {"app.kubernetes.io/managed-by": "Koordinator"}, annotations)
+    metadata["annotations"] = {keys.CPU_TOPOLOGY: _cpus_text(topology.cpus)} | metadata[
+        "annotations"
+    ]
     scope = "PodLevel" if config.numa_per_pod else "ContainerLevel"
     if config.numa_policy is NumaPolicy.NONE:
         scope = ""
     return {
         "apiVersion": "topology.node.k8s.io/v1alpha1",
         "kind": TOPOLOGY_KIND,
-        "metadata": _metadata(name, {"app.kubernetes.io/managed-by": "Koordinator"}, annotations),
+        "metadata": metadata,
         "topologyPolicies": [config.numa_policy + scope],
         "zones": [_zone(n, topology) for n in sorted({*topology.nodes, *topology.resources})],
     }
+
+
+@lru_cache(maxsize=1)  # the object is made again whenever a pod is pinned
+def _cpus_text(cpus: tuple[Cpu, ...]) -> str:
+    detail = [{"id": c.id, "core": c.core, "socket": c.socket, "node": c.node} for c in cpus]
+    return json.dumps({"detail": detail}, separators=(",", ":"))
+
+
+def _pinned_unseen(node: NodeState) -> dict[str, CpuSet]:
+    """Return the pinned CPUs that no pod's annotation tells a scheduler of, by their holder."""
+    claimed = {
+        held.claim.uid: held.cpus for held in node.ledger.values() if held.claim and held.cpus
+    }
+    return {uid: node.kubelet.of_pod(uid) for uid in node.kubelet.pinned} | claimed
 
 
 def _by_zone(pool: CpuSet, topology: Topology) -> list[Json]:

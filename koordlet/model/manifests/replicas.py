@@ -14,6 +14,7 @@ from koordlet.api.errors import InputError
 from koordlet.api.parsing import limits
 from koordlet.api.parsing.decode import Count, Shape, decode
 from koordlet.api.parsing.manifest import Manifest, to_manifest
+from koordlet.model.manifests import distributed
 from koordlet.model.pod import FINISHED_PHASES
 
 # For each kind, the path to the spec that holds its pod template.
@@ -75,6 +76,7 @@ class PodSource:
     template: Manifest  # a Pod is its own
     spec_path: str  # of the pod's spec, for error messages
     active_pods: int  # how many it runs at once
+    label_on_pods: tuple[str, str] | None = None  # for a distributed job: what its operator sets
 
     @property
     def is_pod(self) -> bool:
@@ -83,6 +85,8 @@ class PodSource:
 
 def has_pods(manifest: Manifest) -> bool:
     """Return whether it is a Pod, a workload, or another project's kind with a pod template."""
+    if manifest.kind in distributed.KINDS:
+        return True
     if not manifest.is_foreign and (manifest.kind == "Pod" or manifest.kind in WORKLOADS):
         return True
     spec = manifest.body.get("spec")
@@ -91,7 +95,28 @@ def has_pods(manifest: Manifest) -> bool:
     return isinstance(pod_spec, dict) and "containers" in pod_spec
 
 
-def read_source(manifest: Manifest) -> PodSource:
+def read_sources(manifest: Manifest) -> list[PodSource]:
+    """Return a source for each of a manifest's pod templates."""
+    if manifest.kind not in distributed.KINDS:
+        return [_read_source(manifest)]
+    metadata = decode(manifest.body.get("metadata") or {}, _Metadata, path="metadata")
+    name = manifest.name or metadata.generate_name.rstrip("-") or "job"
+    return [
+        PodSource(
+            Key(manifest.namespace or "default", manifest.kind, f"{name}/{role.name}/{number}"),
+            f"{name}-{role.name}",
+            "",
+            None,
+            replace(to_manifest("Pod", role.template), namespace=manifest.namespace),
+            f"{role.path}.spec",
+            role.pods,
+            distributed.label_on_pods(manifest),
+        )
+        for number, role in enumerate(distributed.roles_of(manifest))
+    ]
+
+
+def _read_source(manifest: Manifest) -> PodSource:
     metadata = decode(manifest.body.get("metadata") or {}, _Metadata, path="metadata")
     key = Key(manifest.namespace or "default", manifest.kind, manifest.name)
     base_name = manifest.name or metadata.generate_name.rstrip("-")
@@ -154,10 +179,18 @@ def _pod_counts(sources: Sequence[PodSource]) -> list[int]:
     for source, owner in zip(sources, owners, strict=True):
         if source.is_pod:
             running[owner] += source.active_pods
+    labels = {
+        (source.key.namespace, label)
+        for source in sources
+        if not source.label_on_pods
+        for label in source.template.labels.items()
+    }
     counts = []
     for source, owner in zip(sources, owners, strict=True):
         if source.is_pod:
             counts.append(1)
+        elif (source.key.namespace, source.label_on_pods) in labels:
+            counts.append(0)  # the files have what its operator has made of it
         elif owner:
             counts.append(0)  # its owner counts for it
         else:

@@ -16,6 +16,7 @@ from koordlet.api.parsing.manifest import Manifest
 from koordlet.api.quantity import Amounts
 from koordlet.model import controls
 from koordlet.model.controls import Control, Value, Values, quota_for, shares_for
+from koordlet.model.dra.pod_claims import read_pod_claims
 from koordlet.model.layout import Kubepods
 from koordlet.model.pod import (
     FINISHED_PHASES,
@@ -31,7 +32,7 @@ from koordlet.model.pod import (
 from koordlet.model.pod_metadata import make_pod, our_annotations
 
 KUBEPODS = Kubepods("/kubepods")
-_PRIORITIES = {"koord-prod": 9000, "koord-mid": 7000, "koord-batch": 5000, "koord-free": 3000}
+USUAL_PRIORITIES = {"koord-prod": 9000, "koord-mid": 7000, "koord-batch": 5000, "koord-free": 3000}
 _COUNTED = (*keys.ANY_DEVICE, keys.CPU, keys.MEMORY)
 
 
@@ -149,7 +150,7 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         annotations=our_annotations(manifest.annotations),
         parent=parent,
         requested=_values(total_requests(counted), limits),
-        priority=spec.priority or _PRIORITIES.get(spec.priority_class_name, 0),
+        priority=spec.priority or USUAL_PRIORITIES.get(spec.priority_class_name, 0),
         own_specs=plain,
     )
     specs = tuple(_with_annotated(container, pod.specs, spec_only) for container in plain)
@@ -186,6 +187,8 @@ def describe(manifest: Manifest, path: str, spec_only: Collection[str] = ()) -> 
         containers=containers,
     )
     status = decode(manifest.body.get("status") or {}, dict[str, Any], path="status")
+    if claims := read_pod_claims(manifest.body, path):
+        pod = replace(pod, claims=claims)
     return ManifestPod(with_overhead(pod, spec.overhead), str(status.get("phase", "")), manifest)
 
 

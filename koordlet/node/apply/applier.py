@@ -19,7 +19,7 @@ from koordlet.control.workqueue import WorkQueue
 from koordlet.host.file_watch import FileWatcher
 from koordlet.model import controls
 from koordlet.model.controls import Values
-from koordlet.model.plan import ABOVE_PODS, NODE, PROTECTION, Plan
+from koordlet.model.plan import ABOVE_PODS, BATCH_PARENTS, NODE, PROTECTION, SUPPRESSION, Plan
 from koordlet.model.pod import Container, Pod
 from koordlet.node.apply import nesting
 from koordlet.node.apply.restarter import Restarter
@@ -39,6 +39,8 @@ HOOK_DEADLINE_S = 0.25  # runtimes drop a plugin after 2 s
 # The kubelet clears cpu.idle through systemd and then writes a weight, which would fail if we
 # had put cpu.idle back in between.
 _QOS_CGROUP_QUIET_S = 0.2
+# cgroup v1 refuses a value that the parent does not allow, so not even an urgent pod passes these.
+_PARENTS_OF_PODS = SUPPRESSION, NODE, BATCH_PARENTS
 _FAULT_BACKOFF = Backoff(first_s=0.1, longest_s=10, jitter=0)
 
 
@@ -146,6 +148,7 @@ class Applier:
     def _on_event(self, event: events.NodeEvent, changes: Changes) -> None:
         self.queue.add(*changes.owners)
         self.queue.add_first(*changes.urgent_owners)
+        self.queue.move_first(*_PARENTS_OF_PODS)
         if isinstance(event, events.RuntimeSynchronized):
             containers = [
                 container for pod in self._store.pods for container in pod.containers.values()

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from koordlet.api.errors import RefusedError
+from koordlet.control.action_queue import ActionQueue
 from koordlet.control.clock import Clock
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker
 from koordlet.control.workqueue import WorkQueue
+from koordlet.model.action import ActionKind
 from koordlet.model.plan import Plan
 from koordlet.model.pod import Container
 
@@ -30,7 +32,8 @@ class _Stop(NamedTuple):
 
 
 class Restarter:
-    def __init__(self, stop_container: StopContainer, clock: Clock) -> None:
+    def __init__(self, stop_container: StopContainer, clock: Clock, actions: ActionQueue) -> None:
+        self._actions = actions
         self._stop_container = stop_container
         self._worker = Worker()
         self._queue = WorkQueue[_Stop](clock)
@@ -71,3 +74,5 @@ class Restarter:
                 log.error("%s cannot be stopped %s: %s", subject, stop.why, error)
         else:
             log.warning("%s was stopped, %s", subject, stop.why)
+            what = f"container {stop.container_id[:12]} was stopped"
+            self._actions.add(ActionKind.REPAIR, stop.pod_title, what, stop.why)

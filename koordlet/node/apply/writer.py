@@ -10,14 +10,16 @@ import os
 import posixpath
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from koordlet.collectors.export.daemon_metrics import DaemonMetrics
+from koordlet.control.action_queue import ActionQueue
 from koordlet.control.backoff import Backoff, Failure, RetryTable
 from koordlet.control.clock import Clock
 from koordlet.host.kernel import Kernel
 from koordlet.host.systemd import unit_property, unset_text
 from koordlet.model import applications, controls, layout
+from koordlet.model.action import HOST, ActionKind
 from koordlet.model.controls import CONTROLS, Control, ControlScope, Values
 from koordlet.model.plan import PROTECTION, CgroupPlan, Level, Plan, Setting
 from koordlet.model.pod import Container
@@ -59,6 +61,7 @@ class _Change:
     reason: str
     undoing: bool = False
     log_level: int = logging.INFO
+    is_repair: bool = False
 
 
 @dataclass(slots=True)
@@ -104,7 +107,9 @@ class Writer:
         journal: Journal,
         metrics: DaemonMetrics,
         clock: Clock,
+        actions: ActionQueue | None = None,
     ) -> None:
+        self._actions = actions or ActionQueue()
         self.kernel = kernel
         self.cgroups = kernel.cgroups
         self.journal = journal
@@ -239,17 +244,16 @@ class Writer:
                 if current in encodings:
                     in_step[key] = encodings
                     continue
-                reason = setting.reason
-                level = logging.DEBUG if setting.is_routine else logging.INFO
+                change = _Change(
+                    cgroup, control, current, encodings, setting.feature, setting.reason
+                )
                 if self._has_drifted(key, current, encodings, notes):
                     self._metrics.drift_repairs.inc()
-                    reason = f"something else changed it, and {reason}"
-                    level = logging.INFO
-                changes.append(
-                    _Change(
-                        cgroup, control, current, encodings, setting.feature, reason, False, level
-                    )
-                )
+                    reason = f"something else changed it, and {setting.reason}"
+                    change = replace(change, reason=reason, is_repair=True)
+                elif setting.is_routine:
+                    change = replace(change, log_level=logging.DEBUG)
+                changes.append(change)
         notes.seen_in_step = in_step
         return changes
 
@@ -358,7 +362,8 @@ class Writer:
         key = cgroup, control = change.cgroup, change.control
         text = change.encodings[0]
         place = f" of {name}" if (name := posixpath.basename(cgroup)) else ""
-        what = f"{plan.title}: {self.cgroups.encoding.label(control)}{place}"
+        file = f"{self.cgroups.encoding.label(control)}{place}"
+        what = f"{plan.title}: {file}"
         actual = self.kernel.read(cgroup, control)
         if actual is not None and actual not in change.encodings:
             is_clamped = self._trees.is_nested(control.base)
@@ -377,6 +382,9 @@ class Writer:
             before = change.current or "(unset)"
             why = f"{change.feature}: {change.reason}"
             log.log(change.log_level, "%s: %s -> %s (%s)", what, before, text, why)
+            if change.is_repair:
+                subject = plan.title if "/" in plan.title else HOST
+                self._actions.add(ActionKind.REPAIR, subject, f"{file}: {before} -> {text}", why)
 
     # --- systemd ---
 

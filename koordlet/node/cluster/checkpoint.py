@@ -12,7 +12,7 @@ import msgspec
 
 from koordlet.host import stored
 from koordlet.model.cluster import KoordinatorComponents
-from koordlet.model.dra import DeviceKey, DraDevice
+from koordlet.model.dra.devices import DeviceKey, DraDevice
 from koordlet.node.state.api_pods import to_api_pod
 from koordlet.node.state.events import ApiPodChanged
 from koordlet.node.state.store import NodeStore

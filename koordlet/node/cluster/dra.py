@@ -10,7 +10,7 @@ from koordlet.kube import dra_objects
 from koordlet.kube.client import TIMEOUT_S, ApiError
 from koordlet.kube.informer import Informer, Subscription
 from koordlet.kube.resources import RESOURCE_SLICES
-from koordlet.model.dra import DeviceKey, DraDevice
+from koordlet.model.dra.devices import DeviceKey, DraDevice
 from koordlet.node.cluster.checkpoint import ClusterCheckpoint
 from koordlet.node.cluster.context import ClusterContext
 from koordlet.node.cluster.dra_ownership import Ownership
@@ -96,9 +96,11 @@ class DraFollower:
         # The slices follow in the same piece, before anything can be forgotten.
         self.ownership.replace_slices({}, self._context.clock.now_s())
         self._context.objects.dra_answered.set()
+        self._context.objects.slice_changes += 1
 
     def _on_slice(self, name: str, devices: list[DraDevice] | None) -> None:
         self.ownership.set_slice(name, devices or [], self._context.clock.now_s())
+        self._context.objects.slice_changes += 1
         self._update_store()
 
     def _on_error(self, error: ApiError | None) -> None:

@@ -1,12 +1,13 @@
 """Which of this node's devices belong to DRA drivers. No I/O.
 
 A slice that has gone proves little. The kubelet deletes slices whenever it or the driver restarts,
-and a driver withdraws a card that is unhealthy.
+and a driver withdraws a card that is unhealthy. Only of our own drivers do we know better.
 """
 
 from collections.abc import Collection, Iterable, Mapping
 
-from koordlet.model.dra import DeviceKey, DraDevice, DraDevices
+from koordlet.api.dra import OWN_DRIVERS
+from koordlet.model.dra.devices import DeviceKey, DraDevice, DraDevices
 
 FORGET_AFTER_S = 300  # as long as the kubelet waits for a device plugin to come back
 
@@ -40,7 +41,7 @@ class Ownership:
         self._last_seen_s = {
             driver: seen_s
             for driver, seen_s in self._last_seen_s.items()
-            if driver in present or now_s < seen_s + FORGET_AFTER_S
+            if driver in present or (driver not in OWN_DRIVERS and now_s < seen_s + FORGET_AFTER_S)
         }
         held = {key for keys in self.claimed.values() for key in keys}
         self.devices = {

@@ -82,6 +82,7 @@ class NodeObjects:
         # Until DRA's informer has had an answer, a DRA driver's devices may seem to be ours.
         self.dra_answered = asyncio.Event()
         self.revision = 0  # counts changes
+        self.slice_changes = 0  # counts those of the node's ResourceSlices
         self._latest: dict[Resource, Json | None] = {}
         self._changes: Counter[Resource] = Counter()
         self._update_store()

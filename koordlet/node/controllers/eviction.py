@@ -12,10 +12,12 @@ from koordlet.api.errors import RefusedError
 from koordlet.collectors.collector import CollectorContext
 from koordlet.collectors.metric_store import Snapshot
 from koordlet.collectors.targets import ScrapeTargets, Target, TargetKind
+from koordlet.control.action_queue import ActionQueue
 from koordlet.control.backoff import Backoff, RetryTable
 from koordlet.control.supervisor import Supervisor
 from koordlet.host.yarn import YarnContainers
 from koordlet.model import controls
+from koordlet.model.action import ActionKind
 from koordlet.model.controls import amount
 from koordlet.model.manifests.objects import timestamp
 from koordlet.model.node import NodeState
@@ -53,7 +55,9 @@ class EvictionController:
         context: CollectorContext,
         removers: Removers,
         cool_down_s: Mapping[str, float],
+        actions: ActionQueue,
     ) -> None:
+        self._actions = actions
         self._store = store
         self._context = context
         self._removers = removers
@@ -200,6 +204,7 @@ class EvictionController:
             EvictionRecord(now, pod.namespace, pod.name, pod.uid, gate, outcome, reason)
         )
         log.warning("%s: %s (%s: %s)", pod.title, outcome, gate, reason)
+        self._actions.add(ActionKind.EVICTION, pod.title, outcome, f"{gate}: {reason}")
 
 
 def _use(subject: Target, seen: Snapshot) -> Mapping[str, float]:
@@ -221,7 +226,7 @@ def _moment(
 ) -> Moment:
     limit = 1000 * len(node.pools.best_effort)
     if held := node.controller_output.suppression:
-        limit = min(limit, 1000 * len(held.cpus) or sum(held.millis.values()) or limit)
+        limit = min(limit, held.total_millis or limit)
     stalls: dict[str, tuple[float, str]] = {}
     for target in targets.of(TargetKind.POD, TargetKind.APPLICATION):
         title = (

@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from koordlet.collectors.export.daemon_metrics import DaemonMetrics
 from koordlet.control import http
+from koordlet.control.action_queue import ActionQueue
 from koordlet.control.clock import Clock
 from koordlet.control.health import Health
 from koordlet.control.supervisor import Supervisor, until_first
@@ -26,7 +27,10 @@ from koordlet.node.apply.restored_output import journaled_specs, restored_output
 from koordlet.node.apply.writer import Writer
 from koordlet.node.cluster.connection import ClusterConnection
 from koordlet.node.cluster.context import ClusterOptions
+from koordlet.node.controllers.attribution.controller import AttributionController
+from koordlet.node.controllers.attribution.tracing import Tracing
 from koordlet.node.controllers.burst import BurstController
+from koordlet.node.controllers.cut_recorder import CutRecorder
 from koordlet.node.controllers.eviction import EvictionController
 from koordlet.node.controllers.host_watch import HostWatch
 from koordlet.node.controllers.protection.controller import ProtectionController
@@ -37,13 +41,16 @@ from koordlet.node.controllers.reporting.reporters import Reporters
 from koordlet.node.controllers.resync import Resync
 from koordlet.node.controllers.suppression import SuppressionController
 from koordlet.node.daemon import collecting, control_socket, inputs
+from koordlet.node.daemon.dra import OptionalDra
 from koordlet.node.daemon.grpc_servers import GrpcServers
 from koordlet.node.daemon.host import HostAccess, journal_header
 from koordlet.node.daemon.host_processes import HostProcesses
 from koordlet.node.daemon.runtimes import Runtimes
+from koordlet.node.history.recorder import HistoryRecorder
 from koordlet.node.hooks.hooks import RuntimeHooks
 from koordlet.node.server import Server
 from koordlet.node.state import ledger, preexisting, state_dir
+from koordlet.node.state.allocation_log import AllocationLog
 from koordlet.node.state.derived import derive
 from koordlet.node.state.events import OptionsChanged
 from koordlet.node.state.persistence import StatePersistence
@@ -66,6 +73,7 @@ class Daemon:
         self,
         settings: Settings,
         host: HostAccess,
+        tracing: Tracing,
         processes: HostProcesses,
         client: KubeClient | None,
         clock: Clock,
@@ -79,17 +87,22 @@ class Daemon:
         self._file_watcher = FileWatcher(clock)
         stop_container = RuntimeSocket(settings.runtime_socket, settings.nri_socket).stop
 
+        self._actions = actions = ActionQueue()
+        history_path = None if settings.dry_run else settings.state_dir / state_dir.HISTORY
+        self._history = HistoryRecorder(history_path, actions)
+
         # The state, and the two writers that apply it.
-        writer = Writer(host.kernel, self._journal(state_dir.JOURNAL), metrics, clock)
+        writer = Writer(host.kernel, self._journal(state_dir.JOURNAL), metrics, clock, actions)
         self._store = store = self._restore_state(writer, has_cluster=client is not None)
         self._persistence = StatePersistence(
             store, None if settings.dry_run else settings.state_dir
         )
-        restarter = Restarter(stop_container, clock)
+        AllocationLog(store, actions)
+        restarter = Restarter(stop_container, clock, actions)
         self._applier = Applier(store, writer, restarter, self._file_watcher, metrics, clock)
         interfaces = settings.network_interface or ()
         network_writer = NetworkWriter(
-            host.kernel, self._journal(state_dir.NETWORK_JOURNAL), interfaces
+            host.kernel, self._journal(state_dir.NETWORK_JOURNAL), interfaces, actions
         )
         self._network = NetworkApplier(store, network_writer, settings.name_of_node, clock)
         self._resync = Resync(store, self._applier, self._persistence, host.probe)
@@ -101,9 +114,9 @@ class Daemon:
         self._reporters: Reporters | None = None
         if self._cluster:
             self._reporters = Reporters(
-                self._cluster, self._collectors.report, self._supervisor.health
+                self._cluster, self._collectors.report, self._supervisor.health, actions
             )
-        self._controllers = self._make_controllers(stop_container)
+        self._controllers = self._make_controllers(stop_container, tracing)
 
         # The runtime adapters.
         fetch_pod = self._cluster.fetch if self._cluster else None
@@ -114,12 +127,18 @@ class Daemon:
         self._nri = NriClient(identity, hooks, self._supervisor)
         self._runtimes = Runtimes(settings, hooks)
         self._grpc_servers = GrpcServers(settings, hooks, self._runtimes, self._supervisor)
+        context = self._cluster.context if self._cluster else None
+        self._dra = OptionalDra(
+            settings, context, host.kubelet, self._persistence, metrics.registry, self._supervisor
+        )
+        self._server = self._make_server()
 
     async def run(self, stop: asyncio.Event) -> None:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._close)
             await self._serve_http(stack)
             gc.freeze()  # spares full collections from walking every imported module
+            stack.push_async_callback(self._dra.close)  # after the loop that reopens its sockets
             await stack.enter_async_context(self._supervisor)
             stack.push_async_callback(self._grpc_servers.close)
             await self._start_node()
@@ -176,7 +195,7 @@ class Daemon:
             on_koordinator=on_koordinator,
         )
 
-    def _make_controllers(self, stop_container: StopContainer) -> QosControllers:
+    def _make_controllers(self, stop_container: StopContainer, tracing: Tracing) -> QosControllers:
         settings = self._settings
         store = self._store
         context = self._collectors.context
@@ -187,27 +206,33 @@ class Daemon:
             IO: settings.cpu_evict_cool_time,
             MEMORY: settings.memory_evict_cool_time,
         }
-        eviction = EvictionController(store, context, removers, cool_down_s)
+        eviction = EvictionController(store, context, removers, cool_down_s, self._actions)
         interfaces = settings.network_interface or ()
+        writer = self._applier.writer
+        protection = ProtectionController(store, context, writer, eviction, interfaces)
         return QosControllers(
-            ProtectionController(store, context, self._applier.writer, eviction, interfaces),
+            protection,
             SuppressionController(store, context),
             BurstController(store, context),
             eviction,
             ReclaimController(store, context),
+            AttributionController(
+                store, context, writer.kernel, tracing, self._history, cluster, interfaces
+            ),
+            CutRecorder(context, protection, self._actions),
         )
 
-    # --- Starting ---
-
-    async def _serve_http(self, stack: AsyncExitStack) -> None:
+    def _make_server(self) -> Server:
         def other_problems() -> list[str]:
             return [
                 *self._runtimes.problems(),
                 *self._grpc_servers.problems(),
+                *self._dra.problems(),
                 self._persistence.problem,
+                self._history.problem,
             ]
 
-        server = Server(
+        return Server(
             store=self._store,
             applier=self._applier,
             network_applier=self._network,
@@ -218,8 +243,15 @@ class Daemon:
             reporters=self._reporters,
             health=self._supervisor.health,
             policy_file=self._host.policy,
+            history=self._history,
+            dra_statuses=self._dra.statuses,
             other_problems=other_problems,
         )
+
+    # --- Starting ---
+
+    async def _serve_http(self, stack: AsyncExitStack) -> None:
+        server = self._server
         address = http.Address("addr", *self._settings.addr)
         url = await stack.enter_async_context(http.serving(address, server.public_routes))
         listener = stack.enter_context(control_socket.listening(self._settings.state_dir))
@@ -256,8 +288,9 @@ class Daemon:
         devices = inputs.follow_devices(settings, self._host, store, supervisor)
         if self._cluster and self._reporters:
             self._cluster.start()
-            self._reporters.start(supervisor)
+            self._reporters.start(supervisor, self._server.summary)
         self._collectors.start(supervisor)
+        self._history.start(supervisor)
         self._network.start(supervisor)
         self._runtimes.start_standalone(supervisor)
 
@@ -278,6 +311,7 @@ class Daemon:
         await self._grpc_servers.listen(self._host.scanner.dev_roots)
         self._nri.start()
         self._runtimes.start_polling(self._supervisor)
+        await self._dra.start()
 
     async def _announce_readiness(self) -> None:
         """Tell systemd once NRI has been tried, and then wait for ever.
@@ -312,4 +346,5 @@ class Daemon:
             await self._cluster.close(_STOP_WAIT_S)
         self._persistence.close(_STOP_WAIT_S)
         self._applier.close(_STOP_WAIT_S)
+        self._history.close(_STOP_WAIT_S)
         self._host.systemd.close(_STOP_WAIT_S)

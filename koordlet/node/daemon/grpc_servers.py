@@ -71,7 +71,7 @@ class GrpcServers:
         await self._open.aclose()
 
     async def _serve(self, path: Path, handler: grpc.GenericRpcHandler) -> None:
-        from koordlet.runtimeproxy.sockets import serving
+        from koordlet.control.grpc_sockets import serving
 
         await self._open.enter_async_context(serving(path, handler))
 
@@ -87,8 +87,8 @@ class GrpcServers:
         log.info("relaying CRI from %s to %s", path, adjuster.poller.calls.path)
 
     async def _serve_pod_resources(self, path: Path) -> None:
+        from koordlet.control.grpc_sockets import channel_to
         from koordlet.runtimeproxy.pod_resources import PodResources
-        from koordlet.runtimeproxy.sockets import channel_to
 
         kubelets = channel_to(self._settings.var_lib_kubelet_dir / "pod-resources/kubelet.sock")
         await self._open.enter_async_context(kubelets)

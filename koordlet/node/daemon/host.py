@@ -33,7 +33,7 @@ from koordlet.settings.settings import Settings
 class KubeletFiles:
     def __init__(self, settings: Settings) -> None:
         self._host_root = settings.host_root_dir
-        home = settings.var_lib_kubelet_dir
+        self.root_dir = home = settings.var_lib_kubelet_dir
         self.cpus = FollowedFile(home / kubelet.CHECKPOINT, kubelet.parse_checkpoint, KubeletCpus())
         self.memory = FollowedFile(
             home / kubelet.MEMORY_CHECKPOINT, kubelet.parse_memory_checkpoint, KubeletMemory()
@@ -50,6 +50,7 @@ class KubeletFiles:
     def move_to(self, root_dir: str) -> None:
         """Follow the checkpoints of a kubelet that has another --root-dir."""
         if (home := resolve_in(self._host_root, root_dir)).is_dir():
+            self.root_dir = Path(root_dir)
             self.cpus.path = home / kubelet.CHECKPOINT
             self.memory.path = home / kubelet.MEMORY_CHECKPOINT
 

@@ -9,9 +9,11 @@ from collections.abc import Iterable
 
 import uvloop
 
+from koordlet.api.errors import InputError
 from koordlet.control.clock import Clock
 from koordlet.control.supervisor import until_first
 from koordlet.kube.client import KubeClient
+from koordlet.node.controllers.attribution.tracing import Tracing, start_tracing
 from koordlet.node.daemon.daemon import Daemon
 from koordlet.node.daemon.host import HostAccess
 from koordlet.node.daemon.host_processes import HostProcesses
@@ -26,15 +28,19 @@ _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def run(settings: Settings, warnings: Iterable[str]) -> None:
+    if settings.dra and not settings.has_cluster:
+        raise InputError("--dra=on needs a cluster: run the daemon in a pod, or with --kubeconfig")
     _use_one_malloc_arena()
     with logs.to_stderr(settings.log_format, settings.log_level):
         host = HostAccess(settings)  # first, so that bad input is reported as such
+        # Loading eBPF takes 13 MiB for a moment. Now, that does not add to the process's peak.
+        tracing = start_tracing(host.cgroups, settings.options.gates)
         client = KubeClient(settings.kubeconfig) if settings.has_cluster else None
         with state_dir.locked(settings.state_dir):
             for warning in warnings:
                 log.warning("%s", warning)
             sys.setswitchinterval(_SWITCH_INTERVAL_S)
-            uvloop.run(_serve(settings, host, client))
+            uvloop.run(_serve(settings, host, tracing, client))
 
 
 def _use_one_malloc_arena() -> None:
@@ -47,7 +53,9 @@ def _use_one_malloc_arena() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-async def _serve(settings: Settings, host: HostAccess, client: KubeClient | None) -> None:
+async def _serve(
+    settings: Settings, host: HostAccess, tracing: Tracing, client: KubeClient | None
+) -> None:
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -58,4 +66,4 @@ async def _serve(settings: Settings, host: HostAccess, client: KubeClient | None
     processes = HostProcesses(settings, host.kubelet)
     await until_first(processes.wait_for_address(settings.addr, clock), stop.wait())
     if not stop.is_set():
-        await Daemon(settings, host, processes, client, clock).run(stop)
+        await Daemon(settings, host, tracing, processes, client, clock).run(stop)

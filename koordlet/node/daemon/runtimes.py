@@ -6,13 +6,14 @@ import asyncio
 import os
 from typing import TYPE_CHECKING
 
+from koordlet.control.sockets import socket_problem
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker
 from koordlet.model.node import Mode
 from koordlet.node.hooks.hooks import RuntimeHooks
 from koordlet.node.state.runtime import RuntimeChannel
 from koordlet.runtimeproxy import follow_up
-from koordlet.runtimeproxy.runtime_socket import RuntimeSocket, socket_problem
+from koordlet.runtimeproxy.runtime_socket import RuntimeSocket
 from koordlet.runtimeproxy.standalone.containers import Standalone
 from koordlet.runtimeproxy.standalone.docker import Docker
 from koordlet.settings.settings import Settings

@@ -7,6 +7,7 @@ from koordlet.api import keys
 from koordlet.api.device_types import GENERIC_TYPES, DeviceType
 from koordlet.model.allocation import Grant
 from koordlet.model.device import ANYWHERE
+from koordlet.model.dra import holdings
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.qos.devices.gpu_shares import divide_gpus
@@ -31,6 +32,7 @@ def by_container(
     A device that none of `names` requested goes to the first of them. Multus must see a VF only
     once.
     """
+    yield from _claimed(pod, names, node)
     grants = held.devices if (held := node.ledger.get(pod.uid)) and names else ()
     for kind, resource in _RESOURCES.items():
         if not (of_kind := [grant for grant in grants if grant.type is kind]):
@@ -46,10 +48,23 @@ def by_container(
             yield name, _holding(resource, container_grants, node)
 
 
+def _claimed(pod: Pod, names: Sequence[str], node: NodeState) -> Iterator[tuple[str, HeldDevices]]:
+    """The kubelet lists claims too, in a field that older readers do not know."""
+    listed: list[Grant] = []
+    for name in names if pod.claims else ():
+        devices = holdings.claimed_devices(pod, name, node.ledger)
+        grants = [device.grant for device in devices if device.grant and not device.is_admin]
+        grants = [grant for grant in grants if not (grant.vfs and grant in listed)]
+        listed += grants
+        for kind, resource in _RESOURCES.items():
+            if of_kind := [grant for grant in grants if grant.type is kind]:
+                yield name, _holding(resource, of_kind, node)
+
+
 def allocatable(node: NodeState) -> Iterator[HeldDevices]:
     for kind, resource in _RESOURCES.items():
         for device in node.inventory.by_type[kind]:
-            if not device.obstacle:
+            if not device.obstacle_for_claims:
                 ids = device.id, *(vf.bus_id for vf in device.vfs)
                 numa_nodes = () if device.node == ANYWHERE else (device.node,)
                 yield HeldDevices(resource, ids, numa_nodes)

@@ -10,6 +10,7 @@ from koordlet.model.controls import UNSET, Control, Values, amount
 from koordlet.model.node import NodeState
 from koordlet.model.plan import CgroupPlan, DesiredSettings, Level, Plan, Setting
 from koordlet.model.pod import Pod
+from koordlet.qos import claimed
 from koordlet.qos.feature import PodPolicy
 from koordlet.qos.registry import FEATURES
 
@@ -31,6 +32,8 @@ def plan_pod(pod: Pod, node: NodeState, policies: Sequence[PodPolicy] = POLICIES
     warnings = [*pod.warnings, *desired.warnings]
     if allocation := node.ledger.get(pod.uid):
         warnings += allocation.warnings
+    if objection := claimed.objection(pod, node):
+        warnings.append(objection)
     missed: dict[str, list[str]] = {}
     for container_id, what in desired.missed:
         missed.setdefault(container_id, []).append(what)
@@ -46,7 +49,7 @@ def plan_pod(pod: Pod, node: NodeState, policies: Sequence[PodPolicy] = POLICIES
         tuple(warnings),
         desired.injections,
         missed,
-        desired.refusal,
+        desired.refusal or objection,
         _volumes(pod) if pod.overrides.blkio or _names_volumes(node) else {},
     )
 

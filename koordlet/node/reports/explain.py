@@ -8,6 +8,7 @@ from koordlet.model import layout
 from koordlet.model.allocation import results_json
 from koordlet.model.applications import PREFIX, Application, applications_on
 from koordlet.model.controls import ControlScope
+from koordlet.model.dra import holdings
 from koordlet.model.manifests.objects import Json
 from koordlet.model.plan import (
     ABOVE_PODS,
@@ -76,7 +77,7 @@ class Explainer:
             plans = [*self._plans_above(pod.parent), plan]
         if store.runtime.problem:
             warnings.append(f"this may be out of date: {store.runtime.problem}")
-        allocation = node.ledger.get(pod.uid)
+        allocation = holdings.held_by(pod, node.ledger)
         return {
             "kind": "Pod",
             "namespace": pod.namespace,
@@ -91,6 +92,7 @@ class Explainer:
             "evictableBy": eviction.gates_for(pod, node),
             "allocatedBy": allocation and ("node" if allocation.local else "scheduler"),
             **results_json(allocation),
+            "resourceClaims": holdings.claims_json(pod, node.ledger),
             "injections": [
                 {
                     "name": pod.containers[container_id].name,

@@ -1,7 +1,7 @@
 """What `top` prints, and `explain` of a pod's use, as JSON values. The keys are public."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from koordlet.api.cpuset import CpuSet
@@ -13,14 +13,20 @@ from koordlet.control.pacing import sliced
 from koordlet.host.cgroups import Cgroups
 from koordlet.model import controls
 from koordlet.model.allocation import results_json
+from koordlet.model.applications import PREFIX
+from koordlet.model.blame import Blame
+from koordlet.model.dra import holdings
 from koordlet.model.node import NodeState
 from koordlet.model.sample import NODE, SYSTEM
 
 Json = dict[str, Any]
 
 
-async def top(collectors: Collectors, node: NodeState) -> Json:
-    """Return the report for `top`. A figure that is not known is null."""
+async def top(collectors: Collectors, node: NodeState, neighbours: Mapping[str, Blame]) -> Json:
+    """Return the report for `top`. A figure that is not known is null.
+
+    `neighbours` has each workload's worst, by its title.
+    """
     targets, seen = await collectors.look()
     context = collectors.context
     subjects = targets.of(TargetKind.POD, TargetKind.APPLICATION)
@@ -30,11 +36,13 @@ async def top(collectors: Collectors, node: NodeState) -> Json:
     async for subject, cpus in sliced(zip(subjects, cpusets, strict=True)):
         figures = {"cpus": str(cpus) or None, **_figures(seen, subject.key, subject.parts)}
         if pod := subject.pod:
+            figures["worstNeighbour"] = _neighbour(neighbours.get(pod.title))
             named = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
             classes: Json = {"qosClass": pod.qos, "priorityClass": pod.priority}
-            devices = results_json(node.ledger.get(pod.uid))["deviceAllocated"]
+            devices = results_json(holdings.held_by(pod, node.ledger))["deviceAllocated"]
             pods.append({**named, **classes, **figures, "deviceAllocated": devices})
         elif application := subject.application:
+            figures["worstNeighbour"] = _neighbour(neighbours.get(PREFIX + application.name))
             classes = {"qosClass": application.qos, "priorityClass": application.priority}
             applications.append({"name": application.name, **classes, **figures})
     return {
@@ -44,6 +52,17 @@ async def top(collectors: Collectors, node: NodeState) -> Json:
         "system": _figures(seen, SYSTEM),
         "pods": pods,
         "hostApplications": applications,
+    }
+
+
+def _neighbour(blame: Blame | None) -> Json | None:
+    if blame is None:
+        return None
+    stalled_s = round(blame.stalled_s, 2)
+    return {
+        "owner": blame.cause.owner,
+        "resource": blame.cause.resource,
+        "stalledSeconds": stalled_s,
     }
 
 
@@ -70,6 +89,10 @@ def _figures(seen: Snapshot, key: str, parts: Sequence[str] = ()) -> Json:
         "memoryBytes": seen.tick.memory_bytes(key),
         "coldBytes": usage.cold.total_bytes if usage and usage.cold else None,
         "pressure": {of: stall.avg10 for (of, degree), stall in stalls.items() if degree == "some"},
+        "diskReadBytesPerSecond": seen.disk_rates.of(key, 0),
+        "diskWrittenBytesPerSecond": seen.disk_rates.of(key, 1),
+        "networkReceivedBytesPerSecond": seen.traffic_rates.of(key, 0),
+        "networkSentBytesPerSecond": seen.traffic_rates.of(key, 1),
         "cpi": seen.cpi(key),
         "gpus": [
             {"id": card, "busyShare": use.busy_share, "memoryBytes": use.memory_bytes}

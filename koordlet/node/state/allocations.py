@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from koordlet.api.cpuset import CpuSet
+from koordlet.api.dra import Driver
 from koordlet.api.errors import RefusedError
 from koordlet.control.faults import report_fault
 from koordlet.model.allocation import Allocation
 from koordlet.model.device import NVIDIA_VARIABLE
+from koordlet.model.dra.holdings import claim_key
 from koordlet.model.node import NodeState
 from koordlet.model.pod import Pod
 from koordlet.node.state.derived import with_allocation
@@ -31,6 +34,7 @@ class Allocations:
             str, str
         ] = {}  # why its last new container was refused, by UID
         self.notes: dict[str, tuple[str, ...]] = {}  # about pods that were admitted with nothing
+        self._refused_claims: dict[str, str] = {}  # why each is not prepared, by the ledger's key
 
     def place(self, pod: Pod, node: NodeState) -> NodeState:
         """Allocate for a pod, unless that has been done. A refusal holds nothing."""
@@ -96,7 +100,7 @@ class Allocations:
 
     def repair(self, find: Callable[[str], Pod | None], node: NodeState) -> NodeState:
         """Move pods off CPUs that have gone offline, been set aside, or been given twice."""
-        taken = 0
+        taken = CpuSet.union(held.cpus for held in node.ledger.values() if held.claim).mask
         for uid, allocation in list(node.ledger.items()):
             is_sound = allocation.cpus <= node.pools.pinnable and not allocation.cpus.mask & taken
             if not is_sound and (pod := find(uid)):
@@ -108,7 +112,7 @@ class Allocations:
         """Make the ledger agree with the runtime's full list of running pods."""
         running = {pod.uid: pod for pod in pods}
         for uid in {
-            *node.ledger,
+            *(uid for uid, held in node.ledger.items() if not held.claim),  # those outlive pods
             *self.refusals,
             *self.refused_containers,
             *self.notes,
@@ -134,6 +138,20 @@ class Allocations:
             running = any(not container.is_new for container in pod.containers.values())
             return (f"{'it runs without an allocation' if running else 'refused'}: {refusal}",)
         return self.notes.get(pod.uid, ())
+
+    def note_claim_refusal(self, key: str, reason: str) -> None:
+        self._refused_claims.pop(key, None)
+        if reason:
+            self._refused_claims[key] = reason
+
+    def claim_refusals(self, pod: Pod) -> list[str]:
+        """Say why the kubelet cannot start a pod, if that is for one of its claims."""
+        return [
+            f"its ResourceClaim {named.name} cannot be prepared: {reason}"
+            for named in pod.claims
+            for driver in Driver
+            if (reason := self._refused_claims.get(claim_key(driver, pod.namespace, named.name)))
+        ]
 
     def _forget(self, uid: str) -> None:
         self.refusals.pop(uid, None)

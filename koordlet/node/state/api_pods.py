@@ -29,7 +29,11 @@ class ApiPod:
     is_leaving: bool = field(compare=False)
     controller: Json | None = field(compare=False)  # its kind and UID
     results: dict[str, str] = field(compare=False)  # those annotations, and ALLOCATED_BY
-    claims: tuple[str, ...] = field(compare=False)  # the names of its ResourceClaims
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        """Return the names of its ResourceClaims."""
+        return tuple(dict.fromkeys(claim.name for claim in self.pod.claims if claim.name))
 
     @property
     def key(self) -> PodKey:
@@ -61,7 +65,6 @@ def to_api_pod(slim: Json) -> ApiPod:
         "deletionTimestamp" in meta,
         next(iter(meta["ownerReferences"]), None),
         {key: notes[key] for key in (*keys.RESULTS, keys.ALLOCATED_BY) if key in notes},
-        dra_objects.claims_of(slim),
     )
 
 

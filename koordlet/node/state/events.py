@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence, Set
 from msgspec import Struct
 
 from koordlet.api.policy import Policy
+from koordlet.model.allocation import Allocation
 from koordlet.model.cluster import NodeStatus
 from koordlet.model.controller_output import BatchLimits, Suppression
 from koordlet.model.controls import Values
 from koordlet.model.device import Inventory
-from koordlet.model.dra import DraDevices
+from koordlet.model.dra.devices import DraDevices
 from koordlet.model.kubelet import KubeletConfig, KubeletCpus, KubeletMemory, PluginDevices
 from koordlet.model.node import Host, Options
 from koordlet.model.pod import Container, Pod
@@ -102,6 +103,19 @@ class ApiPodDeleted(Struct, frozen=True):
 
 
 ApiEvent = ApiPodChanged | ApiPodFetched | ApiPodDeleted
+
+# --- ResourceClaims ---
+
+
+class ClaimChanged(Struct, frozen=True):
+    key: str  # in the ledger
+    allocation: Allocation | None  # None once it is unprepared
+
+
+class ClaimRefused(Struct, frozen=True):
+    key: str
+    reason: str  # empty once the kubelet has stopped trying
+
 
 # --- Controllers' decisions ---
 
@@ -243,4 +257,4 @@ ContainerEvent = (
 )
 
 RuntimeEvent = ConnectionEvent | SandboxEvent | ContainerEvent
-NodeEvent = InputEvent | ApiEvent | ControllerEvent | RuntimeEvent
+NodeEvent = InputEvent | ApiEvent | ClaimChanged | ClaimRefused | ControllerEvent | RuntimeEvent

@@ -1,16 +1,13 @@
-"""Save the parts of the node's state that must outlive the process, and log allocations."""
+"""Save the parts of the node's state that must outlive the process."""
 
 import asyncio
-import logging
 from pathlib import Path
 
 from koordlet.control.worker import Worker
 from koordlet.host import stored
-from koordlet.model.allocation import Allocation, Ledger
+from koordlet.model.allocation import Ledger
 from koordlet.node.state import events, ledger, preexisting, state_dir
 from koordlet.node.state.store import Changes, NodeStore
-
-log = logging.getLogger(__name__)
 
 
 class StatePersistence:
@@ -36,6 +33,10 @@ class StatePersistence:
         if self._store.knows_pods and not self._store.node.is_passive:
             self._worker.submit(self._save_ledger)
 
+    async def wait_until_saved(self) -> None:
+        """Return once the ledger as it is now is on disk, or has failed to get there."""
+        await self._worker.run(self._save_ledger)
+
     def close(self, timeout_s: float) -> None:
         self.flush()
         self._worker.drain(timeout_s)
@@ -46,7 +47,6 @@ class StatePersistence:
             loop = asyncio.get_running_loop()
             # After the hook's reply, because the thread would take the GIL from it.
             loop.call_soon(self._worker.submit, self._save_ledger)
-            loop.call_soon(_log_changes, self._ledger, node.ledger)
             self._ledger = node.ledger
         if self._directory and self._preexisting is None and node.preexisting is not None:
             self._preexisting = node.preexisting
@@ -59,19 +59,3 @@ class StatePersistence:
             return
         if self._saver.save(ledger.encode(latest) + b"\n"):
             self._saved_ledger = latest
-
-
-def _log_changes(old: Ledger, new: Ledger) -> None:
-    for uid in old.keys() - new.keys():
-        log.info("%s: released %s", old[uid].title, _summary(old[uid]))
-    for uid, allocation in new.items():
-        if allocation is not old.get(uid):
-            origin = "is allocated" if allocation.local else "has from its scheduler"
-            log.info("%s: %s %s", allocation.title, origin, _summary(allocation))
-
-
-def _summary(allocation: Allocation) -> str:
-    parts = [f"CPUs {allocation.cpus}"] if allocation.cpus else []
-    parts += (f"a share of NUMA node {node}" for node in sorted(allocation.numa))
-    parts += (f"{grant.type.upper()} {grant.minor}" for grant in allocation.devices)
-    return ", ".join(parts)

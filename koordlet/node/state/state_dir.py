@@ -9,6 +9,8 @@ from pathlib import Path
 from koordlet.api.errors import RefusedError
 
 CLUSTER = "cluster"
+DRA = "dra"  # while it exists, the DRA drivers may have slices or claims to see off
+HISTORY = "history.db"
 HOOK_REGISTRATION = "hook-registration"
 JOURNAL = "journal"
 LEDGER = "ledger"

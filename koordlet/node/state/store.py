@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from koordlet.api import keys
 from koordlet.api.classes import Qos
 from koordlet.api.device_types import DeviceType
+from koordlet.model.allocation import Allocation
 from koordlet.model.applications import applications_on
 from koordlet.model.layout import is_crio
 from koordlet.model.node import NodeState
@@ -107,6 +108,14 @@ class NodeStore:
         node = trial.place(pod, self.node)
         return trial.refusals.get(uid) or planner.plan_pod(pod, node).refusal
 
+    def with_claim(self, key: str, allocation: Allocation | None) -> NodeState:
+        """Return the node as it would be after a ClaimChanged.
+
+        The scheduler may give a claim a core just as we pin a pod to it. Only the pod can move.
+        """
+        node = derived.derive(derived.with_allocation(self.node, key, allocation))
+        return self.allocations.repair(self.pods.get, node)
+
     # --- Changing ---
 
     def subscribe(self, subscriber: Subscriber) -> None:
@@ -126,6 +135,12 @@ class NodeStore:
             self._apply_api_event(event)
         elif isinstance(event, events.ConnectionEvent):
             self._apply_connection_event(event)
+        elif isinstance(event, events.ClaimChanged):
+            node = self.with_claim(event.key, event.allocation)
+            self._commit(self.allocations.retry(self.pods.get, node))
+            self._changes.urgent_owners += (pod.uid for pod in self.pods if pod.claims)
+        elif isinstance(event, events.ClaimRefused):
+            self.allocations.note_claim_refusal(event.key, event.reason)
         elif isinstance(event, events.DevicePluginsChanged):
             self._plugin_devices = event.devices
             self._count_plugin_devices()
@@ -331,7 +346,7 @@ class NodeStore:
         self.node = node
         if node.ledger is not old.ledger:
             changed = (uid for uid, held in node.ledger.items() if held is not old.ledger.get(uid))
-            self._changes.owners += changed
+            self._changes.owners += (uid for uid in changed if not node.ledger[uid].claim)
         pools = node.pools
         if pools.shared != old.pools.shared or pools.best_effort != old.pools.best_effort:
             log.info("the shared pool is %s; best-effort, %s", pools.shared, pools.best_effort)

@@ -1,10 +1,11 @@
 """Which CPUs each container runs on. The first rule that fits decides:
 
 1. The kubelet pinned the container: it stays the kubelet's.
-2. The pod was allocated CPUs: those, with no quota.
-3. It was allocated NUMA nodes: the pod's pool on those nodes.
-4. A SYSTEM pod on a node with system CPUs: those.
-5. The pod's pool: the best-effort one for BE, else the shared one.
+2. The container uses a ResourceClaim for cores: those, with no quota.
+3. The pod was allocated CPUs: those, with no quota.
+4. It was allocated NUMA nodes: the pod's pool on those nodes.
+5. A SYSTEM pod on a node with system CPUs: those.
+6. The pod's pool: the best-effort one for BE, else the shared one.
 """
 
 from koordlet.api import keys
@@ -14,18 +15,43 @@ from koordlet.model import controls
 from koordlet.model.allocation import Allocation
 from koordlet.model.applications import Application
 from koordlet.model.controls import UNLIMITED
+from koordlet.model.dra import holdings
 from koordlet.model.node import NodeState
 from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
+from koordlet.qos import claimed
 from koordlet.qos.feature import Feature
 
 _NOTHING = Allocation("")
+_BY_CLAIM = "the cores of its ResourceClaim"
 
 
 def decide(pod: Pod, node: NodeState) -> DesiredSettings:
+    if not (cores := holdings.claimed_cpus(pod, node.ledger)) or claimed.cpu_objection(pod, node):
+        return _for_whole_pod(pod, node.ledger.get(pod.uid, _NOTHING), node)
+    if _is_confined_as_a_whole(pod, node):
+        return _for_whole_pod(pod, Allocation(pod.title, cpus=cores, reason=_BY_CLAIM), node)
+    desired = _for_whole_pod(pod, node.ledger.get(pod.uid, _NOTHING), node)
+    usable = _without_lost(cores, node, desired.warnings)
+    desired.pod += _no_quota(node)
+    for container in pod.containers.values():
+        devices = holdings.claimed_devices(pod, container.name, node.ledger)
+        if cpus := usable & CpuSet.union(device.cpus for device in devices):
+            cpuset = Setting(controls.CPUSET_CPUS, cpus, FEATURE.name, _BY_CLAIM)
+            desired.containers[container.id] = [cpuset, *_no_quota(node)]
+    return desired
+
+
+def _no_quota(node: NodeState) -> list[Setting]:
+    if node.options.keep_pinned_quota:
+        return []
+    reason = "the cpuset is the limit; a quota would only throttle"
+    return [Setting(controls.CPU_QUOTA, UNLIMITED, FEATURE.name, reason)]
+
+
+def _for_whole_pod(pod: Pod, held: Allocation, node: NodeState) -> DesiredSettings:
     desired = DesiredSettings()
     by_kubelet = node.kubelet.pinned.get(pod.uid, {})
-    held = node.ledger.get(pod.uid, _NOTHING)
     if pinned := _pinned_cpus(pod, held, node, desired.warnings):
         cpuset = Setting(controls.CPUSET_CPUS, pinned, FEATURE.name, held.reason)
     elif pooled := _pool(pod, held, node, desired.warnings):
@@ -34,10 +60,9 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
         return desired
 
     settings = [cpuset]
-    if pinned and not node.options.keep_pinned_quota:
-        reason = "the cpuset is the limit; a quota would only throttle"
-        settings.append(Setting(controls.CPU_QUOTA, UNLIMITED, FEATURE.name, reason))
-        desired.pod.append(settings[-1])
+    if pinned:
+        settings += _no_quota(node)
+        desired.pod += _no_quota(node)
     # Only leaves get a cpuset. A narrowed parent would make cgroup v1 refuse to start any
     # container that asks for more, whether or not we are there to adjust it.
     desired.sandbox.append(cpuset)
@@ -62,7 +87,6 @@ def _is_confined_as_a_whole(pod: Pod, node: NodeState) -> bool:
 
 
 def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> CpuSet:
-    """Return those of the pod's allocated CPUs that nothing else has taken since."""
     if pod.uid in node.kubelet.pinned:
         named = pod.placement.status.cpuset
         by_kubelet = node.kubelet.of_pod(pod.uid)
@@ -70,9 +94,14 @@ def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str
             conflict = f"names CPUs {named}, but the kubelet pinned this pod to {by_kubelet}"
             warnings.append(f"annotation {keys.RESOURCE_STATUS}: {conflict}; the kubelet wins")
         return NO_CPUS
+    return _without_lost(held.cpus, node, warnings)
+
+
+def _without_lost(allocated: CpuSet, node: NodeState, warnings: list[str]) -> CpuSet:
+    """Return those of the allocated CPUs that nothing else has taken since."""
     pools = node.pools
-    if not (lost := held.cpus - pools.pinnable):
-        return held.cpus
+    if not (lost := allocated - pools.pinnable):
+        return allocated
     for why, cpus in (
         ("not available on this node", lost - node.host.cpus),
         ("pinned to another pod by the kubelet", pools.kubelet),
@@ -82,7 +111,7 @@ def _pinned_cpus(pod: Pod, held: Allocation, node: NodeState, warnings: list[str
         if lost & cpus:
             warnings.append(f"its CPUs {lost & cpus} are {why}, and are left out")
             lost -= cpus
-    return held.cpus & pools.pinnable
+    return allocated & pools.pinnable
 
 
 def _pool(pod: Pod, held: Allocation, node: NodeState, warnings: list[str]) -> Setting | None:

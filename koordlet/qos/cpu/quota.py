@@ -23,6 +23,7 @@ from koordlet.model.controls import (
     amount,
     quota_for,
 )
+from koordlet.model.dra import holdings
 from koordlet.model.node import NodeState
 from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
@@ -89,7 +90,8 @@ def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSetting
     if ratio == 1 and not (burst or is_cut):
         return desired
 
-    is_pinned = pod.uid in node.kubelet.pinned or bool((h := node.ledger.get(pod.uid)) and h.cpus)
+    held = holdings.held_by(pod, node.ledger)
+    is_pinned = pod.uid in node.kubelet.pinned or bool(held and held.cpus)
     is_service = pod.qos_label is Qos.LS or (pod.qos_label is None and not is_pinned)
     normalizes = is_service and NORMALIZATION.is_allowed(node)
 

@@ -25,13 +25,17 @@ def delivery_of(card: Device, node: NodeState) -> Delivery | None:
     return None
 
 
+def _has_libraries(card: Device, node: NodeState) -> bool:
+    return bool(card.cdi_edits if card.dra_driver else delivery_of(card, node))
+
+
 def library_warnings(node: NodeState) -> Iterator[str]:
     """Warn of NVIDIA cards that would reach a container without the driver's libraries."""
     is_nvidia = node.inventory.gpu_variable == NVIDIA_VARIABLE
     if not is_nvidia or node.runtime.defaults_to_nvidia or "cdi" in node.options.ceded:
         return
-    ours = (card for card in node.inventory.by_type[DeviceType.GPU] if not card.obstacle)
-    if not (bare := [card for card in ours if not delivery_of(card, node)]):
+    ours = (card for card in node.inventory.by_type[DeviceType.GPU] if not card.obstacle_for_claims)
+    if not (bare := [card for card in ours if not _has_libraries(card, node)]):
         return
     if any(card.cdi_edits for card in bare):
         remedy = "Turn NRI on, so that its CDI spec can be applied"

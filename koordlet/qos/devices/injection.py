@@ -11,19 +11,16 @@ from functools import partial
 from koordlet.api import keys
 from koordlet.api.device_types import GENERIC_TYPES, DeviceType
 from koordlet.api.devices import WHOLE, IsolationProvider
+from koordlet.api.dra import OWN_DRIVERS
 from koordlet.model.allocation import Grant
-from koordlet.model.device import NVIDIA_VARIABLE, TMPFS, Device, DeviceFile, Mount, OciHook
+from koordlet.model.device import NO_CARDS, NVIDIA_VARIABLE, Device, DeviceFile, Mount, OciHook
+from koordlet.model.dra import holdings
 from koordlet.model.node import Mode, NodeState
 from koordlet.model.plan import DesiredSettings, Injection
 from koordlet.model.pod import Container, Pod
-from koordlet.qos.devices import cdi
+from koordlet.qos.devices import cdi, hami
 from koordlet.qos.devices.gpu_shares import ContainerGpus, divide_gpus
 from koordlet.qos.feature import Feature, Obstacle, Subjects
-
-_NO_CARDS = "void"  # NVIDIA's runtime then acts as plain runc
-_HAMI_LOCK_DIR = "/tmp/vgpulock"  # where the library looks, inside the container
-_HAMI_CACHE_DIR = "/run/hami-core"
-_HAMI_CACHE_VARIABLE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
 
 
 @dataclass(slots=True)
@@ -49,7 +46,7 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
     desired = DesiredSettings()
     allocation = node.ledger.get(pod.uid)
     grants = allocation.devices if allocation else ()
-    if not grants and not node.inventory.devices:
+    if not (grants or pod.claims or node.inventory.devices):
         return desired
     cards = [g for g in grants if g.type is DeviceType.GPU and GPU.is_allowed(node)]
     gpus_by_name = _gpus_by_container(pod, cards)
@@ -69,7 +66,8 @@ def decide(pod: Pod, node: NodeState) -> DesiredSettings:
             injection = desired.injections[container.id] = _finish(draft, node)
             if not (container.is_new or settled):
                 desired.missed += ((container.id, what) for what in _missed(injection, container))
-    desired.warnings += _device_warnings(grants, node)
+    held = holdings.held_by(pod, node.ledger)
+    desired.warnings += _device_warnings(held.devices if held else (), node)
     return desired
 
 
@@ -107,8 +105,7 @@ def _add_cards(
     cards = [card for _, card in found]
     draft.reasons.append(f"it asked for GPUs, and has {', '.join(map(str, cards)) or 'none'}")
     if inventory.gpu_variable:
-        names = (card.visible_as or str(card.minor) for card in cards)
-        draft.env[inventory.gpu_variable] = ",".join(names)
+        draft.env[inventory.gpu_variable] = visible_names(cards)
     draft.files += (file for card in cards for file in card.files)
     draft.files += inventory.control_files.get(DeviceType.GPU, ())
     for card in cards:
@@ -121,15 +118,23 @@ def _add_cards(
         draft.reasons.append(f"{IsolationProvider.HAMI_CORE} holds it to its share")
         draft.obstacles += filter(None, [isolation.problem])
         sizes = (gpus.memory_of(g, card.resources.get(keys.GPU_MEMORY, 0)) for g, card in found)
-        if memory := min(sizes):
-            draft.env["CUDA_DEVICE_MEMORY_LIMIT"] = str(memory)
-        if gpus.core:
-            draft.env["CUDA_DEVICE_SM_LIMIT"] = str(gpus.core)
+        draft.env.update(hami.limits(min(sizes), gpus.core))
         preloads = container.creation_spec.env.get("LD_PRELOAD", "").replace(":", " ").split()
         draft.env["LD_PRELOAD"] = ":".join(dict.fromkeys([isolation.library, *preloads]))
-        draft.mounts.append(Mount(isolation.library, isolation.library, read_only=True))
-        draft.mounts.append(Mount(isolation.lock_dir, _HAMI_LOCK_DIR, read_only=False))
+        draft.mounts += hami.mounts(isolation)
         _add_hami_cache(draft, pod, container, node)
+
+
+def visible_names(cards: Sequence[Device]) -> str:
+    return ",".join(card.visible_as or str(card.minor) for card in cards)
+
+
+def visible_by_claim(cards: Sequence[Device]) -> str:
+    """Return NVIDIA_VISIBLE_DEVICES for a container that has claimed these cards, or none.
+
+    The claim's CDI spec adds the cards. NVIDIA's runtime is needed only if it has no libraries.
+    """
+    return NO_CARDS if all(card.cdi_edits for card in cards) else visible_names(cards)
 
 
 def _add_cdi(draft: _Draft, card: Device, container: Container, node: NodeState) -> None:
@@ -146,17 +151,13 @@ def _add_cdi(draft: _Draft, card: Device, container: Container, node: NodeState)
 
 
 def _add_hami_cache(draft: _Draft, pod: Pod, container: Container, node: NodeState) -> None:
-    """Give HAMi-core a private file, in which a container's processes add up their usage.
-
-    Its default place is /tmp, which may be read-only, or shared with another container.
-    """
-    if not container.is_new or _HAMI_CACHE_VARIABLE in container.creation_spec.env:
+    if not container.is_new or hami.CACHE_VARIABLE in container.creation_spec.env:
         return
     if node.runtime.takes_oci_edits:
-        draft.mounts.append(Mount(TMPFS, _HAMI_CACHE_DIR, read_only=False))
-        draft.env[_HAMI_CACHE_VARIABLE] = f"{_HAMI_CACHE_DIR}/cache"
+        draft.mounts.append(hami.CACHE_MOUNT)
+        draft.env[hami.CACHE_VARIABLE] = hami.CACHE_FILE
     else:  # every pod can write to its /dev/shm, which with hostIPC is the host's
-        draft.env[_HAMI_CACHE_VARIABLE] = f"/dev/shm/hami-core-{pod.uid}-{container.name}"
+        draft.env[hami.CACHE_VARIABLE] = f"/dev/shm/hami-core-{pod.uid}-{container.name}"
 
 
 def _add_generic_devices(draft: _Draft, grants: Sequence[Grant], node: NodeState) -> None:
@@ -183,20 +184,36 @@ def _hide_cards(
     """
     options = node.options
     visible = container.creation_spec.env.get(NVIDIA_VARIABLE, "")
-    if visible in ("", "none", _NO_CARDS) or container.creation_spec.privileged:
+    if visible in ("", "none", NO_CARDS) or container.creation_spec.privileged:
         return
     cards = node.inventory.by_type[DeviceType.GPU]
     plugins = {card.plugin for card in cards}
     given = node.plugins.given.get(pod.uid, ())
     has_others = any(name in plugins or name.startswith("nvidia.com/") for name in given)
-    if visible != "all" and (has_others or pod.uid in node.dra.claimed):
+    has_others |= _has_claim_of_another_driver(pod, node)
+    if visible != "all" and has_others:
         return
     in_charge = holds_cards or options.local_allocation or options.own_devices is Mode.ON
-    ours = any(not card.is_foreign and not card.withheld for card in cards)
+    in_charge |= options.dra
+    ours = any(not card.is_anothers and not card.withheld for card in cards)
     is_nvidia = node.inventory.gpu_variable == NVIDIA_VARIABLE
     if in_charge and ours and is_nvidia and GPU.is_allowed(node):
-        draft.env[NVIDIA_VARIABLE] = _NO_CARDS
-        draft.reasons.append("it was given no GPU")
+        devices = holdings.claimed_devices(pod, container.name, node.ledger)
+        ids = {device.grant.id for device in devices if device.grant}
+        claimed = [card for card in cards if card.id in ids]
+        if visible != (allowed := visible_by_claim(claimed)):
+            draft.env[NVIDIA_VARIABLE] = allowed
+            draft.reasons.append("its GPUs come by claim" if claimed else "it was given no GPU")
+
+
+def _has_claim_of_another_driver(pod: Pod, node: NodeState) -> bool:
+    if (claimed := node.dra.claimed.get(pod.uid)) is None:
+        return False
+    if any(device.driver not in OWN_DRIVERS for device in claimed):
+        return True
+    # We do not know the devices of a driver that publishes neither ids nor NUMA nodes.
+    ours = {named for named, _ in holdings.prepared_claims(pod, node.ledger)}
+    return not ours or not ours.issuperset(pod.claims)
 
 
 def _finish(draft: _Draft, node: NodeState) -> Injection:
@@ -241,8 +258,10 @@ def _device_warnings(grants: Sequence[Grant], node: NodeState) -> list[str]:
     for grant in grants:
         if (device := node.inventory.find(grant.type, grant.id, grant.minor)) is None:
             warnings.append(_gone(grant))
-        elif device.fault or device.is_foreign:
+        elif device.is_anothers:
             warnings.append(f"its {device} {device.obstacle}")
+        elif device.fault:
+            warnings.append(f"its {device} is unhealthy: {device.fault}")
         elif device.files:  # else the node is only described, and no file is known
             bare = (vf for vf in device.vfs if vf.bus_id in grant.vfs and not vf.files)
             warnings += (f"its VF {vf.bus_id} has no uverbs device to give" for vf in bare)
@@ -261,8 +280,8 @@ def _no_device(kind: DeviceType, node: NodeState) -> Obstacle | None:
         if kind is DeviceType.GPU:
             remedy += "; if its library is elsewhere, set --nvidia-driver-root"
         return Obstacle(f"no {kind.upper()} device was found", remedy)
-    if all(device.obstacle for device in devices):
-        return Obstacle(f"{devices[0]} {devices[0].obstacle}", "see `koordlet topology`")
+    if all(device.obstacle_for_claims for device in devices):
+        return Obstacle(f"{devices[0]} {devices[0].obstacle_for_claims}", "see `koordlet topology`")
     return None
 
 

@@ -15,6 +15,7 @@ from koordlet.api.classes import KubeQos
 from koordlet.api.cpuset import NO_CPUS, CpuSet
 from koordlet.model import controls
 from koordlet.model.controls import MIN_SHARES, shares_for
+from koordlet.model.dra import holdings
 from koordlet.model.node import NodeState
 from koordlet.model.plan import DesiredSettings, Setting
 from koordlet.model.pod import Pod
@@ -140,7 +141,8 @@ def cpus_for(limit: float | None, taken: ServiceCores, node: NodeState) -> CpuSe
 
 def narrowed(tenant: Tenant, settings: Iterable[Setting], node: NodeState) -> list[Setting]:
     """Return the cpuset for batch work that would otherwise get the settings `own`."""
-    limit = node.controller_output.batch.cpus
+    owner = tenant.uid if isinstance(tenant, Pod) else tenant.title
+    limit = node.controller_output.batch.cpus_of(owner)
     if not (limit and scope.is_batch(tenant) and scope.is_on(FEATURE, node)):
         return []
     given = (
@@ -157,7 +159,7 @@ def narrowed(tenant: Tenant, settings: Iterable[Setting], node: NodeState) -> li
 def refine(pod: Pod, node: NodeState, so_far: DesiredSettings) -> DesiredSettings:
     desired = DesiredSettings()
     by_kubelet = node.kubelet.pinned.get(pod.uid, {})
-    held = node.ledger.get(pod.uid)
+    held = holdings.held_by(pod, node.ledger)
     if not node.controller_output.batch.cpus or (held and held.cpus):
         return desired
     if any(

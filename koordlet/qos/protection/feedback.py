@@ -370,6 +370,19 @@ def postponed(state: FeedbackState, now_s: float) -> FeedbackState:
     return replace(state, changed_s=now_s, window=()) if state.is_at_floor else state
 
 
+def leaving_out(state: FeedbackState, spared: float) -> FeedbackState:
+    """Take the use of batch work that a first cut spares out of what that cut has noted."""
+    return replace(state, knee=state.knee - spared, demand=state.demand - spared)
+
+
+def has_trial_failed(before: FeedbackState, after: FeedbackState) -> bool:
+    """Return whether a step has found that holding batch work to the floor does not help."""
+    if not before.trial or after.trial:
+        return False
+    service = before.trial.harm.service
+    return service in after.excused and after.excused[service] != before.excused.get(service)
+
+
 def is_troubled(state: FeedbackState) -> bool:
     """Return whether a service suffers, and no cut has been seen to help it yet."""
     return state.is_at_floor or state.severe_readings >= _SEVERE_READINGS

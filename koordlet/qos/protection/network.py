@@ -83,6 +83,14 @@ def since(now: Iterable[Connection], before: Iterable[Connection]) -> list[Conne
     return found
 
 
+def bit_rates(connections: Sequence[Connection], elapsed_s: float) -> dict[Direction, float]:
+    """Return the bits a second that some connections have moved, from what `since` returns."""
+    return {
+        way: 8 * sum(connection.traffic[n] for connection in connections) / elapsed_s
+        for n, way in enumerate(Direction)
+    }
+
+
 def bands(link_bits: int) -> dict[NetClass, Band]:
     """Return the classes' rates. Services never wait, and batch work gets what they leave."""
     free = Band(UNLIMITED_BITS, UNLIMITED_BITS)

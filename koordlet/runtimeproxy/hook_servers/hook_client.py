@@ -15,13 +15,13 @@ from google.protobuf.message import DecodeError
 
 from koordlet.api import keys
 from koordlet.api.errors import RefusedError
+from koordlet.control.grpc_sockets import channel_to
 from koordlet.runtimeproxy import convert, oci
 from koordlet.runtimeproxy.cri_client import CriClient
 from koordlet.runtimeproxy.hook_servers.registry import FailurePolicy, HookPoint, HookServerRegistry
 from koordlet.runtimeproxy.protocols import cri_pb2 as cri
 from koordlet.runtimeproxy.protocols import hooks_pb2
 from koordlet.runtimeproxy.runtime_socket import UnreachableError
-from koordlet.runtimeproxy.sockets import channel_to
 
 log = logging.getLogger(__name__)
 R = TypeVar("R", hooks_pb2.SandboxReply, hooks_pb2.ContainerReply)

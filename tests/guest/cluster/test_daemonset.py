@@ -1,7 +1,10 @@
 """The image on a real kubelet: in the chart's DaemonSet, then in one like Koordinator's."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,19 +14,13 @@ from lab.koordlet import http_get
 from lab.process import run
 from lab.release import node_image
 from tests.support.containers import has_least_weight, limits
-from tests.support.guest import container, create, kubectl, running, start_kubelet
+from tests.support.guest import container, create, get, kubectl, running, start_kubelet
 from tests.support.koordinator import FLAGS, FLAGS_WITH_NO_EFFECT, MOUNTS
 from tests.support.pods import BE, LSR, MI
 from tests.support.waiting import PATIENCE, becomes
 
 HOME = "koordinator-system"
 _SANDBOX = "PodReadyToStartContainers"
-
-
-def get(path):
-    """kubectl takes seconds to start here."""
-    tls = "--cacert", "/etc/kubernetes/tls.crt", "-H", "Authorization: Bearer lab"
-    return json.loads(run("curl", "-sS", *tls, f"https://127.0.0.1{path}"))
 
 
 def a_pod(name, labels, amounts, annotations=None):
@@ -82,6 +79,36 @@ def test_the_charts_daemonset_serves_a_batch_pod_and_an_lsr_pod(cgroups):
     topology = get("/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies/lab")
     assert '"reservedCPUs":"0"' in topology["metadata"]["annotations"][keys.CPU_MANAGER_POLICY]
     assert get("/apis/slo.koordinator.sh/v1alpha1/nodemetrics/lab")["status"]["nodeMetric"]
+
+
+def plugin(*words):
+    """Run `kubectl koordlet` through the real kubectl, which finds it on PATH."""
+    script = Path("/usr/local/bin/kubectl-koordlet")
+    script.write_text(f"#!{sys.executable}\nfrom koordlet.cli.kubectl_plugin import main\nmain()\n")
+    script.chmod(0o755)
+    environment = os.environ | {"KUBECONFIG": "/root/.kube/config"}
+    argv = ["kubectl", "koordlet", *words]
+    return subprocess.run(argv, capture_output=True, text=True, check=False, env=environment)
+
+
+def test_kubectl_koordlet_reaches_the_daemon_of_a_pods_node():
+    spinner = a_pod("spinner", {}, {"cpu": "100m", "memory": "64Mi"})
+    spinner["spec"]["containers"][0] = container(
+        then="while :; do :; done", resources=spinner["spec"]["containers"][0]["resources"]
+    )
+    create(spinner)
+    running("spinner", is_static=False)
+    assert "is allocated CPUs" in plugin("log", "default/db").stdout
+    assert "Allocated by the node" in plugin("explain", "db").stdout
+    assert "default/spinner" in plugin("top", "--node=lab").stdout
+
+    report = json.loads(plugin("why", "default/spinner", "-o", "json").stdout)
+    assert report["causes"][0]["kind"] == "own-limit"
+    assert report["warnings"] == [
+        "causes on the CPU are inferred, and not measured: the kernel has no BTF"
+    ]
+    assert "CPUWaitTracing" in plugin("doctor").stdout
+    kubectl("delete", "pod", "spinner", "--grace-period=1", "--wait=false")
 
 
 def test_a_pod_that_the_node_must_refuse_is_failed_and_torn_down():

@@ -225,7 +225,9 @@ def test_both_ways_to_mount_on_the_host(tmp_path):
     run("umount", tmp_path)
     assert resctrl.mount_in(Path("/proc/1/ns/mnt"), "resctrl", "/mnt") != 0
 
-    Systemd(Path("/run")).mount("tmpfs", "/srv")
+    systemd = Systemd(Path("/run"))
+    systemd.mount("tmpfs", "/srv")
+    systemd.close(timeout_s=5)
     becomes(lambda: os.path.ismount("/srv"), True)
 
 

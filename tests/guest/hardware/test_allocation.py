@@ -95,8 +95,8 @@ def test_a_card_opens_even_after_systemd_reloads_and_anothers_never_does(daemon)
 
     add_pod("train", {}, wanting(main={"gpu": 100}))
     train = running("train")
-    add_pod("go_koordlet", {}, wanting(main={"gpu": 100}))
-    assert running("go_koordlet").shell("true </dev/nvidia1 && echo opened") == "opened\n"
+    add_pod("elder", {}, wanting(main={"gpu": 100}))
+    assert running("elder").shell("true </dev/nvidia1 && echo opened") == "opened\n"
     theirs = f"mknod /dev/theirs c {os.major(numbers[1])} {os.minor(numbers[1])}; true </dev/theirs"
     for _ in ("before", "after"):
         assert train.shell("true </dev/nvidia0 && echo $NVIDIA_VISIBLE_DEVICES") == "0\n"

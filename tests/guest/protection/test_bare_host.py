@@ -70,6 +70,20 @@ def test_buffered_writes_are_held_for_a_service_that_nobody_has_named(daemon, se
     assert cgroups.read(reader, "io.max") == ""
 
 
+def test_why_names_the_unit_that_floods_a_host_applications_disk(daemon, service):
+    service("reader", READER, "IOAccounting=yes", program="/usr/bin/python3")
+    declare(daemon, "reader", batch="nothing")
+    time.sleep(25)
+    # A file of its own, since the kernel charges a rewrite to the cgroup that wrote it first.
+    service("backup", WRITER.replace("/mnt/out", "/mnt/backup"), "IOAccounting=yes")
+
+    def owners_on_the_disk():
+        causes = daemon.report("why", "reader")["causes"]
+        return [(one["kind"], one["owner"]) for one in causes if one["resource"] == "io"][:1]
+
+    becomes(owners_on_the_disk, [("system", "backup.service")], timeout_s=12)
+
+
 def test_a_service_keeps_its_cache_and_batch_work_is_slowed_and_not_killed(
     daemon, service, cgroups
 ):

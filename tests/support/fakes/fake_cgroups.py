@@ -57,6 +57,7 @@ class FakeCgroups(Cgroups):
         self.writes = []
         self.refusals = []
         self.broken = set()  # (cgroup, control) pairs that refuse everything
+        self.cpus = "0-7"  # the effective ones of each cgroup v2 that is made from now on
         self.make("/")
 
     def path(self, cgroup, name):
@@ -74,7 +75,8 @@ class FakeCgroups(Cgroups):
         if cgroup != "/":
             self.make(parent)
         files = {}
-        for name, text in (_V1 if self.version == 1 else _V2).items():
+        effective = {"cpuset.cpus.effective": self.cpus}
+        for name, text in (_V1 if self.version == 1 else _V2 | effective).items():
             name = posixpath.basename(name)
             copied = self.version == 1 and name.startswith("cpuset") and cgroup != "/"
             files[self.path(cgroup, name)] = self.get(parent, name) if copied else text

@@ -47,6 +47,7 @@ def test_the_numa_examples(plan):
             "numaNodeResources": [{"node": 1, "resources": {"cpu": "8", "memory": "32Gi"}}],
         },
         "deviceAllocated": {},
+        "resourceClaims": [],
         "evictableBy": [],
         "cgroup": {"cpu.max": "max 100000"},
         "containers": [

@@ -20,7 +20,7 @@ from koordlet.kube.informer import Informer, Subscription
 from koordlet.kube.resources import POD
 from tests.support.cluster_state import InMemoryCluster
 from tests.support.fakes.fake_clock import FakeClock, on_a_loop, supervising
-from tests.unit.cluster.gang.test_queue import attempting, gang
+from tests.unit.cluster.gang.test_attempts import attempting, gang
 
 
 def faults():

@@ -6,9 +6,11 @@ import select
 import struct
 import subprocess
 import termios
+import time
 
 import pytest
 
+from koordlet.node.daemon import control_socket
 from lab.koordlet import COMMAND
 from tests.support.fakes.fake_counters import pressure_text
 from tests.support.fakes.fake_gpus import FakeDriver
@@ -40,14 +42,30 @@ def test_once(daemon):
         "THROTTLED": "0%",
         "MEMORY": "32Mi",
         "COLD": "128Mi",
+        "DISK/S": "-",
+        "NET/S": "-",
         "P-CPU": "12.0",
         "P-MEM": "-",
         "P-IO": "-",
         "CPI": "-",
+        "SLOWED-BY": "-",
         "DEVICES": "-",
     }
     assert names("".join(rows)) == ["db", "web", "job"]
     assert daemon.report("top", "--sort=name")["pods"][0]["memoryBytes"] == 2048 * MI
+
+
+def test_disk_throughput_is_the_growth_of_a_pods_counters(start, cgroups):
+    (cgroups.mount / "cgroup.controllers").write_text("cpu cpuset memory io")
+    daemon = start("--detail-interval=1s", job=32)
+
+    def written_mib_a_second():
+        written = f"{time.monotonic() * 50 * MI:.0f}"
+        cgroups.set("/kubepods/besteffort/podjob", "io.stat", f"8:0 rbytes=0 wbytes={written}")
+        (pod,) = control_socket.ask(daemon.state_dir, "/top")["pods"]
+        return (pod["diskWrittenBytesPerSecond"] or 0) / MI
+
+    becomes(written_mib_a_second, pytest.approx(50, rel=0.2), timeout_s=30)
 
 
 def test_devices_are_shown(start, home, runtime):

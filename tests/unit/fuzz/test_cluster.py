@@ -12,6 +12,7 @@ from koordlet.api.errors import InputError, RefusedError
 from koordlet.cluster.cache.reservations import read_reservation
 from koordlet.cluster.descheduler.config import parse_descheduling
 from koordlet.cluster.descheduler.jobs import read_job
+from koordlet.cluster.quota.claims import ClaimAccounts
 from koordlet.cluster.quota.profiles import read_quota_profile, top_quota
 from koordlet.cluster.quota.statuses import report_of
 from koordlet.cluster.quota.validation import objections_to
@@ -111,7 +112,10 @@ def test_a_damaged_job_profile_or_descheduler_is_read_or_refused_with_a_cause():
     spec = {"quotaName": "q", "resourceRatio": "0.5", "nodeSelector": {"matchLabels": {"a": "b"}}}
     causes = []
     for read, objects in (
-        (lambda obj: top_quota(read_quota_profile(obj), []), damage({"spec": spec}, "spec")),
+        (
+            lambda obj: top_quota(read_quota_profile(obj), [], ClaimAccounts()),
+            damage({"spec": spec}, "spec"),
+        ),
         (
             lambda obj: parse_descheduling(json.dumps(obj).encode()),
             damaged("descheduler", "profiles"),

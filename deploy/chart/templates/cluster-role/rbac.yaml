@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics], verbs: [list, watch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
-  - {apiGroups: [scheduling.koordinator.sh], resources: [devices], verbs: [list, watch]}
+  - {apiGroups: [scheduling.koordinator.sh], resources: [devices, clusternetworktopologies], verbs: [list, watch]}
   - {apiGroups: [scheduling.koordinator.sh], resources: [reservations], verbs: [list, watch, patch, delete]}
   - {apiGroups: [scheduling.koordinator.sh], resources: [reservations/status], verbs: [patch]}
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [create]}
@@ -24,11 +24,10 @@ rules:
   - {apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas/status, podgroups/status], verbs: [patch]}
   - {apiGroups: [quota.koordinator.sh], resources: [elasticquotaprofiles], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]} # to lift a gang's gates
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]} # to preempt, and to reclaim quota
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   {{- $descheduler := .Values.clusterRole.descheduler }}
-  {{- if or $descheduler (regexMatch "(?i)\"(enablePreemption|monitorAllQuotas)\":\"?true" (toJson .Values.clusterRole.profiles)) }}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  {{- end }}
   {{- if $descheduler }}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [scheduling.koordinator.sh], resources: [reservations], verbs: [create]}

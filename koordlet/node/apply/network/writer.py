@@ -8,10 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from koordlet.api.bandwidth import Direction, NetClass, format_bits
+from koordlet.control.action_queue import ActionQueue
 from koordlet.host.kernel import Kernel
 from koordlet.host.net import rules
 from koordlet.host.net.links import default_interfaces, links_of, own_namespace
 from koordlet.model import controls
+from koordlet.model.action import ActionKind
 from koordlet.model.network import Member, Shaping
 from koordlet.model.plan import NODE
 from koordlet.node.apply.journal import Entry, EntryKind, Journal
@@ -46,7 +48,14 @@ class NetworkStatus:
 
 
 class NetworkWriter:
-    def __init__(self, kernel: Kernel, journal: Journal, interfaces: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        journal: Journal,
+        interfaces: Sequence[str] = (),
+        actions: ActionQueue | None = None,
+    ) -> None:
+        self._actions = actions or ActionQueue()
         self._kernel = kernel
         self.journal = journal
         self._named = interfaces
@@ -104,8 +113,22 @@ class NetworkWriter:
         for owner, member in members.items():
             last = self.pods.get(owner)
             is_same = last and (last.member is member or last.member == member)
-            if not (last and is_same) or owner in due or (verify and not last.addresses):
+            if last and is_same and owner in due:
+                self._check(member)
+            elif not (last and is_same) or (verify and not last.addresses):
                 self.pods[owner] = self.visit(member)
+
+    def _check(self, member: Member) -> None:
+        """Visit a pod that has not changed, and record each limit that had to be put back."""
+        last = self.pods[member.owner]
+        found = self.limits_now(member)
+        self.pods[member.owner] = visit = self.visit(member)
+        for way, bits in visit.limits.items():
+            if isinstance(bits, int) and last.limits.get(way) == bits and way not in found:
+                what = f"its {way} limit of {format_bits(bits)} is put back"
+                self._actions.add(
+                    ActionKind.REPAIR, member.title, what, "something else removed it"
+                )
 
     def visit(self, member: Member) -> PodNetwork:
         last = self.pods.get(member.owner)

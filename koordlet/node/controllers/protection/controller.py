@@ -11,14 +11,14 @@ from koordlet.control.worker import Worker
 from koordlet.model.controller_output import BatchLimits
 from koordlet.model.plan import BATCH_PARENTS, NODE, PROTECTION
 from koordlet.node.apply.writer import Writer
+from koordlet.node.controllers import workloads
 from koordlet.node.controllers.eviction import EvictionController
-from koordlet.node.controllers.protection import workloads
 from koordlet.node.controllers.protection.cpu import CpuController
 from koordlet.node.controllers.protection.disks import DiskController
 from koordlet.node.controllers.protection.loop import Decision, ProtectionInputs, ResourceController
 from koordlet.node.controllers.protection.memory import MemoryController
 from koordlet.node.controllers.protection.network import NetworkController
-from koordlet.node.controllers.protection.workloads import Workloads
+from koordlet.node.controllers.workloads import Workload, Workloads
 from koordlet.node.state.events import BatchLimitsChanged
 from koordlet.node.state.store import NodeStore
 from koordlet.qos import eviction
@@ -70,6 +70,10 @@ class ProtectionController:
         return {
             name: decision.actions for name, decision in self._decisions.items() if decision.actions
         }
+
+    @property
+    def batch(self) -> Sequence[Workload]:
+        return self._workloads[1].batch
 
     @property
     def faults(self) -> dict[str, str]:
@@ -203,8 +207,9 @@ class ProtectionController:
     def _affected_owners(self, new: BatchLimits) -> Iterator[str]:
         old = self._batch
         batch = self._workloads[1].batch
-        if new.cpus != old.cpus:
-            yield from (workload.owner for workload in batch)
+        if new.cpus or old.cpus:
+            owners = (workload.owner for workload in batch)
+            yield from (owner for owner in owners if new.cpus_of(owner) != old.cpus_of(owner))
         besteffort = besteffort_cgroup(self._store.node) or ""
         for now, before in ((new.memory, old.memory), (new.disks, old.disks)):
             if now is before:
@@ -229,7 +234,12 @@ class ProtectionController:
 
 def _with_limits_of(feature: str, batch_limits: BatchLimits, others: BatchLimits) -> BatchLimits:
     if feature == cpu.FEATURE.name:
-        return replace(others, cpus=batch_limits.cpus)
+        return replace(
+            others,
+            cpus=batch_limits.cpus,
+            spared_on_cpus=batch_limits.spared_on_cpus,
+            spared_cpus=batch_limits.spared_cpus,
+        )
     if feature == memory.FEATURE.name:
         return replace(others, memory=batch_limits.memory)
     if feature == disks.FEATURE.name:

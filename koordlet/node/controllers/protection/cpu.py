@@ -1,7 +1,7 @@
 """Take cores from batch work while services wait for a CPU, or are busy on SMT."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from koordlet.api.cpuset import NO_CPUS, CpuSet
@@ -10,6 +10,7 @@ from koordlet.host.kernel import Kernel
 from koordlet.host.meters import cgroup_stats, delays
 from koordlet.model import layout
 from koordlet.model.controller_output import BatchLimits, Limit
+from koordlet.model.dra import holdings
 from koordlet.model.sample import NODE
 from koordlet.node.controllers.protection.loop import (
     CALM_READING_S,
@@ -18,7 +19,7 @@ from koordlet.node.controllers.protection.loop import (
     ProtectionInputs,
     SustainedCondition,
 )
-from koordlet.node.controllers.protection.workloads import Workload
+from koordlet.node.controllers.workloads import Workload
 from koordlet.qos.protection import cpu
 from koordlet.qos.protection.cpu import ServiceCores
 from koordlet.qos.protection.feedback import Reading, ServiceDelay
@@ -57,6 +58,7 @@ class CpuController:
         self._last: _Sample | None = None
         self._survey_at_s = 0.0
         self._watched: list[Workload] = []
+        self._batch: Sequence[Workload] = ()
         self._batch_roots: tuple[str, ...] = ()
         self._aims: tuple[tuple[str, ...], ...] = (), (), ()  # of the three sweepers
         self._bystanders_cpus = 0.0
@@ -65,7 +67,7 @@ class CpuController:
         self._most_waiting: tuple[object, list[Workload]] = None, []
         self._crowded_out = SustainedCondition()
         self._is_crowded_out = False
-        self._cpus: tuple[object, CpuSet] = None, NO_CPUS
+        self._cpus: tuple[object, CpuSet, CpuSet] = None, NO_CPUS, NO_CPUS  # cut, and not
         return Decision(BatchLimits())
 
     def step(self, inputs: ProtectionInputs) -> Decision:
@@ -82,7 +84,8 @@ class CpuController:
         self._last = self._read(inputs.now_s)
         if last:
             reading = self._reading(self._last, last)
-            self._loop.take(reading, is_observing=inputs.is_observing)
+            use = self._batch_use(self._last, last)
+            self._loop.take(reading, use, is_observing=inputs.is_observing)
             self._note_crowding(inputs, reading.batch)
         return self._decision(inputs, self._loop)
 
@@ -147,7 +150,10 @@ class CpuController:
 
         services = tuple(workload.cgroup for workload in self._watched)
         leaves = tuple(leaf for workload in self._watched for leaf in workload.leaves)
-        self._aims = (*services, *self._batch_roots), services, (*services, *leaves)
+        # A cut can spare some batch work only if there is more than one workload.
+        self._batch = workloads.batch if services and len(workloads.batch) > 1 else ()
+        timed = (*services, *self._batch_roots, *(workload.cgroup for workload in self._batch))
+        self._aims = timed, services, (*services, *leaves)
         self._set_cores_aside(inputs, used)
 
     def _set_cores_aside(self, inputs: ProtectionInputs, used: Mapping[Workload, float]) -> None:
@@ -159,7 +165,7 @@ class CpuController:
         shared_use = 0.0
         for workload, cpus in used.items():
             if cpus >= cpu.BUSY_CPUS:
-                held = node.ledger.get(workload.owner)
+                held = workload.pod and holdings.held_by(workload.pod, node.ledger)
                 exclusive = node.kubelet.of_pod(workload.owner) or (held.cpus if held else NO_CPUS)
                 pinned |= exclusive
                 shared_use += 0 if exclusive else cpus
@@ -194,15 +200,22 @@ class CpuController:
                 threads = now.thread_waits_s.get(workload.cgroup, {}).items()
                 waited_s = sum(max(wait - earlier.get(tid, wait), 0) for tid, wait in threads)
             # Waiting for its own quota counts as pressure too, and is not batch work's doing.
-            is_throttled = any(
-                grown("throttled", key) for key in (workload.cgroup, *workload.leaves)
-            )
+            is_throttled = any(grown("throttled", key) for key in workload.cgroups)
             if waited_s is None or used_s is None or is_throttled:
                 continue
             if used_s > _IDLE_CPUS * elapsed_s:
                 found[workload.title] = ServiceDelay(waited_s, used_s)
         batch = sum(grown("used_s", root) or 0 for root in self._batch_roots) / elapsed_s
         return Reading(now.at_s, elapsed_s, max(batch - self._bystanders_cpus, 0), found)
+
+    def _batch_use(self, now: _Sample, before: _Sample) -> dict[str, float]:
+        """Return the CPUs that each batch workload has used, by its plan's owner."""
+        use: dict[str, float] = {}
+        for workload in self._batch:
+            used_s = growth(now.used_s.get(workload.cgroup), before.used_s.get(workload.cgroup))
+            if used_s is not None:
+                use[workload.owner] = use.get(workload.owner, 0) + used_s / (now.at_s - before.at_s)
+        return use
 
     def _note_crowding(self, inputs: ProtectionInputs, batch_cpus: float) -> None:
         """Notice when services fill the node, so that priority alone starves batch work."""
@@ -219,9 +232,13 @@ class CpuController:
         taken = self._service_cores
         terms = loop.share, taken.pinned, taken.shared, node.pools
         if terms != self._cpus[0]:
-            self._cpus = terms, cpu.cpus_for(loop.share, taken, node)
-        cpus = self._cpus[1]
+            uncut = cpu.cpus_for(None, taken, node)
+            self._cpus = terms, cpu.cpus_for(loop.share, taken, node), uncut
+        _, cpus, uncut = self._cpus
         limit = None
+        for_spared = None
+        if loop.spared and uncut != cpu.pool_of(node):
+            for_spared = Limit(uncut, _format_cores(taken))
         if cpus and cpus != cpu.pool_of(node):
             limit = Limit(cpus, loop.reason if loop.share is not None else _format_cores(taken))
         starved = []
@@ -236,7 +253,10 @@ class CpuController:
                 for workload, wait in waits
                 if (wait.avg10 > 50 if wait else loop.is_starved)
             ]
-        return Decision(BatchLimits(cpus=limit), [limit.reason] if limit else [], starved)
+        limits = BatchLimits(
+            cpus=limit, spared_on_cpus=frozenset(loop.spared), spared_cpus=for_spared
+        )
+        return Decision(limits, [limit.reason] if limit else [], starved)
 
 
 def _format_wait(share: float) -> str:

@@ -5,21 +5,20 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from koordlet.api.quantity import round_bytes
-from koordlet.collectors.usage import growth
+from koordlet.collectors.usage import growth, io_growth
 from koordlet.host.kernel import Kernel
 from koordlet.host.meters import cgroup_stats, delays
 from koordlet.host.meters.delays import DiskTotals
 from koordlet.model import layout
 from koordlet.model.controller_output import BatchLimits, Limit
-from koordlet.model.controls import IO_LIMITS
-from koordlet.model.sample import DiskIo
+from koordlet.model.sample import NO_IO, DiskIo
 from koordlet.node.controllers.protection.loop import (
     Decision,
     FeedbackLoop,
     ProtectionInputs,
     ReadingSchedule,
 )
-from koordlet.node.controllers.protection.workloads import Workload
+from koordlet.node.controllers.workloads import Workload
 from koordlet.qos.protection import disks
 from koordlet.qos.protection.feedback import Reading, ServiceDelay
 
@@ -27,7 +26,6 @@ _LIST_DISKS_S = 10
 _MOST_SERVICES = 8
 _KEEP_WATCHING_S = 25
 _LEAST_BYTES = 512 << 10  # batch work that does less between two surveys is not worth limiting
-_NOTHING = DiskIo(0, 0, 0, 0)
 
 _ByDisk = Mapping[str, DiskIo]
 
@@ -37,11 +35,6 @@ class _Sample(NamedTuple):
     totals: Mapping[str, DiskTotals]  # by disk
     io: dict[str, _ByDisk]  # by cgroup
     stalled_s: Mapping[str, float | None]  # by cgroup
-
-
-def _grown(now: DiskIo | None, before: DiskIo | None) -> DiskIo:
-    pairs = zip(now or _NOTHING, before or _NOTHING, strict=True)
-    return DiskIo(*(growth(new, old) or 0 for new, old in pairs))
 
 
 def _count(io: DiskIo) -> float:
@@ -117,7 +110,7 @@ class DiskController:
     def _rate_of_all(self, totals: Mapping[str, DiskTotals], now_s: float) -> float:
         then_s, before = self._totals
         grown = (
-            _grown(disk_totals.io, before[disk].io)
+            io_growth(disk_totals.io, before[disk].io)
             for disk, disk_totals in totals.items()
             if disk in before
         )
@@ -130,13 +123,13 @@ class DiskController:
         before = self._surveyed
         self._surveyed = self._sums.read(everyone)
         grown = {
-            cgroup: _grown(io, before.get(cgroup))
+            cgroup: io_growth(io, before.get(cgroup))
             for cgroup, io in self._surveyed.items()
             if io != before.get(cgroup)
         }
         active_s = {key: self._active_s[key] for key in self._active_s.keys() & everyone}
         for workload in workloads.services:
-            if _count(grown.get(workload.cgroup, _NOTHING)):
+            if _count(grown.get(workload.cgroup, NO_IO)):
                 active_s[workload.cgroup] = now_s
         held = {cgroup for disk in self._held_disks() for cgroup in self._used.get(disk, ())}
         for workload in workloads.batch:
@@ -150,7 +143,7 @@ class DiskController:
         self._services = heapq.nlargest(
             _MOST_SERVICES,
             active,
-            key=lambda workload: _count(grown.get(workload.cgroup, _NOTHING)),
+            key=lambda workload: _count(grown.get(workload.cgroup, NO_IO)),
         )
         self._batch = [
             workload for workload in workloads.batch if workload.cgroup in self._active_s
@@ -196,7 +189,7 @@ class DiskController:
         elapsed_s = now.at_s - last.at_s
         grown = {
             cgroup: {
-                disk: _grown(io, last.io[cgroup].get(disk))
+                disk: io_growth(io, last.io[cgroup].get(disk))
                 for disk, io in by_disk.items()
                 if disk in self._names
             }
@@ -212,7 +205,8 @@ class DiskController:
                 workload.cgroup, []
             )
             delay = self._delay(workload, by_disk, now, last)
-            if delay and not self._is_at_own_limit(workload, by_disk, elapsed_s):
+            members = workload.cgroups
+            if delay and not delays.is_at_io_limit(self._cgroups, members, by_disk, elapsed_s):
                 for disk in used:  # The kernel does not say for which one it waited.
                     found.setdefault(disk, {})[workload.title] = delay
 
@@ -240,7 +234,7 @@ class DiskController:
             for workload in self._batch
             if workload.cgroup in io
         }
-        finished = _grown(now.totals[disk].io, last.totals[disk].io)
+        finished = io_growth(now.totals[disk].io, last.totals[disk].io)
         for_services = sum(
             disks.size(by_disk) for cgroup, by_disk in io.items() if cgroup not in batch
         )
@@ -249,10 +243,10 @@ class DiskController:
         self._queued[disk] = served.queued
 
         before = self._used.get(disk, {})
-        rates = ((cgroup, disks.cost(io) / elapsed_s) for cgroup, io in batch.items())
+        rates = {cgroup: disks.cost(io) / elapsed_s for cgroup, io in batch.items()}
         self._used[disk] = {
             cgroup: 0.8 * before.get(cgroup, rate) + 0.2 * rate
-            for cgroup, rate in rates
+            for cgroup, rate in rates.items()
             if rate or cgroup in before
         }
         if disk not in self._loops:
@@ -262,7 +256,7 @@ class DiskController:
         reading = Reading(now.at_s, elapsed_s, served.cost / elapsed_s, found)
         is_behind = now.totals[disk].in_flight > _count(finished)
         reading = disks.with_backlog(reading, served, loop.decided, is_behind=is_behind)
-        loop.take(reading, is_observing=inputs.is_observing)
+        loop.take(reading, rates, is_observing=inputs.is_observing)
 
     def _delay(
         self, workload: Workload, by_disk: _ByDisk, now: _Sample, last: _Sample
@@ -278,19 +272,10 @@ class DiskController:
         for disk in by_disk.keys() & now.totals.keys() & last.totals.keys():
             new = now.totals[disk]
             old = last.totals[disk]
-            whole = _grown(new.io, old.io)
+            whole = io_growth(new.io, old.io)
             waited_s += (new.reading_s - old.reading_s) * _part(by_disk[disk].reads, whole.reads)
             waited_s += (new.writing_s - old.writing_s) * _part(by_disk[disk].writes, whole.writes)
         return ServiceDelay(waited_s, count) if count else None
-
-    def _is_at_own_limit(self, workload: Workload, by_disk: _ByDisk, elapsed_s: float) -> bool:
-        for disk, io in by_disk.items():
-            for control, amount in zip(IO_LIMITS, io, strict=True):
-                for cgroup in dict.fromkeys((workload.cgroup, *workload.leaves)) if amount else ():
-                    limit = self._cgroups.read(cgroup, control.with_key(disk)) or ""
-                    if limit.isdecimal() and (amount or 0) > 0.7 * int(limit) * elapsed_s:
-                        return True
-        return False
 
     # --- Deciding ---
 

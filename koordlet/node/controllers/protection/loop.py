@@ -10,9 +10,10 @@ from typing import Protocol
 from koordlet.collectors.metric_store import Snapshot
 from koordlet.model.controller_output import BatchLimits
 from koordlet.model.node import NodeState
-from koordlet.node.controllers.protection.workloads import Workloads
+from koordlet.node.controllers.workloads import Workloads
 from koordlet.qos.cpu import budget
 from koordlet.qos.protection import feedback
+from koordlet.qos.protection.culprits import Culprits
 from koordlet.qos.protection.feedback import FeedbackState, FeedbackTuning, Reading
 from koordlet.qos.protection.scope import ProtectionFeature
 
@@ -142,9 +143,14 @@ class FeedbackLoop:
         self._starving = SustainedCondition()
         self._others = 0.0
         self._shares: dict[str, int] = {}
+        self._culprits = Culprits(tuning.floor)
 
-    def take(self, reading: Reading, *, is_observing: bool) -> None:
+    def take(self, whole: Reading, use: Mapping[str, float], *, is_observing: bool) -> None:
+        """Act on a reading. `use` is each batch workload's part of it."""
         was = self.decided
+        if self._culprits.revise(use):
+            self.postpone_verdict(whole.at_s)
+        reading = whole._replace(batch=max(whole.batch - self._culprits.spared_use(use), 0))
         # Smoothed while batch work is held, or its share would follow every flicker.
         self._others += (1 if was.limit is None else _GAIN) * (reading.others - self._others)
         if is_observing:
@@ -152,7 +158,7 @@ class FeedbackLoop:
             if would.limit is not None or reading.at_s - was.changed_s > _SHOWN_S:
                 self.decided = would
         else:
-            self.decided = self._state = feedback.step(self._state, reading, self._tuning)
+            self.decided = self._state = self._step(reading, use)
             is_starving = feedback.is_starving(self._state, reading.others, self._tuning)
             self.is_starved = self._starving.note(is_starving, reading.at_s)
         if log.isEnabledFor(logging.DEBUG) and (reading.delays or self.share is not None):
@@ -165,6 +171,29 @@ class FeedbackLoop:
                 self.reason,
                 (" (only observed: nothing is applied)" if is_observing else ""),
             )
+
+    def _step(self, reading: Reading, use: Mapping[str, float]) -> FeedbackState:
+        """Step the loop on the culprits alone. Widen the cut if holding them does not help."""
+        before = self._state
+        culprits = self._culprits
+        after = feedback.step(before, reading, self._tuning)
+        if before.limit is None and after.limit is not None:
+            culprits.choose(use)
+            return feedback.leaving_out(after, culprits.spared_use(use))
+        is_any_busy = culprits.spared_use(use) > self._tuning.floor / 10
+        if is_any_busy and feedback.has_trial_failed(before, after):
+            culprits.spare_nobody()
+            return feedback.postponed(before, reading.at_s)
+        if after.limit is None:
+            culprits.spare_nobody()
+            if reading.delays and not (after.severe_readings or after.was_harmful):
+                culprits.note_calm(use, reading.at_s)
+        return after
+
+    @property
+    def spared(self) -> Collection[str]:
+        """The batch work that the limit leaves alone."""
+        return self._culprits.spared.keys()
 
     @property
     def is_calm(self) -> bool:
@@ -211,7 +240,8 @@ class FeedbackLoop:
         if self.share is None:
             self._shares = {}
             return {}
-        new = budget.share_out(self.share, used, least)
+        held = {key: rate for key, rate in used.items() if key not in self.spared}
+        new = budget.share_out(self.share, held, least)
         slack = _REDIVIDE_SHARE * self.share
         moved = sum(abs(share - self._shares.get(key, -slack)) for key, share in new.items())
         is_other_total = abs(sum(new.values()) - sum(self._shares.values())) > slack / 3

@@ -17,7 +17,7 @@ from koordlet.model.node import NodeState
 from koordlet.model.sample import Counters
 from koordlet.node.apply.journal import EntryKind, Journal
 from koordlet.node.controllers.protection.loop import Decision, ProtectionInputs
-from koordlet.node.controllers.protection.workloads import Workload, Workloads
+from koordlet.node.controllers.workloads import Workload, Workloads
 from koordlet.qos import eviction
 from koordlet.qos.eviction import Need
 from koordlet.qos.memory import memory_qos as memory_qos

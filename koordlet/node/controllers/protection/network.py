@@ -8,7 +8,6 @@ import heapq
 import os
 import socket
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from koordlet.api.bandwidth import Direction, format_bits
@@ -18,7 +17,6 @@ from koordlet.host.meters import processes
 from koordlet.host.net.connections import connections
 from koordlet.host.net.links import Links, default_interfaces
 from koordlet.host.net.netlink import Netlink
-from koordlet.model import controls
 from koordlet.model.controller_output import BatchLimits, Limit
 from koordlet.model.sample import Connection, Traffic
 from koordlet.node.apply.network.uplinks import foreign_qdisc
@@ -28,7 +26,7 @@ from koordlet.node.controllers.protection.loop import (
     ProtectionInputs,
     ReadingSchedule,
 )
-from koordlet.node.controllers.protection.workloads import Workload
+from koordlet.node.controllers.workloads import Workload
 from koordlet.qos.protection import network
 from koordlet.qos.protection.feedback import Reading, ServiceDelay
 
@@ -182,17 +180,12 @@ class NetworkController:
         self._hosts_batch = self._ids_on_the_host(workloads.batch)
 
     def _ids_on_the_host(self, workloads: Sequence[Workload]) -> set[int]:
-        cgroups = self._kernel.cgroups
-        ids = set[int]()
-        if unified := cgroups.hierarchy("unified"):
-            for workload in (workload for workload in workloads if not workload.has_own_network):
-                for cgroup in (
-                    workload.cgroup,
-                    *cgroups.descendants(workload.cgroup, controls.MEMORY_LIMIT),
-                ):
-                    with suppress(OSError):
-                        ids.add(os.stat(unified + cgroup).st_ino)
-        return ids
+        return {
+            cgroup_id
+            for workload in workloads
+            if not workload.has_own_network
+            for cgroup_id in self._kernel.cgroups.unified_ids(workload.cgroup)
+        }
 
     # --- Measuring ---
 
@@ -243,15 +236,8 @@ class NetworkController:
 
     def _hosts_batch_rates(self, on_host: Sequence[Connection], elapsed_s: float) -> _Rates:
         """Return the rates of batch work on the host's network, from its connections' counters."""
-        pod_connections = [
-            connection.traffic
-            for connection in on_host
-            if connection.cgroup_id in self._hosts_batch
-        ]
-        return {
-            way: 8 * sum(traffic[n] for traffic in pod_connections) / elapsed_s
-            for n, way in enumerate(Direction)
-        }
+        of_batch = [one for one in on_host if one.cgroup_id in self._hosts_batch]
+        return network.bit_rates(of_batch, elapsed_s)
 
     def _feed_loops(self, inputs: ProtectionInputs) -> None:
         pods = {
@@ -283,7 +269,8 @@ class NetworkController:
                 is_answering = batch[way] < _ACKNOWLEDGEMENTS * max(batch.values())
                 batch_rate = 0 if is_answering and loop.share is None else batch[way]
                 reading = Reading(now.at_s, elapsed_s, batch_rate, delays, whole[way] - batch[way])
-                loop.take(reading, is_observing=inputs.is_observing)
+                use = {uid: rates[way] for uid, rates in by_pod.items()}
+                loop.take(reading, use, is_observing=inputs.is_observing)
         for way, before in self._used.items():
             is_held = any(self._loop_for(name, way).share is not None for name in self._uplinks)
             self._used[way] = {
@@ -319,7 +306,8 @@ class NetworkController:
                 loop.decided.is_proven or inputs.now_s - self._hosts_batch_busy_s < _HOSTS_BATCH_S
             )
             if is_worth_it and self._can_have_classes(name, loop):
-                link_rates.setdefault(name, {})[way] = Limit(round(limit), reason)
+                bits = round(limit + sum(self._used[way].get(uid, 0) for uid in loop.spared))
+                link_rates.setdefault(name, {})[way] = Limit(bits, reason)
             if loop.is_starved:
                 starved.update(shares)
         return Decision(BatchLimits(pod_rates=pod_rates, link_rates=link_rates), actions, starved)

@@ -5,12 +5,15 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
+import msgspec
+
 from koordlet.control.worker import Worker
 from koordlet.kube import device_object, fields
 from koordlet.kube.client import ApiError, Json
 from koordlet.kube.resources import DEVICE, NODE_METRIC, TOPOLOGY, Resource
 from koordlet.model.cluster import UsageReport
 from koordlet.model.manifests import objects
+from koordlet.model.node_status import SUMMARY_KEY, NodeSummary
 from koordlet.node.cluster.context import ClusterContext
 from koordlet.node.controllers.reporting import node_metric, topology_object
 from koordlet.node.controllers.reporting.node_resources import NodeResourceController, UsageMeter
@@ -19,7 +22,7 @@ from koordlet.sched.inventory import effective_inventory
 _NO_TIME = datetime.fromtimestamp(0, UTC)
 
 
-def _empty_object(resource: Resource, node: Json) -> Json:
+def empty_object(resource: Resource, node: Json) -> Json:
     """Return an empty object that the Node owns, so that it is deleted with the Node."""
     name = node["metadata"]["name"]
     uid = node["metadata"]["uid"]
@@ -29,7 +32,10 @@ def _empty_object(resource: Resource, node: Json) -> Json:
 
 
 class MetricReport:
-    def __init__(self, context: ClusterContext, meter: UsageMeter) -> None:
+    def __init__(
+        self, context: ClusterContext, meter: UsageMeter, summarize: Callable[[], NodeSummary]
+    ) -> None:
+        self._summarize = summarize
         self._context = context
         self._meter = meter
         self._worker = Worker()  # going through every pod would hold up a hook
@@ -51,12 +57,16 @@ class MetricReport:
                     "koord-manager has made no NodeMetric for this node", lacks_kind=True
                 )
             live = await context.client.call(
-                "create", NODE_METRIC, body=_empty_object(NODE_METRIC, context.objects.node)
+                "create", NODE_METRIC, body=empty_object(NODE_METRIC, context.objects.node)
             )
         now = datetime.now(UTC) - timedelta(seconds=self._meter.age_s)
         status = await self._worker.run(
             node_metric.status_of, report, context.store.node.inventory, now
         )
+        if not (context.koordinator and context.koordinator.manager):  # Its CRD lacks the field.
+            interval_s = context.colocation.metric_report_interval_seconds or 0
+            summary = msgspec.structs.replace(self._summarize(), report_interval_seconds=interval_s)
+            status[SUMMARY_KEY] = msgspec.to_builtins(summary)
         patch = {"status": fields.replacement(live.get("status") or {}, status)}
         try:
             live = await context.client.call("patch", NODE_METRIC, name, patch, part="status")
@@ -92,7 +102,7 @@ class _SharedReport:
         ):
             return
         if (live := await context.client.find(resource, name)) is None:
-            blank = _empty_object(resource, context.objects.node)
+            blank = empty_object(resource, context.objects.node)
             content = fields.difference({}, update(blank))
             body = blank | content | {"metadata": blank["metadata"] | content["metadata"]}
             if create:

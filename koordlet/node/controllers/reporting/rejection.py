@@ -8,10 +8,12 @@ confine to this node. An eviction cannot be confined, so it is used only if the 
 import logging
 
 from koordlet.api import keys
+from koordlet.control.action_queue import ActionQueue
 from koordlet.control.backoff import Backoff, RetryTable
 from koordlet.control.health import Health
 from koordlet.kube.client import ApiError
 from koordlet.kube.evictor import Evictor, is_kept_by_budget
+from koordlet.model.action import ActionKind
 from koordlet.node.cluster.context import ClusterContext
 from koordlet.node.state.api_pods import ApiPod
 
@@ -25,7 +27,8 @@ _BACKOFF = Backoff(first_s=30, longest_s=600, jitter=0)
 
 
 class RejectionController:
-    def __init__(self, context: ClusterContext, health: Health) -> None:
+    def __init__(self, context: ClusterContext, health: Health, actions: ActionQueue) -> None:
+        self._actions = actions
         self._context = context
         self._health = health
         self._owners = RetryTable[str](_BACKOFF, context.clock)  # by the controller's UID
@@ -100,6 +103,7 @@ class RejectionController:
         self._ended.add(pod.uid)
         outcome = "Evicted" if evicts else "Rejected"
         log.warning("%s: %s, because it is refused: %s", pod.pod.title, outcome.lower(), refusal)
+        self._actions.add(ActionKind.EVICTION, pod.pod.title, outcome.lower(), refusal)
         message = f"{outcome} so that it can be placed elsewhere: {refusal}"
         context.recorder.record(pod.event(outcome, message))
 

@@ -1,9 +1,13 @@
 """All of the loops that report to the API server, and their statuses for `doctor`."""
 
+from collections.abc import Callable
+
+from koordlet.control.action_queue import ActionQueue
 from koordlet.control.health import Health
 from koordlet.control.supervisor import Supervisor
 from koordlet.model.feature_status import FeatureStatus
 from koordlet.model.node import Mode
+from koordlet.model.node_status import NodeSummary
 from koordlet.node.cluster.connection import ClusterConnection
 from koordlet.node.controllers.reporting.annotations import AnnotationController
 from koordlet.node.controllers.reporting.crds import DeviceReport, MetricReport, TopologyReport
@@ -30,14 +34,17 @@ def without_cluster(reason: str = "there is no cluster") -> list[FeatureStatus]:
 
 
 class Reporters:
-    def __init__(self, cluster: ClusterConnection, measure: Measure, health: Health) -> None:
+    def __init__(
+        self, cluster: ClusterConnection, measure: Measure, health: Health, actions: ActionQueue
+    ) -> None:
+        self._actions = actions
         self._cluster = cluster
         self._context = cluster.context
         self._health = health
         self._meter = UsageMeter(cluster.context, measure)
         self.resources = NodeResourceController(cluster.context, self._meter)
 
-    def start(self, supervisor: Supervisor) -> None:
+    def start(self, supervisor: Supervisor, summarize: Callable[[], NodeSummary]) -> None:
         context = self._context
         steps = {
             "summarize-usage": self._meter.step,
@@ -47,9 +54,10 @@ class Reporters:
             "report-warnings": WarningEvents(context).step,
         }
         if context.options.reports_metrics:
-            steps[_LOOPS["NodeMetricReport"]] = MetricReport(context, self._meter).step
+            steps[_LOOPS["NodeMetricReport"]] = MetricReport(context, self._meter, summarize).step
         if context.options.ends_refused:
-            steps["end-refused-pods"] = RejectionController(context, self._health).step
+            rejection = RejectionController(context, self._health, self._actions)
+            steps["end-refused-pods"] = rejection.step
         for name, step in steps.items():
             supervisor.periodic(name, _INTERVAL_S, step)
         AnnotationController(context).start(supervisor)

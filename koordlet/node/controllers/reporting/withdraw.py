@@ -1,6 +1,8 @@
 """Take back what a daemon has published, for `reset`."""
 
-from koordlet.kube import device_object, fields
+from http import HTTPStatus
+
+from koordlet.kube import device_object, fields, own_slices
 from koordlet.kube.client import ApiError, Json, KubeClient
 from koordlet.kube.resources import DEVICE, NODE, NODE_METRIC, TOPOLOGY, Resource
 from koordlet.node.controllers.reporting import node_status
@@ -12,7 +14,7 @@ async def withdraw(client: KubeClient, node_name: str, *, has_successor: bool) -
 
     Pods keep their result annotations, as they keep their devices.
     """
-    withdrawn: list[str] = []
+    withdrawn = await _withdraw_slices(client, node_name)
     if (node := await client.find(NODE, node_name)) and (patch := node_status.patch(node, Offer())):
         await client.call("patch", NODE, node_name, patch, part="status")
         listed = node_status.published(node)
@@ -25,6 +27,18 @@ async def withdraw(client: KubeClient, node_name: str, *, has_successor: bool) -
             await client.call("delete", resource, node_name, only_it)
             withdrawn.append(f"{resource.kind} {node_name}")
     return withdrawn
+
+
+async def _withdraw_slices(client: KubeClient, node_name: str) -> list[str]:
+    try:
+        slices = await own_slices.list_on(client, node_name)
+    except ApiError as error:
+        if error.lacks_kind or error.status == HTTPStatus.FORBIDDEN:  # then we made none
+            return []
+        raise
+    for resource_slice in slices:
+        await own_slices.delete(client, resource_slice)
+    return [f"ResourceSlice {resource_slice['metadata']['name']}" for resource_slice in slices]
 
 
 async def _find(client: KubeClient, resource: Resource, name: str) -> Json | None:

@@ -242,3 +242,34 @@ def test_a_malformed_affinity_is_left_for_the_api_server_to_refuse(junk):
     obj["metadata"]["uid"] = "u"
     obj["spec"]["template"]["spec"]["affinity"] = junk
     assert reserve_pods.pod_for(read_reservation(obj), "s")["spec"]["affinity"] == junk
+
+
+@pytest.mark.parametrize("is_once", [True, False])
+def test_a_reservation_adopts_a_running_owner_and_keeps_its_cards_for_the_next(is_once):
+    scheduler = InMemoryScheduler(a=(16, 4))
+    scheduler.bind(pod("other", {GPU: 200}))
+    old = scheduler.bind(pod("old", {GPU: 200, "cpu": 2}, OWNER))
+    obj = reservation("kept", {GPU: 200, "cpu": 4}, preAllocation=True, allocateOnce=is_once)
+    status = scheduler.reserve(obj)
+    assert status["phase"] == "Available"
+    assert [owner["name"] for owner in status["currentOwners"]] == ["old"]
+    assert scheduler.cache.node_info("a").free["cpu"] == 12_000
+
+    scheduler.delete("old")
+    assert "is reserved" in scheduler.refusal(pod("stranger", {GPU: 100}))
+    new = scheduler.bind(pod("new", {GPU: 200}, OWNER))
+    assert new.reservation == "kept"
+    assert new.gpus == old.gpus
+    assert scheduler.tend("kept")["phase"] == ("Succeeded" if is_once else "Available")
+
+
+@pytest.mark.parametrize(
+    ("requests", "labels"),
+    [({"cpu": 2}, {}), ({"cpu": 8}, OWNER), ({"cpu": 2, GPU: 100}, OWNER)],
+    ids=["no owner", "larger", "other devices"],
+)
+def test_a_reservation_that_must_adopt_waits_for_a_pod_that_it_covers(requests, labels):
+    scheduler = InMemoryScheduler(a=(16, 4))
+    scheduler.bind(pod("running", requests, labels))
+    obj = reservation("kept", {"cpu": 4}, {S + "pre-allocation-required": "true"})
+    assert scheduler.refusal(obj) == "no pod that it could adopt runs here"

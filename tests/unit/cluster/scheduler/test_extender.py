@@ -9,12 +9,14 @@ from koordlet.cluster.cache.controller import CacheController
 from koordlet.cluster.gang.controller import GangController
 from koordlet.cluster.scheduler.controller import PodRetryController
 from koordlet.cluster.scheduler.extender import Extender
-from koordlet.cluster.scheduler.protocol import BindArgs, ExtenderArgs
+from koordlet.cluster.scheduler.protocol import BindArgs, ExtenderArgs, Victims
 from lab.cluster import fleet
 from tests.support.cluster_state import (
     InMemoryCluster,
     RecordingClient,
     fake_clock,
+    gpu_cluster,
+    gpus,
     leader_context,
     record_of,
 )
@@ -22,13 +24,13 @@ from tests.support.fakes.fake_clock import on_a_loop, supervising
 
 
 class Stage:
-    """One node of 4 CPUs."""
+    """By default, one node of 4 CPUs."""
 
-    def __init__(self):
+    def __init__(self, cluster=None):
         self.clock = fake_clock()
         self.client = RecordingClient(self.clock)
         self.context = context = leader_context(self.client, self.clock)
-        self.cluster = cluster = InMemoryCluster(a=4)
+        self.cluster = cluster = cluster or InMemoryCluster(a=4)
         self.informers = CacheController(context, cluster)
         self.retries = PodRetryController(context, cluster)
         gangs = GangController(context, cluster, self.retries)
@@ -36,7 +38,9 @@ class Stage:
 
     async def passed(self, pod):
         pod["metadata"]["uid"] = pod["metadata"]["name"]
-        return (await self.extender.filter(ExtenderArgs(pod, ["a"])))["NodeNames"]
+        return (await self.extender.filter(ExtenderArgs(pod, self.cluster.cache.names())))[
+            "NodeNames"
+        ]
 
 
 @on_a_loop
@@ -82,3 +86,53 @@ async def test_a_refused_pod_is_activated_once_when_it_fits():
     (write,) = stage.client.writes
     assert write.name == "new"
     assert keys.RETRY_AT in write.body["metadata"]["annotations"]
+
+
+@on_a_loop
+async def test_a_gpu_pod_is_offered_one_node_and_counts_there_before_its_bind():
+    stage = Stage(gpu_cluster("ab"))
+    offered = [await stage.passed(fleet.pod(f"p{n}", gpus(3))) for n in range(3)]
+    assert offered == [["a"], ["a"], ["b"]]
+    for n in reversed(range(3)):
+        answer = await stage.extender.bind(BindArgs(f"p{n}", "default", offered[n][0], f"p{n}"))
+        assert answer == {"Error": ""}
+
+
+@on_a_loop
+async def test_a_choice_that_is_not_bound_lapses_and_is_not_insisted_on():
+    stage = Stage(gpu_cluster("ab"))
+    pod = fleet.pod("p", gpus(8))
+    assert await stage.passed(pod) == ["a"]
+    stage.cluster.wait(6)
+    assert stage.cluster.cache.assumptions == {}
+    assert await stage.passed(pod) == ["a", "b"]
+
+
+@on_a_loop
+async def test_a_pod_with_preferences_gets_every_node_and_packing_only_adds_points():
+    stage = Stage(gpu_cluster("ab"))
+    stage.cluster.run("first", "b", gpus(1))
+    spread = [{"whenUnsatisfiable": "ScheduleAnyway"}]
+    pod = fleet.pod("p", gpus(1), topologySpreadConstraints=spread)
+    assert await stage.passed(pod) == ["a", "b"]
+    priorities = await stage.extender.prioritize(ExtenderArgs(pod, ["a", "b"]))
+    assert [priority.score for priority in priorities] == [8, 10]
+
+
+@on_a_loop
+async def test_a_preemptor_that_the_informer_reports_late_is_still_handed_to_the_line():
+    stage = Stage(gpu_cluster("ab"))
+    notes = {keys.GANG_NAME: "job", keys.GANG_MINIMUM: "2"}
+    for node in "ab":
+        stage.cluster.run(f"job-{node}", node, gpus(8), notes=notes)
+    pod = fleet.pod("urgent", gpus(1), priority=9)
+    pod["metadata"]["uid"] = "urgent"
+    proposed = {"a": Victims([{"UID": "job-a"}])}
+    answer = asyncio.create_task(
+        stage.extender.preempt(ExtenderArgs(pod, node_name_to_meta_victims=proposed))
+    )
+    await stage.clock.advance(1)
+    stage.informers._set_pod("urgent", record_of(pod))
+    await stage.clock.advance(0)
+    assert answer.result() == {"NodeNameToMetaVictims": {}}
+    assert stage.cluster.line.preemptors == {"urgent"}

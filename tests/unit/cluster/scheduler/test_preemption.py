@@ -1,6 +1,7 @@
 """Preemption while the cluster moves on. Each test acts in the middle of an API call."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +14,7 @@ from koordlet.cluster.victim_evictor import VictimEvictor
 from koordlet.kube.client import ApiError
 from lab.cluster import fleet
 from tests.support.cluster_state import InMemoryCluster, leader_context
-from tests.support.placing import NOW_S, reservation, stamp
+from tests.support.placing import NOW_S, plugin, reservation, stamp
 
 TEAM = {keys.QUOTA_NAME: "team"}
 
@@ -103,3 +104,22 @@ def test_no_room_is_kept_if_the_victim_stays_after_all(scene):
     assert not scene.cluster.cache.node_of(scene.winner)
     assert scene.evictions.evicting == set()
     assert set(scene.evictions.spared) == {"low"}
+
+
+def test_a_quota_that_is_relieved_during_the_dry_run_loses_no_further_pod():
+    config = plugin("ElasticQuota", "{monitorAllQuotas: true, delayEvictTime: 0s}")
+    cluster = InMemoryCluster(config, only=8)
+    for name, priority in (("low", 1), ("high", 9)):
+        cluster.run(name, "only", {"cpu": 2}, TEAM, priority=priority)
+    cluster.add(fleet.quota("team", {}, {"cpu": 2}))
+    requests = []
+
+    async def call(verb, resource, name, body, **where):
+        requests.append((name, bool(body["deleteOptions"].get("dryRun"))))
+        cluster.set_pod("high", None)
+
+    context = leader_context(SimpleNamespace(call=call))
+    retries = PodRetryController(context, cluster)
+    evictor = VictimEvictor(context, cluster.cache)
+    asyncio.run(QuotaEvictionController(cluster, retries, evictor).reclaim())
+    assert requests == [("low", True)]

@@ -17,14 +17,26 @@ from tests.support.pods import BE, LSR
 
 LOAD = "LoadAwareScheduling"
 USUAL = {LOAD: 1, "NodeNUMAResource": 1, "DeviceShare": 1, "Reservation": 5000}
+PACKED = {"GPUPacking": 1}
+
+
+def switched(state):
+    plugins = f"{{score: {{{state}: [name: GPUPacking]}}}}"
+    return f"kind: KubeSchedulerConfiguration\nprofiles: [plugins: {plugins}]"
 
 
 @pytest.mark.parametrize(
     ("text", "weights"),
     [
-        pytest.param("", USUAL, id="nothing"),
-        pytest.param(placing.NUMA_MOST, USUAL, id="arguments alone"),
-        pytest.param(placing.PREEMPTION, USUAL, id="the post's preemption"),
+        pytest.param("", USUAL | PACKED, id="nothing"),
+        pytest.param(placing.NUMA_MOST, USUAL, id="a strategy of its own turns packing off"),
+        pytest.param(
+            plugin(LOAD, "{usageThresholds: {cpu: 80}}"), USUAL | PACKED, id="a threshold"
+        ),
+        pytest.param(plugin(LOAD, "{resourceWeights: {cpu: 2}}"), USUAL, id="weights for the load"),
+        pytest.param(switched("disabled"), USUAL, id="packing disabled"),
+        pytest.param(switched("enabled"), PACKED | {"Reservation": 5000}, id="packing alone"),
+        pytest.param(placing.PREEMPTION, USUAL | PACKED, id="the post's preemption"),
         pytest.param(
             plugin("NodeResourceFitPlus", "{}"),
             USUAL | {"NodeResourcesFitPlus": 1},

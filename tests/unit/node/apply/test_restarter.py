@@ -1,3 +1,4 @@
+from koordlet.control.action_queue import ActionQueue
 from koordlet.model.plan import Plan
 from koordlet.node.apply.restarter import Restarter
 from tests.support.fakes.fake_clock import FakeClock, on_a_loop, supervising
@@ -7,7 +8,9 @@ from tests.support.fakes.fake_clock import FakeClock, on_a_loop, supervising
 async def test_a_container_is_restarted_once():
     stopped = []
     clock = FakeClock()
-    restarter = Restarter(lambda container_id, grace_s: stopped.append(container_id), clock)
+    restarter = Restarter(
+        lambda container_id, grace_s: stopped.append(container_id), clock, ActionQueue()
+    )
     async with supervising(clock) as supervisor:
         restarter.start(supervisor)
         status = supervisor.health.loops["restart-containers"]

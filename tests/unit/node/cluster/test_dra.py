@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from koordlet.kube import dra_objects
-from koordlet.model.dra import DraDevice, DraDevices
+from koordlet.model.dra.devices import DraDevice, DraDevices
+from koordlet.model.dra.pod_claims import PodClaim, read_pod_claims
 from koordlet.model.node import Mode, Options
 from koordlet.node.cluster.dra_ownership import FORGET_AFTER_S, Ownership
 from koordlet.sched import allocator
@@ -83,5 +84,5 @@ def test_an_extended_resource_that_a_claim_has_met_is_not_ours_to_give():
     listed = {"spec": {}, "status": {"extendedResourceClaimStatus": said}}
     pod = pod_with({"nvidia.com/gpu": 1})
     pod = replace(pod, resources_by_claim=dra_objects.resources_by_claim(listed))
-    assert dra_objects.claims_of(listed) == ("made",)
+    assert read_pod_claims(listed) == (PodClaim("", "made", users=(("main", "r"),)),)
     assert allocator.admit(pod, beside(DraDevices(frozenset(CARDS))).node) is None

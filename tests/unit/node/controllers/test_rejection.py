@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from koordlet.api import keys
+from koordlet.control.action_queue import ActionQueue
 from koordlet.control.health import Health, LoopStatus
 from koordlet.kube.client import ApiError
 from koordlet.model.allocation import Allocation
@@ -36,7 +37,7 @@ class Scene:
         self.running = []
         self.ended = []
         self.refusal = "no room"
-        self._rejector = RejectionController(self, self.health)
+        self._rejector = RejectionController(self, self.health, ActionQueue())
 
     def add(self, name, owner=("ReplicaSet", "a"), is_refused=True, **metadata):
         whole = fleet.pod(name, {keys.GPU: 100})

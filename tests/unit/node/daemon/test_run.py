@@ -98,6 +98,7 @@ def test_doctor_needs_no_daemon_and_no_runtime(stopped):
     report = stopped.report("doctor")
     working = [one["feature"] for one in report["features"] if one["enforced"]]
     without_pods = ("Collector", "Prediction", "Steering", "SystemConfig", "HostApplications")
+    without_pods += ("Attribution",)
     assert all(name.endswith(without_pods) for name in working)
     assert all(one["reason"] for one in report["features"] if one["feature"] not in working)
     assert "disable = false" in report["runtime"]["remedy"]

@@ -1,0 +1,1 @@
+"""How well `koordlet why` finds a cause, and what that costs."""
