@@ -10,6 +10,7 @@ import pytest
 
 from lab.cluster import fleet
 from tests.support.cluster import NAMESPACE, PODS
+from tests.support.waiting import becomes
 
 DAEMONS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 LABELS = {"app.kubernetes.io/name": "koordlet", "app.kubernetes.io/component": "daemon"}
@@ -90,6 +91,19 @@ def test_a_pending_pod_and_the_cluster_are_explained_from_here(api, plugin):
     assert json.loads(done.stdout)["waitsFor"]
     assert json.loads(plugin("status", "-o", "json").stdout)["waiting"] == ["default/big"]
     assert error_of(plugin("explain", "big")).startswith("default/big has no node yet")
+
+
+def test_status_says_so_when_it_may_not_read_dras_gpus(api, plugin):
+    kinds = "--resource=pods,nodes,nodemetrics.slo.koordinator.sh,devices.scheduling.koordinator.sh"
+    watcher = api.kubeconfig_for("watcher")
+    api.kubectl("create", "clusterrole", "watcher", "--verb=list", kinds)
+    binding = "--clusterrole=watcher", "--serviceaccount=default:watcher"
+    api.kubectl("create", "clusterrolebinding", "watcher", *binding)
+    becomes(lambda: plugin("status", kubeconfig=watcher).returncode, 0)
+    (warning,) = json.loads(plugin("status", "-o", "json", kubeconfig=watcher).stdout)["warnings"]
+    assert warning.startswith("any GPUs that DRA offers are left out: ")
+    assert "resourceslices" in warning
+    assert json.loads(plugin("status", "-o", "json").stdout)["warnings"] == []
 
 
 def test_a_laptop_needs_none_of_the_daemons_c():

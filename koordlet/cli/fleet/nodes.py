@@ -6,7 +6,6 @@ A large cluster's lists have tens of megabytes, so only the fields below are dec
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -115,7 +114,7 @@ class _Pod(_Fields, frozen=True):
     spec: _PodSpec
 
 
-def read_nodes(reader: ClusterReader) -> tuple[list[NodeOverview], list[str]]:
+def read_nodes(reader: ClusterReader, warnings: list[str]) -> tuple[list[NodeOverview], list[str]]:
     """Return each node's status, and the pods that have no node."""
     with ThreadPoolExecutor(_THREADS) as threads:
 
@@ -134,8 +133,10 @@ def read_nodes(reader: ClusterReader) -> tuple[list[NodeOverview], list[str]]:
             if (gpus := [card for card in device.spec.devices if card.type == "gpu"])
         }
         claimable: Mapping[str, list[ClaimableGpu]] = {}
-        with suppress(RefusedError):  # rights that were written before DRA still show the rest
+        try:
             claimable = by_dra.result()
+        except RefusedError as error:  # a user with no rights to DRA still sees the rest
+            warnings.append(f"any GPUs that DRA offers are left out: {error}")
         cards = {name: [] for name in claimable} | cards
         if len(cards) <= _MOST_LISTS_BY_NODE:
             pods = dict(zip(cards, threads.map(pods_on, cards), strict=True))

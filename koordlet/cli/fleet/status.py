@@ -31,8 +31,9 @@ def fetch(given: Settings) -> Json:
     """Read the cluster. Where that fails, as with a daemon's own rights, read this node."""
     if not api.can_reach_a_cluster(given):
         return _of_this_node(given) | {"warnings": []}
+    warnings: list[str] = []
     try:
-        return _report(*read_nodes(api.ClusterReader(given))) | {"warnings": []}
+        return _report(*read_nodes(api.ClusterReader(given), warnings)) | {"warnings": warnings}
     except RefusedError as error:
         with suppress(RefusedError):
             return _of_this_node(given) | {"warnings": [f"only this node is shown: {error}"]}
