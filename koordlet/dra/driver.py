@@ -141,7 +141,8 @@ class DraDrivers:
             if count := self._claim_count():
                 problems.append(f"DRA is off, and is still served for its prepared claims: {count}")
             return problems
-        if self._preparer.lacks_cdi and any(node.inventory.by_type[kind] for kind in DRIVER_OF):
+        has_devices = any(node.inventory.by_type[kind] for kind in DRIVER_OF)
+        if has_devices and self._store.runtime.has_cdi is False:
             problems.append(f"claims for GPUs and NICs fail: {CDI_IS_OFF}")
         problems += (
             f"{driver} publishes nothing while the Node still advertises {resource}"

@@ -20,9 +20,14 @@ from koordlet.node.state.api_pods import ApiPod, read_api_pod
 from koordlet.node.state.events import ClaimChanged, ClaimRefused
 
 _TIMEOUT_S = 10  # the kubelet gives a call 45 s
+_POLL_S = 0.1
 CDI_IS_OFF = (
     "containerd has CDI off, so a container would start without its devices;"
     " set enable_cdi = true in its configuration"
+)
+_CDI_IS_UNKNOWN = (
+    "the runtime has not told koordlet whether it has CDI on, without which a container would"
+    " start without its devices; wait, or check the daemon's --runtime-socket"
 )
 
 
@@ -54,11 +59,6 @@ class Preparer:
         self._lock = asyncio.Lock()  # keeps an entry and its file in step
         self._last: ResourceClaim | None = None
 
-    @property
-    def lacks_cdi(self) -> bool:
-        config = self._store.runtime.config
-        return bool(config and not config.enables_cdi)
-
     async def fetch(self, namespace: str, name: str) -> ResourceClaim | None:
         found = await self._context.client.find(
             RESOURCE_CLAIM,
@@ -85,10 +85,8 @@ class Preparer:
         claim = self._just_prepared(ref) or await self.fetch(ref.namespace, ref.name)
         if not claim or claim.metadata.uid != ref.uid:
             raise RefusedError("the claim has been deleted; delete the pod too")
-        if ref.driver is not Driver.CPU and self.lacks_cdi:
-            raise RefusedError(CDI_IS_OFF)
-        if ref.driver is not Driver.CPU and not self._store.node.discovered.is_scanned:
-            raise RefusedError("koordlet is still looking for the node's devices; wait")
+        if ref.driver is not Driver.CPU:
+            await self._check_devices_can_be_given()
         pods = [pod for uid in claim.pods if (pod := await self._pod(claim, uid))]
         async with self._lock:
             earlier = self._store.node.ledger.get(ref.key)
@@ -106,6 +104,19 @@ class Preparer:
             self._last = claim
         await self._wait_until_saved()  # the kubelet will not ask again
         return allocation.claim
+
+    async def _check_devices_can_be_given(self) -> None:
+        if not self._store.node.discovered.is_scanned:
+            raise RefusedError("koordlet is still looking for the node's devices; wait")
+        # After a start the runtime answers within seconds, and the kubelet's retry takes longer.
+        clock = self._context.clock
+        deadline_s = clock.now_s() + _TIMEOUT_S
+        while self._store.runtime.has_cdi is None:
+            if clock.now_s() >= deadline_s:
+                raise RefusedError(_CDI_IS_UNKNOWN)
+            await clock.sleep(_POLL_S)
+        if not self._store.runtime.has_cdi:
+            raise RefusedError(CDI_IS_OFF)
 
     def _just_prepared(self, ref: ClaimRef) -> ResourceClaim | None:
         """The kubelet calls a claim's drivers in turn. Its allocation cannot change meanwhile."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from koordlet.api.device_types import DeviceType
+from koordlet.api.dra import DRIVER_OF
 from koordlet.node.hooks.hooks import RuntimeHooks
 from koordlet.node.state.events import ContainerdConfigRead, SandboxStatesRead
 from koordlet.node.state.runtime import RuntimeChannel
@@ -36,7 +37,7 @@ async def ask(hooks: RuntimeHooks, socket: Path) -> None:
 
 
 async def learn_config(hooks: RuntimeHooks, calls: "CriClient") -> None:
-    """On a GPU node, read containerd's configuration unless it is already known."""
+    """Read containerd's configuration, if it is needed and not yet known."""
     if not _lacks_config(hooks):
         return
     try:
@@ -46,8 +47,14 @@ async def learn_config(hooks: RuntimeHooks, calls: "CriClient") -> None:
 
 
 def _lacks_config(hooks: RuntimeHooks) -> bool:
-    """Return whether containerd's configuration is needed, to know how a GPU's driver is given."""
-    is_hooked = hooks.state.runtime.channel in (RuntimeChannel.NRI, RuntimeChannel.PROXY)
-    is_containerd = is_hooked and hooks.state.runtime.name.lower() == "containerd"
-    has_gpus = bool(hooks.state.node.inventory.by_type[DeviceType.GPU])
-    return is_containerd and has_gpus and hooks.state.runtime.config is None
+    runtime = hooks.state.runtime
+    if runtime.config or not (runtime.channel and runtime.is_containerd):
+        return False
+    node = hooks.state.node
+    # The configuration says how a hook must give a GPU's driver.
+    is_hooked = runtime.channel in (RuntimeChannel.NRI, RuntimeChannel.PROXY)
+    if is_hooked and node.inventory.by_type[DeviceType.GPU]:
+        return True
+    # It also says whether a claim's devices will reach its containers, with or without hooks.
+    has_devices = any(node.inventory.by_type[kind] for kind in DRIVER_OF)
+    return has_devices and (node.options.dra or any(held.claim for held in node.ledger.values()))

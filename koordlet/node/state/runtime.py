@@ -60,6 +60,22 @@ class RuntimeConnection:
         return "" if self.channel else problem or "not yet connected to the runtime"
 
     @property
+    def is_containerd(self) -> bool:
+        return self.name.lower() == "containerd"
+
+    @property
+    def has_cdi(self) -> bool | None:
+        """Whether the runtime adds the CDI devices that the kubelet names. None while unknown."""
+        if self.config:
+            return self.config.enables_cdi
+        is_off_by_default = self.is_containerd and self._version_numbers < (2,)
+        return None if is_off_by_default or not self.name else True
+
+    @property
+    def _version_numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
+    @property
     def abilities(self) -> RuntimeAbilities:
         return RuntimeAbilities(
             takes_cdi_names=self.gives_devices and self._takes_cdi_names(),
@@ -72,11 +88,11 @@ class RuntimeConnection:
 
         An older one ignores them.
         """
-        version = tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+        version = self._version_numbers
         is_nri = self.channel is RuntimeChannel.NRI
         if is_crio(self.name):
             return version >= ((1, 34) if is_nri else (1, 28))
-        if self.name.lower() != "containerd":
+        if not self.is_containerd:
             return True
         # With CDI off, a name may fail the container. Through NRI there is no need to guess, as
         # we can apply the spec ourselves. Through CRI we go by the default, which is on from 2.0.
