@@ -8,7 +8,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry
 
 from koordlet.api.device_types import DeviceType
-from koordlet.api.dra import DRIVER_OF, Driver
+from koordlet.api.dra import Driver
 from koordlet.control.health import Health
 from koordlet.control.supervisor import Supervisor
 from koordlet.dra import offers
@@ -141,8 +141,7 @@ class DraDrivers:
             if count := self._claim_count():
                 problems.append(f"DRA is off, and is still served for its prepared claims: {count}")
             return problems
-        has_devices = any(node.inventory.by_type[kind] for kind in DRIVER_OF)
-        if has_devices and self._store.runtime.has_cdi is False:
+        if node.inventory.has_claimable_devices and self._store.runtime.has_cdi is False:
             problems.append(f"claims for GPUs and NICs fail: {CDI_IS_OFF}")
         problems += (
             f"{driver} publishes nothing while the Node still advertises {resource}"

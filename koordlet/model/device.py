@@ -8,7 +8,7 @@ from functools import cached_property
 from koordlet.api import keys
 from koordlet.api.device_types import GENERIC_TYPES, DeviceType
 from koordlet.api.devices import WHOLE
-from koordlet.api.dra import OWN_DRIVERS
+from koordlet.api.dra import DRIVER_OF, OWN_DRIVERS
 from koordlet.api.partitions import Partition
 
 NVIDIA = "nvidia"
@@ -161,6 +161,11 @@ class Inventory:
     @cached_property
     def by_type(self) -> dict[DeviceType, tuple[Device, ...]]:
         return {kind: tuple(d for d in self.devices if d.type is kind) for kind in DeviceType}
+
+    @property
+    def has_claimable_devices(self) -> bool:
+        """Whether there is a device of a type that a ResourceClaim can ask our drivers for."""
+        return any(self.by_type[kind] for kind in DRIVER_OF)
 
     @cached_property
     def _index(self) -> dict[tuple[DeviceType, str | int], Device]:

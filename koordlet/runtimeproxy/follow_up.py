@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from koordlet.api.device_types import DeviceType
-from koordlet.api.dra import DRIVER_OF
 from koordlet.node.hooks.hooks import RuntimeHooks
 from koordlet.node.state.events import ContainerdConfigRead, SandboxStatesRead
 from koordlet.node.state.runtime import RuntimeChannel
@@ -56,5 +55,6 @@ def _lacks_config(hooks: RuntimeHooks) -> bool:
     if is_hooked and node.inventory.by_type[DeviceType.GPU]:
         return True
     # It also says whether a claim's devices will reach its containers, with or without hooks.
-    has_devices = any(node.inventory.by_type[kind] for kind in DRIVER_OF)
-    return has_devices and (node.options.dra or any(held.claim for held in node.ledger.values()))
+    if not node.inventory.has_claimable_devices:
+        return False
+    return node.options.dra or any(held.claim for held in node.ledger.values())
