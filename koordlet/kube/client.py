@@ -1,8 +1,4 @@
-"""Calls to the API server, as plain JSON.
-
-The kubernetes package gives the configuration and the connections. Its typed API and models are
-never touched: they would cost 20 MiB more, and ten times the CPU.
-"""
+"""Calls to the API server, as plain JSON."""
 
 import json
 import logging
@@ -15,17 +11,18 @@ from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
+from urllib3.exceptions import HTTPError, SSLError
 
 from koordlet.api.errors import InputError
 from koordlet.control.backoff import RetryableError
 from koordlet.control.worker import Worker
+from koordlet.kube import transport
 from koordlet.kube.resources import Resource
 
 Json = dict[str, Any]
 
 FIELD_MANAGER = "koordlet"  # as the Go koordlet's, so that neither takes the other for an operator
 TIMEOUT_S = 15
-_CONNECT_S = 5
 _UNAUTHORIZED = re.compile(r'User ".*?" cannot ')  # a policy's own message may have the word too
 _REJECTED = (
     HTTPStatus.BAD_REQUEST,
@@ -37,7 +34,6 @@ _REJECTED = (
 _JUDGES = ("admission webhook", "failed calling webhook", "more than one PodDisruptionBudget")
 _LONGEST_WAIT_S = 60
 _CALLS_AT_ONCE = 16
-_CONNECTIONS = 64  # one for each informer, and for each call that may be under way
 _METHODS = {"create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -89,7 +85,7 @@ class KubeClient:
     def __init__(self, kubeconfig: Path | None) -> None:
         """Without a kubeconfig, it acts as the pod's service account."""
         self._kubeconfig = kubeconfig
-        self._client = self._connect()
+        self._transport = transport.connect(kubeconfig)
         self._worker = Worker(at_once=_CALLS_AT_ONCE)
         self._urgent_worker = Worker(at_once=_CALLS_AT_ONCE)
         self.writes = 0
@@ -133,28 +129,6 @@ class KubeClient:
                 return None
             raise
 
-    def _connect(self) -> Any:
-        from kubernetes import client, config  # 24 MiB that a bare host never needs
-
-        settings = client.Configuration()
-        try:
-            if self._kubeconfig:
-                self._kubeconfig.read_bytes()  # the loader would not say what is wrong
-                config.load_kube_config(str(self._kubeconfig), None, settings, persist_config=False)
-            else:
-                config.load_incluster_config(settings)  # which reads the token again each minute
-        except Exception as error:
-            place = (
-                f"--kubeconfig {self._kubeconfig}" if self._kubeconfig else "the service account"
-            )
-            cause = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())
-            raise InputError(f"{place}: {cause}") from None
-        settings.retries = False  # each caller has its own deadline, or its own backoff
-        settings.connection_pool_maxsize = _CONNECTIONS
-        made = client.ApiClient(settings)
-        made.user_agent = FIELD_MANAGER
-        return made
-
     @contextmanager
     def open(
         self,
@@ -168,20 +142,12 @@ class KubeClient:
         timeout_s: float,
     ) -> Iterator[Any]:
         """Block, and yield a successful response. A failure while reading it is an ApiError too."""
-        from kubernetes.client import ApiException
-        from urllib3.exceptions import HTTPError
-
         what = f"{verb} {resource}/{part}" if part else f"{verb} {resource}"
         if namespace:
             what += f" in {namespace}"
         path = f"{resource.path(namespace, name, part)}?{urlencode(query or {})}".rstrip("?")
         try:
             response = self._send(verb, path, body, timeout_s)
-            if response.status == HTTPStatus.UNAUTHORIZED:  # the credentials may have been replaced
-                response.drain_conn()
-                with suppress(InputError):
-                    self._client = self._connect()
-                response = self._send(verb, path, body, timeout_s)
             try:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     raise _refusal(what, response)
@@ -189,18 +155,29 @@ class KubeClient:
             finally:
                 response.close()  # one that was read to its end has given its connection back
                 response.release_conn()
-        except (HTTPError, ApiException, OSError, msgspec.DecodeError) as error:
-            host = self._client.configuration.host
-            raise ApiError(f"cannot reach the API server at {host}: {_cause(error)}") from None
+        except (HTTPError, OSError, msgspec.DecodeError) as error:
+            url = self._transport.url
+            raise ApiError(f"cannot reach the API server at {url}: {_cause(error)}") from None
 
     def _send(self, verb: str, path: str, body: Json | None, timeout_s: float) -> Any:
         kind = "application/merge-patch+json" if verb == "patch" else "application/json"
-        headers = {"Accept": "application/json", "Content-Type": kind}
-        method, url, headers, _, _ = self._client.param_serialize(
-            _METHODS.get(verb, "GET"), path, header_params=headers, auth_settings=["BearerToken"]
-        )
-        timeouts = min(_CONNECT_S, timeout_s), timeout_s
-        return self._client.call_api(method, url, headers, body, _request_timeout=timeouts).response
+        headers = {"Accept": "application/json", "Content-Type": kind, "User-Agent": FIELD_MANAGER}
+        request = _METHODS.get(verb, "GET"), path, headers, body, timeout_s
+        # Either side's certificate, or the token, may have been replaced since it was loaded.
+        try:
+            response = self._transport.send(*request)
+        except SSLError:
+            self._reload_credentials()
+            raise
+        if response.status != HTTPStatus.UNAUTHORIZED:
+            return response
+        response.drain_conn()
+        self._reload_credentials()
+        return self._transport.send(*request)
+
+    def _reload_credentials(self) -> None:
+        with suppress(InputError):
+            self._transport = transport.connect(self._kubeconfig)
 
 
 def _refusal(what: str, response: Any) -> ApiError:

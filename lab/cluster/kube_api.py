@@ -175,6 +175,7 @@ class KubeApi:
             "--endpoint-reconciler-type=none",
             f"--tls-cert-file={self.ca_file}",
             f"--tls-private-key-file={self.root}/tls.key",
+            f"--client-ca-file={self.ca_file}",
             f"--token-auth-file={self.root}/tokens.csv",
             f"--audit-policy-file={self.root}/audit.json",
             f"--audit-log-path={self.root}/audit.log",
@@ -246,7 +247,7 @@ class KubeApi:
         return self._spawn(program, *flags, f"--controllers={','.join(names)}")
 
     def _write_credentials(self) -> None:
-        # One throwaway key serves TLS and signs service account tokens.
+        # One throwaway key serves TLS, signs service account tokens and is a client's key too.
         run(
             *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "7"),
             *("-subj", "/CN=koordlet-lab", "-addext", "subjectAltName=IP:127.0.0.1"),

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from koordlet.kube import transport
 from koordlet.kube.client import ApiError, KubeClient
 from koordlet.kube.resources import POD
 from tests.support.fakes.fake_clock import on_a_loop
@@ -25,7 +26,7 @@ async def test_a_precondition_is_checked_after_the_wait_for_a_thread(monkeypatch
         if may_answer.is_set():
             raise ApiError("too late")
 
-    monkeypatch.setattr(KubeClient, "_connect", lambda client: None)
+    monkeypatch.setattr(transport, "connect", lambda path: None)
     monkeypatch.setattr(KubeClient, "open", answer)
     client = KubeClient(None)
     ahead = [asyncio.create_task(client.call("get", POD, "other")) for _ in range(50)]

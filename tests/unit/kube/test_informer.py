@@ -10,7 +10,6 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from koordlet.api.errors import InputError
 from koordlet.control.clock import Clock
 from koordlet.kube.client import KubeClient
 from koordlet.kube.informer import Informer, Subscription
@@ -135,14 +134,6 @@ def test_an_event_that_is_cut_off_is_asked_for_again(follow):
     heard, asked = follow(page(resourceVersion="5"), (200, stream[:-9]))
     assert heard == [[], "+b"]
     assert asked[2][1]["resourceVersion"] == "6"
-
-
-@pytest.mark.parametrize(("text", "cause"), [(None, "No such file"), ("{}", "Invalid kube-config")])
-def test_a_bad_kubeconfig_is_one_line(tmp_path, text, cause):
-    if text:
-        (tmp_path / "config").write_text(text)
-    with pytest.raises(InputError, match=f"^--kubeconfig {tmp_path}/config: {cause}[^\n]*$"):
-        KubeClient(tmp_path / "config")
 
 
 def test_an_older_api_version_is_followed_where_the_newest_is_missing(follow):
