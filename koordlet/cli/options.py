@@ -73,8 +73,10 @@ def with_settings(*shown: str) -> Decorator:
                 click.echo("".join(f"koordlet: {one}\n" for one in warnings), err=True, nl=False)
             command(loaded, **arguments)
 
-        for name, flag in reversed(FLAGS.items()):
-            _flag_option(name, flag, hidden=bool(shown) and name not in shown)(wrapper)
+        # This list is where `click.option` puts the options that it makes, the last one first.
+        vars(wrapper).setdefault("__click_params__", []).extend(
+            _flag_option(name, hidden=bool(shown) and name not in shown) for name in reversed(FLAGS)
+        )
         return click.option(
             "--config",
             type=Path,
@@ -87,10 +89,12 @@ def with_settings(*shown: str) -> Decorator:
     return decorate
 
 
-def _flag_option(name: str, flag: Flag, *, hidden: bool) -> Decorator:
-    return click.option(
-        f"--{name}/--no-{name}" if flag.is_switch else f"--{name}",
-        cls=SubjectOption,
+@functools.cache
+def _flag_option(name: str, *, hidden: bool) -> click.Option:
+    """Commands share these. A set for each would take 2 MiB of the daemon's memory."""
+    flag = FLAGS[name]
+    return SubjectOption(
+        [f"--{name}/--no-{name}" if flag.is_switch else f"--{name}"],
         subject=flag.subject,
         default=None,  # so that a variable or the file can give the value
         metavar=flag.metavar or None,

@@ -194,6 +194,12 @@ class Pod:
     is_unconfirmed: bool = False  # it is in a cluster, and the API server has not reported it
     awaited: str = ""  # a resource that only its annotation requests, pending the API server
     restart_policy: str = ""  # empty unless it is listed
+    # Its own cgroup, if it has one. Every loop asks for it, so it is worked out once.
+    cgroup: str | None = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        is_own = self.parent and layout.belongs_to(self.parent, self.uid)
+        object.__setattr__(self, "cgroup", self.parent if is_own else None)
 
     @property
     def is_sandboxed(self) -> bool:
@@ -220,11 +226,6 @@ class Pod:
     def is_best_effort(self) -> bool:
         """Return whether it is BE, or is in the besteffort cgroup and so shares its limits."""
         return self.qos_label is Qos.BE or self.kube_qos is KubeQos.BEST_EFFORT
-
-    @property
-    def cgroup(self) -> str | None:
-        """Return the pod's own cgroup, if it has one."""
-        return self.parent if self.parent and layout.belongs_to(self.parent, self.uid) else None
 
     @property
     def kubepods(self) -> layout.Kubepods | None:

@@ -109,12 +109,14 @@ class NriClient:
     ) -> None:
         event, answer = await plugin.answer(nri.Call.FromString(request.body))
         if writer.is_closing():
+            plugin.finish(event)
             raise ConnectionResetError("it hung up before our reply")
         body = answer.SerializeToString()
         data = wire.encode(Message(request.channel, request.stream, MessageKind.RESPONSE, body))
         # Timed before sending: the runtime wakes at once and may well take our CPU.
         seconds = time.perf_counter() - arrived
         writer.write(data)
+        plugin.finish(event)
         self._hooks.record_call(event, seconds, answer.status.code == OK)
         log.debug("%s answered in %.3f ms", event, seconds * 1000)
 

@@ -2,14 +2,18 @@
 
 We never call `UpdateContainers`, which can deadlock containerd, and a reply changes only the
 container that it is about, because each update costs the runtime tens of milliseconds.
+
+A call that only reports something is answered first, and taken in before the next call is read.
 """
 
 import logging
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 
 from koordlet.api.errors import RefusedError
 from koordlet.control.faults import report_fault
-from koordlet.model.pod import Pod
+from koordlet.model.pod import Container, Pod
 from koordlet.node.hooks import container_annotations
 from koordlet.node.hooks.hooks import RuntimeHooks
 from koordlet.node.state.events import (
@@ -66,6 +70,7 @@ class Plugin:
         self._runtime_name = self._version = ""
         self._parts: list[nri.Synchronize] = []
         self._backlog = backlog
+        self._after_reply: Callable[[], None] | None = None
         self.synchronized = False
 
     async def answer(self, call: nri.Call) -> tuple[str, nri.Answer]:
@@ -87,13 +92,26 @@ class Plugin:
         except Exception as error:
             if not self.synchronized:
                 raise  # without the list of pods there is no going on; connect again
-            report_fault(f"{name}; the container is not held up", error)
-            self._hooks.record_fault(name)
+            self._report_fault(name, error)
             payload = b""
         if payload is None:
             status = nri.Status(code=UNIMPLEMENTED, message=f"koordlet does not serve {name}")
             return "unknown", nri.Answer(status=status)
         return name, nri.Answer(payload=payload)
+
+    def finish(self, name: str) -> None:
+        """Do what the last call left until its answer had been sent."""
+        work = self._after_reply
+        self._after_reply = None
+        try:
+            if work:
+                work()
+        except Exception as error:
+            self._report_fault(name, error)
+
+    def _report_fault(self, name: str, error: Exception) -> None:
+        report_fault(f"{name}; the container is not held up", error)
+        self._hooks.record_fault(name)
 
     async def _handle(self, method: str, payload: bytes) -> bytes | None:
         match method:
@@ -146,8 +164,7 @@ class Plugin:
         return nri.SynchronizeReply(more=part.more)
 
     async def _create(self, event: nri.Event) -> nri.CreateReply:
-        pod = self._pod(event.sandbox)
-        container = convert.to_container(event.container, event.sandbox, pod, self._runtime_name)
+        pod, container = self._pod_and_container(event.sandbox, event.container)
         if container_annotations.is_by_proxy(
             event.container.annotations, event.sandbox.annotations
         ):
@@ -157,8 +174,7 @@ class Plugin:
         return convert.from_creation(creation, container)
 
     async def _update(self, event: nri.UpdateEvent) -> nri.UpdateReply:
-        pod = self._pod(event.sandbox)
-        container = convert.to_container(event.container, event.sandbox, pod, self._runtime_name)
+        pod, container = self._pod_and_container(event.sandbox, event.container)
         period_us = convert.period_of(event.resources, container.period_us)
         request = convert.to_values(event.resources, period_us)
         reply = nri.UpdateReply()
@@ -174,21 +190,31 @@ class Plugin:
     async def _notice(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
         if event == "RunPodSandbox":
             await self._hooks.fetch_api_pod(pod := convert.to_pod(sandbox))
-            self._hooks.notify(SandboxStarted(pod))
-        elif event in ("StartContainer", "PostUpdateContainer"):
-            pod = self._pod(sandbox)
-            seen = convert.to_container(container, sandbox, pod, self._runtime_name)
-            if event == "StartContainer":
-                await self._hooks.start_container(pod, seen)
-            else:
-                self._hooks.container_updated(pod, seen)
-        elif known := self._hooks.state.pods.by_sandbox(sandbox.id or container.sandbox_id):
+            self._after_reply = partial(self._hooks.notify, SandboxStarted(pod))
+        elif event == "StartContainer":
+            await self._hooks.start_container(*self._pod_and_container(sandbox, container))
+        elif event == "PostUpdateContainer":
+            self._after_reply = partial(self._note_update, sandbox, container)
+        else:
+            self._after_reply = partial(self._note_end, event, sandbox, container)
+
+    def _note_update(self, sandbox: nri.Sandbox, container: nri.Container) -> None:
+        self._hooks.container_updated(*self._pod_and_container(sandbox, container))
+
+    def _note_end(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
+        if known := self._hooks.state.pods.by_sandbox(sandbox.id or container.sandbox_id):
             if event in ("StopContainer", "RemoveContainer"):
                 self._hooks.notify(ContainerStopped(known.uid, container.id))
             elif event == "StopPodSandbox":
                 self._hooks.notify(SandboxStopped(known.uid, sandbox.id))
             elif event == "RemovePodSandbox":
                 self._hooks.notify(SandboxRemoved(known.uid, sandbox.id))
+
+    def _pod_and_container(
+        self, sandbox: nri.Sandbox, container: nri.Container
+    ) -> tuple[Pod, Container]:
+        pod = self._pod(sandbox)
+        return pod, convert.to_container(container, sandbox, pod, self._runtime_name)
 
     def _pod(self, sandbox: nri.Sandbox) -> Pod:
         """Return a sandbox's pod. One that started while we were registering is added here."""

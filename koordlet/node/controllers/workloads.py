@@ -55,15 +55,24 @@ class Workloads:
     bystanders: tuple[Workload, ...] = ()  # unlabelled BestEffort pods
 
 
-def workloads_of(node: NodeState, pods: Iterable[Pod], units: Iterable[str]) -> Workloads:
+def workloads_of(
+    node: NodeState, pods: Iterable[Pod], units: Iterable[str], earlier: Workloads
+) -> Workloads:
     """Sort the node's work into batch, services and bystanders.
 
-    `units` are the cgroups of systemd services that the policy does not name.
+    `units` are the cgroups of systemd services that the policy does not name. A pod that has not
+    changed keeps its `earlier` workload, so that what was worked out for that need not be again.
     """
     batch: list[Workload] = []
     services = [Workload("", posixpath.basename(cgroup), cgroup) for cgroup in units]
     bystanders: list[Workload] = []
+    kinds = (batch, earlier.batch), (services, earlier.services), (bystanders, earlier.bystanders)
+    known = {workload.cgroup: (kind, workload) for kind, some in kinds for workload in some}
     for pod in pods:
+        if (last := known.get(pod.cgroup or "")) and last[1].pod is pod:
+            kind, workload = last
+            kind.append(workload)
+            continue
         kind = batch if scope.is_batch(pod) else services if scope.is_service(pod) else bystanders
         cgroups = (
             [pod.cgroup]

@@ -115,7 +115,8 @@ class AttributionController:
         store = self._store
         self._pods_changed.clear()
         self._listed_from = self._sources_of_workloads()
-        self._tenants = tenants = workloads.workloads_of(store.node, store.running_pods(), ())
+        tenants = workloads.workloads_of(store.node, store.running_pods(), (), self._tenants)
+        self._tenants = tenants
         named = (*tenants.services, *tenants.batch, *tenants.bystanders)
         if self._is_on:
             await self._worker.run(self._watch, named, store.node)

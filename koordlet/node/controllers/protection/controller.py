@@ -160,7 +160,8 @@ class ProtectionController:
         )
         if made_from != self._workloads[0]:
             pods = list(store.running_pods())
-            self._workloads = made_from, workloads.workloads_of(node, pods, self._units)
+            found = workloads.workloads_of(node, pods, self._units, self._workloads[1])
+            self._workloads = made_from, found
             if (millis := cpu.burstable_millis(pods, node)) != self._batch.burstable_millis:
                 store.apply(
                     BatchLimitsChanged(replace(self._batch, burstable_millis=millis), [NODE])

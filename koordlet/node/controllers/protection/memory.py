@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from koordlet.api import keys
@@ -12,15 +11,13 @@ from koordlet.host.meters import cgroup_stats
 from koordlet.host.meters.machine import NodeMeter
 from koordlet.model import controls, layout
 from koordlet.model.controller_output import NEW_POD, BatchLimits, Limit
-from koordlet.model.controls import amount
 from koordlet.model.node import NodeState
 from koordlet.model.sample import Counters
 from koordlet.node.apply.journal import EntryKind, Journal
 from koordlet.node.controllers.protection.loop import Decision, ProtectionInputs
-from koordlet.node.controllers.workloads import Workload, Workloads
+from koordlet.node.controllers.protection.memory_facts import FactFinder, MemoryFacts
 from koordlet.qos import eviction
 from koordlet.qos.eviction import Need
-from koordlet.qos.memory import memory_qos as memory_qos
 from koordlet.qos.protection import memory, memory_room
 from koordlet.qos.protection.memory_room import MIB, BatchRoom, Holder, WorkingSet
 from koordlet.qos.tenant import besteffort_cgroup
@@ -44,18 +41,6 @@ class _Domain(NamedTuple):
     batch: float  # its anonymous memory
 
 
-@dataclass(frozen=True, slots=True)
-class _Facts:
-    """What changes only with the pods or the policy."""
-
-    requests: Mapping[str, int | None]  # services', by cgroup
-    own_limits: Mapping[str, int]  # batch work's
-    evictable: frozenset[str]
-    above: tuple[str, ...]  # the cgroups that hold batch work, or would hold a new pod
-    unsampled: tuple[str, ...]  # services that the collectors do not read
-    besteffort: str | None  # the besteffort directory, if all that runs in it is batch work
-
-
 class MemoryController:
     feature = memory.FEATURE
 
@@ -68,7 +53,7 @@ class MemoryController:
         self.reset()
 
     def reset(self) -> Decision:
-        self._facts: tuple[object, _Facts | None] = None, None
+        self._facts = FactFinder(self._cgroups)
         self._tick: object = None
         self._decided_s = self._last_full_s = -math.inf
         self._full_since_s: float | None = None
@@ -95,8 +80,8 @@ class MemoryController:
         tick = inputs.seen.tick
         if not workloads.batch and inputs.now_s - self._decided_s < _WITHOUT_BATCH_S:
             return self._decision
-        has_changed = self._facts[0] is not workloads
-        facts = self._facts_of(inputs.node, workloads)
+        has_changed = self._facts.is_behind(workloads)
+        facts = self._facts.facts_of(inputs.node, workloads)
         if is_sampled := tick is not self._tick:
             self._tick = tick
             self._capacities = dict(self._find_capacities(inputs.node, facts))
@@ -117,46 +102,7 @@ class MemoryController:
 
     # --- Measuring ---
 
-    def _facts_of(self, node: NodeState, workloads: Workloads) -> _Facts:
-        made_from, facts = self._facts
-        if facts is None or made_from is not workloads:
-            homes = [workload.cgroup for workload in workloads.batch]
-            homes += [f"{node.host.kubepods.path}/new"] if node.host.kubepods else []
-            above = {cgroup for home in homes for cgroup in layout.ancestors(home)} - {"/"}
-            pods = ((workload.cgroup, workload.pod) for workload in workloads.batch if workload.pod)
-            gates = ((cgroup, eviction.gates_for(pod, node)) for cgroup, pod in pods)
-            facts = _Facts(
-                {workload.cgroup: _request(workload) for workload in workloads.services},
-                {workload.cgroup: _own_limit(workload, node) for workload in workloads.batch},
-                frozenset(cgroup for cgroup, enabled in gates if eviction.PROTECTION in enabled),
-                tuple(sorted(above - set(homes))),
-                tuple(workload.cgroup for workload in workloads.services if not workload.owner),
-                self._batch_only_besteffort(node, workloads),
-            )
-            self._facts = workloads, facts
-        return facts
-
-    def _batch_only_besteffort(self, node: NodeState, workloads: Workloads) -> str | None:
-        if not ((besteffort := besteffort_cgroup(node)) and (kubepods := node.host.kubepods)):
-            return None
-        batch = {
-            workload.cgroup
-            for workload in workloads.batch
-            if layout.is_within(workload.cgroup, besteffort)
-        }
-        others = (*workloads.services, *workloads.bystanders)
-        if len(batch) < 2 or any(
-            layout.is_within(workload.cgroup, besteffort) for workload in others
-        ):
-            return None  # One alone is held as well by its own limit.
-        strangers = set(self._cgroups.children(besteffort, controls.MEMORY_LIMIT)) - batch
-        return (
-            besteffort
-            if all(layout.belongs_to_kubelet(stranger, kubepods) for stranger in strangers)
-            else None
-        )
-
-    def _find_capacities(self, node: NodeState, facts: _Facts) -> Iterator[tuple[str, float]]:
+    def _find_capacities(self, node: NodeState, facts: MemoryFacts) -> Iterator[tuple[str, float]]:
         kubepods = node.host.kubepods
         for cgroup in facts.above:
             limit_controls = controls.MEMORY_LIMIT, controls.MEMORY_HIGH
@@ -176,7 +122,7 @@ class MemoryController:
         if node.host.memory_bytes:
             yield _THE_NODE, node.host.memory_bytes
 
-    def _follow_services(self, inputs: ProtectionInputs, facts: _Facts) -> None:
+    def _follow_services(self, inputs: ProtectionInputs, facts: MemoryFacts) -> None:
         tick = inputs.seen.tick
         earlier = self._unsampled
         known = self._working_sets
@@ -215,7 +161,7 @@ class MemoryController:
     def _decide(
         self,
         inputs: ProtectionInputs,
-        facts: _Facts,
+        facts: MemoryFacts,
         anonymous: Mapping[str, float],
         counters: Mapping[str, Counters],
     ) -> Decision:
@@ -258,7 +204,7 @@ class MemoryController:
             holders[besteffort] = _joined(holders, besteffort)[besteffort]
         return self._limits(inputs, wanted, holders, facts)
 
-    def _room(self, domain: str, others_anonymous: float, facts: _Facts) -> BatchRoom:
+    def _room(self, domain: str, others_anonymous: float, facts: MemoryFacts) -> BatchRoom:
         capacity = self._capacities[domain]
         home = f"{domain.rstrip('/')}/"
         requested = unknown = 0.0
@@ -276,7 +222,7 @@ class MemoryController:
         inputs: ProtectionInputs,
         wanted: Mapping[str, tuple[float, str]],
         holders: Mapping[str, Holder],
-        facts: _Facts,
+        facts: MemoryFacts,
     ) -> Decision:
         old = inputs.node.controller_output.batch.memory
         limits = {}
@@ -300,27 +246,6 @@ class MemoryController:
         is_starved = inputs.now_s - self._last_full_s < _STARVED_S
         starved = [workload.owner for workload in inputs.workloads.batch] if is_starved else []
         return Decision(BatchLimits(memory=limits), sorted(actions), starved)
-
-
-def _request(service: Workload) -> int | None:
-    if service.application:
-        return service.application.spec.strategy.memory_request
-    if not (pod := service.pod):
-        return None
-    request = memory_qos.pod_request(pod)
-    return (
-        request
-        if pod.is_listed
-        else request or amount(pod.requested, controls.MEMORY_LIMIT) or None
-    )
-
-
-def _own_limit(batch: Workload, node: NodeState) -> int:
-    """Return a batch workload's own memory limit, or 0. Ours would change nothing above it."""
-    if batch.application:
-        return batch.application.spec.strategy.memory_limit or 0
-    assert batch.pod
-    return memory.own_limit(batch.pod, node)
 
 
 def _holder(now: Counters | None, is_evictable: bool) -> Holder:
