@@ -116,6 +116,8 @@ podMonitor:
   enabled: false
   # The PodMonitors' scrape interval.
   interval: 15s
+  # The daemon's route to scrape. `/metrics` has every pod's and container's series, about ten times as many.
+  path: /lean-metrics
   # Labels to add to the PodMonitors.
   labels: {}
 prometheusRule:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from koordlet.collectors.caches import CacheCollector
@@ -10,6 +11,7 @@ from koordlet.collectors.collector import Collector, CollectorContext
 from koordlet.collectors.events import EventCollector
 from koordlet.collectors.export import exposition, node_series, series
 from koordlet.collectors.export.daemon_metrics import DaemonMetrics
+from koordlet.collectors.export.lean import LeanScrape
 from koordlet.collectors.gpus import GpuCollector, GpuReading
 from koordlet.collectors.history import History
 from koordlet.collectors.metric_store import MetricStore, Snapshot
@@ -64,6 +66,7 @@ class Collectors:
         for_pressure = min(max(most_open - _RESERVED_FOR_SAMPLER, 0), _MOST_FOR_PRESSURE)
         self._sampler = Sampler(context, self.history, max(most_open - for_pressure, 0))
         self._head_start: Timer | None = None  # set once it is running
+        self._lean = LeanScrape()
         self._events = EventCollector(context)
         self._forecaster = Forecaster(context, checkpoint)
         self._slower: list[Collector] = [
@@ -121,11 +124,7 @@ class Collectors:
     async def render(self, *, external: bool) -> Iterator[str]:
         """Render Koordinator's internal or external metrics, in pieces that are quick to make."""
         targets, snapshot = await self.look()
-        name = self.context.metrics.node_name
-        node = self.context.source.node
-        of_node = node_series.NodeSeries(
-            name, node, snapshot, self.history, self.context.clock.now_s()
-        )
+        of_node = self._node_series(snapshot)
 
         def pieces() -> Iterator[str]:
             yield from exposition.through_library(
@@ -136,3 +135,18 @@ class Collectors:
             yield from series.render(snapshot, targets, external=external)
 
         return pieces()
+
+    async def render_lean(self) -> Iterator[str]:
+        targets, snapshot = await self.look()
+        of_node = self._node_series(snapshot)
+        return chain(
+            exposition.through_library(of_node.internal(lists_cpus=False)),
+            exposition.through_library(of_node.external()),
+            await self._lean.render(snapshot, targets, self.context.clock.now_s()),
+        )
+
+    def _node_series(self, snapshot: Snapshot) -> node_series.NodeSeries:
+        context = self.context
+        name = context.metrics.node_name
+        now_s = context.clock.now_s()
+        return node_series.NodeSeries(name, context.source.node, snapshot, self.history, now_s)

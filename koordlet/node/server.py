@@ -62,6 +62,7 @@ class Server:
             "/metrics": _scrape(self._internal_metrics, self._external_metrics),
             "/internal-metrics": _scrape(self._internal_metrics),
             "/external-metrics": _scrape(self._external_metrics),
+            "/lean-metrics": _scrape(self._daemon_metrics, self.collectors.render_lean),
             **health_routes(self.health, self._unready),
         }
 
@@ -129,7 +130,7 @@ class Server:
 
     # --- Metrics ---
 
-    async def _internal_metrics(self) -> Iterator[str]:
+    async def _daemon_metrics(self) -> Iterator[str]:
         store = self.store
         metrics = self.collectors.context.metrics
         metrics.connected.set(not store.runtime.problem)
@@ -141,17 +142,20 @@ class Server:
         metrics.starved.set(len(store.node.controller_output.batch.starved))
         metrics.missed.set(self.applier.restarter.missed_containers)
         metrics.attribution.suffering.set(len(self.controllers.attribution.suffering()))
-        node_metrics = await metrics.render(self._feature_statuses(), store.node.inventory.devices)
+        return await metrics.render(self._feature_statuses(), store.node.inventory.devices)
+
+    async def _internal_metrics(self) -> Iterator[str]:
+        of_daemon = await self._daemon_metrics()
         targets, _ = await self.collectors.look()
         qos = qos_series.render(
-            store.node.controller_output,
+            self.store.node.controller_output,
             self.applier.writer.journal,
-            metrics.node_name,
+            self.collectors.context.metrics.node_name,
             targets,
             self.controllers.suppression.usage,
         )
         samples = await self.collectors.render(external=False)
-        return chain(node_metrics, qos, self.network_applier.render(), samples)
+        return chain(of_daemon, qos, self.network_applier.render(), samples)
 
     async def _external_metrics(self) -> Iterator[str]:
         return await self.collectors.render(external=True)

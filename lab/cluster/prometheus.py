@@ -15,10 +15,11 @@ def promtool(*words: str | Path, stdin: str = "") -> str:
 
 
 class Prometheus:
-    def __init__(self, home: Path, target_port: int, rules: Path) -> None:
+    def __init__(self, home: Path, target_port: int, rules: Path, route: str) -> None:
         home.mkdir()
         job = {
             "job_name": "koordlet",
+            "metrics_path": route,
             "static_configs": [{"targets": [f"127.0.0.1:{target_port}"]}],
         }
         timing = {"scrape_interval": "1s", "evaluation_interval": "1s"}

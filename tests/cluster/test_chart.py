@@ -69,6 +69,7 @@ def test_every_option_at_once(api):
     assert "readOnly" not in served
     assert pod["initContainers"][0]["image"] == "hami"
     assert found["PodMonitor"]["metadata"]["labels"]["a"] == "b"
+    assert found["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["path"] == "/lean-metrics"
     assert found["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "alerts.yaml").read_text())
     assert {key: json.loads(text) for key, text in found["ConfigMap"]["data"].items()} == {
         "colocation-config": {"enable": True, "protectedCPUReclaimThresholdPercent": 90},

@@ -57,11 +57,12 @@ def busy(stopped, node):
 
 @pytest.mark.parametrize("version", ["2"])
 @pytest.mark.parametrize("node", [{"bridge": True}], indirect=True)
-def test_prometheus_scrapes_it_and_every_query_finds_its_metrics(busy, node):
+@pytest.mark.parametrize("route", ["/metrics", "/lean-metrics"])
+def test_prometheus_scrapes_it_and_every_query_finds_its_metrics(busy, node, route):
     declared = {f"koordlet_pod_{family.name}" for family in series.INTERNAL}
     assert declared >= NOT_EVERYWHERE
     queries = list(dashboard_queries())
-    with Prometheus(node.root / "prometheus", busy.port, RULES) as prometheus:
+    with Prometheus(node.root / "prometheus", busy.port, RULES, route) as prometheus:
 
         def without_results():
             empty = [query for query in queries if not prometheus.values(query)]
@@ -83,7 +84,7 @@ def test_prometheus_scrapes_it_and_every_query_finds_its_metrics(busy, node):
 
     # Its lint objects only to some of Koordinator's names.
     argv = [programs.find_prometheus() / "promtool", "check", "metrics"]
-    text = busy.get("/metrics")[1]
+    text = busy.get(route)[1]
     assert all(f"# TYPE {name} " in text for name in ONLY_SOMETIMES)
     lint = subprocess.run(argv, input=text, text=True, capture_output=True, check=False).stderr
     assert [
@@ -95,7 +96,7 @@ def test_prometheus_scrapes_it_and_every_query_finds_its_metrics(busy, node):
 def test_the_fleets_dashboard_shows_what_batch_work_gained_and_who_was_harmed(stopped, node, cpus):
     daemon = stopped.start("--node-name=n1")
     queries = list(dashboard_queries("fleet-dashboard.json"))
-    with Prometheus(node.root / "prometheus", daemon.port, RULES) as prometheus:
+    with Prometheus(node.root / "prometheus", daemon.port, RULES, "/lean-metrics") as prometheus:
         core_hours, _, harm_s, *_ = queries
         becomes(lambda: prometheus.values(core_hours), [0])
         job = spin_on(node, cpus.last, "job", BE, Resources(1000, 200))

@@ -11,7 +11,7 @@ spec:
       {{- include "koordlet.selector" . | nindent 6 }}
       app.kubernetes.io/component: daemon
   podMetricsEndpoints:
-    - {port: metrics, interval: {{ .Values.podMonitor.interval }}}
+    - {port: metrics, path: {{ .Values.podMonitor.path | quote }}, interval: {{ .Values.podMonitor.interval }}}
 {{- if .Values.clusterRole.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -81,7 +81,7 @@ class NodeSeries:
             bandwidths,
         )
 
-    def internal(self) -> Iterator[Metric]:
+    def internal(self, *, lists_cpus: bool = True) -> Iterator[Metric]:
         tick = self._snapshot.tick
         pools = self._node.pools
         usage = tick.usage(NODE)
@@ -97,7 +97,7 @@ class NodeSeries:
         )
         for name, pool in (("share_pool", pools.shared), ("be_share_pool", pools.best_effort)):
             yield self._gauge(f"cpuset_{name}_cpu_cores", "CPUs in the pool.", [({}, len(pool))])
-            members = [({"cpu": cpu}, 1) for cpu in pool]
+            members = [({"cpu": cpu}, 1) for cpu in pool if lists_cpus]
             yield self._gauge(f"cpuset_{name}_info", "1 for each CPU in the pool.", members)
         yield from self._predictions()
         for key in (NODE, SYSTEM):

@@ -1,6 +1,6 @@
 """The metrics that all kinds of target have, from the node down to containers. Pure."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -115,6 +115,20 @@ def _pressure(snapshot: Snapshot, target: Target) -> Series:
         yield from zip(
             _PSI_LABELS[resource, degree, (resource, "full") in stalls], stall, strict=False
         )
+
+
+def chosen_pressure(kinds: Sequence[tuple[str, str, str]]) -> Read:
+    """Make a reader of only some pressure series, each given by resource, degree and precision."""
+
+    def read(snapshot: Snapshot, target: Target) -> Series:
+        stalls = snapshot.pressure.get(target.key, {})
+        for resource, degree, precision in kinds:
+            if stall := stalls.get((resource, degree)):
+                place = Stall._fields.index(precision)
+                labels = _PSI_LABELS[resource, degree, (resource, "full") in stalls]
+                yield labels[place], stall[place]
+
+    return read
 
 
 def _cpi(snapshot: Snapshot, target: Target) -> Series:
