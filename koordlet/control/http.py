@@ -1,6 +1,6 @@
 """The HTTP server, for metrics, health checks, the control socket, the extender and the webhooks.
 
-It runs on the event loop, so a reply also shows that the loop is alive. h11 does the parsing.
+It runs on the event loop, so a reply also shows that the loop is alive.
 aiohttp would add 14 MiB to the daemon on every node, which bench/footprint.py measures.
 """
 
@@ -19,11 +19,11 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
 
-import h11
-
 from koordlet.api.errors import InputError, RefusedError
+from koordlet.control import http_wire
 from koordlet.control.faults import report_fault
 from koordlet.control.health import Health
+from koordlet.control.http_wire import MalformedRequestError, RawRequest, RequestParser
 from koordlet.control.pacing import SLICE_S
 
 _READ_BYTES = 1 << 16
@@ -154,23 +154,23 @@ class _Connections:
             oldest = next(iter(self._clients))
             del self._clients[oldest]
             oldest.transport.abort()
-        connection = h11.Connection(h11.SERVER)
+        parser = RequestParser()
         try:
             while not self._is_closing:
                 async with asyncio.timeout(self._limits.timeout_s) as timeout:
-                    head = await _next_event(connection, reader)
-                    if not isinstance(head, h11.Request):
-                        break
+                    while not parser.requests:
+                        await _read_more(parser, reader)
                     if self._limits.keeps_alive:
                         now_s = asyncio.get_running_loop().time()
                         timeout.reschedule(now_s + self._limits.timeout_s)
-                    await self._answer(head, connection, reader, writer)
+                    is_last = await self._answer(parser, reader, writer)
                 self._busy.discard(writer)
-                if not (connection.our_state is connection.their_state is h11.DONE):
+                if is_last:
                     break
-                connection.start_next_cycle()
             writer.close()
-        except (OSError, h11.ProtocolError, asyncio.CancelledError):
+        except EOFError:
+            writer.close()
+        except (OSError, MalformedRequestError, asyncio.CancelledError):
             writer.transport.abort()
         except Exception as error:  # a reply that is cut off cannot be taken for a whole one
             report_fault("an HTTP answer", error)
@@ -188,49 +188,39 @@ class _Connections:
                 task.cancel()
 
     async def _answer(
-        self,
-        head: h11.Request,
-        connection: h11.Connection,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-    ) -> None:
+        self, parser: RequestParser, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> bool:
+        """Answer the next request. Return whether it is the connection's last."""
         self._busy.add(writer)
-        body = await self._read_body(connection, reader, writer)
-        if body is None:
-            text = f"the request is larger than {self._limits.largest_body} bytes\n"
+        limits = self._limits
+        raw = parser.requests.popleft()
+        if not raw.is_whole and raw.headers.get(b"expect", b"").lower() == b"100-continue":
+            writer.write(http_wire.CONTINUE)
+        while not raw.is_whole and len(raw.body) <= limits.largest_body:
+            await _read_more(parser, reader)
+        if is_too_large := len(raw.body) > limits.largest_body:
+            text = f"the request is larger than {limits.largest_body} bytes\n"
             response = Response(text.encode(), HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         else:
-            response = await self._route(head, body)
-        is_last = body is None or self._is_closing or not self._limits.keeps_alive
-        for data in _encode(connection, head, response, is_last=is_last):
+            response = await self._route(raw)
+        is_last = is_too_large or self._is_closing or not (limits.keeps_alive and raw.keeps_alive)
+        for data in _encode(raw, response, is_last=is_last):
             if writer.is_closing():
                 raise ConnectionResetError
             if data:
                 writer.write(data)
                 await writer.drain()
             await asyncio.sleep(0)  # a hook may be waiting
+        return is_last
 
-    async def _read_body(
-        self, connection: h11.Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> bytes | None:
-        """Return None for a body that is too large."""
-        if connection.they_are_waiting_for_100_continue:
-            writer.write(connection.send(h11.InformationalResponse(status_code=100, headers=[])))
-        body = bytearray()
-        while isinstance(event := await _next_event(connection, reader), h11.Data):
-            body += event.data
-            if len(body) > self._limits.largest_body:
-                return None
-        return bytes(body)
-
-    async def _route(self, head: h11.Request, body: bytes) -> Response:
-        path, _, query = head.target.decode().partition("?")
-        if head.method not in self._limits.methods:
+    async def _route(self, raw: RawRequest) -> Response:
+        path, _, query = raw.target.decode(errors="replace").partition("?")
+        if raw.method not in self._limits.methods:
             text = b"use " + self._limits.methods[0] + b"\n"
             return Response(text, HTTPStatus.METHOD_NOT_ALLOWED)
         if path not in self._routes:
             return Response(f"try {', '.join(self._routes)}\n".encode(), HTTPStatus.NOT_FOUND)
-        request = Request(dict(parse_qsl(query, keep_blank_values=True)), body)
+        request = Request(dict(parse_qsl(query, keep_blank_values=True)), bytes(raw.body))
         try:
             return await self._routes[path](request)
         except Exception as error:
@@ -238,38 +228,36 @@ class _Connections:
             return Response(b"internal fault; see the log\n", HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
-async def _next_event(connection: h11.Connection, reader: asyncio.StreamReader) -> object:
-    while (event := connection.next_event()) is h11.NEED_DATA:
-        connection.receive_data(await reader.read(_READ_BYTES))
-    return event
+async def _read_more(parser: RequestParser, reader: asyncio.StreamReader) -> None:
+    if not (data := await reader.read(_READ_BYTES)):
+        raise EOFError
+    parser.feed(data)
 
 
-def _encode(
-    connection: h11.Connection, head: h11.Request, response: Response, *, is_last: bool
-) -> Iterator[bytes]:
+def _encode(raw: RawRequest, response: Response, *, is_last: bool) -> Iterator[bytes]:
     """Yield the bytes of a reply. One whose body is ready is a single piece."""
-    headers = [("Content-Type", response.content_type)]
+    headers: dict[str, object] = {"Content-Type": response.content_type}
     if is_last:
-        headers.append(("Connection", "close"))
+        headers["Connection"] = "close"
     body = b""
     chunks: Iterable[bytes] = ()
     if isinstance(response.body, bytes):
         body = response.body
-        headers.append(("Content-Length", str(len(body))))
+        headers["Content-Length"] = len(body)
     else:
         chunks = _in_chunks(response.body)
-        if any(name == b"accept-encoding" and _GZIP.search(text) for name, text in head.headers):
+        if _GZIP.search(raw.headers.get(b"accept-encoding", b"")):
             chunks = _compressed(chunks)
-            headers.append(("Content-Encoding", "gzip"))
-
-    def encoded(data: bytes) -> bytes:
-        return connection.send(h11.Data(data)) if data and head.method != b"HEAD" else b""
-
-    status = response.status
-    start = h11.Response(status_code=status, reason=status.phrase, headers=headers)
-    yield connection.send(start) + encoded(body)
-    yield from map(encoded, chunks)
-    yield connection.send(h11.EndOfMessage())
+            headers["Content-Encoding"] = "gzip"
+        if not raw.is_http_1_0:  # there, the body ends with the connection
+            chunks = http_wire.chunked(chunks)
+            headers["Transfer-Encoding"] = "chunked"
+    head = http_wire.response_head(response.status, headers)
+    if raw.method == b"HEAD":
+        yield head
+    else:
+        yield head + body
+        yield from chunks
 
 
 def _in_chunks(pieces: Iterator[str]) -> Iterator[bytes]:

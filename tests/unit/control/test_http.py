@@ -1,9 +1,13 @@
 import asyncio
+import re
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from http.client import HTTPConnection
 
+import pytest
+
 from koordlet.control import http
+from koordlet.control.http_wire import MalformedRequestError, RequestParser
 from tests.support.fakes.fake_clock import on_a_loop
 
 POSTS = http.ServerLimits(methods=(b"POST",), largest_body=100, keeps_alive=True)
@@ -77,3 +81,81 @@ async def test_the_time_that_a_connection_was_idle_does_not_count_against_its_ne
         await ask(connection, "POST", "/echo", b"")
         await asyncio.sleep(1)
         assert await ask(connection, "POST", "/slow", b"") == (200, b"done")
+
+
+async def pieces(request):
+    return http.Response(iter(["one ", "", "two"]))
+
+
+@asynccontextmanager
+async def by_hand(limits=POSTS):
+    """A bare connection, for what http.client would not send."""
+    routes = {"/echo": echo, "/pieces": pieces}
+    async with http.serving(http.Address("addr", "127.0.0.1", 0), routes, limits) as url:
+        reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+        with closing(writer):
+            async with asyncio.timeout(30):
+                yield reader, writer
+
+
+@pytest.mark.parametrize(
+    ("sent", "ending"),
+    [
+        pytest.param(b"GET /pieces HTTP/1.0\r\n\r\n", b"\r\n\r\none two", id="1.0 has no chunks"),
+        pytest.param(b"HEAD /pieces HTTP/1.1\r\n\r\n", b"chunked\r\n\r\n", id="HEAD has no body"),
+        pytest.param(
+            b"GET /pieces HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n",
+            b"two\r\n0\r\n\r\n",
+            id="an offer of HTTP/2 is ignored",
+        ),
+    ],
+)
+@on_a_loop
+async def test_a_streamed_body_is_framed_as_the_client_can_read_it(sent, ending):
+    async with by_hand(http.ServerLimits()) as (reader, writer):
+        writer.write(sent)
+        answer = await reader.read()
+    assert answer.startswith(b"HTTP/1.1 200 OK\r\n")
+    assert answer.endswith(ending)
+
+
+@on_a_loop
+async def test_requests_that_come_together_are_answered_in_order():
+    async with by_hand() as (reader, writer):
+        writer.write(
+            b"POST /echo HTTP/1.1\r\nContent-Length: 3\r\n\r\none"
+            b"POST /echo HTTP/1.1\r\nContent-Length: 3\r\nConnection: close\r\n\r\ntwo"
+        )
+        assert re.findall(rb"\r\n\r\n(...)", await reader.read()) == [b"one", b"two"]
+
+
+@on_a_loop
+async def test_a_client_that_waits_for_leave_to_send_its_body_gets_it():
+    async with by_hand() as (reader, writer):
+        writer.write(b"POST /echo HTTP/1.1\r\nContent-Length: 3\r\nExpect: 100-continue\r\n\r\n")
+        assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+        writer.write(b"one")
+        assert (await reader.readuntil(b"\r\n\r\none")).startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        pytest.param(b"\x16\x03\x01", id="TLS"),
+        pytest.param(b"GET /", id="a path without end"),
+        pytest.param(b"GET / HTTP/1.1\r\nA: ", id="a header without end"),
+        pytest.param(
+            b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nA: ",
+            id="a trailer without end",
+        ),
+    ],
+)
+def test_what_is_not_a_request_is_refused_before_it_takes_much_memory(start):
+    parser = RequestParser()
+
+    def send():
+        for data in (start, *[b"a" * 4096] * 17):
+            parser.feed(data)
+
+    with pytest.raises(MalformedRequestError):
+        send()
