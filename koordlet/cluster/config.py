@@ -30,7 +30,6 @@ GANGS = "Coscheduling"
 
 _USUAL_NAME = "koord-scheduler"
 _USUAL_WEIGHTS = {PACKING: 1, LOAD: 1, NUMA: 1, DEVICES: 1, RESERVATION: 5000}
-_USUAL_SHORTLIST = 10
 
 
 class _Weighted(Shape, frozen=True):
@@ -171,7 +170,7 @@ class SchedulerConfig:
     scheduler_name: str = _USUAL_NAME
     weights: Mapping[str, int] = field(default_factory=lambda: _USUAL_WEIGHTS)  # by plugin
     filters_load: bool = True
-    shortlist_percent: int = _USUAL_SHORTLIST
+    shortlist_percent: int = 0  # percentageOfNodesToScore, or 0 if no profile gives it
     fit: StrategyArgs = field(default_factory=StrategyArgs)
     fit_plus: FitPlusArgs = field(default_factory=FitPlusArgs)
     scarce: ScarceArgs = field(default_factory=ScarceArgs)
@@ -286,8 +285,7 @@ def config_of(manifests: Iterable[Manifest]) -> SchedulerConfig:
         name,
         _weights(list(_switches(profiles, "score", warnings)), arguments),
         all(entry.plugin != LOAD for switches in filters for entry in switches.disabled),
-        max((profile.percentage_of_nodes_to_score for profile in profiles), default=0)
-        or _USUAL_SHORTLIST,
+        max((profile.percentage_of_nodes_to_score for profile in profiles), default=0),
         **{_PLUGINS[plugin][0]: args for plugin, args in arguments.items()},
     )
     return replace(config, warnings=tuple(dict.fromkeys(warnings)))

@@ -7,7 +7,7 @@ Nodes are filtered in order of merit, and those after the first that pass are ne
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse
+from itertools import chain, filterfalse
 
 from koordlet.cluster.cache.pod_records import PodRecord
 from koordlet.cluster.cache.pods import PodInfo
@@ -16,12 +16,20 @@ from koordlet.cluster.packing.demand import demand_of
 from koordlet.cluster.packing.room import has_gpus
 from koordlet.cluster.queue.holds import KEPT
 from koordlet.cluster.scheduler import filters, scores
-from koordlet.cluster.scheduler.evaluator import Schedulable, Verdict, VerdictTable, pod_of
+from koordlet.cluster.scheduler.evaluator import (
+    LEAST_SHORTLISTED,
+    Schedulable,
+    Verdict,
+    VerdictTable,
+    pod_of,
+)
 from koordlet.cluster.scheduler.filters import Fit, Refusal, RefusalTopic
+from koordlet.cluster.scheduler.ranking import NodeRanker
 from koordlet.cluster.scheduler.scores import NodeScore
 from koordlet.cluster.state import ClusterState
 
 _MOST_COMPARED = 8  # of the nodes that are equally good for a pod's GPUs
+CANDIDATES = 25  # of many nodes, for kube-scheduler's own spreading to choose among
 _UNPACKED_POINTS = 8  # of 10, so that a pod's own preferences outweigh packing
 
 
@@ -31,6 +39,7 @@ class NodeChoice:
     passed: list[str] = field(default_factory=list)
     refusals: dict[str, Refusal] = field(default_factory=dict)  # of all nodes, if none passed
     is_final: bool = False  # only one node passed, and the pod should be assumed there at once
+    is_sample: bool = False  # enough nodes had passed before all of their tier were filtered
 
 
 class NodeChooser:
@@ -48,17 +57,25 @@ class NodeChooser:
         names: Sequence[str],
         *,
         is_exact: bool = True,
+        ranker: NodeRanker | None = None,
     ) -> NodeChoice:
-        """Return the best of these nodes. Unless `is_exact`, packing leaves none out."""
+        """Return the best of these nodes. Unless `is_exact`, packing leaves none out.
+
+        With a `ranker` too, only as many of a large tier are filtered as it takes to find a few.
+        """
         self._line.hand_out_freed_room()
         choice = NodeChoice(self._evaluator.table(schedulable, ()))
         requirements = pod_of(schedulable).requirements
-        is_packed = is_exact and not self._may_use_a_reservation(schedulable, choice.table, names)
-        is_packed = is_packed and self._packer.has_work
+        is_exact = is_exact and not self._may_use_a_reservation(schedulable, choice.table, names)
+        is_packed = is_exact and self._packer.has_work
+        may_sample = is_exact and isinstance(schedulable, PodInfo)
         wants_gpus = requirements.needs_devices and demand_of(requirements.requests).cards > 0
         for ring in self._rings(record, names):
             for tier in self._tiers(record, schedulable, ring, wants_gpus) if is_packed else [ring]:
-                self._filter(record, schedulable, tier, choice)
+                if ranker and may_sample and len(tier) > LEAST_SHORTLISTED:
+                    self._sample(record, schedulable, ranker.best_first(requirements, tier), choice)
+                else:
+                    self._filter(record, schedulable, tier, choice)
                 if choice.passed:
                     return self._narrowed(choice, schedulable, is_packed, wants_gpus)
         outside = Refusal(
@@ -147,15 +164,17 @@ class NodeChooser:
         self, record: PodRecord, schedulable: Schedulable, names: Sequence[str], wants_gpus: bool
     ) -> Iterator[Sequence[str]]:
         """Yield the nodes in groups by packing. Those that discourage the pod come last."""
-        discouraging = {name for name in self._cache.discouraged if self._discourages(name, record)}
-        parts: list[Sequence[str]] = [names]
-        if discouraging:
-            welcoming = list(filterfalse(discouraging.__contains__, names))
-            parts = [welcoming, list(filter(discouraging.__contains__, names))]
-        for part in parts:
+        for part in self._welcoming_first(record, names):
             for tier in self._packer.tiers(pod_of(schedulable).requirements, part):
                 size = _MOST_COMPARED if wants_gpus else len(tier) or 1
                 yield from (tier[first : first + size] for first in range(0, len(tier), size))
+
+    def _welcoming_first(self, record: PodRecord, names: Sequence[str]) -> list[Sequence[str]]:
+        discouraging = {name for name in self._cache.discouraged if self._discourages(name, record)}
+        if not discouraging:
+            return [names]
+        welcoming = list(filterfalse(discouraging.__contains__, names))
+        return [welcoming, list(filter(discouraging.__contains__, names))]
 
     def _discourages(self, name: str, record: PodRecord) -> bool:
         properties = self._cache.properties(name)
@@ -166,6 +185,20 @@ class NodeChooser:
         )
 
     # --- Filtering ---
+
+    def _sample(
+        self, record: PodRecord, schedulable: Schedulable, ranked: Sequence[str], choice: NodeChoice
+    ) -> None:
+        """Filter nodes in order until enough have passed."""
+        names = list(chain(*self._welcoming_first(record, ranked)))
+        passed: list[str] = []
+        for first in range(0, len(names), CANDIDATES):
+            self._filter(record, schedulable, names[first : first + CANDIDATES], choice)
+            passed += choice.passed
+            if len(passed) >= CANDIDATES:
+                choice.is_sample = True
+                break
+        choice.passed = passed
 
     def _filter(
         self, record: PodRecord, schedulable: Schedulable, names: Sequence[str], choice: NodeChoice

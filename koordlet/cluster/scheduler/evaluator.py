@@ -4,6 +4,7 @@ The pods of a workload share their requirements, so one verdict serves them all.
 """
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import filterfalse, islice
 
@@ -21,7 +22,9 @@ Schedulable = PodInfo | Reservation
 
 _MOST_TABLES = 128
 _UNKNOWN = Refusal("the cluster role has not yet heard of it", is_unresolvable=True)
-_LEAST_SHORTLISTED = 100  # as in kube-scheduler's own sampling
+_USUAL_SHORTLIST = 10  # percent
+LEAST_SHORTLISTED = 100  # as in kube-scheduler's own sampling
+_WITHOUT_ALLOCATION = Fit()
 
 
 @dataclass(slots=True)
@@ -85,7 +88,8 @@ class NodeEvaluator:
 
         The best nodes without a PreferNoSchedule taint are added, as it may prefer those.
         """
-        count = max(_LEAST_SHORTLISTED, len(passed) * self._config.shortlist_percent // 100)
+        percent = self._config.shortlist_percent or _USUAL_SHORTLIST
+        count = max(LEAST_SHORTLISTED, len(passed) * percent // 100)
         if len(passed) <= count or pod.has_preferences:
             return passed
         node_scores = list(map(table.node_scores.__getitem__, passed))
@@ -95,6 +99,13 @@ class NodeEvaluator:
         ranked = sorted(passed, key=means.__getitem__, reverse=True)
         untainted = islice(filterfalse(self.cache.discouraged.__contains__, ranked), count)
         return list(dict.fromkeys([*ranked[:count], *untainted]))
+
+    def rough_points(self, name: str, scorer: NodeScorer) -> int:
+        """Score a node without filtering it, and as if the pod got no CPUs or devices there."""
+        with suppress(Exception):  # filtering the node reports the fault, and refuses it
+            if known := self._node_and_load(name):
+                return scorer.score_node(*known, _WITHOUT_ALLOCATION).points
+        return 0
 
     def try_node(self, schedulable: Schedulable, node: NodeInfo) -> Fit | Refusal:
         """Filter a hypothetical node. Load is left out, as evictions do not show there at once."""
@@ -136,10 +147,8 @@ class NodeEvaluator:
     def _evaluate(
         self, schedulable: Schedulable, owned: frozenset[str], name: str, scorer: NodeScorer
     ) -> Verdict:
-        if not (known := self._nodes.get(name)):
-            if not (node := self.cache.node_info(name)):
-                return _UNKNOWN
-            known = self._nodes[name] = node, self._load(node)
+        if not (known := self._node_and_load(name)):
+            return _UNKNOWN
         node, load = known
         if schedulable.uid in node.pods:  # it must not stand in its own way
             node = node.without([schedulable.uid])
@@ -153,6 +162,11 @@ class NodeEvaluator:
         ):
             return Refusal(*objection, is_unresolvable=True, topic=RefusalTopic.LOAD)
         return scorer.score_node(node, load, outcome)
+
+    def _node_and_load(self, name: str) -> tuple[NodeInfo, NodeLoad | None] | None:
+        if name not in self._nodes and (node := self.cache.node_info(name)):
+            self._nodes[name] = node, self._load(node)
+        return self._nodes.get(name)
 
     def _load(self, node: NodeInfo) -> NodeLoad | None:
         metric = self.cache.metric(node.properties.name)

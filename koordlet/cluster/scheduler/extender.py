@@ -29,6 +29,7 @@ from koordlet.cluster.scheduler.protocol import (
     binding,
     filter_result,
 )
+from koordlet.cluster.scheduler.ranking import NodeRanker
 from koordlet.cluster.serving import json_route
 from koordlet.cluster.state import ClusterState
 from koordlet.control.http import Handler
@@ -64,6 +65,8 @@ class Extender:
         self._cache = state.cache
         self._evaluator = state.evaluator
         self._chooser = NodeChooser(state)
+        # An operator who has given a percentage gets the best of all nodes.
+        self._ranker = None if state.cache.config.shortlist_percent else NodeRanker(state.evaluator)
         self._retries = retries
         self._gangs = gangs
         self._informers = informers
@@ -73,7 +76,7 @@ class Extender:
         self._metrics = context.metrics
         # By UID, the oldest first: a bind gives only the name.
         self._recent_pods: dict[str, PodRecord] = {}
-        self._unbound_choices: dict[str, str] = {}  # the only node that each pod was offered
+        self._unbound_choices: dict[str, None] = {}  # pods that were offered one node, or a few
 
     def routes(self) -> dict[str, Handler]:
         latency = self._metrics.verbs
@@ -98,7 +101,9 @@ class Extender:
             self._retries.add(pod, schedulable, names, is_blocked=True)
             self._state.gang_attempts.refuse(record, blocker.cause)
             return filter_result(args, [], dict.fromkeys(names, blocker))
-        choice = self._chooser.choose(record, schedulable, names, is_exact=self._is_exact(pod))
+        choice = self._chooser.choose(
+            record, schedulable, names, is_exact=self._is_exact(pod), ranker=self._ranker
+        )
         if not choice.passed:
             self._retries.add(pod, schedulable, names)
             first_refusal = next(iter(choice.refusals.values()), "")
@@ -110,7 +115,9 @@ class Extender:
             (name,) = passed
             fit = self._chooser.on_the_best_card(pod, name, choice.table.node_scores[name].fit)
             self._cache.choose(pod, name, fit)
-            _remember(self._unbound_choices, pod.uid, name)
+            _remember(self._unbound_choices, pod.uid, None)
+        elif choice.is_sample:
+            _remember(self._unbound_choices, pod.uid, None)
         return filter_result(args, passed, choice.refusals)
 
     def _is_exact(self, pod: PodInfo) -> bool:

@@ -7,6 +7,7 @@ import pytest
 from koordlet.api import keys
 from koordlet.cluster.cache.controller import CacheController
 from koordlet.cluster.gang.controller import GangController
+from koordlet.cluster.scheduler.choice import CANDIDATES
 from koordlet.cluster.scheduler.controller import PodRetryController
 from koordlet.cluster.scheduler.extender import Extender
 from koordlet.cluster.scheduler.protocol import BindArgs, ExtenderArgs, Victims
@@ -136,3 +137,67 @@ async def test_a_preemptor_that_the_informer_reports_late_is_still_handed_to_the
     await stage.clock.advance(0)
     assert answer.result() == {"NodeNameToMetaVictims": {}}
     assert stage.cluster.line.preemptors == {"urgent"}
+
+
+def many_nodes(config="", roomy=range(100, 130)):
+    """150 nodes of 2 CPUs, except for some of 16."""
+    return Stage(InMemoryCluster(config, **{f"n{n}": 16 if n in roomy else 2 for n in range(150)}))
+
+
+def numbers(names):
+    return {int(name.removeprefix("n")) for name in names}
+
+
+@on_a_loop
+async def test_of_many_nodes_only_a_few_of_the_best_are_filtered_and_offered():
+    stage = many_nodes()
+    pod = fleet.pod("p", {"cpu": 1})
+    passed = await stage.passed(pod)
+    assert len(passed) == CANDIDATES
+    assert numbers(passed) <= set(range(100, 130))
+    table = stage.cluster.evaluator.table(record_of(pod).pod, ())
+    assert len(table.node_scores) == CANDIDATES
+
+
+@on_a_loop
+async def test_a_node_that_fills_up_drops_in_the_ranking():
+    stage = many_nodes()
+    first = (await stage.passed(fleet.pod("p", {"cpu": 1})))[0]
+    stage.cluster.run("large", first, {"cpu": 12})
+    assert first not in await stage.passed(fleet.pod("q", {"cpu": 1}))
+
+
+@on_a_loop
+async def test_the_only_node_that_suits_is_found_though_it_ranks_last():
+    packing = "{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}"
+    config = f"{{kind: KubeSchedulerConfiguration, profiles: [pluginConfig: [{packing}]]}}"
+    stage = many_nodes(config, roomy=[149])
+    assert await stage.passed(fleet.pod("p", {"cpu": 4})) == ["n149"]
+
+
+@on_a_loop
+async def test_a_pod_that_was_not_bound_to_one_of_the_few_is_offered_more():
+    stage = many_nodes()
+    await stage.passed(fleet.pod("p", {"cpu": 1}))
+    assert len(await stage.passed(fleet.pod("p", {"cpu": 1}))) == 100
+
+
+@on_a_loop
+async def test_nodes_that_discourage_a_pod_rank_last():
+    stage = many_nodes()
+    for number in range(100, 130):
+        node = fleet.node(f"n{number}", 16)[-1]
+        stage.cluster.add(node | {"spec": {"taints": [{"key": "a", "effect": "PreferNoSchedule"}]}})
+    assert numbers(await stage.passed(fleet.pod("p", {"cpu": 1}))).isdisjoint(range(100, 130))
+
+
+@pytest.mark.parametrize(
+    ("config", "spec", "count"),
+    [
+        ("{kind: KubeSchedulerConfiguration, profiles: [percentageOfNodesToScore: 10]}", {}, 100),
+        ("", {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}, 150),
+    ],
+)
+@on_a_loop
+async def test_an_operators_percentage_or_a_pods_preferences_get_more_nodes(config, spec, count):
+    assert len(await many_nodes(config).passed(fleet.pod("p", {"cpu": 1}, **spec))) == count
