@@ -65,6 +65,7 @@ bench: $(READY)
 	$(BIN)/python -m bench.scale
 	$(BIN)/python -m bench.api_load
 	$(BIN)/python -m bench.cluster
+	$(BIN)/python -m bench.largest_cluster
 	$(if $(TRACE),$(BIN)/python -m bench.packing --trace=$(TRACE))
 	$(BIN)/python -m bench.quotas
 	$(BIN)/python -m bench.descheduling

@@ -125,11 +125,16 @@ def _describe(replica: Replica) -> None:
     )
 
 
-def compare_rates(api: KubeApi, count: int, replicas: int, rounds: int) -> None:
-    pods = list(workloads(count, replicas, random.Random(1)))
+def write_scoring(api: KubeApi) -> Path:
     scoring = api.root / "scoring.yaml"  # no node here renews its report
     profiles = f"profiles: [pluginConfig: [{_STALE_NEVER}]]"
     scoring.write_text(f"kind: KubeSchedulerConfiguration\n{profiles}")
+    return scoring
+
+
+def compare_rates(api: KubeApi, count: int, replicas: int, rounds: int) -> None:
+    pods = list(workloads(count, replicas, random.Random(1)))
+    scoring = write_scoring(api)
     arms = {_OURS: (scoring, 100), _PLAIN: (None, 100), _SAMPLING: (None, 0)}
     rates = Rounds()
     for arm, setting in [*arms.items()] * rounds:
@@ -151,7 +156,7 @@ def main() -> None:
         if "rate" in args.cases:
             compare_rates(api, args.pods, 50, args.rounds)
         if "unlike" in args.cases:
-            compare_rates(api, args.pods // 10, 1, 1)
+            compare_rates(api, args.pods // 10, 1, args.rounds)
 
 
 if __name__ == "__main__":

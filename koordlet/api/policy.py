@@ -28,7 +28,7 @@ from koordlet.api.partitions import Partition, PartitionPolicy, parse_partitions
 from koordlet.api.placement import NodeBindPolicy, NumaPolicy, Scoring
 from koordlet.api.slo import NodeSlo
 from koordlet.api.slo_config import SLO_KEYS, config_for_node, slo_for_node
-from koordlet.api.slo_defaults import completed
+from koordlet.api.slo_defaults import completed, usual
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ _Share = Annotated[float, Meta(ge=0, le=100)]
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    slo: NodeSlo = field(default_factory=lambda: completed(NodeSlo(), []))  # with defaults
+    slo: NodeSlo = field(default_factory=usual)  # with defaults
     labels: Mapping[str, str] = field(default_factory=dict)
     reservation: NodeReservation = field(default_factory=NodeReservation)
     system: SystemQosResource = field(default_factory=SystemQosResource)

@@ -13,6 +13,7 @@ from koordlet.api.parsing.decode import in_decimal
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,24}\.?[0-9]{0,24}|\.[0-9]{1,24})\s*(?:[eE]([+-]?[0-9]{1,2})|([A-Za-z]{0,2}))"
 )
+_PLAIN = re.compile(r"([0-9]{1,15})(m?)")
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _SUFFIXES: dict[str, Fraction | int] = {
     **{letter: Fraction(1, 1000**power) for power, letter in enumerate("mun", 1)},
@@ -31,7 +32,10 @@ _LARGEST_WHOLE = 2**62
 
 def parse_quantity(value: object, scale: int = 1) -> int:
     """Return the quantity times `scale`, rounded up as Kubernetes does."""
-    match = _QUANTITY.fullmatch(in_decimal(str(value).strip()))
+    text = str(value).strip()
+    if plain := _PLAIN.fullmatch(text):  # most are, and fractions take ten times as long
+        return divide_up(int(plain[1]) * scale, 1000) if plain[2] else int(plain[1]) * scale
+    match = _QUANTITY.fullmatch(in_decimal(text))
     if match and (unit := Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES.get(match[3])):
         number = int(match[1]) if match[1].isdigit() else Fraction(match[1])
         if (amount := math.ceil(number * unit * scale)) <= _LARGEST:

@@ -1,6 +1,7 @@
 """A NodeSLO's defaults, and the checks that involve more than one field."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -52,6 +53,7 @@ _THRESHOLD_PAIRS = (
     ("cpu_allocatable_evict_lower_percent", "cpu_allocatable_evict_threshold_percent"),
     ("cpu_evict_be_satisfaction_lower_percent", "cpu_evict_be_satisfaction_upper_percent"),
 )
+_EMPTY = NodeSlo()
 _CLASSES = ("lsr", "ls", "be", "system")
 
 
@@ -60,6 +62,16 @@ def completed(slo: NodeSlo, warnings: list[str]) -> NodeSlo:
 
     Raises InputError if two of its values contradict each other.
     """
+    return usual() if slo == _EMPTY else _completed(slo, warnings)
+
+
+@cache
+def usual() -> NodeSlo:
+    """Return the defaults alone. The cluster role needs them for each of thousands of nodes."""
+    return _completed(_EMPTY, [])
+
+
+def _completed(slo: NodeSlo, warnings: list[str]) -> NodeSlo:
     # Koordinator's CRD prunes the fields that only we know, except under `extensions`.
     ours = slo.extensions.get("koordlet") if isinstance(slo.extensions, dict) else None
     slo = overlay(slo, decode(ours or {}, NodeSlo, warnings, "extensions.koordlet"))
@@ -77,8 +89,8 @@ def _contradictions(slo: NodeSlo) -> Iterator[str]:
         yield from _unless_below("resourceUsedThresholdWithBE", slo.thresholds, *pair)
     for name in _CLASSES:
         path = f"resourceQOSStrategy.{name}Class.resctrlQOS"
-        cache = getattr(slo.resource_qos_strategy, f"{name}_class").resctrl_qos
-        yield from _unless_below(path, cache, "cat_range_start_percent", "cat_range_end_percent")
+        resctrl = getattr(slo.resource_qos_strategy, f"{name}_class").resctrl_qos
+        yield from _unless_below(path, resctrl, "cat_range_start_percent", "cat_range_end_percent")
     names = [application.name for application in slo.host_applications or ()]
     for n, name in enumerate(names):
         if not name or name in names[:n]:

@@ -98,11 +98,13 @@ class ClusterState:
     ) -> None:
         """`allocation` is for a bound pod whose annotations do not name it, as in a simulation."""
         self._index_pod(uid, record)
+        node_before = self.cache.node_of(uid)
         if not record or record.is_finished:
             self.cache.set_pod(uid, None)
         elif record.pod.node:
             self.cache.set_pod(uid, record.pod, allocation)
-        self._charge(uid)
+        if self.cache.node_of(uid) == node_before:  # else the cache has had it charged
+            self._charge(uid)
 
     def keep_only(self, listed: Set[str]) -> None:
         """Remove the pods that a full list lacks."""

@@ -17,6 +17,7 @@ import msgspec
 
 from koordlet.api.errors import InputError
 from koordlet.control.faults import contained, report_fault
+from koordlet.control.pacing import sliced
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker, call_on_loop
 from koordlet.kube.client import TIMEOUT_S, ApiError, Json, KubeClient
@@ -47,6 +48,7 @@ class Subscription:
     key: str = "name"  # the field of the metadata that the cache is keyed by: name or uid
     is_exact: bool = False  # its list must have every write so far, which a cache's may not
     older: tuple[Resource, ...] = ()  # API versions to try, where the server lacks `resource`
+    listed_as: Any = Json  # or a TypedDict of the fields that are read, which is quicker to decode
 
 
 class Informer(Generic[T]):
@@ -61,6 +63,7 @@ class Informer(Generic[T]):
         *,
         on_list: Callable[[Set[str]], None] | None = None,
         on_error: Callable[[ApiError | None], None] | None = None,
+        is_unseen_until_synced: bool = False,
     ) -> None:
         """
         `read` turns an object into what is cached. It may return None or raise InputError, and
@@ -69,7 +72,8 @@ class Informer(Generic[T]):
         `on_change` is given a key and its value, which is None for an object that has gone.
 
         `on_list` is given the keys of each full list first, and must itself drop what has gone.
-        The list is then taken in one piece, so that nobody sees a part of it.
+        The list is then taken in one piece, so that nobody sees a part of it. With
+        `is_unseen_until_synced` the first list is not, as the loop may have a Lease to renew.
 
         `on_error` is told whether the kind can be followed. Errors are then not logged, and do
         not block readiness.
@@ -80,6 +84,7 @@ class Informer(Generic[T]):
         self._on_change = on_change
         self._on_list = on_list
         self._on_error = on_error
+        self._is_unseen_until_synced = is_unseen_until_synced
         self._worker = Worker()
         self._stopped = threading.Event()
         self._malformed: set[str] = set()
@@ -141,10 +146,13 @@ class Informer(Generic[T]):
         if self._on_list:
             self.objects.clear()
             self._on_list(values.keys())
-        for key in values if self._on_list else (*gone, *values):
-            self._put(key, values.get(key))
-            if not self._on_list:
-                await asyncio.sleep(0)  # thousands of nodes take seconds
+        is_unseen = self._is_unseen_until_synced and not self.synced.is_set()
+        if self._on_list and not is_unseen:
+            for key, value in values.items():
+                self._put(key, value)
+        else:
+            async for key in sliced((*gone, *values)):  # thousands of nodes take seconds
+                self._put(key, values.get(key))
         self.synced.set()
 
     def _note_connected(self) -> None:
@@ -196,19 +204,18 @@ class Informer(Generic[T]):
                 "resourceVersion": self._oldest_version,
                 "resourceVersionMatch": "NotOlderThan",
             }
-        items: list[msgspec.Raw] = []
+        values = {}
+        decoder = msgspec.json.Decoder(self.subscription.listed_as)
         while True:
             with self._open("list", {**query, "limit": _PAGE}, TIMEOUT_S) as response:
                 page = msgspec.json.decode(response.read(), type=_Page)
-            items += page.items or ()
+            # Each page is read at once: the text of 150,000 pods would take 700 MiB.
+            for obj in map(decoder.decode, page.items or ()):
+                if (value := self._value(obj)) is not None:
+                    values[obj["metadata"][self.subscription.key]] = value
             if not page.metadata.get("continue"):
-                break
+                return values, page.metadata["resourceVersion"]
             query = {"continue": page.metadata["continue"]}
-        values = {}
-        for obj in map(msgspec.json.decode, items):
-            if (value := self._value(obj)) is not None:
-                values[obj["metadata"][self.subscription.key]] = value
-        return values, page.metadata["resourceVersion"]
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
         query = {

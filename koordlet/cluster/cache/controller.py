@@ -1,12 +1,13 @@
 """Fill the cluster's state from the informers of nodes and pods."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from koordlet.cluster.cache import node_properties
 from koordlet.cluster.cache.node_metric import read_metric
-from koordlet.cluster.cache.pod_records import PodRecord, read_record
+from koordlet.cluster.cache.pod_records import PodRecord, RecordedFields, read_record
 from koordlet.cluster.context import Informers, LeaderContext, every
 from koordlet.cluster.state import ClusterState
 from koordlet.kube.informer import Informer
@@ -33,7 +34,12 @@ class CacheController:
         )
         self.of_pods: Informers = {
             POD.plural: Informer(
-                client, every(POD, key="uid"), read_record, self._set_pod, on_list=state.keep_only
+                client,
+                replace(every(POD, key="uid"), listed_as=RecordedFields),
+                read_record,
+                self._set_pod,
+                on_list=state.keep_only,
+                is_unseen_until_synced=True,
             )
         }
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import msgspec
 
@@ -107,6 +107,33 @@ def remove_from_index(index: dict[K, set[str]], key: K, uid: str) -> None:
 def whole_number(text: str) -> int:
     """Parse an integer. Return 0 for anything else."""
     return int(text) if len(text) < 20 and text.removeprefix("-").isdecimal() else 0
+
+
+class _RecordedMetadata(TypedDict, total=False):
+    name: Any
+    namespace: Any
+    uid: Any
+    labels: Any
+    annotations: Any
+    ownerReferences: Any
+    creationTimestamp: Any
+    deletionTimestamp: Any
+
+
+class _RecordedStatus(TypedDict, total=False):
+    phase: Any
+    conditions: Any
+    nominatedNodeName: Any
+    resourceClaimStatuses: Any
+    extendedResourceClaimStatus: Any
+
+
+class RecordedFields(TypedDict, total=False):
+    """All of a pod that `read_record` reads. Most of a pod's text is in other fields."""
+
+    metadata: _RecordedMetadata
+    spec: Any
+    status: _RecordedStatus
 
 
 def read_record(obj: Json) -> PodRecord:

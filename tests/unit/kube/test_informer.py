@@ -11,10 +11,11 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from koordlet.control.clock import Clock
+from koordlet.control.pacing import SLICE_S
 from koordlet.kube.client import KubeClient
 from koordlet.kube.informer import Informer, Subscription
 from koordlet.kube.resources import POD, RESOURCE_SLICES
-from tests.support.fakes.fake_clock import supervising
+from tests.support.fakes.fake_clock import on_a_loop, supervising
 from tests.support.waiting import becomes
 
 
@@ -141,3 +142,23 @@ def test_an_older_api_version_is_followed_where_the_newest_is_missing(follow):
     added = events(("ADDED", item("b", "2")))
     heard, _ = follow(missing, page("a", resourceVersion="1"), added, older=RESOURCE_SLICES)
     assert heard == [["a"], "+b"]
+
+
+@on_a_loop
+async def test_the_loop_runs_while_a_long_first_list_is_taken_in_if_nobody_looks_yet():
+    turns = []
+
+    def take(key, value):
+        time.sleep(2 * SLICE_S)
+        turns.append(key)
+        asyncio.get_running_loop().call_soon(turns.append, "another's turn")
+
+    informer = Informer(
+        None, Subscription(POD), dict, take, on_list=lambda keys: None, is_unseen_until_synced=True
+    )
+    await informer._replace({"a": 1, "b": 2})
+    assert turns[:3] == ["a", "another's turn", "b"]
+
+    turns.clear()
+    await informer._replace({"a": 1, "b": 2})
+    assert turns == ["a", "b"]
