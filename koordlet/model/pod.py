@@ -194,12 +194,15 @@ class Pod:
     is_unconfirmed: bool = False  # it is in a cluster, and the API server has not reported it
     awaited: str = ""  # a resource that only its annotation requests, pending the API server
     restart_policy: str = ""  # empty unless it is listed
-    # Its own cgroup, if it has one. Every loop asks for it, so it is worked out once.
-    cgroup: str | None = field(init=False, compare=False)
+    # Every loop asks for these two, so they are worked out once.
+    cgroup: str | None = field(init=False, compare=False)  # its own, if it has one
+    running: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         is_own = self.parent and layout.belongs_to(self.parent, self.uid)
         object.__setattr__(self, "cgroup", self.parent if is_own else None)
+        is_running = any(sandbox.running for sandbox in self.sandboxes.values())
+        object.__setattr__(self, "running", is_running)
 
     @property
     def is_sandboxed(self) -> bool:
@@ -236,10 +239,6 @@ class Pod:
     def is_expected(self) -> bool:
         """Return whether all that is known of it is that it is about to get a sandbox."""
         return self.sandboxes.keys() == {EXPECTED}
-
-    @property
-    def running(self) -> bool:
-        return any(sandbox.running for sandbox in self.sandboxes.values())
 
 
 def unconfirmed(pod: Pod) -> Pod:
