@@ -18,7 +18,7 @@ _ZONES = 3
 _NAMESPACES = 100
 _CONDITIONS = "PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"
 # Real pods are mostly fields that a scheduler skips. These bring one to about 5 KB.
-_MANAGED_FIELDS = [
+_MANAGED_FIELDS: list[Json] = [
     {"manager": manager, "operation": "Update", "fieldsV1": {f"f:field{n}": {} for n in range(80)}}
     for manager in ("kube-controller-manager", "kubelet")
 ]

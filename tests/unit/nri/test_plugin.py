@@ -1,10 +1,13 @@
 """The daemon against a fake runtime, which gives up on a reply after the real ones' 2 s."""
 
 import os
+from unittest.mock import Mock
 
 import pytest
 
 from koordlet.nri import api_pb2 as nri
+from koordlet.nri.plugin import Plugin
+from tests.support.fakes.fake_clock import on_a_loop
 from tests.support.fakes.fake_runtime import FakeRuntime, container, resources_of, sandbox
 from tests.support.pods import BE, LS, LSR, batch, pinned
 from tests.support.waiting import becomes
@@ -120,6 +123,23 @@ def test_a_fault_of_ours_fails_open(daemon, runtime, cgroups):
     assert daemon.metric("koordlet_hook_faults_total") == 1
     assert daemon.metric("koordlet_internal_faults_total") == 1
     assert runtime.create(*job(cgroups)).linux.resources.cpu.quota.value == 50_000
+
+
+@on_a_loop
+async def test_a_pods_end_is_answered_before_it_is_taken_in_and_a_fault_then_is_contained():
+    hooks = Mock()
+    hooks.notify.side_effect = RuntimeError("a bug")
+    plugin = Plugin(hooks, Mock())
+    event = nri.Event(sandbox=sandbox("web")).SerializeToString()
+
+    name, answer = await plugin.answer(nri.Call(method="StopPodSandbox", payload=event))
+    assert answer.status.code == 0
+    hooks.notify.assert_not_called()
+
+    plugin.finish(name)
+    plugin.finish(name)
+    hooks.notify.assert_called_once()
+    hooks.record_fault.assert_called_once_with("StopPodSandbox")
 
 
 def test_crio_names_and_conmon(stopped, runtime, cgroups):
