@@ -5,6 +5,7 @@ and the alerts look for the worst, so only the pods that rank highest are given.
 best-effort pods are ranked apart, since throttled batch work would crowd out a service in trouble.
 """
 
+import asyncio
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -69,13 +70,15 @@ class _RecentGrowth:
 class LeanScrape:
     def __init__(self) -> None:
         self._growth = _RecentGrowth()
+        self._one_at_a_time = asyncio.Lock()  # each scrape goes on from the last one's counters
 
     async def render(
         self, snapshot: Snapshot, targets: ScrapeTargets, now_s: float
     ) -> Iterator[str]:
-        self._growth.advance(now_s)
         pods = targets.of(TargetKind.POD)
-        figures = {pod.key: self._figures(snapshot, pod) async for pod in sliced(pods)}
+        async with self._one_at_a_time:
+            self._growth.advance(now_s)
+            figures = {pod.key: self._figures(snapshot, pod) async for pod in sliced(pods)}
         chosen = {name: {pod.key for pod in pods} for name in _OF_EVERY_POD}
         async for ranking, names in sliced(_FAMILIES_BY_RANKING.items()):
             highest = _highest(pods, {key: of[ranking] for key, of in figures.items()})

@@ -108,3 +108,19 @@ def test_a_pod_that_waits_also_says_whether_it_is_throttled():
         scraped = scrape(lean, Snapshot(Tick(counters=counters), None, pressure), targets, now_s)
     assert scraped.get("koordlet_pod_cpu_wait_seconds_total", pod_name="p98") == 30
     assert scraped.get("koordlet_pod_cpu_throttled_seconds_total", pod_name="p98") == 3
+
+
+def test_scrapes_that_overlap_do_not_lose_the_ranking():
+    """A pair of Prometheus servers may ask at the same moment."""
+    targets = targets_of(250)
+    lean = LeanScrape()
+    traffic = {key_of(targets, number): Traffic(1, 0) for number in range(250)}
+    scrape(lean, Snapshot(traffic=traffic), targets, 15)
+    later = Snapshot(traffic=traffic | {key_of(targets, 248): Traffic(1000, 0)})
+
+    async def both():
+        return await asyncio.gather(*(lean.render(later, targets, 30) for _ in range(2)))
+
+    for pieces in asyncio.run(both()):
+        scraped = Scrape("".join(pieces))
+        assert scraped.get("koordlet_pod_network_bytes_total", pod_name="p248") == 1000
