@@ -33,7 +33,7 @@ _LARGEST_WHOLE = 2**62
 def parse_quantity(value: object, scale: int = 1) -> int:
     """Return the quantity times `scale`, rounded up as Kubernetes does."""
     text = str(value).strip()
-    if plain := _PLAIN.fullmatch(text):  # most are, and fractions take ten times as long
+    if plain := _PLAIN.fullmatch(text):  # most are, and need no slow fractions
         return divide_up(int(plain[1]) * scale, 1000) if plain[2] else int(plain[1]) * scale
     match = _QUANTITY.fullmatch(in_decimal(text))
     if match and (unit := Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES.get(match[3])):

@@ -72,8 +72,10 @@ class Informer(Generic[T]):
         `on_change` is given a key and its value, which is None for an object that has gone.
 
         `on_list` is given the keys of each full list first, and must itself drop what has gone.
-        The list is then taken in one piece, so that nobody sees a part of it. With
-        `is_unseen_until_synced` the first list is not, as the loop may have a Lease to renew.
+        The list is then taken in one piece, so that nobody sees a part of it.
+
+        `is_unseen_until_synced` says that nobody reads the cache before the first list is all in.
+        Other work, such as renewing a Lease, may then run while that list is taken in.
 
         `on_error` is told whether the kind can be followed. Errors are then not logged, and do
         not block readiness.
@@ -209,7 +211,7 @@ class Informer(Generic[T]):
         while True:
             with self._open("list", {**query, "limit": _PAGE}, TIMEOUT_S) as response:
                 page = msgspec.json.decode(response.read(), type=_Page)
-            # Each page is read at once: the text of 150,000 pods would take 700 MiB.
+            # No page is kept: the text of 150,000 pods would take 700 MiB.
             for obj in map(decoder.decode, page.items or ()):
                 if (value := self._value(obj)) is not None:
                     values[obj["metadata"][self.subscription.key]] = value

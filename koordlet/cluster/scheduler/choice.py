@@ -61,7 +61,7 @@ class NodeChooser:
     ) -> NodeChoice:
         """Return the best of these nodes. Unless `is_exact`, packing leaves none out.
 
-        With a `ranker` too, only as many of a large tier are filtered as it takes to find a few.
+        With `is_exact` and a `ranker`, many nodes are filtered best first, until enough pass.
         """
         self._line.hand_out_freed_room()
         choice = NodeChoice(self._evaluator.table(schedulable, ()))

@@ -111,12 +111,12 @@ class Extender:
             return filter_result(args, [], choice.refusals)
         self._retries.remove(pod.uid)
         passed = self._evaluator.shortlist(pod, choice.table, choice.passed)
-        if choice.is_final and not self._cache.node_of(pod.uid):
+        is_assumed = choice.is_final and not self._cache.node_of(pod.uid)
+        if is_assumed:
             (name,) = passed
             fit = self._chooser.on_the_best_card(pod, name, choice.table.node_scores[name].fit)
             self._cache.choose(pod, name, fit)
-            _remember(self._unbound_choices, pod.uid, None)
-        elif choice.is_sample:
+        if is_assumed or choice.is_sample:
             _remember(self._unbound_choices, pod.uid, None)
         return filter_result(args, passed, choice.refusals)
 

@@ -1,7 +1,7 @@
 """Put many nodes in a likely order for a pod, so that only the first few need be filtered.
 
-Filtering and scoring a node takes about 30 µs, and a verdict serves only pods that ask exactly
-alike. A rough score serves all pods that ask for about as much of the same resources.
+Filtering and scoring a node takes about 30 µs, and the result can be reused only for pods with
+the same requests. A rough score can be reused for all pods whose requests are of a similar size.
 """
 
 from collections.abc import Hashable, Iterable

@@ -80,7 +80,6 @@ class _Zone(Shape, frozen=True):
 
 
 @lru_cache(maxsize=64)  # a cluster has few kinds of machine
-@lru_cache(maxsize=32)  # a cluster has many nodes of a few kinds
 def _read_cpus(topology: str, l3_caches: str) -> tuple[Cpu, ...]:
     annotations = {keys.CPU_TOPOLOGY: topology, keys.L3_CACHES: l3_caches}
     listed = parse_annotation(annotations, keys.CPU_TOPOLOGY, _CpuTopology, [])
