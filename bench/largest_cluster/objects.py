@@ -37,9 +37,13 @@ def listed(nodes: int) -> dict[str, list[bytes]]:
         pods = [_pod(chance.randrange(workloads), name, now, chance) for _ in range(PODS_A_NODE)]
         of_node = fleet.node(name, 64, 8 if number % 4 == 0 else 0, labels=zone)
         for obj in (*of_node, _node_metric(name, pods, now, chance)):
-            found[fleet.path_of(obj)].append(msgspec.json.encode(obj))
-        found["/api/v1/pods"] += map(msgspec.json.encode, pods)
+            found[fleet.path_of(obj)].append(_stored(obj))
+        found["/api/v1/pods"] += map(_stored, pods)
     return found
+
+
+def _stored(obj: Json) -> bytes:
+    return msgspec.json.encode(obj | {"metadata": obj["metadata"] | {"resourceVersion": "1"}})
 
 
 def _pod(workload: int, node: str, now: str, chance: random.Random) -> Json:

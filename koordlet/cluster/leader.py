@@ -67,12 +67,7 @@ class Leader:
         )
         self._yarn = config.yarn and YarnController(context, state, config.yarn)
         self.extender = Extender(context, state, self._informers, retries, self._gangs)
-
-    async def sync(self, supervisor: Supervisor) -> None:
-        """Start the informers, and return once the cache has all that earlier leaders wrote."""
-        clock = self._context.clock
-        started_s = clock.now_s()
-        informers = {
+        self._in_reading_order = {
             **self._informers.of_nodes,
             **self._quotas.informers,
             **self._claims.informers,
@@ -83,9 +78,20 @@ class Leader:
             **(self._migrations.informers if self._migrations else {}),
             **(self._yarn.informers if self._yarn else {}),
         }
-        for name, informer in informers.items():  # one by one, so that each node is built once
+
+    async def read_ahead(self) -> None:
+        """Fill the cache before the Lease is won, so that `sync` reads only what has changed."""
+        for informer in self._in_reading_order.values():
+            await informer.read_ahead()
+
+    async def sync(self, supervisor: Supervisor) -> None:
+        """Start the informers, and return once the cache has all that earlier leaders wrote."""
+        clock = self._context.clock
+        started_s = clock.now_s()
+        self.state.advance(started_s)
+        for name, informer in self._in_reading_order.items():
             self._start_informer(supervisor, name, informer)
-            await informer.synced.wait()
+            await informer.synced.wait()  # one by one, so that each node is built once
         await self._advance()
         nodes = len(self.state.cache.names())
         log.info("read %d nodes and what is on them in %.1f s", nodes, clock.now_s() - started_s)

@@ -22,7 +22,7 @@ from koordlet.control import http
 from koordlet.control.clock import Clock, SteadyClock
 from koordlet.control.faults import contained
 from koordlet.control.health import Health
-from koordlet.control.supervisor import Supervisor
+from koordlet.control.supervisor import Supervisor, until_first
 from koordlet.kube import leader_election
 from koordlet.kube.client import KubeClient
 from koordlet.kube.events import EventRecorder
@@ -79,6 +79,7 @@ class RoleReplica:
             client, options.namespace, options.name, options.hosts
         )
         self._webhooks = Webhooks(client, options.namespace, self._metrics, config.scheduler)
+        self._prepared: Leader | None = None  # one that has read the cluster, and is yet to lead
         self._has_led = False
         self._fatal_error: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -109,13 +110,38 @@ class RoleReplica:
         return Supervisor(self._clock, self._health)
 
     async def _lead_once_elected(self) -> None:
-        await self._election.won.wait()
+        election = self._election
+        while not election.won.is_set():
+            await until_first(election.won.wait(), election.overdue.wait())
+            if not election.won.is_set():
+                await until_first(self._prepare_to_lead(), election.on_time.wait())
+            if not election.won.is_set():
+                self._metrics.end_leadership()  # they would keep what was read in memory
         log.info("won the Lease as %s", self._election.identity)
         async with self._new_supervisor() as supervisor:
             supervisor.connection("extender", self._lead)
             await self._election.lost.wait()
             # Said before the extender has closed, or the log would name the next leader first.
             log.warning("lost the Lease; the extender is closed until it is won again")
+
+    async def _prepare_to_lead(self) -> None:
+        """Read the cluster while a silent leader's Lease runs out. Return once it is won."""
+        log.info("%s is late to renew the Lease", self._election.holder)
+        leader = self._new_leader()
+        with contained("reading the cluster ahead"):
+            await leader.read_ahead()
+            log.info("this replica has read the cluster ahead, in case it must lead")
+            await self._election.won.wait()
+            self._prepared = leader
+        await self._election.won.wait()
+
+    def _new_leader(self) -> Leader:
+        clock = SteadyClock()
+        namespace = self._options.namespace
+        context = LeaderContext(
+            self._client, clock, namespace, self._election, self._recorder, self._metrics
+        )
+        return Leader(context, self._config, lambda: clock.is_out_of_step)
 
     async def _lead(self) -> None:
         """Lead from a fresh cache. After a fault, the supervisor calls this again."""
@@ -131,11 +157,8 @@ class RoleReplica:
         options = self._options
         address = options.extender
         tls = None if address.is_loopback else self._certificates.context(is_mutual=True)
-        clock = SteadyClock()
-        context = LeaderContext(
-            self._client, clock, options.namespace, self._election, self._recorder, self._metrics
-        )
-        leader = Leader(context, self._config, lambda: clock.is_out_of_step)
+        leader = self._prepared or self._new_leader()
+        self._prepared = None
         async with AsyncExitStack() as stack:
             await leader.sync(await stack.enter_async_context(self._new_supervisor()))
             stack.enter_context(self._webhooks.leading(leader.state))

@@ -9,6 +9,7 @@ import logging
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
@@ -20,6 +21,7 @@ from koordlet.control.faults import contained, report_fault
 from koordlet.control.pacing import sliced
 from koordlet.control.supervisor import Supervisor
 from koordlet.control.worker import Worker, call_on_loop
+from koordlet.kube import paging
 from koordlet.kube.client import TIMEOUT_S, ApiError, Json, KubeClient
 from koordlet.kube.resources import Resource
 
@@ -27,15 +29,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_PAGE = 500
 _WATCH_S = (300, 600)  # a watch is renewed at some time between these
 _SILENCE_S = 150  # bookmarks come each minute, so a connection that is quiet for this long is dead
 _READ_BYTES = 1 << 16
-
-
-class _Page(msgspec.Struct):
-    metadata: dict[str, Any]
-    items: list[msgspec.Raw] | None = None  # decoded one at a time, so that hooks can come between
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +87,7 @@ class Informer(Generic[T]):
         self._stopped = threading.Event()
         self._malformed: set[str] = set()
         self._oldest_version = "0"  # no list may be older than this; empty for the very newest
+        self._read_ahead: dict[str, str] = {}  # objects' versions by key, until the first list
         self.objects: dict[str, T] = {}
         self.synced = asyncio.Event()  # the first list has been taken in
         self.is_served = True  # until its CRD turns out to be missing
@@ -103,6 +100,22 @@ class Informer(Generic[T]):
         self._health = supervisor.health
         supervisor.connection(self._name, self._list_and_watch)
 
+    async def read_ahead(self) -> None:
+        """Fill the cache before `start`, whose list then needs to read only what has changed.
+
+        `on_list` must leave alone the objects that are still listed. A failure is left for
+        `start` to report.
+        """
+        versions: dict[str, str] = {}
+        try:
+            with suppress(ApiError):
+                values, _ = await self._worker.run(self._list_newest_api_version, versions)
+                await self._replace(values)
+                self._read_ahead = versions
+        except asyncio.CancelledError:
+            self._stopped.set()
+            raise
+
     # --- On the event loop ---
 
     async def _list_and_watch(self) -> None:
@@ -110,6 +123,7 @@ class Informer(Generic[T]):
             if not self.resource_version:
                 values, version = await self._worker.run(self._list_newest_api_version)
                 await self._replace(values)
+                self.synced.set()
                 self.resource_version = version
             await self._worker.run(self._watch, asyncio.get_running_loop())
         except ApiError as error:
@@ -136,6 +150,7 @@ class Informer(Generic[T]):
         if error.lacks_kind:
             self.is_served = False
             await self._replace({})
+            self.synced.set()
 
     def _list_again(self, *, keeps_version: bool) -> None:
         """Another API server's cache may be behind what we have seen, so a list has a floor."""
@@ -145,17 +160,22 @@ class Informer(Generic[T]):
 
     async def _replace(self, values: Mapping[str, T]) -> None:
         gone = self.objects.keys() - values.keys()
+        changed = [key for key, value in values.items() if not self._is_read_ahead(key, value)]
+        self._read_ahead = {}
         if self._on_list:
-            self.objects.clear()
+            for key in self.objects.keys() & {*gone, *changed}:
+                del self.objects[key]
             self._on_list(values.keys())
         is_unseen = self._is_unseen_until_synced and not self.synced.is_set()
         if self._on_list and not is_unseen:
-            for key, value in values.items():
-                self._put(key, value)
+            for key in changed:
+                self._put(key, values[key])
         else:
-            async for key in sliced((*gone, *values)):  # thousands of nodes take seconds
+            async for key in sliced((*gone, *changed)):  # thousands of nodes take seconds
                 self._put(key, values.get(key))
-        self.synced.set()
+
+    def _is_read_ahead(self, key: str, value: T) -> bool:
+        return key in self._read_ahead and value is self.objects.get(key)
 
     def _note_connected(self) -> None:
         self.is_served = True
@@ -185,39 +205,60 @@ class Informer(Generic[T]):
         namespace = self.subscription.namespace
         return self._client.open(verb, self.served, "", None, namespace, "", query, timeout_s)
 
-    def _list_newest_api_version(self) -> tuple[dict[str, T], str]:
+    def _list_newest_api_version(
+        self, versions: dict[str, str] | None = None
+    ) -> tuple[dict[str, T], str]:
         newest_first = [self.subscription.resource, *self.subscription.older]
         *preferred, last = newest_first
         for resource in preferred:
             try:
-                return self._list(resource)
+                return self._list(resource, versions)
             except ApiError as error:
                 if not error.lacks_kind:
                     raise
-        return self._list(last)
+        return self._list(last, versions)
 
-    def _list(self, resource: Resource) -> tuple[dict[str, T], str]:
-        """Return the values by key, and the list's resourceVersion."""
+    def _list(
+        self, resource: Resource, versions: dict[str, str] | None
+    ) -> tuple[dict[str, T], str]:
+        """Return the values by key, and the list's resourceVersion.
+
+        Each object's own version is added to `versions`, if that is given.
+        """
         self.served = resource
-        query = {}
-        # With a version, the server's cache answers. Without, it may read all pods in etcd.
-        if self._oldest_version and not self.subscription.is_exact:
-            query = {
-                "resourceVersion": self._oldest_version,
-                "resourceVersionMatch": "NotOlderThan",
-            }
         values = {}
         decoder = msgspec.json.Decoder(self.subscription.listed_as)
-        while True:
-            with self._open("list", {**query, "limit": _PAGE}, TIMEOUT_S) as response:
-                page = msgspec.json.decode(response.read(), type=_Page)
-            # No page is kept: the text of 150,000 pods would take 700 MiB.
-            for obj in map(decoder.decode, page.items or ()):
-                if (value := self._value(obj)) is not None:
-                    values[obj["metadata"][self.subscription.key]] = value
-            if not page.metadata.get("continue"):
-                return values, page.metadata["resourceVersion"]
-            query = {"continue": page.metadata["continue"]}
+        # No page is kept: the text of 150,000 pods would take 700 MiB.
+        for page in paging.pages(self._get_page, self._list_query()):
+            for text in page.items or ():
+                if key := self._key_if_unchanged(text):
+                    values[key] = self.objects[key]
+                elif (value := self._value(obj := decoder.decode(text))) is not None:
+                    key = obj["metadata"][self.subscription.key]
+                    values[key] = value
+                    if versions is not None:
+                        versions[key] = obj["metadata"]["resourceVersion"]
+        return values, page.metadata["resourceVersion"]
+
+    def _key_if_unchanged(self, text: msgspec.Raw) -> str:
+        """Return an object's key if it was read ahead at this version, or else ""."""
+        if not self._read_ahead:
+            return ""
+        identity = paging.identity_of(text)
+        key = str(getattr(identity, self.subscription.key))
+        return key if self._read_ahead.get(key) == identity.resource_version else ""
+
+    def _list_query(self) -> paging.Query:
+        # With a version, the server's cache answers. Without, it may read all pods in etcd.
+        if self._oldest_version and not self.subscription.is_exact:
+            return {"resourceVersion": self._oldest_version, "resourceVersionMatch": "NotOlderThan"}
+        return {}
+
+    def _get_page(self, query: paging.Query) -> bytes:
+        if self._stopped.is_set():
+            raise ApiError(f"the list of {self.subscription.resource} is no longer wanted")
+        with self._open("list", query, TIMEOUT_S) as response:
+            return bytes(response.read())
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
         query = {

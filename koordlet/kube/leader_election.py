@@ -41,6 +41,7 @@ class LeaderElection:
         self._name = name
         self.identity = identity
         self._duration_s = duration_s
+        self._retry_s = duration_s / 7.5
         self.margin_s = duration_s / 3  # the longest that a leader's call may take
         self._held_until_s = 0.0
         self._expiry: Timer | None = None
@@ -50,13 +51,15 @@ class LeaderElection:
         self.won = asyncio.Event()  # set while this replica leads
         self.lost = asyncio.Event()  # set while it does not
         self.lost.set()
+        self.overdue = asyncio.Event()  # set while another holder has missed a renewal
+        self.on_time = asyncio.Event()  # set while another holder has not
 
     @property
     def is_held(self) -> bool:
         return self._clock.now_s() < self._held_until_s
 
     def start(self, supervisor: Supervisor) -> None:
-        retry_s = self._duration_s / 7.5
+        retry_s = self._retry_s
         steady = Backoff(retry_s, retry_s, jitter=0)  # a leader that backed off would lapse
         supervisor.periodic(LOOP_NAME, retry_s, self._acquire_or_renew, backoff=steady)
 
@@ -80,7 +83,13 @@ class LeaderElection:
         self._expiry = self._clock.call_later(until_s - self._clock.now_s(), self._stop_leading)
         self._held_until_s = until_s
         self.lost.clear()
+        self.overdue.clear()
+        self.on_time.clear()
         self.won.set()
+
+    def _note_lateness(self, *, is_overdue: bool) -> None:
+        (self.on_time if is_overdue else self.overdue).clear()
+        (self.overdue if is_overdue else self.on_time).set()
 
     def _stop_leading(self) -> None:
         self._held_until_s = 0
@@ -101,6 +110,7 @@ class LeaderElection:
             if holder != self.holder:
                 log.info("standing by: %s holds the Lease %s", holder, self._name)
             self.holder = holder
+            self._note_lateness(is_overdue=unchanged_s > 1.5 * self._retry_s)
             return False
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         changes = {"renewTime": now, "leaseDurationSeconds": math.ceil(self._duration_s)}

@@ -119,6 +119,45 @@ def test_nothing_is_given_twice_when_leaders_are_killed_and_frozen_in_a_burst(cl
         assert "internal fault" not in second.log()
 
 
+def test_a_standby_reads_ahead_of_a_late_leader_and_still_sees_what_came_after(cluster):
+    cluster.add_nodes(n0=(8, 4))
+    cluster.close()
+    api = cluster.api
+    port = free_port()
+    lease = "--lease-duration=12s"
+
+    def create(name):
+        pod = fleet.pod(name, {GPU: 400}, schedulerName="none")
+        pod["metadata"]["namespace"] = NAMESPACE  # no webhook is up
+        return cluster.create(pod)
+
+    def bind(pod, port):
+        asked = order(pod, "n0") | {"PodNamespace": NAMESPACE}
+        return post(port, "bind", asked, client_context(api))[1]["Error"]
+
+    def times_read_ahead():
+        return standby.log().count("has read the cluster ahead")
+
+    with Replica(api, cluster.port, lease) as leader, Replica(api, port, lease) as standby:
+        first, second = create("first"), create("second")
+        leader.process.send_signal(signal.SIGSTOP)
+        try:
+            becomes(times_read_ahead, 1, 30)
+        finally:
+            leader.process.send_signal(signal.SIGCONT)
+        stays(standby.leads, False, 4)
+
+        assert bind(first, cluster.port) == ""
+        leader.kill()
+        becomes(times_read_ahead, 2, 30)
+        api.request("DELETE", f"{OWN_PODS}/first?gracePeriodSeconds=0")
+        assert standby.leads() is False
+        eventually(standby.leads, 30)
+        assert bind(second, port) == ""
+        assert "no longer suits" in bind(create("third"), port)
+        assert "internal fault" not in standby.log()
+
+
 def test_a_deleted_lease_is_not_taken_up_at_once(cluster):
     cluster.close()
     with Replica(cluster.api, cluster.port, QUICK) as replica:

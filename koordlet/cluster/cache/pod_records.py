@@ -113,6 +113,7 @@ class _RecordedMetadata(TypedDict, total=False):
     name: Any
     namespace: Any
     uid: Any
+    resourceVersion: Any
     labels: Any
     annotations: Any
     ownerReferences: Any

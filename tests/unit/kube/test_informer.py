@@ -49,7 +49,7 @@ def follow(tmp_path):
         def log_message(self, *words):
             """Keep quiet."""
 
-    def follow(*answers, older=()):
+    def follow(*answers, older=(), reads_ahead=False):
         for answer in answers:
             script.put(answer)
         cluster = {"server": f"http://127.0.0.1:{server.server_port}"}
@@ -60,7 +60,22 @@ def follow(tmp_path):
         }
         (tmp_path / "config").write_text(json.dumps(config))
         wanted = Subscription(POD, "a=b", older=older)
-        return asyncio.run(listen(KubeClient(tmp_path / "config"), wanted, len(answers))), asked
+        listener = listen_after_reading_ahead if reads_ahead else listen
+        return asyncio.run(listener(KubeClient(tmp_path / "config"), wanted, len(answers))), asked
+
+    async def listen_after_reading_ahead(client, wanted, answer_count):
+        heard = []
+
+        def on_change(name, obj):
+            heard.append(f"+{name}" if obj else f"-{name}")
+
+        informer = Informer(client, wanted, dict, on_change)
+        await informer.read_ahead()
+        heard.append(informer.synced.is_set())
+        async with supervising(Clock()) as supervisor:
+            informer.start(supervisor)
+            await informer.synced.wait()
+        return [*heard, sorted(informer.objects)]
 
     async def listen(client, wanted, answer_count):
         heard = []
@@ -124,6 +139,27 @@ def test_a_new_list_is_never_older_than_what_has_been_heard(follow):
     assert lists[1]["resourceVersionMatch"] == "NotOlderThan"
 
 
+def test_after_reading_ahead_a_new_list_is_needed_and_only_its_changes_are_taken(follow):
+    items = [item("same"), item("changed", "2"), item("new")]
+    heard, _ = follow(
+        page("same", "changed", "gone", resourceVersion="1"),
+        (200, json.dumps({"metadata": {"resourceVersion": "2"}, "items": items})),
+        reads_ahead=True,
+    )
+    assert heard[:4] == ["+same", "+changed", "+gone", False]
+    assert heard[4:] == ["-gone", "+changed", "+new", ["changed", "new", "same"]]
+
+
+def test_a_failure_to_read_ahead_loses_nothing(follow):
+    heard, _ = follow(
+        page("a", **{"continue": "more"}),
+        (500, "{}"),
+        page("a", "b", resourceVersion="2"),
+        reads_ahead=True,
+    )
+    assert heard == [False, "+a", "+b", ["a", "b"]]
+
+
 def test_it_stays_away_for_as_long_as_it_is_asked_to(follow):
     heard, asked = follow((429, '{"message": "Too many requests"}'), page(resourceVersion="5"))
     assert heard == ["cannot list pods: 429 Too many requests", []]
@@ -157,6 +193,7 @@ async def test_the_loop_runs_while_a_long_first_list_is_taken_in_if_nobody_looks
         None, Subscription(POD), dict, take, on_list=lambda keys: None, is_unseen_until_synced=True
     )
     await informer._replace({"a": 1, "b": 2})
+    informer.synced.set()
     assert turns[:3] == ["a", "another's turn", "b"]
 
     turns.clear()
