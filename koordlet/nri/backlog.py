@@ -16,6 +16,8 @@ from koordlet.nri import api_pb2 as nri
 from koordlet.nri import convert
 
 _BUDGET_S = 0.1  # runtimes drop a plugin after 2 s
+# Several controllers go through all pods after any change, so pods are not read one at a time.
+_BATCH_S = 0.02
 
 
 class Backlog:
@@ -52,6 +54,8 @@ class Backlog:
         started_s = self._clock.now_s()
         try:
             self.read_now(sandbox_id)
+            while self._unread and self._clock.now_s() < started_s + _BATCH_S:
+                self.read_now(next(iter(self._unread)))
         finally:  # half of the time is left to hooks and the writer
             self.read_the_rest(after_s=self._clock.now_s() - started_s)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _LOOP_NAME = "nri"
 _BACKOFF = Backoff(first_s=0.05, longest_s=0.5, jitter=0)
 # Each registration pauses the runtime's pod operations, so one that is refused waits longer.
 _REFUSED_BACKOFF = Backoff(first_s=0.05, longest_s=3.5, jitter=0)
+_READ_BYTES = 1 << 17
 _HANDSHAKE_TIMEOUT_S = 30  # plugins are taken one at a time, and a silent one costs 5 s
 
 
@@ -77,23 +79,28 @@ class NriClient:
         raise failure
 
     async def _serve(self, plugin: Plugin) -> None:
-        reader, writer = await asyncio.open_unix_connection(self._identity.socket, limit=1 << 20)
+        reader, writer = await asyncio.open_unix_connection(self._identity.socket)
         decoder = wire.Decoder()
         with closing(writer):
             writer.write(self._registration())
             async with asyncio.timeout(_HANDSHAKE_TIMEOUT_S) as handshake:
-                while data := await reader.read(1 << 20):
+                while data := await reader.read(_READ_BYTES):
                     arrived = time.perf_counter()
-                    for message in decoder.feed(data):
-                        if message.kind is MessageKind.RESPONSE:
-                            _check_registered(message)
-                        else:
-                            await self._answer(plugin, message, writer, arrived)
+                    await self._take(decoder.feed(data), plugin, writer, arrived)
                     if plugin.synchronized and handshake.when() is not None:
                         handshake.reschedule(None)
                         self._refusals = 0
                         self._supervisor.health.note(_LOOP_NAME, None)
                         self.tried.set()
+
+    async def _take(
+        self, messages: list[Message], plugin: Plugin, writer: asyncio.StreamWriter, arrived: float
+    ) -> None:
+        for message in messages:
+            if message.kind is MessageKind.RESPONSE:
+                _check_registered(message)
+            else:
+                await self._answer(plugin, message, writer, arrived)
 
     def _registration(self) -> bytes:
         who = nri.Registration(name=self._identity.name, index=self._identity.index)
@@ -109,14 +116,15 @@ class NriClient:
     ) -> None:
         event, answer = await plugin.answer(nri.Call.FromString(request.body))
         if writer.is_closing():
-            plugin.finish(event)
+            await plugin.finish(event)
             raise ConnectionResetError("it hung up before our reply")
         body = answer.SerializeToString()
         data = wire.encode(Message(request.channel, request.stream, MessageKind.RESPONSE, body))
         # Timed before sending: the runtime wakes at once and may well take our CPU.
         seconds = time.perf_counter() - arrived
         writer.write(data)
-        plugin.finish(event)
+        os.sched_yield()  # if the runtime has woken on our CPU, it goes before our follow-up work
+        await plugin.finish(event)
         self._hooks.record_call(event, seconds, answer.status.code == OK)
         log.debug("%s answered in %.3f ms", event, seconds * 1000)
 

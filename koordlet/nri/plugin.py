@@ -7,7 +7,7 @@ A call that only reports something is answered first, and taken in before the ne
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import IntEnum
 from functools import partial
 
@@ -70,7 +70,7 @@ class Plugin:
         self._runtime_name = self._version = ""
         self._parts: list[nri.Synchronize] = []
         self._backlog = backlog
-        self._after_reply: Callable[[], None] | None = None
+        self._after_reply: Callable[[], Awaitable[None]] | None = None
         self.synchronized = False
 
     async def answer(self, call: nri.Call) -> tuple[str, nri.Answer]:
@@ -99,13 +99,13 @@ class Plugin:
             return "unknown", nri.Answer(status=status)
         return name, nri.Answer(payload=payload)
 
-    def finish(self, name: str) -> None:
+    async def finish(self, name: str) -> None:
         """Do what the last call left until its answer had been sent."""
         work = self._after_reply
         self._after_reply = None
         try:
             if work:
-                work()
+                await work()
         except Exception as error:
             self._report_fault(name, error)
 
@@ -189,8 +189,7 @@ class Plugin:
 
     async def _notice(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
         if event == "RunPodSandbox":
-            await self._hooks.fetch_api_pod(pod := convert.to_pod(sandbox))
-            self._after_reply = partial(self._hooks.notify, SandboxStarted(pod))
+            self._after_reply = partial(self._note_start, sandbox)
         elif event == "StartContainer":
             await self._hooks.start_container(*self._pod_and_container(sandbox, container))
         elif event == "PostUpdateContainer":
@@ -198,10 +197,15 @@ class Plugin:
         else:
             self._after_reply = partial(self._note_end, event, sandbox, container)
 
-    def _note_update(self, sandbox: nri.Sandbox, container: nri.Container) -> None:
+    async def _note_start(self, sandbox: nri.Sandbox) -> None:
+        pod = convert.to_pod(sandbox)
+        await self._hooks.fetch_api_pod(pod)
+        self._hooks.notify(SandboxStarted(pod))
+
+    async def _note_update(self, sandbox: nri.Sandbox, container: nri.Container) -> None:
         self._hooks.container_updated(*self._pod_and_container(sandbox, container))
 
-    def _note_end(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
+    async def _note_end(self, event: str, sandbox: nri.Sandbox, container: nri.Container) -> None:
         if known := self._hooks.state.pods.by_sandbox(sandbox.id or container.sandbox_id):
             if event in ("StopContainer", "RemoveContainer"):
                 self._hooks.notify(ContainerStopped(known.uid, container.id))

@@ -1,7 +1,7 @@
 """The daemon against a fake runtime, which gives up on a reply after the real ones' 2 s."""
 
 import os
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -136,10 +136,23 @@ async def test_a_pods_end_is_answered_before_it_is_taken_in_and_a_fault_then_is_
     assert answer.status.code == 0
     hooks.notify.assert_not_called()
 
-    plugin.finish(name)
-    plugin.finish(name)
+    await plugin.finish(name)
+    await plugin.finish(name)
     hooks.notify.assert_called_once()
     hooks.record_fault.assert_called_once_with("StopPodSandbox")
+
+
+@on_a_loop
+async def test_a_new_sandbox_does_not_wait_for_the_api_server():
+    hooks = Mock(fetch_api_pod=AsyncMock())
+    plugin = Plugin(hooks, Mock())
+    event = nri.Event(sandbox=sandbox("web")).SerializeToString()
+
+    name, _ = await plugin.answer(nri.Call(method="RunPodSandbox", payload=event))
+    assert hooks.mock_calls == []
+
+    await plugin.finish(name)
+    assert [call[0] for call in hooks.mock_calls] == ["fetch_api_pod", "notify"]
 
 
 def test_crio_names_and_conmon(stopped, runtime, cgroups):
