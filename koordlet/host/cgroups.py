@@ -126,7 +126,10 @@ class Cgroups:
             return PERIOD_US
         if self.version == 2:
             return int(text.partition(" ")[2] or PERIOD_US)
-        return int(self._read(f"{self.directory(cgroup, control)}/cpu.cfs_period_us") or PERIOD_US)
+        path = f"{self.directory(cgroup, control)}/cpu.cfs_period_us"
+        # We never write it, so one reading serves for a whole plan.
+        recorded = getattr(self._recording, "texts", None) or {}
+        return int(recorded.get(path) or self._read(path) or PERIOD_US)
 
     def effective(self, cgroup: str, control: Control) -> CpuSet:
         """Return the CPUs or NUMA nodes that a cgroup can really use. Empty if unknown."""

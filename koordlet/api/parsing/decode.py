@@ -63,7 +63,9 @@ def _expected(what: str, value: Any, path: str) -> InputError:
 
 
 def _join(path: str, key: object) -> str:
-    name = str(key) if str(key).isprintable() and len(str(key)) < 80 else quote(key)
+    name = str(key)
+    if not (name.isprintable() and len(name) < 80):
+        name = quote(key)
     return f"{path}.{name}" if path else name
 
 

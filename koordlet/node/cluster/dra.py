@@ -84,9 +84,10 @@ class DraFollower:
         self._update_store()
 
     async def _follow_claims(self) -> None:
+        if not (self.ownership.devices or self.ownership.claimed):
+            return
         live = [pod for pod in self._context.store.api_pods if pod.claims and not pod.is_finished]
-        has_something = self.ownership.devices or self.ownership.claimed
-        if has_something and self._informer.synced.is_set():
+        if self._informer.synced.is_set():
             self.ownership.forget({pod.pod.uid for pod in live}, self._context.clock.now_s())
             self._update_store()
         for pod in filter(self.lacks_claims, live):

@@ -24,13 +24,16 @@ from koordlet.settings.settings import Settings
 log = logging.getLogger(__name__)
 
 _SWITCH_INTERVAL_S = 0.0005  # how long the writer's thread may keep a hook from the interpreter
-_M_ARENA_MAX = -8  # from glibc's malloc.h
+# From glibc's malloc.h.
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
+_LARGE_BLOCK_BYTES = 128 << 10
 
 
 def run(settings: Settings, warnings: Iterable[str]) -> None:
     if settings.dra and not settings.has_cluster:
         raise InputError("--dra=on needs a cluster: run the daemon in a pod, or with --kubeconfig")
-    _use_one_malloc_arena()
+    _make_malloc_frugal()
     with logs.to_stderr(settings.log_format, settings.log_level):
         host = HostAccess(settings)  # first, so that bad input is reported as such
         # Loading eBPF takes 13 MiB for a moment. Now, that does not add to the process's peak.
@@ -43,14 +46,16 @@ def run(settings: Settings, warnings: Iterable[str]) -> None:
             uvloop.run(_serve(settings, host, tracing, client))
 
 
-def _use_one_malloc_arena() -> None:
-    """Make all threads share one malloc arena, to save memory.
+def _make_malloc_frugal() -> None:
+    """Keep glibc from holding on to freed memory.
 
-    By default glibc gives each thread its own arena, and keeps freed memory there. A large job
-    can run on any thread of the pool, so every arena would grow to that job's size.
+    By default it gives each thread its own arena. A large job can run on any thread of the pool,
+    so every arena would grow to that job's size. And once it has seen a large block, such as the
+    runtime's list of pods, it puts such blocks in the heap, from which they seldom go back.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has no mallopt
         mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
 
 
 async def _serve(
