@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,12 +21,13 @@ from lab.cluster import cluster_role, fleet
 from lab.cluster.cluster_role import Replica
 from lab.cluster.fleet import Json
 from lab.cluster.kube_api import KubeApi
-from lab.process import LabError, eventually, free_port, unwind_on_sigterm
+from lab.process import Daemon, LabError, eventually, free_port, unwind_on_sigterm
 
 PODS = "/api/v1/namespaces/default/pods"
 METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
 _STALE_NEVER = "{name: LoadAwareScheduling, args: {nodeMetricExpirationSeconds: 86400}}"
 _OURS = "extender"
+_EMPTY = "empty extender"
 _PLAIN = "none"
 _SAMPLING = "none, sampling"
 _UNLIMITED = {"qps": 10_000, "burst": 10_000}
@@ -48,19 +50,33 @@ def clear_pods(api: KubeApi) -> None:
 
 
 @contextmanager
-def scheduling(api: KubeApi, scoring: Path | None, percent: int = 100) -> Iterator[Replica | None]:
-    """With `scoring`, the chart's scheduler and the role. Else that scheduler on its own."""
+def scheduling(api: KubeApi, scoring: Path, arm: str = _OURS) -> Iterator[Replica | None]:
+    """Run the chart's scheduler with the cluster role, with an empty extender, or on its own."""
     with ExitStack() as stack:
         replica = None
         config: Json = {"profiles": [{"schedulerName": "koord-scheduler"}]}
-        if scoring:
-            replica = Replica(api, port := free_port(), f"--scheduler-config={scoring}")
+        port = free_port()
+        if arm == _OURS:
+            replica = Replica(api, port, f"--scheduler-config={scoring}")
             eventually(stack.enter_context(replica).leads, 120)
             config = cluster_role.scheduler_config(api, port)
+        elif arm == _EMPTY:
+            stack.callback(_start_empty_extender(api, port).stop)
+            config = cluster_role.scheduler_config(api, port)
+            plain_http = {"urlPrefix": f"http://127.0.0.1:{port}", "enableHTTPS": False}
+            config["extenders"] = [extender | plain_http for extender in config["extenders"]]
+        percent = 0 if arm == _SAMPLING else 100
         config["clientConnection"] = {"kubeconfig": str(api.kubeconfig), **_UNLIMITED}
         config |= {"percentageOfNodesToScore": percent, "leaderElection": {"leaderElect": False}}
         stack.callback(api.start_scheduler(config, verbosity=0).stop, grace=0)
         yield replica
+
+
+def _start_empty_extender(api: KubeApi, port: int) -> Daemon:
+    argv = [sys.executable, "-m", "bench.floor.extender", str(api.kubeconfig), str(port)]
+    extender = Daemon(argv, api.root / f"extender-{port}.log")
+    extender.wait_ready(lambda: "serving" in extender.log.read_text())
+    return extender
 
 
 def add_measured_nodes(api: KubeApi, count: int, rng: random.Random) -> None:
@@ -90,7 +106,7 @@ def workloads(count: int, replicas: int, rng: random.Random) -> Iterator[Json]:
         yield fleet.pod(f"p{rng.randrange(10**9):09}", requests, labels)  # so they are mixed
 
 
-def bind_rate(api: KubeApi, pods: list[Json], scoring: Path | None, percent: int) -> float:
+def bind_rate(api: KubeApi, pods: list[Json], arm: str) -> float:
     """Of pods that are all waiting when the scheduler starts, from the first bind to the last."""
     create(api, pods)
     query = {"watch": 1, "fieldSelector": "spec.nodeName!=", "resourceVersion": "0"}
@@ -98,7 +114,7 @@ def bind_rate(api: KubeApi, pods: list[Json], scoring: Path | None, percent: int
     times = list[tuple[float, int]]()
     with (
         KubeClient(api.kubeconfig).open("watch", POD, "", None, "default", "", query, 300) as watch,
-        scheduling(api, scoring, percent) as replica,
+        scheduling(api, write_scoring(api), arm) as replica,
     ):
         for data in watch.stream(1 << 16):
             seen += data.count(b"\n")
@@ -134,12 +150,10 @@ def write_scoring(api: KubeApi) -> Path:
 
 def compare_rates(api: KubeApi, count: int, replicas: int, rounds: int) -> None:
     pods = list(workloads(count, replicas, random.Random(1)))
-    scoring = write_scoring(api)
-    arms = {_OURS: (scoring, 100), _PLAIN: (None, 100), _SAMPLING: (None, 0)}
     rates = Rounds()
-    for arm, setting in [*arms.items()] * rounds:
-        rates.add(f"{count} pods, in workloads of {replicas}", arm, bind_rate(api, pods, *setting))
-    rates.show("BINDS A SECOND", (_OURS, _PLAIN), (_OURS, _SAMPLING))
+    for arm in [_OURS, _EMPTY, _PLAIN, _SAMPLING] * rounds:
+        rates.add(f"{count} pods, in workloads of {replicas}", arm, bind_rate(api, pods, arm))
+    rates.show("BINDS A SECOND", (_OURS, _PLAIN), (_EMPTY, _PLAIN), (_OURS, _SAMPLING))
 
 
 def main() -> None:

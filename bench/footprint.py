@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import figures
+from bench.floor.launcher import Floor
 from lab.koordlet import Koordlet
 from lab.namespaces import within
 from lab.peer import Peer
+
+Measured = Koordlet | Peer | Floor
 
 HEADINGS = ("MILLICORES", "IN THE KERNEL", "PEAK RSS MIB", "SERIES", "SCRAPE MS", "STOLEN %")
 WARM_UP_S = 15  # every collector has had its first turn
@@ -50,7 +53,7 @@ def peak_rss_mib(pid: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
-def measure(daemon: Koordlet | Peer, seconds: int) -> Cost:
+def measure(daemon: Measured, seconds: int) -> Cost:
     """Everything that the process does counts: its pass that repairs drift too."""
     time.sleep(WARM_UP_S)
     network = daemon.network if isinstance(daemon, Koordlet) else None

@@ -1,6 +1,7 @@
 """koordlet beside the Go koordlet, on a full node of real pods and a real API server.
 
 Each has the node to itself in turn, under the same NodeSLO. Without --peer, only we are measured.
+A plugin that does nothing takes a turn too, to show the least that Python can cost.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bench import figures, footprint, plot
+from bench.floor.launcher import Floor
 from bench.rounds import Rounds
 from koordlet.api import keys
 from lab.cluster.kube_api import KubeApi
@@ -29,6 +31,7 @@ from lab.workloads import loads
 
 OURS = "ours"
 PEER = "peer"
+FLOOR = "floor"
 NEITHER = "no plugin"
 _NAMES = {OURS: "koordlet", PEER: "Go koordlet"}
 _BATCH = {keys.BATCH_CPU: "500", keys.BATCH_MEMORY: "128Mi"}
@@ -69,7 +72,7 @@ class Stage:
         self._numbers = iter(range(pods, 10**6))
 
     @contextmanager
-    def turn_of(self, arm: str, daemon: Koordlet | Peer) -> Iterator[None]:
+    def turn_of(self, arm: str, daemon: footprint.Measured) -> Iterator[None]:
         self._kubelet.set_policy({})
         started = time.monotonic()
         daemon.start()
@@ -80,7 +83,7 @@ class Stage:
         daemon.stop()
         self._kubelet.set_tiers()
 
-    def weigh(self, arm: str, daemon: Koordlet | Peer, seconds: int, case: str = "") -> None:
+    def weigh(self, arm: str, daemon: footprint.Measured, seconds: int, case: str = "") -> None:
         cost = footprint.measure(daemon, seconds)
         self.rounds.add(f"CPU{case}, millicores", arm, cost.millicores)
         self.rounds.add(f"Peak RSS{case}, MiB", arm, cost.peak_rss_mib)
@@ -97,6 +100,9 @@ class Stage:
         for percent in (50, 99) if self._relay.round_trips_s else ():
             trip_s = figures.percentile(self._relay.round_trips_s, percent)
             self.rounds.add(f"Hook round trip, p{percent} ms", arm, 1000 * trip_s)
+        if trips_s := self._relay.round_trips_s:  # the daemons take different hooks
+            self.rounds.add("Hooks for a pod", arm, len(trips_s) / count)
+            self.rounds.add("All of a pod's hooks, mean ms", arm, 1000 * sum(trips_s) / count)
 
     @contextmanager
     def suppressing(self) -> Iterator[None]:
@@ -149,6 +155,7 @@ def measure(options: argparse.Namespace) -> None:
         arms: dict[str, Koordlet | Peer] = {OURS: stack.enter_context(ours)}
         if options.peer:
             arms[PEER] = stack.enter_context(Peer(options.peer, kubelet, relay.path))
+        floor = stack.enter_context(Floor(node.root / "floor.log", relay.path))
         stage = Stage(kubelet, relay, options.pods)
         ticks = figures.cpu_ticks()
         for _ in range(options.rounds):
@@ -159,10 +166,13 @@ def measure(options: argparse.Namespace) -> None:
                     with stage.suppressing():
                         stage.weigh(arm, daemon, options.seconds // 2, " while suppressing")
                         stage.step_load(arm, options.steps)
+            with stage.turn_of(FLOOR, floor):
+                stage.weigh(FLOOR, floor, options.seconds)
+                stage.start_pods(FLOOR, options.starts)
             stage.start_pods(NEITHER, options.starts)
         print(f"{options.pods} pods of two containers, on containerd {node.version}")
         print(f"{figures.machine()}; the hypervisor took {figures.stolen_percent(ticks):.0f}%")
-        stage.rounds.show("MEDIAN (LEAST-MOST)", (OURS, PEER), (OURS, NEITHER))
+        stage.rounds.show("MEDIAN (LEAST-MOST)", (OURS, PEER), (FLOOR, PEER), (OURS, NEITHER))
         if options.plot:
             lines = {_NAMES[arm]: traces for arm, traces in stage.cuts.items()}
             across = "Seconds since a service took one whole CPU"
