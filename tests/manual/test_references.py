@@ -7,7 +7,7 @@ import yaml
 
 from koordlet.api import slo_config
 from koordlet.api.policy import parse_policy
-from lab.manual import chart_values, pages, policy
+from lab.manual import chart_values, charts, pages, policy
 from lab.project import ROOT
 from tests.support.fakes.fake_counters import put_machine, put_usage
 from tests.support.fakes.fake_runtime import container, sandbox
@@ -22,6 +22,25 @@ CONFIG_KEYS = {*slo_config.SLO_KEYS, *slo_config._MANAGER_KEYS.values()}
 @pytest.mark.parametrize("page", pages.GENERATORS, ids=lambda page: page.name)
 def test_a_generated_page_is_current(page):
     assert page.read_text() == pages.regenerated(page), "run `make docs`"
+
+
+def test_the_performance_charts_are_current():
+    stale = [path.name for path, svg in charts.charts() if path.read_text() != svg]
+    assert stale == [], "run `make docs`"
+
+
+def test_a_chart_shows_the_named_columns_of_the_table_above_it(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "| Other | p99 |\n|---|---|\n| earlier | 77 |\n\n"
+        "| Case | p50 | p99 |\n|---|---|---|\n| `Create` | 88 | **1,234** (9 to 9,000) |\n\n"
+        "<!-- chart: p99 -->\n![Hooks](hooks.svg)\n"
+    )
+    [(path, svg)] = charts.charts(page)
+    words = set(re.findall(r">([^<>]+)</text>", svg))
+    assert path == tmp_path / "hooks.svg"
+    assert {"Hooks", "Create", "1,234"} <= words
+    assert words.isdisjoint({"earlier", "77", "88"})
 
 
 def test_every_key_of_the_charts_config_has_a_table():
