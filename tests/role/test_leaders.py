@@ -139,7 +139,8 @@ def test_a_standby_reads_ahead_of_a_late_leader_and_still_sees_what_came_after(c
         return standby.log().count("has read the cluster ahead")
 
     with Replica(api, cluster.port, lease) as leader, Replica(api, port, lease) as standby:
-        first, second = create("first"), create("second")
+        first = create("first")
+        second = create("second")
         leader.process.send_signal(signal.SIGSTOP)
         try:
             becomes(times_read_ahead, 1, 30)
