@@ -231,6 +231,7 @@ class Containerd:
         *,
         env: Mapping[str, str] | None = None,
         annotations: Mapping[str, str] | None = None,
+        cdi_devices: Sequence[str] = (),
         start: bool = True,
     ) -> Container:
         """Create and start a busybox container."""
@@ -243,6 +244,7 @@ class Containerd:
             "labels": {"io.kubernetes.container.name": name, **_pod_labels(pod.config["metadata"])},
             "annotations": dict(annotations or {}),
             "log_path": f"{name}.log",
+            "cdi_devices": [{"name": device} for device in cdi_devices],
             "linux": {
                 "resources": {**resources.to_cri(), "oom_score_adj": oom_score},
                 "security": pod.config["linux"]["security"],

@@ -40,7 +40,7 @@ _MESSAGES = {
     "ContainerSecurity": "privileged:bool:2 namespaces:Namespaces:3",
     "ContainerLinux": "resources:Resources:1 security:ContainerSecurity:2",
     "Container": "metadata:Name:1 image:Name:2 command:*string:3 envs:*Env:6 labels:map:9"
-    " annotations:map:10 log_path:string:11 linux:ContainerLinux:15",
+    " annotations:map:10 log_path:string:11 linux:ContainerLinux:15 cdi_devices:*Name:17",
     "Create": "pod_id:string:1 config:Container:2 pod:Pod:3",
     "Stop": "id:string:1 timeout:int64:2",
     "Update": "id:string:1 resources:Resources:2",

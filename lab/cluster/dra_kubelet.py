@@ -15,7 +15,8 @@ _TIMEOUT_S = 45  # the kubelet's
 
 
 class DriverClient:
-    def __init__(self, kubelet_dir: Path, driver: str) -> None:
+    def __init__(self, kubelet_dir: Path, driver: str, timeout_s: float = _TIMEOUT_S) -> None:
+        self._timeout_s = timeout_s
         self._socket = kubelet_dir / "plugins_registry" / f"{driver}.sock"
 
     def __enter__(self) -> Self:
@@ -45,7 +46,7 @@ class DriverClient:
 
     def _call(self, method: str, request: bytes) -> bytes:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
-        return call(request, timeout=_TIMEOUT_S, wait_for_ready=True)
+        return call(request, timeout=self._timeout_s, wait_for_ready=True)
 
 
 def _naming(claims: tuple[Mapping[str, Any], ...]) -> bytes:

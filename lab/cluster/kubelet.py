@@ -96,7 +96,9 @@ class StandaloneKubelet:
     def run(self, workload: Workload) -> list[Container]:
         return self.start(workload, workload.manifest()["metadata"] | {"uid": str(uuid.uuid4())})
 
-    def start(self, workload: Workload, about: Json) -> list[Container]:
+    def start(
+        self, workload: Workload, about: Json, cdi_devices: Sequence[str] = ()
+    ) -> list[Container]:
         node = self.node
         own = workload.resources
         count = len(workload.commands)
@@ -114,7 +116,10 @@ class StandaloneKubelet:
             uid=about["uid"],
             host_network=workload.host_network,
         )
-        return [node.run_container(pod, *one, own) for one in workload.commands.items()]
+        return [
+            node.run_container(pod, name, command, own, cdi_devices=cdi_devices)
+            for name, command in workload.commands.items()
+        ]
 
     def remove(self, container: Container) -> None:
         """Its whole pod."""
