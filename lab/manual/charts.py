@@ -19,6 +19,8 @@ _CHART = re.compile(r"<!-- chart: (?P<headings>.+) -->\n!\[(?P<title>.+)\]\((?P<
 _TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 _NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?")
 _COLORS = "#0b62a4", "#d9730d", "#9a9a9a", "#3f8f4f"
+# Neither a bar nor a grid line may run through a number.
+_CSS = "text.value { text-anchor: start } .guide.line { display: none }"
 _FRAME_PIXELS = 110
 _BAR_PIXELS = 20
 
@@ -64,6 +66,7 @@ def _draw(title: str, labels: Sequence[str], columns: dict[str, list[float | Non
         truncate_label=-1,
         truncate_legend=-1,
         style=style,
+        css=[..., f"inline:{_CSS}"],
         js=[],
         no_prefix=True,
     )
