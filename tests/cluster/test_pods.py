@@ -5,8 +5,8 @@ import json
 from koordlet.api import keys
 from tests.support.cluster import BATCH_CPU, COLOCATION, PODS, configure
 from tests.support.fakes.fake_gpus import FakeDriver
+from tests.support.faults.vetoes import FROZEN, freezing
 from tests.support.pods import BE, LS, LSE, LSR, QOS, wanting
-from tests.support.vetoes import FROZEN, freezing
 from tests.support.waiting import becomes, stays
 
 TWO_CPUS = {"cpu": "2", "memory": "1Gi"}

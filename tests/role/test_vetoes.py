@@ -6,9 +6,9 @@ from lab.cluster import fleet
 from tests.role.test_descheduling import DIRECT, bare, configured, says
 from tests.role.test_gangs import members, settles
 from tests.role.test_quotas import add, quota, shows
+from tests.support.faults.vetoes import FROZEN, WORDS, freezing
 from tests.support.placing import reservation
 from tests.support.role import PATIENT_S
-from tests.support.vetoes import FROZEN, WORDS, freezing
 from tests.support.waiting import becomes
 
 

@@ -364,7 +364,7 @@ def test_where_terway_is_it_gets_its_files_and_nothing_is_shaped(node, stopped, 
 
 def test_a_restart_finishes_and_reset_undoes_whatever_a_crash_left(node, outside, start):
     main = start("job", BE)
-    script = sys.executable, "-m", "tests.support.network_crashes"
+    script = sys.executable, "-m", "tests.support.faults.network_crashes"
     about = node.root, main.cgroup, str(node.inspect(main)["pid"])
     assert int(run("nsenter", f"--net={node.network}", *script, *about)) > 50  # steps
 

@@ -12,8 +12,8 @@ from lab.cluster.kube_api import KubeApi
 from lab.cluster.kubelet import NODE, Kubelet, Workload
 from tests.support.containers import has_least_weight, limits
 from tests.support.fakes.fake_gpus import FakeDriver, put_cdi_spec
+from tests.support.faults.soak import GPUS, KINDS, Soak
 from tests.support.pods import MI
-from tests.support.soak import GPUS, KINDS, Soak
 from tests.support.sysfs import put
 
 PODS = int(os.environ.get("KOORDLET_SOAK_PODS", "60"))

@@ -12,7 +12,7 @@ from koordlet.model.allocation import Allocation
 from koordlet.model.controller_output import ControllerOutput, Suppression
 from koordlet.node.apply.undo import undo_all
 from koordlet.node.state import ledger
-from tests.support.crashes import after_each_death
+from tests.support.faults.crashes import after_each_death
 from tests.support.model import a_pod
 from tests.support.pods import BE, LS, batch
 from tests.support.policies import held_to, ratio, slo

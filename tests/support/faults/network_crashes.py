@@ -1,6 +1,6 @@
 """Run in a node's network namespace: die at each step of shaping it and a pod, or of undoing that.
 
-python -m tests.support.network_crashes HOME PODS_CGROUP PODS_PID
+python -m tests.support.faults.network_crashes HOME PODS_CGROUP PODS_PID
 """
 
 import re
@@ -21,7 +21,7 @@ from koordlet.node.apply.network.writer import NetworkWriter
 from koordlet.node.apply.undo import UndoReport, undo_network
 from koordlet.qos import network
 from lab.network import nft, shell
-from tests.support.crashes import after_each_death
+from tests.support.faults.crashes import after_each_death
 from tests.support.model import a_node
 from tests.support.policies import POSTS_NETWORK_POLICY
 

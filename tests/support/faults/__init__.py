@@ -1,0 +1,1 @@
+"""Faults that tests cause on purpose."""
