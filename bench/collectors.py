@@ -39,6 +39,11 @@ def scraped_without_pause(daemon: Koordlet) -> Iterator[None]:
         scraper.join()
 
 
+def lean_series(daemon: Koordlet) -> int:
+    lines = daemon.get("/lean-metrics")[1].splitlines()
+    return sum(not line.startswith("#") for line in lines)
+
+
 def measure(pods: int, seconds: int, rounds: int) -> None:
     with (
         Containerd("2", bridge=True) as node,
@@ -52,9 +57,10 @@ def measure(pods: int, seconds: int, rounds: int) -> None:
         rows = []
         for name, flags in (("default", ()), ("all, with perf events", EVERYTHING)):
             daemon.start(*flags)
-            rows.append((name, *footprint.measure(daemon, seconds).cells()))
+            cost = footprint.measure(daemon, seconds)
+            rows.append((name, *cost.cells(), str(lean_series(daemon))))
             daemon.stop()
-        printing.table(("COLLECTORS", *footprint.HEADINGS), rows)
+        printing.table(("COLLECTORS", *footprint.HEADINGS, "LEAN SERIES"), rows)
 
         daemon.start("--log-level=debug")  # which logs each hook's time
         hooks.renice(daemon, hooks.UNITS_NICE)
@@ -62,6 +68,8 @@ def measure(pods: int, seconds: int, rounds: int) -> None:
         hooks.churn("With no scrape", node, daemon, relay, rounds)
         with scraped_without_pause(daemon):
             hooks.churn("During a scrape", node, daemon, relay, rounds)
+        # A hook's histogram has no series until that hook has been called.
+        print(f"After those hooks, the lean scrape has {lean_series(daemon)} series")
 
 
 if __name__ == "__main__":
