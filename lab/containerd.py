@@ -311,6 +311,7 @@ class Containerd:
             ["unshare", "--mount", "--net", "--uts", "--ipc", "sh", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            start_new_session=True,  # The teardown finds the shims by it, so Ctrl-C must spare it.
         )
         undo.enter_context(holder)
         if holder.stdout is None or holder.stdout.readline() != b"ready\n":
