@@ -1,5 +1,6 @@
 """The runtime, the daemon and the link between them each fail, and no container does."""
 
+import re
 import signal
 import threading
 
@@ -158,10 +159,14 @@ def test_a_pod_from_before_a_restart_of_the_runtime_gives_back_its_cpu(node, dae
         pod = node.run_pod(name, LSR, qos="Guaranteed", resources=own)
         return node.run_container(pod, "main", resources=own).pod
 
+    def nri_connections():
+        """Polling may get in step just before NRI does. Its line names no parts."""
+        return len(re.findall(r"in step with .* parts", daemon.log()))
+
     def restart_the_runtime():
-        before = daemon.log().count("in step with")
+        before = nri_connections()
         node.restart(crash=True)
-        becomes(lambda: daemon.log().count("in step with"), before + 1)
+        becomes(nri_connections, before + 1)
 
     first = run_pinned("first")
     finished = node.run_pod("finished")
