@@ -311,7 +311,8 @@ class Containerd:
             ["unshare", "--mount", "--net", "--uts", "--ipc", "sh", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,  # The teardown finds the shims by it, so Ctrl-C must spare it.
+            # Ctrl-C must not end this process: the teardown finds the shims by its namespace.
+            start_new_session=True,
         )
         undo.enter_context(holder)
         if holder.stdout is None or holder.stdout.readline() != b"ready\n":

@@ -160,7 +160,7 @@ def test_a_pod_from_before_a_restart_of_the_runtime_gives_back_its_cpu(node, dae
         return node.run_container(pod, "main", resources=own).pod
 
     def nri_connections():
-        """Polling may get in step just before NRI does. Its line names no parts."""
+        """The CRI poller may reconnect first. Only NRI's log line ends in "parts"."""
         return len(re.findall(r"in step with .* parts", daemon.log()))
 
     def restart_the_runtime():

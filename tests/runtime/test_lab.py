@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.waiting import PATIENCE
@@ -24,16 +24,12 @@ with Containerd() as node:
 """
 
 
-def parent_of(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("PPid:")[2].split()[0])
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="a real containerd needs root")
 def test_ctrl_c_leaves_no_shim():
     argv = [sys.executable, "-c", NODE_WITH_A_POD]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, process_group=0) as lab:
-        shim = os.pidfd_open(parent_of(int(lab.stdout.readline())))
+        container = psutil.Process(int(lab.stdout.readline()))
+        shim = os.pidfd_open(container.ppid())
         os.killpg(lab.pid, signal.SIGINT)  # a terminal signals the whole group
     try:
         ended, _, _ = select.select([shim], [], [], PATIENCE)
