@@ -40,8 +40,7 @@ def scraped_without_pause(daemon: Koordlet) -> Iterator[None]:
 
 
 def lean_series(daemon: Koordlet) -> int:
-    lines = daemon.get("/lean-metrics")[1].splitlines()
-    return sum(not line.startswith("#") for line in lines)
+    return footprint.count_series(daemon.get("/lean-metrics")[1])
 
 
 def measure(pods: int, seconds: int, rounds: int) -> None:

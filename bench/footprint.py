@@ -53,6 +53,10 @@ def peak_rss_mib(pid: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
+def count_series(scrape: str) -> int:
+    return sum(not line.startswith("#") for line in scrape.splitlines())
+
+
 def measure(daemon: Measured, seconds: int) -> Cost:
     """Everything that the process does counts: its pass that repairs drift too."""
     time.sleep(WARM_UP_S)
@@ -70,6 +74,6 @@ def measure(daemon: Measured, seconds: int) -> Cost:
         time.sleep(max(asked + SCRAPE_INTERVAL_S - time.monotonic(), 0))
     elapsed_s = time.monotonic() - started
     user, kernel = (1000 * (a - b) / elapsed_s for a, b in zip(_cpu_s(pid), before, strict=True))
-    series = sum(not line.startswith(b"#") for line in gzip.decompress(body).splitlines())
+    series = count_series(gzip.decompress(body).decode())
     found = user + kernel, kernel, peak_rss_mib(pid), series, figures.percentile(scrapes_ms, 50)
     return Cost(*found, figures.stolen_percent(ticks))
